@@ -1,0 +1,1 @@
+"""Internal: strategies, the simulator and performance statistics."""

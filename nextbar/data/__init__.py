@@ -1,0 +1,1 @@
+"""Internal: sources of bars, snapshots and data checks."""

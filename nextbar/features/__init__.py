@@ -1,0 +1,1 @@
+"""Internal: features, labels, regimes and the look-ahead audit."""

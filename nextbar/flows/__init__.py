@@ -1,0 +1,1 @@
+"""Prefect flows. Their names and parameters are public; the rest is internal."""

@@ -1,0 +1,1 @@
+"""Internal: the catalogue, folds, tuning, calibration, scores and the verdict."""

@@ -1,0 +1,1 @@
+"""Internal: figures and the HTML report."""

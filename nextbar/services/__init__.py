@@ -1,0 +1,1 @@
+"""Internal: the Prefect and MLflow processes behind the commands."""

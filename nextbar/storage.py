@@ -1,0 +1,42 @@
+"""Atomic writes, and safe forms of users' text."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to. It becomes `path` only if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    """Write `table` without its index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    formula = r"^(?=[=+\-@\t\r])"
+    safe = table.copy()
+    for column in safe.select_dtypes(["str", "category", "object"]):
+        text = safe[column].astype("category")
+        safe[column] = text.cat.rename_categories(text.cat.categories.map(str).str.replace(formula, "'", regex=True))
+    safe.columns = safe.columns.map(str).str.replace(formula, "'", regex=True)
+    with atomic(path) as partial:
+        safe.to_csv(partial, index=False)

@@ -1,0 +1,1 @@
+"""Internal: thin Prefect tasks."""

@@ -1,0 +1,1 @@
+"""Internal: MLflow runs, the registry and the forecast ledger."""

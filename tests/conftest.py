@@ -1,0 +1,47 @@
+import ipaddress
+import socket
+from pathlib import Path
+
+import curl_cffi
+import pytest
+from hypothesis import settings
+
+import nextbar  # noqa: F401  Turns telemetry off before a test imports a library.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data in ../shared/data is not here")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """Fail any test that looks up or connects to another machine."""
+    lookup, connect = socket.getaddrinfo, socket.socket.connect
+
+    def require_local(host):
+        host = host.decode() if isinstance(host, bytes) else host
+        if host in (None, "", "localhost", socket.gethostname()):
+            return
+        if not (host[0].isdigit() or ":" in host) or not ipaddress.ip_address(host).is_loopback:
+            pytest.fail(f"a test tried to reach {host}")
+
+    def guarded_lookup(host, *args, **kwargs):
+        require_local(host)
+        return lookup(host, *args, **kwargs)
+
+    def guarded_connect(self, address):
+        if isinstance(address, tuple):
+            require_local(address[0])
+        return connect(self, address)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded_lookup)
+    monkeypatch.setattr(socket.socket, "connect", guarded_connect)
+    # libcurl opens its own sockets.
+    monkeypatch.setattr(curl_cffi.Curl, "perform", lambda *_, **__: pytest.fail("a test tried to use libcurl"))
