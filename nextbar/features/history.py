@@ -1,0 +1,61 @@
+"""One symbol's adjusted bars as arrays, and the backward-looking windows that features are built from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import bottleneck
+import numpy as np
+from scipy.signal import lfilter
+
+# Keeps a flat run from dividing by zero. Far below the daily volatility of any traded price.
+QUIET = 1e-5
+
+
+@dataclass(frozen=True)
+class History:
+    """Prices are logarithms, so that every difference is a ratio and no level can reach a feature."""
+
+    open: np.ndarray
+    high: np.ndarray
+    low: np.ndarray
+    close: np.ndarray
+    volume: np.ndarray
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        return change(self.close, 1)
+
+    @cached_property
+    def volatility(self) -> np.ndarray:
+        return realised(self.step, 21)
+
+
+def lag(values: np.ndarray, bars: int) -> np.ndarray:
+    return np.concatenate([np.full(bars, np.nan), values])[: len(values)]
+
+
+def change(values: np.ndarray, bars: int) -> np.ndarray:
+    return values - lag(values, bars)
+
+
+def moving(statistic: str, values: np.ndarray, bars: int) -> np.ndarray:
+    """A trailing mean, min or max, once three quarters of the window is there."""
+    needed = bars - bars // 4
+    if len(values) < needed:
+        return np.full(len(values), np.nan)
+    return getattr(bottleneck, f"move_{statistic}")(values, min(bars, len(values)), needed)
+
+
+def realised(returns: np.ndarray, bars: int) -> np.ndarray:
+    return np.sqrt(np.maximum(moving("mean", returns**2, bars), 0)) + QUIET
+
+
+def ewma(values: np.ndarray, span: int) -> np.ndarray:
+    """An exponentially weighted mean of the known values so far."""
+    decay, known = [1, 2 / (span + 1) - 1], ~np.isnan(values)
+    return lfilter([1], decay, np.where(known, values, 0)) / lfilter([1], decay, known)
+
+
+def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole` within 0 and 1, and a half where the whole is nothing."""
+    return np.where(whole < 1e-9, 0.5, np.clip(part / whole, 0, 1))

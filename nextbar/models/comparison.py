@@ -1,0 +1,129 @@
+"""Joins the fits of every model and fold into predictions, a leaderboard and a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nextbar.errors import NextbarError
+from nextbar.features.labels import trailing_up_rate
+from nextbar.models.calibration import Calibration, calibrate
+from nextbar.models.fitting import Failure, Fit
+from nextbar.models.preparation import FoldData, prepared_names, sample
+from nextbar.models.scores import metrics
+from nextbar.models.verdict import Verdict, auc_intervals, block_length, daily_evidence, judge, max_test
+
+BASELINE = "baseline"
+CALIBRATION_ROWS = 200_000
+METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
+
+Outcomes = Mapping[tuple[str, int], Fit | Failure]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: pd.DataFrame  # the out-of-sample rows: date, symbol, fold, label, up_rate
+    probabilities: dict[str, np.ndarray]  # by model, the baseline included, row for row
+    fits: dict[str, list[Fit]]  # by model that did not fail, then by fold number
+    feature_names: tuple[str, ...]
+    leaderboard: pd.DataFrame  # name, the METRICS, auc_low, auc_high, statistic, error; best first
+    selected: str
+    verdict: Verdict
+
+    def predictions(self) -> pd.DataFrame:
+        models = pd.CategoricalDtype(list(self.probabilities))
+        parts = [
+            self.rows.assign(model=pd.Series(name, self.rows.index, dtype=models), probability=probability)
+            for name, probability in self.probabilities.items()
+        ]
+        return pd.concat(parts, ignore_index=True)[
+            ["date", "symbol", "model", "fold", "probability", "label", "up_rate"]
+        ]
+
+    def scored(self, model: str) -> pd.DataFrame:
+        """The rows that have a label, with the model's `probability`."""
+        return self.rows.assign(probability=self.probabilities[model]).dropna(subset="label")
+
+    def importance(self, model: str) -> pd.DataFrame:
+        """By feature, most important first: the mean AUC lost to shuffling it, and its standard error over folds."""
+        by_fold = [fit.importance for fit in self.fits[model] if fit.importance is not None]
+        table = pd.DataFrame(by_fold, columns=self.feature_names).agg(["mean", "sem"]).T
+        table = table.set_axis(["importance", "error"], axis=1).rename_axis("feature").reset_index()
+        return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+
+
+def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
+    study, keys, tested = data.study, data.dataset.keys, data.folds[1:-1]
+    fits, errors = _sort_out(outcomes, names, study.folds)
+    sizes = [fold.test.stop - fold.test.start for fold in tested]
+    rows = keys.iloc[tested[0].test.start :][["date", "symbol", "label"]].reset_index(drop=True)
+    rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
+    rows["up_rate"] = trailing_up_rate(keys).reindex(rows["date"]).to_numpy()
+
+    probabilities = {
+        name: np.concatenate(
+            [calibration_for(data, own, fold.number)(own[fold.number].scores.astype(float)) for fold in tested]
+        )
+        for name, own in fits.items()
+    }
+    evidence, scale = daily_evidence(rows, probabilities)
+    test = max_test(evidence, study.horizon, seed=study.seed)
+    probabilities[BASELINE] = np.repeat([fit.up_rate for fit in next(iter(fits.values()))[1:]], sizes)
+
+    leaderboard = _leaderboard(rows, probabilities, test.statistics, errors, data)
+    best = leaderboard.iloc[0]
+    verdict = judge(test, scale, best["name"], best["auc"], len(evidence), study.horizon)
+    return Comparison(
+        rows, probabilities, fits, prepared_names(data.dataset, study), leaderboard, best["name"], verdict
+    )
+
+
+def calibration_for(data: FoldData, fits: list[Fit], number: int) -> Calibration:
+    """Fitted on the model's out-of-sample scores in earlier folds, where the label ended before this fold."""
+    fold = data.folds[number]
+    held_out = data.dataset.keys.iloc[data.folds[0].test.start : fold.test.start]
+    rows = np.flatnonzero(held_out["label"].notna() & (held_out["label_end"] < fold.test_start))
+    rows = rows[sample(len(rows), CALIBRATION_ROWS, data.study.seed)]
+    return calibrate(
+        np.concatenate([fit.scores for fit in fits[:number]])[rows].astype(float),
+        held_out["label"].to_numpy()[rows],
+        pd.factorize(held_out["date"].to_numpy()[rows])[0] // block_length(data.study.horizon),
+        training_scores=fits[number].training_scores,
+        up_rate=fits[number].up_rate,
+    )
+
+
+def _sort_out(outcomes: Outcomes, names: list[str], folds: int) -> tuple[dict[str, list[Fit]], dict[str, str]]:
+    fits, errors = {}, {}
+    for name in names:
+        own = [outcomes[name, number] for number in range(folds + 1)]
+        if failures := [outcome.reason for outcome in own if isinstance(outcome, Failure)]:
+            errors[name] = failures[0]
+        else:
+            fits[name] = [outcome for outcome in own if isinstance(outcome, Fit)]
+    if not fits:
+        reasons = " ".join(f"{name}: {reason.rstrip('.')}." for name, reason in errors.items())
+        raise NextbarError(f"Every model failed. {reasons} Correct their parameters, or choose others with --models.")
+    return fits, errors
+
+
+def _leaderboard(
+    rows: pd.DataFrame,
+    probabilities: dict[str, np.ndarray],
+    statistics: pd.Series,
+    errors: dict[str, str],
+    data: FoldData,
+) -> pd.DataFrame:
+    known = rows["label"].notna().to_numpy()
+    labels = rows["label"].to_numpy()[known]
+    scored = {name: probability[known] for name, probability in probabilities.items()}
+    reach = auc_intervals(rows["date"][known], labels, scored, data.study.horizon, seed=data.study.seed)
+    records: list[dict[str, object]] = []
+    for name in [*statistics.sort_values(ascending=False, kind="stable").index, BASELINE]:
+        scores = metrics(labels, scored[name])
+        low, high = np.clip(scores["auc"] + np.array(reach[name]), 0, 1)
+        records.append({"name": name, **scores, "auc_low": low, "auc_high": high, "statistic": statistics.get(name)})
+    records += [{"name": name, "error": reason} for name, reason in errors.items()]
+    table = pd.DataFrame(records, columns=["name", *METRICS, "auc_low", "auc_high", "statistic", "error"])
+    return table.astype({"statistic": float, "error": "str"})

@@ -1,0 +1,61 @@
+"""A classifier's raw scores, and how well probabilities match labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logit
+
+# Bounds the memory of kernel maps and neighbour searches.
+_ROWS_AT_ONCE = 50_000
+
+
+def raw_scores(classifier: Any, features: np.ndarray) -> np.ndarray:
+    """Higher means up: the decision function, or else the log odds."""
+    parts = [np.empty(0)]
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = features[start : start + _ROWS_AT_ONCE]
+        if hasattr(classifier, "decision_function"):
+            parts.append(classifier.decision_function(rows))
+        else:
+            parts.append(logit(np.clip(classifier.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))
+    scores = np.concatenate(parts)
+    if not np.isfinite(scores).all():
+        raise ValueError("it returned scores that are not finite")
+    return scores
+
+
+def auc(labels: np.ndarray, scores: np.ndarray) -> float:
+    """The chance that an up outranks a down, ties counting half. NaN with one class.
+
+    Called thousands of times a run, where scikit-learn's version is several times slower.
+    """
+    ups, downs = np.sort(scores[labels == 1]), np.sort(scores[labels == 0])
+    if not (len(ups) and len(downs)):
+        return np.nan
+    beaten = downs.searchsorted(ups, "left").sum() + downs.searchsorted(ups, "right").sum()
+    return float(beaten / (2 * len(ups) * len(downs)))
+
+
+def auc_by(groups: pd.Series, labels: np.ndarray, scores: np.ndarray) -> pd.Series:
+    members = groups.groupby(groups, observed=True).indices
+    return pd.Series({group: auc(labels[rows], scores[rows]) for group, rows in members.items()}, dtype=float)
+
+
+def confusion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Counts by what happened (down, up) and what was said (down, up), at a threshold of 0.5."""
+    return np.bincount(2 * labels.astype(int) + (probabilities > 0.5), minlength=4).reshape(2, 2)
+
+
+def metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    (true_down, false_up), (false_down, true_up) = confusion(labels, probabilities).tolist()
+    given_to_outcome = np.where(labels == 1, probabilities, 1 - probabilities)
+    return {
+        "auc": auc(labels, probabilities),
+        "log_loss": float(-np.log(np.maximum(given_to_outcome, 1e-15)).mean()),
+        "brier": float(((1 - given_to_outcome) ** 2).mean()),
+        "accuracy": (true_up + true_down) / len(labels),
+        "precision": true_up / max(true_up + false_up, 1),
+        "recall": true_up / max(true_up + false_down, 1),
+        "f1": 2 * true_up / max(2 * true_up + false_up + false_down, 1),
+    }

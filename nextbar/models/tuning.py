@@ -1,0 +1,42 @@
+"""A purged search inside one fold's past."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nextbar.models.candidates import Candidate
+from nextbar.models.catalogue import Params, Shape
+from nextbar.models.folds import HELD_OUT_SHARE
+from nextbar.models.preparation import Prepared, sample
+from nextbar.models.scores import auc, raw_scores
+
+TUNING_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    params: Params
+    auc: float
+
+
+def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Positions to fit on and to validate on: the last quarter of the dates validates, and the rest is purged."""
+    days = np.unique(dates)
+    cut = days[int(len(days) * (1 - HELD_OUT_SHARE))]
+    return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
+
+
+def search(candidate: Candidate, fold: Prepared, shape: Shape) -> list[Trial]:
+    """Every combination's validation AUC. Empty if there is nothing to search or a side has one class."""
+    if not candidate.model.space:
+        return []
+    most = min(TUNING_ROWS, candidate.model.most_rows)
+    fit, validate = (rows[sample(len(rows), most, shape.seed)] for rows in inner_split(fold.dates, fold.label_ends))
+    if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
+        return []
+    past, held_out = fold.train[fit], fold.train[validate]
+    trials = []
+    for params in candidate.trials:
+        classifier = candidate.build(candidate.model.while_tuning | params, shape).fit(past, fold.labels[fit])
+        trials.append(Trial(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
+    return trials

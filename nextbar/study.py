@@ -1,0 +1,167 @@
+"""The settings of one study."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from datetime import date, time
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+from zoneinfo import available_timezones
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from nextbar import user_code
+from nextbar.dates import parse_date
+from nextbar.errors import InputError, unknown
+
+_Settings = TypeVar("_Settings", bound=BaseModel)
+
+STUDY_FORMAT = 1
+MOST_SYMBOLS = 20_000
+DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
+
+
+def _listed(value: Any) -> Any:
+    """Accept `a, b` where a list is expected."""
+    return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part] if isinstance(value, str) else value
+
+
+def _keyword(value: Any) -> Any:
+    if isinstance(value, str) and not user_code.is_import_path(value):
+        return re.sub(r"[\s-]+", "_", value.strip().lower())
+    return value
+
+
+Keyword = BeforeValidator(_keyword)
+Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=100)]
+Day = Annotated[date | None, BeforeValidator(parse_date)]
+
+
+class Study(BaseModel):
+    """docs/studies.md describes each setting."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format: int = STUDY_FORMAT
+    name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+
+    symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
+    files: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
+    demo: bool = False
+    start: Day = None
+    end: Day = None
+    columns: dict[Annotated[str, Keyword], str] = {}
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    calendar: str | None = None
+    on_error: Annotated[Literal["exclude", "drop", "stop"], Keyword] = "exclude"
+
+    features: Names = ("all",)
+    regimes: bool = False
+    lag_context: bool | None = None
+    label: Annotated[Literal["direction", "beats_median"], Keyword] = "direction"
+    horizon: int = Field(1, ge=1, le=260)
+    dead_band: float = Field(0.0, ge=0, lt=1)
+
+    models: Names = DEFAULT_MODELS
+    params: dict[Annotated[str, Keyword], dict[str, Any]] = {}
+    search: dict[Annotated[str, Keyword], dict[str, list[Any]]] = {}
+    tune: bool = True
+    folds: int = Field(5, ge=1, le=100)
+    window: int | None = Field(None, ge=60)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    daily_at: time = time(18, 0)
+    timezone: str = "America/New_York"
+    retrain_after: int = Field(21, ge=1)
+
+    @field_validator("format")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > STUDY_FORMAT:
+            raise ValueError(f"this nextbar reads study format {STUDY_FORMAT} and older, so upgrade it")
+        return version
+
+    @field_validator("symbols")
+    @classmethod
+    def _as_yahoo_spells_them(cls, symbols: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part.upper() for text in symbols for part in re.split(r"[\s,;]+", text) if part))
+
+    @field_validator("models", "features")
+    @classmethod
+    def _once_each(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names))
+
+    @field_validator("name")
+    @classmethod
+    def _printable(cls, name: str | None) -> str | None:
+        if name is not None and not (name.isprintable() and name.strip()):
+            raise ValueError("use visible characters on one line")
+        return name and name.strip()
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        spellings = {known.lower(): known for known in available_timezones()}
+        if zone.lower() not in spellings:
+            raise ValueError("use a zone name such as America/New_York or Europe/London")
+        return spellings[zone.lower()]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.start and self.end and self.start > self.end:
+            raise ValueError(f"start ({self.start}) is after end ({self.end}), so swap them")
+        if sum(map(bool, (self.symbols, self.files, self.demo))) > 1:
+            raise ValueError("a study has one source, so give symbols, or files, or demo")
+        return self
+
+    @property
+    def title(self) -> str:
+        """The name, or one derived from the source."""
+        if self.name or self.demo:
+            return self.name or "demo"
+        parts = sorted(self.symbols) or sorted(_file_title(Path(file)) for file in self.files)
+        return "-".join(parts) if len(parts) <= 4 else f"{parts[0]}-and-{len(parts) - 1}-more-{digest(parts)[:6]}"
+
+    @property
+    def line(self) -> str:
+        """What is being predicted. Models of different lines cannot be compared, so each has its own champion."""
+        return f"{self.label}-{self.horizon}" + (f"-band-{self.dead_band:g}" if self.dead_band else "")
+
+    def anchored(self, folder: Path) -> Self:
+        """With paths made absolute against `folder`."""
+        return self.model_copy(
+            update={
+                "files": tuple(str((folder / Path(file).expanduser()).absolute()) for file in self.files),
+                "features": tuple(user_code.anchor(name, folder) for name in self.features),
+                "models": tuple(user_code.anchor(name, folder) for name in self.models),
+                "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
+                "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},
+            }
+        )
+
+
+def _file_title(path: Path) -> str:
+    return (path.parent.name or "files") if re.search(r"[*?]", path.name) else path.stem
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def validated(kind: type[_Settings], settings: Mapping[str, Any]) -> _Settings:
+    """Build settings, or raise one InputError that says what is wrong with each."""
+    for key in settings:
+        if key not in kind.model_fields:
+            raise InputError(unknown("setting", key, kind.model_fields))
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            where = ".".join(map(str, problem["loc"]))
+            text = f"Setting {where} cannot be {problem['input']!r:.80}" if where else "These settings conflict"
+            problems.setdefault(where.partition(".")[0], f"{text}: {reason[0].lower()}{reason[1:]}.")
+        raise InputError(" ".join(problems.values())) from None
