@@ -1,0 +1,40 @@
+"""What the reader of a simulation must be told about its fills and its data."""
+
+import numpy as np
+
+from nextbar.backtest.book import Book
+from nextbar.backtest.market import Market
+from nextbar.errors import some
+
+
+def describe(book: Book) -> list[str]:
+    market = book.market
+    by_symbol = {
+        "Listed late, and not traded before the first bar": market.not_yet_listed,
+        "Bars end early. A position became cash at the last close, though a real delisting can pay far less": (
+            market.delisted
+        ),
+        "No bar on some dates when other symbols have one. Positions kept their last price and orders waited": (
+            market.listed & ~market.has_bar
+        ),
+        "Bars were dropped as faulty. Positions were carried over each break with no gain or loss": market.after_drop,
+        "Some orders filled at the close, because the open was missing or only repeated the close before": (
+            (book.traded != 0) & ~market.at_open
+        ),
+    }
+    notes = [f"{text}: {_symbols(market, where)}." for text, where in by_symbol.items() if where.any()]
+    if not book.traded.any():
+        notes.append("Nothing was traded, so equity stayed in cash.")
+    if book.ruined_on is not None:
+        notes.append(f"All equity was lost on {book.ruined_on:%Y-%m-%d}. It stays at 0, and nothing trades after that.")
+    return notes
+
+
+def fills_used(book: Book) -> str:
+    """Where the trades filled, or would have filled if there were none."""
+    at_open = book.market.at_open[book.traded != 0 if book.traded.any() else book.market.has_bar]
+    return "next open" if at_open.all() else "next open or close" if at_open.any() else "next close"
+
+
+def _symbols(market: Market, where: np.ndarray) -> str:
+    return some(market.symbols[where.any(axis=0)])
