@@ -1,0 +1,102 @@
+"""Bars as arrays, and the ways in which a check gathers flagged bars into cases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.checks.suite import Check, Measured
+from nextbar.features.prices import series_starts
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Bars sorted by symbol and date. Their index holds each one's row among the bars that came in."""
+
+    bars: pd.DataFrame
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return series_starts(self.bars[["symbol"]])
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each bar's symbol, numbered from 0."""
+        return np.cumsum(self.starts, dtype=np.int32) - 1
+
+    @cached_property
+    def days(self) -> np.ndarray:
+        """Each bar's date, in days since 1970."""
+        return self.bars["date"].to_numpy("datetime64[D]").astype(np.int32)
+
+    def column(self, name: str) -> np.ndarray:
+        """A column's values, or NaN where the source has no such column."""
+        return self.bars[name].to_numpy(float) if name in self.bars else np.broadcast_to(np.nan, len(self.bars))
+
+    def day(self, row: int) -> str:
+        return str(np.datetime64(int(self.days[row]), "D"))
+
+    def without(self, rows: np.ndarray) -> "Panel":
+        return Panel(self.bars[~rows]) if rows.any() else self
+
+    def previous(self, values: np.ndarray) -> np.ndarray:
+        """The value on the same symbol's bar before, or NaN."""
+        return np.where(self.starts, np.nan, np.roll(values, 1))
+
+    def symbol_sum(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes, weights=values)
+
+    def window(self, values: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the values at `offsets` from it. NaN beyond the ends of its symbol."""
+        wanted = rows[:, None] + offsets
+        reached = wanted.clip(0, len(values) - 1)
+        return np.where((wanted == reached) & (self.codes[reached] == self.codes[rows, None]), values[reached], np.nan)
+
+    def runs(self, flagged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first and the last row of each unbroken run of flagged bars."""
+        continues = flagged & np.roll(flagged, 1) & ~self.starts
+        return np.flatnonzero(flagged & ~continues), np.flatnonzero(flagged & ~np.roll(continues, -1))
+
+    def measured(
+        self,
+        check: Check,
+        rows: np.ndarray,
+        values: np.ndarray,
+        message: Callable[[int], str],
+        spans: np.ndarray | None = None,
+    ) -> Measured:
+        at = self.bars[["symbol", "date"]].iloc[rows]
+        return Measured(check, at["symbol"].to_numpy(object), at["date"].to_numpy(), values, message, spans)
+
+    def by_run(self, check: Check, flagged: np.ndarray, message: Callable[[int], str]) -> Measured:
+        """A case per run of flagged bars, valued at its length. `message` describes a run's first row."""
+        first, last = self.runs(flagged)
+
+        def describe(case: int) -> str:
+            more = last[case] - first[case]
+            extent = f" This goes on for {counted(more + 1, 'row')}, to {self.day(last[case])}." if more else ""
+            return message(first[case]) + extent
+
+        spans = np.column_stack([self.bars.index[first], self.bars.index[last] + 1])
+        return self.measured(check, first, last - first + 1, describe, spans)
+
+    def by_symbol(self, check: Check, amounts: np.ndarray, message: Callable[[int, str], str]) -> Measured:
+        """A case per symbol, at its first flagged bar, valued at the sum of its `amounts`.
+
+        `message` is given that sum, and words for when the flagged bars fall.
+        """
+        rows = np.flatnonzero(amounts)
+        _, at, count = np.unique(self.codes[rows], return_index=True, return_counts=True)
+        first, last, totals = rows[at], rows[at + count - 1], np.add.reduceat(amounts[rows].astype(np.int64), at)
+
+        def describe(case: int) -> str:
+            start, end = self.day(first[case]), self.day(last[case])
+            return message(totals[case], f"on {start}" if start == end else f"between {start} and {end}")
+
+        return self.measured(check, first, totals, describe)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

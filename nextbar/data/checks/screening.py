@@ -1,0 +1,153 @@
+"""The first gate: check the bars, and apply the policy for errors."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.checks import jumps, quality, rows, sessions
+from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.suite import Failure, Measured, as_findings, validate
+from nextbar.data.files import as_bars
+from nextbar.data.loaded import Exclusion
+from nextbar.errors import DataWarning, InputError, some, unknown
+from nextbar.features.prices import adjust
+
+OnError = Literal["exclude", "drop", "stop"]
+
+_DROP_REMEDY = "pass --on-error drop (the setting on_error) to leave out only the affected bars"
+
+
+@dataclass(frozen=True)
+class Screened:
+    """`bars` are the survivors. Their `after_drop` is True where no return may reach back to the bar before."""
+
+    bars: pd.DataFrame
+    findings: pd.DataFrame
+    excluded: tuple[Exclusion, ...]
+    notes: tuple[str, ...]
+    refusal: str | None  # why the run must stop, in which case there are no bars
+
+
+def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
+    """What is wrong or doubtful in daily bars, errors first.
+
+    Returns a frame of symbol, date, check, severity ("error" or "warning") and message. It is empty for clean bars.
+    """
+    loaded = as_bars(bars)
+    for note in loaded.notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return as_findings(validate("bars", _measure(loaded.bars, None)[1], None))
+
+
+def screen_bars(
+    bars: pd.DataFrame, *, on_error: OnError = "exclude", calendar: str | None = None, docs: Path | None = None
+) -> Screened:
+    """Check bars that keep the `Loaded` contract. Data Docs go to `docs / "bars"`."""
+    if on_error not in get_args(OnError):
+        raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
+    tidied, measurements = _measure(bars, calendar)
+    failures = validate("bars", measurements, docs)
+    findings = as_findings(failures)
+    errors = findings[findings["severity"] == "error"]
+    reasons = _reasons(errors)
+    notes = _tidying_notes(failures)
+
+    if reasons and on_error == "stop":
+        refusal = f"The bars have errors. {_listed(reasons)} Correct the data, or {_DROP_REMEDY}."
+        return Screened(tidied[:0].assign(after_drop=False), findings, (), tuple(notes), refusal)
+
+    if on_error == "drop":
+        kept = _drop_spans(tidied, len(bars), failures)
+        notes += _dropping_notes(tidied, kept, list(reasons))
+    else:
+        kept = (tidied[~tidied["symbol"].isin(reasons)] if reasons else tidied).assign(after_drop=False)
+    left = set(kept["symbol"].unique()) if reasons else set()
+    excluded = tuple(Exclusion(symbol, reason) for symbol, reason in reasons.items() if symbol not in left)
+    if excluded:
+        names = some(exclusion.symbol for exclusion in excluded)
+        remedy = f" To keep the rest of their history, {_DROP_REMEDY}." if on_error == "exclude" else ""
+        notes.append(f"Excluded {counted(len(excluded), 'symbol')} with errors: {names}.{remedy}")
+    refusal_if_empty = _nothing_left(reasons, errors, on_error) if kept.empty else None
+    return Screened(kept.reset_index(drop=True), findings, excluded, tuple(notes), refusal_if_empty)
+
+
+def _measure(bars: pd.DataFrame, calendar: str | None) -> tuple[pd.DataFrame, list[Measured]]:
+    """The bars without placeholders and exact repeats, indexed by their rows in `bars`, and every measurement."""
+    with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
+        panel, placeholders = rows.blank_placeholders(Panel(bars.reset_index(drop=True)))
+        panel, repeats = rows.remove_repeats(panel)
+        sound, faults = rows.set_aside_faults(panel)
+        prices = adjust(sound.bars)
+        # The gaps in bars that are not daily have been reported as that.
+        daily = ~rows.sparse(panel)
+        return panel.bars, [
+            placeholders,
+            repeats,
+            *faults,
+            *jumps.measure_jumps(sound, prices),
+            quality.measure_stale_opens(sound, prices),
+            quality.measure_flat_runs(sound),
+            quality.measure_dividends(sound),
+            sessions.measure_missing_days(panel, calendar, daily & np.roll(daily, 1)),
+        ]
+
+
+def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[Failure]) -> pd.DataFrame:
+    dropped, breaks = np.zeros(source_rows, bool), np.zeros(source_rows + 1, bool)
+    for failure in failures:
+        if failure.is_error and failure.measured.spans is not None:
+            for start, stop in failure.measured.spans[failure.cases]:
+                dropped[start:stop] = breaks[stop] = True
+    kept = bars[~dropped[bars.index]]
+    broken = np.diff(np.cumsum(breaks)[kept.index], prepend=0) > 0
+    return kept.assign(after_drop=broken & ~Panel(kept).starts)
+
+
+def _reasons(errors: pd.DataFrame) -> dict[str, str]:
+    """Each faulty symbol's first error."""
+    counts = errors["symbol"].value_counts()
+    return {
+        symbol: f"{date:%Y-%m-%d}: {message}"
+        + (f" It has {counted(counts[symbol] - 1, 'more error')}." if counts[symbol] > 1 else "")
+        for symbol, date, message in errors.drop_duplicates("symbol")[["symbol", "date", "message"]].to_numpy()
+    }
+
+
+def _listed(reasons: dict[str, str]) -> str:
+    (symbol, reason), *others = reasons.items()
+    return f"{symbol}, {reason}" + (f" Errors also in {some(name for name, _ in others)}." if others else "")
+
+
+def _nothing_left(reasons: dict[str, str], errors: pd.DataFrame, on_error: OnError) -> str:
+    if not reasons:
+        return "There are no bars to check. Widen the dates, or choose another source."
+    dropping_helps = on_error == "exclude" and (errors["check"] != rows.NOT_DAILY.name).any()
+    remedy = f"Correct the data, or {_DROP_REMEDY}." if dropping_helps else "Correct the data, or use another source."
+    return f"No symbol passed the checks. {_listed(reasons)} {remedy}"
+
+
+def _tidying_notes(failures: list[Failure]) -> list[str]:
+    done = {
+        rows.PLACEHOLDER: ("Treated a price of 0 or an impossible volume as missing on", "bar"),
+        rows.REPEATED: ("Removed", "repeated row"),
+    }
+    notes = []
+    for measured in (failure.measured for failure in failures if failure.measured.check in done):
+        action, noun = done[measured.check]
+        notes.append(f"{action} {counted(measured.values.sum(), noun)} of {some(measured.symbols)}.")
+    return notes
+
+
+def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, symbols: list[str]) -> list[str]:
+    had, has = before["symbol"].value_counts(), after["symbol"].value_counts()
+    breaks = after[after["after_drop"]].groupby("symbol")["date"].agg(lambda dates: some(dates.dt.date))
+    return [
+        f"{symbol}: dropped {counted(had[symbol] - has[symbol], 'bar')} with errors."
+        + (f" Its history restarts on {breaks[symbol]}; no return or label spans that." if symbol in breaks else "")
+        for symbol in symbols
+        if symbol in has
+    ]
