@@ -55,7 +55,15 @@ class Book:
         """What each symbol added to equity on each date, after costs."""
         market = self.market
         from_carried = self._carried() * (market.overnight * market.session - 1)
-        return from_carried + self.traded * market.at_open * (market.session - 1) - self.costs()
+        from_open = self.traded * market.at_open * (market.session - 1)
+        profits = from_carried + from_open - self.costs()
+        if self.ruined_on is not None:
+            # No more than the equity can be lost. The symbols that were down at the open or the close share it.
+            day = int(np.argmin(self.equity))
+            overnight = self._carried()[day] * (market.overnight[day] - 1)
+            losses = np.minimum(np.minimum(profits[day], overnight), 0)
+            profits[day] = -self.equity[day - 1] * losses / losses.sum()
+        return profits
 
     def trades(self) -> pd.DataFrame:
         row, column = np.nonzero(self.traded)
@@ -95,14 +103,14 @@ def trade(market: Market, orders: np.ndarray, *, cost_bps: float, borrow_bps: fl
         (growth, fills, set(np.flatnonzero(fills.any(axis=1))))
         for growth, fills in ((market.overnight, ordered & market.at_open), (market.session, ordered & ~market.at_open))
     ]
-    delistings = np.diff(market.delisted, axis=0, prepend=False).any(axis=1)
+    delisting_days = set(np.nonzero(np.diff(market.delisted, axis=0, prepend=False))[0])
 
     equity, held, traded = np.zeros(days), np.zeros((days, symbols)), np.zeros((days, symbols))
     values = np.zeros((tranches, symbols))
     cells, oldest = values.reshape(-1), np.arange(symbols)
     cash = equity[0] = 1.0
     for day in range(1, days):
-        if delistings[day]:
+        if day in delisting_days:
             cash += values[:, market.delisted[day]].sum()
             values[:, market.delisted[day]] = 0
         fee = -borrow_rate[day] * np.minimum(held[day - 1], 0) @ ~market.delisted[day] if borrow_bps else 0.0

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.errors import InputError, some
-from nextbar.features.prices import adjust
+from nextbar.features.prices import adjust, series_starts
 
 DAYS_A_YEAR = 365.25
 # A symbol whose bars end this near to the last date may only be on holiday.
@@ -57,15 +57,15 @@ def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> Market:
     """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs."""
     _refuse_impossible_prices(bars)
     prices = adjust(bars)
-    column, symbols = pd.factorize(prices["symbol"])
+    listing = series_starts(bars[["symbol"]])
+    column, symbols = np.cumsum(listing) - 1, bars["symbol"][listing]
     row = dates.get_indexer(prices["date"])
-    listing = np.diff(column, prepend=-1) != 0
     repeated = ~listing & (np.diff(row, prepend=-1) == 0)
     if repeated.any():
         raise InputError(f"More than one bar for {_places(bars[repeated])}. Keep one bar for each symbol and date.")
 
     opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
-    starts = np.diff(prices["series"].to_numpy(), prepend=-1) != 0
+    starts = series_starts(bars)
     # The bar before decides where an order fills. A symbol's first bar has none, so it decides for itself.
     at_open = (listing | np.roll(prices["fill_at_open"].to_numpy(), 1)) & ~np.isnan(opens)
     fill_price = np.where(at_open, opens, close)

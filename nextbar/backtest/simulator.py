@@ -13,6 +13,7 @@ from nextbar.backtest.market import Market, calendar, lay_out
 from nextbar.backtest.notes import describe
 from nextbar.data.files import as_bars
 from nextbar.errors import InputError, some
+from nextbar.features.prices import series_starts
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -114,7 +115,7 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
 
 
 def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> Market:
-    known = pd.Index(bars["symbol"].unique())
+    known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
     unknown = symbols.difference(known)
     if len(unknown):
         raise InputError(

@@ -49,7 +49,10 @@ def _conclude(backtest: Backtest, deflated: float | None, trials: int) -> tuple[
         return False, "No profit: the strategy never traded."
     if ours is None or theirs is None or deflated is None or gap is None:
         days = len(backtest.equity) - 1
-        return False, f"No verdict on profit: {days:,} traded dates are too few, or too flat, to tell it from luck."
+        return (
+            False,
+            f"No verdict on profit: the traded dates ({days:,}) are too few, or too flat, to tell it from luck.",
+        )
 
     sharpes = f"Sharpe {ours:.2f} against {theirs:.2f}"
     interval = f"95% interval of the gap {gap.low:.2f} to {gap.high:.2f}"
