@@ -146,7 +146,7 @@ def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, symbols: list[str
     had, has = before["symbol"].value_counts(), after["symbol"].value_counts()
     breaks = after[after["after_drop"]].groupby("symbol")["date"].agg(lambda dates: some(dates.dt.date))
     return [
-        f"{symbol}: dropped {counted(had[symbol] - has[symbol], 'bar')} with errors."
+        f"{symbol}: {counted(had[symbol] - has[symbol], 'bar')} dropped and {has[symbol]:,} kept."
         + (f" Its history restarts on {breaks[symbol]}; no return or label spans that." if symbol in breaks else "")
         for symbol in symbols
         if symbol in has

@@ -1,5 +1,6 @@
 """Measurements in, findings out: a Great Expectations suite holds each check's limit and severity."""
 
+import html
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,13 +46,15 @@ def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> 
     import great_expectations as gx
     from great_expectations.data_context.types import base
     from great_expectations.expectations import ExpectColumnValuesToBeBetween
+    from great_expectations.expectations.metadata_types import FailureSeverity
 
     offsets = np.cumsum([0, *(len(measured.values) for measured in measurements)])
     table = pd.DataFrame({"case": np.arange(offsets[-1])})
     for measured, offset in zip(measurements, offsets, strict=False):
         # Any other float type is compared one value at a time.
         table[measured.check.name] = pd.Series(measured.values, np.arange(len(measured.values)) + offset, "float64")
-    table["symbol"] = np.concatenate([measured.symbols for measured in measurements])
+    # Data Docs write values into their pages as they are.
+    table["symbol"] = [html.escape(str(symbol)) for measured in measurements for symbol in measured.symbols]
     table["date"] = np.datetime_as_string(np.concatenate([measured.dates for measured in measurements]), "D")
 
     settings = base.DataContextConfig(
@@ -63,7 +66,7 @@ def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> 
         ExpectColumnValuesToBeBetween(
             column=check.name,
             max_value=check.limit,
-            severity="critical" if check.severity == "error" else "warning",
+            severity=FailureSeverity.CRITICAL if check.severity == "error" else FailureSeverity.WARNING,
             # Data Docs do not show the severity themselves.
             description=f"{check.severity.capitalize()} above {check.limit:g}: {check.measure}.",
         )
@@ -74,7 +77,7 @@ def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> 
         asset = context.data_sources.add_pandas("nextbar").add_dataframe_asset(name)
         batch = asset.add_batch_definition_whole_dataframe(name).get_batch({"dataframe": table})
         suite = gx.ExpectationSuite(name, expectations=expectations)
-        outcome = batch.validate(
+        outcome: Any = batch.validate(
             suite,
             result_format={"result_format": "COMPLETE", "unexpected_index_column_names": ["case", "symbol", "date"]},
         )
@@ -83,7 +86,7 @@ def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> 
             Failure(
                 measured,
                 np.array([row["case"] for row in result.result["unexpected_index_list"]]) - offset,
-                result.expectation_config.severity == "critical",
+                result.expectation_config.severity == FailureSeverity.CRITICAL,
             )
             for measured, offset in zip(measurements, offsets, strict=False)
             if not (result := results[measured.check.name]).success

@@ -1,0 +1,160 @@
+"""Requests to Yahoo: what a failure means, when to try again, and which bars are finished."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from datetime import date
+from functools import cache
+from http import HTTPStatus
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import yfinance as yf
+from yfinance.cache import get_tz_cache
+from yfinance.data import YfData
+from yfinance.exceptions import YFRateLimitError
+
+from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.data.yahoo.history import History
+from nextbar.errors import NextbarError
+
+# Seconds.
+RATE_LIMIT_WAITS: tuple[float, ...] = (5, 15, 40, 60)
+RETRY_WAITS: tuple[float, ...] = (1, 3, 8)
+TIMEOUT = 10
+SETTLING = 20 * 60  # Quotes are delayed, and closing auctions end after the session does.
+
+_CHART = "https://query2.finance.yahoo.com/v8/finance/chart/"
+_COLUMNS = {"Adj Close": "adj_close", "Dividends": "dividend", "Stock Splits": "split"}
+
+
+class UnknownSymbolError(Exception):
+    pass
+
+
+class NoBarsError(Exception):
+    """Yahoo knows the symbol but gave no usable bars. The message says why."""
+
+
+class _UnavailableError(Exception):
+    """Yahoo answered, but with a fault of its own."""
+
+
+@cache
+def _configure_yfinance() -> TemporaryDirectory[str]:
+    """yfinance keeps one cache folder for the life of a process, and never recovers from damage to it."""
+    folder = TemporaryDirectory(prefix="nextbar-yfinance-", ignore_cleanup_errors=True)
+    yf.set_tz_cache_location(folder.name)
+    yf.config.debug.hide_exceptions = False
+    logging.getLogger("yfinance").setLevel(logging.CRITICAL)
+    return folder
+
+
+class Client:
+    """Shared by the threads of one download, so that they back off together and give up together."""
+
+    def __init__(self, timezones: Mapping[str, str]) -> None:
+        """Each symbol in `timezones` is spared the request that asks for its zone."""
+        _configure_yfinance()
+        for symbol, timezone in timezones.items():
+            get_tz_cache().store(symbol, timezone)
+        self.stopped = threading.Event()
+        self._resume_at = 0.0
+        self._answered = False
+
+    def fetch(self, symbol: str, start: date) -> History:
+        """The bars from `start` to now. Raises NextbarError once Yahoo is not worth asking again."""
+        limits, faults = iter(RATE_LIMIT_WAITS), iter(RETRY_WAITS)
+        offline = iter(RETRY_WAITS[:1])
+        while True:
+            self._hold()
+            try:
+                history = _request(symbol, start)
+            except YFRateLimitError as error:
+                if (wait := next(limits, None)) is None:
+                    raise NextbarError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
+                self._resume_at = max(self._resume_at, time.monotonic() + wait)
+            except _UnavailableError as error:
+                if (wait := next(faults, None)) is None:
+                    raise NextbarError(f"Yahoo is not working ({error} for {symbol}). Try again later.") from error
+                self.stopped.wait(wait)
+            except OSError as error:
+                if (wait := next(faults if self._answered else offline, None)) is None:
+                    raise NextbarError(
+                        f"Cannot reach Yahoo ({type(error).__name__}). Check the network and any proxy, "
+                        "or use --file or --demo, which need no network."
+                    ) from error
+                self.stopped.wait(wait)
+            else:
+                self._answered = True
+                return history
+
+    def _hold(self) -> None:
+        while not self.stopped.wait(max(self._resume_at - time.monotonic(), 0)):
+            if time.monotonic() >= self._resume_at:
+                return
+        raise NextbarError("The download was stopped.")
+
+
+def _request(symbol: str, start: date) -> History:
+    YfData.cache_get.cache_clear()  # yfinance remembers failed replies too.
+    asked = time.time()
+    try:
+        ticker = yf.Ticker(symbol)
+        frame = ticker.history(start=start.isoformat(), auto_adjust=False, keepna=True, timeout=TIMEOUT)
+        return _history(frame, ticker.get_history_metadata(), start, asked)
+    except YFRateLimitError:
+        raise
+    except Exception as error:
+        # Both HTTP libraries raise OSError for a failed connection, but also for a reply that they dislike.
+        replied = isinstance(error, ValueError) or getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, OSError) and not replied:
+            raise
+        raise _diagnose(symbol, start, error) from error
+
+
+def _diagnose(symbol: str, start: date, error: Exception) -> Exception:
+    """yfinance reports an unknown symbol and an outage alike, so ask again and read the status."""
+    since = int(pd.Timestamp(start).timestamp())
+    params = {"period1": since, "period2": max(int(time.time()), since + 1), "interval": "1d"}
+    reply = YfData().get(_CHART + symbol, params=params, timeout=TIMEOUT)
+    try:
+        result = reply.json()["chart"]["result"]
+    except (ValueError, KeyError, TypeError):
+        return _UnavailableError(f"HTTP {reply.status_code} with no prices")
+    if reply.status_code == HTTPStatus.NOT_FOUND:
+        return UnknownSymbolError()
+    if reply.status_code not in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST):
+        return _UnavailableError(f"HTTP {reply.status_code}")
+    if not result or not result[0].get("timestamp"):
+        return NoBarsError(f"Yahoo has no bars for it from {start} on.")
+    if isinstance(error, LookupError | TypeError | AttributeError):
+        return NoBarsError(f"yfinance cannot read Yahoo's reply for it ({error!r}).")
+    return _UnavailableError(type(error).__name__)
+
+
+def _history(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now: float) -> History:
+    timezone = metadata["exchangeTimezoneName"]
+    bars = frame.rename(columns=lambda name: _COLUMNS.get(name, name.lower()))[list(VALUE_COLUMNS)].astype(float)
+    bars.index = pd.DatetimeIndex(frame.index.tz_localize(None).normalize().to_numpy("datetime64[ns]"), name="date")
+
+    def local_day(seconds: float) -> pd.Timestamp:
+        return pd.Timestamp(seconds, unit="s", tz=timezone).tz_localize(None).normalize()
+
+    first_unfinished, current_until = local_day(now), now
+    if regular := metadata.get("currentTradingPeriod", {}).get("regular"):
+        closes = regular["end"].timestamp()
+        session = local_day(closes - 1)
+        if now < closes + SETTLING:
+            first_unfinished = session
+            current_until = closes + SETTLING
+        elif session == first_unfinished:
+            first_unfinished += pd.Timedelta(days=1)
+            if session in bars["close"].dropna().index:
+                current_until = first_unfinished.tz_localize(timezone, True, "shift_forward").timestamp()
+
+    live = bars.index >= first_unfinished
+    unfinished = f"{bars.index[live][0]:%Y-%m-%d}" if live.any() else None
+    return History(bars[~live], timezone, start, now, current_until, unfinished)

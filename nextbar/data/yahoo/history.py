@@ -1,0 +1,78 @@
+"""One symbol's bars on one price basis, and their file in the cache."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.errors import NextbarError
+from nextbar.storage import atomic
+
+FORMAT = 1
+OVERLAP_BARS = 5
+SAME_PRICE = 1e-5  # Yahoo's adjusted closes differ in the seventh digit from one reply to the next.
+
+
+@dataclass(frozen=True)
+class History:
+    """Times are Unix seconds."""
+
+    bars: pd.DataFrame  # `VALUE_COLUMNS` by date: finished bars alone, with Yahoo's null rows
+    timezone: str
+    start: date  # the first date asked for
+    fetched: float  # when the oldest of these bars was fetched
+    current_until: float  # no later bar can be finished before this
+    unfinished: str | None  # the date of a bar that was left out because its market was open
+
+    def overlap_start(self) -> date:
+        return self.bars.index[-OVERLAP_BARS:][0].date()
+
+    def extended(self, tail: "History") -> "History | None":
+        """These bars followed by those of `tail`, or None where the two may be on different price bases."""
+        first, last = pd.Timestamp(tail.start), self.bars.index[-1]
+        ours, theirs, added = self.bars[first:], tail.bars[first:last], tail.bars[tail.bars.index > last]
+        # Volume is often revised the next day, and says nothing that the prices do not about their basis.
+        compared = ours.columns.drop("volume")
+        agrees = (
+            ours.index.equals(theirs.index)
+            and ours["close"].notna().any()
+            and np.allclose(ours[compared], theirs[compared], rtol=SAME_PRICE, atol=0, equal_nan=True)
+        )
+        if not agrees or added[["dividend", "split"]].any(axis=None):
+            return None
+        bars = pd.concat([self.bars[self.bars.index < first], theirs, added])
+        return replace(tail, bars=bars, start=self.start, fetched=self.fetched)
+
+
+def read_history(cache: Path, symbol: str) -> History | None:
+    """None where the file is absent, damaged or of another format."""
+    try:
+        bars = pd.read_parquet(_file(cache, symbol), page_checksum_verification=True)
+        facts, bars.attrs = bars.attrs, {}
+        if facts.pop("format") != FORMAT:
+            return None
+        return History(bars[list(VALUE_COLUMNS)], **{**facts, "start": date.fromisoformat(facts["start"])})
+    except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_history(cache: Path, symbol: str, history: History) -> None:
+    facts = {**vars(history), "format": FORMAT, "start": history.start.isoformat()}
+    bars = facts.pop("bars").copy(deep=False)
+    bars.attrs = facts
+    try:
+        with atomic(_file(cache, symbol)) as partial:
+            bars.to_parquet(partial, write_page_checksum=True)
+    except OSError as error:
+        cause = error.strerror or error
+        raise NextbarError(f"Cannot write to {cache}: {cause}. Check its free space and permissions.") from error
+
+
+def _file(cache: Path, symbol: str) -> Path:
+    # Symbols are upper case, so no two names differ by case alone. The prefix keeps CON and PRN legal on Windows.
+    return cache / f"bars-{quote(symbol, safe='')}.parquet"
