@@ -187,12 +187,13 @@ def test_any_doubt_refetches_the_whole_history(yahoo, load, monkeypatch, tmp_pat
     assert yahoo.charts[-1] == ("AAA", FROM_THE_START)
 
 
-def test_a_cached_symbol_costs_one_request_in_a_new_process(yahoo, load):
+def test_a_cached_symbol_needs_no_request_for_its_time_zone(yahoo, load):
     load("AAA")
     get_tz_cache().store("AAA", None)
-    before = yahoo.requests
+    asked = []
+    yahoo.before_reply = asked.append
     load("AAA")
-    assert yahoo.requests == before + 1
+    assert asked == ["AAA"]
 
 
 def test_a_cache_that_cannot_be_written_is_named(load, tmp_path):

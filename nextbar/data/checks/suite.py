@@ -112,6 +112,9 @@ def _write_docs(context: Any, suite: Any, outcome: Any, folder: Path) -> None:
     }
     context.add_data_docs_site(suite.name, site)
     context.build_data_docs()
+    # No page shows these animations, and they are most of the site's size.
+    for animation in (folder / "static" / "images").glob("*.gif"):
+        animation.unlink()
 
 
 def as_findings(failures: Sequence[Failure]) -> pd.DataFrame:
