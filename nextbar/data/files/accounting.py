@@ -1,0 +1,99 @@
+"""Which rows are bars. Every other row, and every cell that is not a number, ends in a note or an error."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nextbar.data.files.numbers import Numbers, read_numbers
+from nextbar.data.files.settings import Settings
+from nextbar.data.files.table import Body, Layout, counted, flags, quoted
+from nextbar.errors import InputError, some
+
+_MARKS = {".": "point", ",": "comma"}
+
+
+def undated_rows(
+    body: Body, layout: Layout, dated: np.ndarray, numbers: dict[int, Numbers], settings: Settings
+) -> list[str]:
+    """Notes on units, repeated headers and footers. A price with no readable date is an error, unless in a footer."""
+    rows = np.flatnonzero(~dated)
+    if not len(rows):
+        return []
+
+    def holds(column: int, pattern: str) -> np.ndarray:
+        cells = body.columns[column].take(rows)
+        return flags(pc.match_substring_regex(cells.cast(pa.string()), pattern))
+
+    priced = np.any([~np.isnan(numbers[fields["close"]].values[rows]) for fields in layout.series.values()], axis=0)
+    last = np.flatnonzero(dated)[-1] if dated.any() and not settings.in_memory else len(dated)
+    footer = (rows > last) & ~holds(layout.date, r"[\d#]")
+    if (lost := rows[priced & ~footer]).size:
+        cell = body.columns[layout.date][lost[0]].as_py()
+        if cell is None:
+            raise InputError(f"{body.place(lost[0])} has a price but no date. Fill in the date or remove the row.")
+        form = f" in the form {settings.date_format!r}" if settings.date_format else ""
+        raise InputError(
+            f"{body.place(lost[0])}: {quoted(cell)} is not a date{form}. Correct it, or state how dates are written. "
+            + settings.remedy("date_format", "'%d/%m/%Y' or the like")
+        )
+    written = rows[priced | np.any([holds(column, r"\S") for column in layout.used], axis=0)]
+    if not len(written):
+        return []
+    cells = (body.columns[column][written[0]].as_py() for column in layout.used)
+    example = quoted(next(filter(None, cells), ""))
+    return [f"skipped {counted(len(written), 'row')} with no date, starting with {body.place(written[0])}: {example}."]
+
+
+def priced_rows(
+    body: Body,
+    layout: Layout,
+    dated: np.ndarray,
+    numbers: dict[int, Numbers],
+    mark: str,
+    settings: Settings,
+    notes: list[str],
+) -> dict[str | None, np.ndarray]:
+    """For each series, the rows that have a date and a close. All their cells are numbers or say that they are not."""
+    kept, marked = {}, []
+    for name, fields in layout.series.items():
+        rows = dated & ~np.isnan(numbers[fields["close"]].values)
+        for field, at in fields.items():
+            unreadable = numbers[at].unreadable
+            if (bad := unreadable[(dated if field == "close" else rows)[unreadable]]).size:
+                raise _not_a_number(body, layout, at, bad[0], mark, settings)
+            marked += [(row, at) for row in numbers[at].marked[rows[numbers[at].marked]]]
+        kept[name] = rows
+    lacking = {name: np.flatnonzero(dated & ~rows) for name, rows in kept.items() if (dated & ~rows).any()}
+    if empty := [name for name, rows in kept.items() if not rows.any()]:
+        if len(empty) == len(kept):
+            raise InputError("no row has both a date and a close.")
+        notes.append(f"left out {some(empty)}, with no close on any date.")
+    if None in lacking:
+        places = some(map(body.place, lacking[None][:3])) + (" and others" if len(lacking[None]) > 3 else "")
+        notes.append(f"dropped {counted(len(lacking[None]), 'row')} with no close: {places}.")
+    elif gaps := {name: len(rows) for name, rows in lacking.items() if name not in empty}:
+        counts = some(f"{name} ({count:,})" for name, count in gaps.items())
+        notes.append(f"dropped {counted(sum(gaps.values()), 'row')} with no close: {counts}.")
+    if marked:
+        row, at = min(marked)
+        notes.append(
+            f"read {counted(len(marked), 'cell')} as missing, such as {quoted(body.columns[at][row])} "
+            f"under {quoted(layout.header[at])} in {body.place(row)}."
+        )
+    return {name: rows for name, rows in kept.items() if rows.any()}
+
+
+def _not_a_number(body: Body, layout: Layout, at: int, row: int, mark: str, settings: Settings) -> InputError:
+    where = f"{body.place(row)}: {quoted(body.columns[at][row])} under {quoted(layout.header[at])}"
+    other = "," if mark == "." else "."
+    if not read_numbers(body.columns[at].slice(row, 1), other).unreadable.size:
+        return InputError(
+            f"{where} does not fit a decimal {_MARKS[mark]}. Write all numbers alike, or state the mark. "
+            + settings.remedy("decimal", f"'{other}'")
+        )
+    if layout.wide:
+        return InputError(
+            f"{where} is not a number. No column is named as a close, so each was taken for one symbol's closes. "
+            "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
+        )
+    return InputError(f"{where} is not a number. Correct the cell or leave it empty.")

@@ -1,0 +1,95 @@
+"""Finds the header among a table's first rows, and what each column holds."""
+
+import re
+from dataclasses import replace
+from statistics import median
+
+from nextbar.data.files import limits
+from nextbar.data.files.aliases import HEADERLESS, field_of, key
+from nextbar.data.files.columns import flat_layout, match_fields, value_fields
+from nextbar.data.files.rows import Row, date_cell, extent, is_dated
+from nextbar.data.files.settings import Settings
+from nextbar.data.files.stacked import stacked_layout
+from nextbar.data.files.table import Layout, NoTable, Table, counted, quoted
+from nextbar.errors import InputError
+
+
+def find_layout(table: Table, settings: Settings) -> Layout:
+    width = max(map(len, table.head), default=0)
+    rows = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in table.head]
+    layout = _declared(rows, table.header_rows, settings) if table.header_rows else _searched(rows, settings)
+    limits.require(len(layout.series), limits.SYMBOLS, "symbols")
+    return layout
+
+
+def _declared(rows: list[Row], header_rows: int, settings: Settings) -> Layout:
+    sample = next((row for row in rows[header_rows:] if date_cell(row, settings) is not None), [])
+    if header_rows == 1:
+        return flat_layout(rows[0], 1, sample, settings)
+    for at in range(2) if header_rows == 2 else ():
+        if found := stacked_layout(rows[:2], at, sample, settings):
+            return found[1]
+    raise InputError("columns with several levels need dates in the index, one level of fields and one of symbols.")
+
+
+def _searched(rows: list[Row], settings: Settings) -> Layout:
+    if not any(map(any, rows)):
+        raise NoTable("it is empty. Export or download it again.")
+    dated = [is_dated(row, settings) for row in rows]
+    at = _header_row(rows, dated, settings)
+    if at is None:
+        top = dated.index(True)
+        layout = _headerless(rows[top], top, settings)
+    else:
+        sample = next((row for row, is_bar in zip(rows[at:], dated[at:], strict=True) if is_bar), [])
+        top, layout = stacked_layout(rows, at, sample, settings) or (
+            at,
+            flat_layout(rows[at], at + 1, sample, settings),
+        )
+    if titles := [next(filter(None, row)) for row in rows[:top] if any(row)]:
+        note = f"skipped {counted(len(titles), 'row')} above the table, starting with {quoted(titles[0])}."
+        return replace(layout, notes=(note, *layout.notes))
+    return layout
+
+
+def _header_row(rows: list[Row], dated: list[bool], settings: Settings) -> int | None:
+    """The row that names the most fields, or else the last row of names above the bars. None if there is neither."""
+    bars = [row for row, is_bar in zip(rows, dated, strict=True) if is_bar]
+    least = max(2, median(map(extent, bars)) / 2) if bars else 2
+    names = [at for at, row in enumerate(rows) if extent(row) >= least and date_cell(row, settings) is None]
+    stated = {key(str(header)): field for field, header in settings.columns.items() if header}
+
+    def score(at: int) -> tuple[bool, int, int]:
+        fields = {stated.get(key(cell)) or field_of(cell) for cell in set(rows[at]) if not cell.isdigit()} - {None}
+        return "close" in fields, len(fields), sum(map(bool, rows[at]))
+
+    best = max(names, key=score, default=None)
+    if best is not None and score(best)[1] and (score(best)[1] > 1 or not bars or any(dated[best:])):
+        return best
+    if not bars:
+        raise NoTable(
+            f"no table of dates and prices starts in its first {limits.HEAD_ROWS} rows. It begins "
+            f"{quoted(' '.join(next(filter(any, rows))).strip())}. If it holds prices, name its columns. "
+            + settings.remedy("columns", "date=HEADER --column close=HEADER")
+        )
+    first = dated.index(True)
+    return max((at for at in names if at < first), key=lambda at: (sum(map(bool, rows[at])), at), default=None)
+
+
+def _headerless(row: Row, start: int, settings: Settings) -> Layout:
+    header = [f"column {at + 1}" for at in range(extent(row))]
+    cells = "|".join(row[: len(header)])
+    known = [(name, order) for name, (shape, order) in HEADERLESS.items() if re.fullmatch(shape, cells)]
+    fields = {field: at for at, field in enumerate(known[0][1]) if field} if known else {}
+    notes: tuple[str, ...] = ()
+    if "close" in settings.columns:
+        fields = match_fields([""] * len(header), settings)
+        fields.setdefault("date", date_cell(row, settings) or 0)
+    elif known:
+        notes = (f"it has no header, and was read as {known[0][0]}: {', '.join(fields)}.",)
+    if "close" not in fields:
+        raise InputError(
+            "it has no header, and its layout is not a known one. Add a header, or give the columns by number. "
+            + settings.remedy("columns", "date=1 --column close=5")
+        )
+    return Layout(start, header, fields["date"], fields.get("symbol"), {None: value_fields(fields)}, notes)

@@ -1,0 +1,78 @@
+"""Expands files, folders and globs into files."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+
+from nextbar.data.files import limits
+from nextbar.data.files.table import counted
+from nextbar.errors import InputError, some
+
+TEXT = (".csv", ".tsv", ".tab", ".txt")
+WORKBOOK = (".xlsx", ".xlsm")
+PARQUET = (".parquet", ".pq")
+
+
+def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
+    """Each file once, and notes on what a folder or glob held besides price files."""
+    files: dict[Path, Path] = {}
+    notes = []
+    for given in paths:
+        if not isinstance(given, str | PathLike) or not str(given).strip():
+            raise InputError(
+                f"Expected the path of a file, a folder or a glob, not {type(given).__name__} {given!r:.40}."
+            )
+        try:
+            found, others = _files_at(Path(given).expanduser())
+        except limits.PastLimit as error:
+            raise InputError(f"{given}: {error}") from None
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{given!s:.200} cannot be opened: {getattr(error, 'strerror', error)}.") from None
+        if others:
+            notes.append(f"{given}: skipped {counted(len(others), 'item')} of other kinds: {some(others)}.")
+        for file in found:
+            files.setdefault(file.resolve(), file)
+    if not files:
+        raise InputError("No file was given. Name a file, a folder or a glob.")
+    return list(files.values()), notes
+
+
+def _files_at(path: Path) -> tuple[list[Path], list[str]]:
+    if path.is_file():
+        return [path], []
+    if path.is_dir():
+        entries = _visible(path, "*")
+        if not any(map(_is_price_file, entries)):
+            entries = [entry for entry in _visible(path, "**/*") if not entry.is_dir()]
+    elif path.exists():
+        raise InputError(f"{path} is not a regular file. Save the prices to a file first.")
+    elif re.search(r"[*?[]", str(path)):
+        # The folders that exist are names, not patterns, even with brackets in them.
+        base = next(parent for parent in path.parents if parent.is_dir())
+        entries = _visible(base, str(path.relative_to(base)))
+        if not entries:
+            raise InputError(f"No file matches {path}. Check the pattern and the current folder.")
+    else:
+        raise InputError(f"{path} does not exist. Check the spelling and the current folder.")
+    files = [entry for entry in entries if _is_price_file(entry)]
+    if not files:
+        raise InputError(f"{path} holds no price files. They end in {', '.join(TEXT + WORKBOOK + PARQUET)}.")
+    return files, [entry.name for entry in entries if not _is_price_file(entry)]
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    # Excel keeps a ~$ file beside a workbook that is open.
+    hidden = re.compile(r"(^|/)(\.|~\$)")
+    try:
+        entries = (entry for entry in folder.glob(pattern) if not hidden.search(entry.relative_to(folder).as_posix()))
+        shown = list(islice(entries, limits.FILES + 1))
+    except ValueError as error:
+        raise InputError(f"{folder / pattern}: {error}.") from None
+    limits.require(len(shown), limits.FILES, "files")
+    return sorted(shown)
+
+
+def _is_price_file(path: Path) -> bool:
+    return path.suffix.lower() in TEXT + WORKBOOK + PARQUET and path.is_file()
