@@ -1,1 +1,42 @@
+# The deployments of one study. `nextbar up` deploys these for every study in its workspace.
+# On your own servers:
+#   NEXTBAR_WORKSPACE=/absolute/path NEXTBAR_STUDY=name prefect deploy --all
 name: nextbar
+
+# nextbar is installed where the worker runs, so there is no code to fetch.
+pull: []
+
+deployments:
+  - name: "{{ $NEXTBAR_STUDY }}"
+    description: Refresh the bars, score earlier forecasts, forecast, and retrain when due.
+    entrypoint: nextbar.flows.daily.daily
+    schedules:
+      # Every day: some markets trade at weekends, and on a holiday the flow adds nothing.
+      - cron: "0 18 * * *"
+        timezone: America/New_York
+        slug: after-the-close
+    parameters: &study
+      name: "{{ $NEXTBAR_STUDY }}"
+      workspace: "{{ $NEXTBAR_WORKSPACE }}"
+    # A lock in the workspace also keeps the three deployments from overlapping each other.
+    concurrency_limit: 1
+    work_pool: &pool
+      name: nextbar
+
+  - name: "{{ $NEXTBAR_STUDY }}"
+    description: Compare the models again on the latest bars, and promote the result if it earns it.
+    entrypoint: nextbar.flows.train.train
+    schedules:
+      - cron: "0 8 * * 6"
+        timezone: America/New_York
+        slug: weekly
+    parameters: *study
+    concurrency_limit: 1
+    work_pool: *pool
+
+  - name: "{{ $NEXTBAR_STUDY }}"
+    description: Trade a run's out-of-sample predictions. Choose "Custom run" to set the strategy and costs.
+    entrypoint: nextbar.flows.backtest.backtest
+    parameters: *study
+    concurrency_limit: 1
+    work_pool: *pool

@@ -9,10 +9,11 @@ import pandas as pd
 
 from nextbar.data.checks import screen_bars
 from nextbar.data.files import as_bars
+from nextbar.data.sources import within
 from nextbar.errors import DataWarning, InputError
 from nextbar.models.local import compare_locally
 from nextbar.models.verdict import Verdict
-from nextbar.research import check_settings, checked_folds, within
+from nextbar.research import check_settings, checked_folds
 from nextbar.study import Study, validated
 
 
@@ -38,8 +39,8 @@ def evaluate(bars: pd.DataFrame, *, importance: bool = False, **settings: Any) -
     if study.files or study.demo or study.symbols:
         raise InputError("evaluate works on the bars that you pass. Leave out symbols, files and demo.")
     candidates = check_settings(study)
-    loaded = as_bars(bars)
-    screened = screen_bars(within(loaded.bars, study), on_error=study.on_error, calendar=study.calendar)
+    loaded = within(as_bars(bars), study)
+    screened = screen_bars(loaded.bars, on_error=study.on_error, calendar=study.calendar)
     if screened.refusal:
         raise InputError(screened.refusal)
     data, findings, notes = checked_folds(screened.bars, study, {})
@@ -48,7 +49,7 @@ def evaluate(bars: pd.DataFrame, *, importance: bool = False, **settings: Any) -
     failed = comparison.leaderboard.dropna(subset="error")
     for note in (
         *loaded.notes,
-        *(f"{one.symbol} is excluded: {one.reason}" for one in screened.excluded),
+        *(f"{one.symbol} is excluded: {one.reason}" for one in loaded.excluded + screened.excluded),
         *screened.notes,
         *notes,
         *(f"{name} failed: {error}" for name, error in zip(failed["name"], failed["error"], strict=True)),

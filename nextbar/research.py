@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from nextbar.data.sessions import check_calendar
 from nextbar.data.checks import check_dataset
 from nextbar.errors import InputError
 from nextbar.features.audit import audit_features
@@ -19,21 +20,8 @@ from nextbar.study import Study
 def check_settings(study: Study) -> list[Candidate]:
     """Refuse what cannot work, before any download or fit."""
     check_feature_settings(study)
+    check_calendar(study)
     return choose_candidates(study)
-
-
-def within(bars: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """The bars from `start` to `end`, both included."""
-    if not (study.start or study.end):
-        return bars
-    dates = bars["date"]
-    inside = dates.between(pd.Timestamp(study.start or dates.min()), pd.Timestamp(study.end or dates.max()))
-    if not inside.any():
-        raise InputError(
-            f"No bars lie between {study.start or 'the start'} and {study.end or 'the end'}: they run from "
-            f"{dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}. Choose dates in that range."
-        )
-    return bars[inside].reset_index(drop=True)
 
 
 def dataset_findings(dataset: Dataset, study: Study, docs: Path | None = None) -> pd.DataFrame:

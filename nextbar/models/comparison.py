@@ -34,12 +34,15 @@ class Comparison:
     def predictions(self) -> pd.DataFrame:
         models = pd.CategoricalDtype(list(self.probabilities))
         parts = [
-            self.rows.assign(model=pd.Series(name, self.rows.index, dtype=models), probability=probability)
+            self.rows.assign(
+                model=pd.Series(name, self.rows.index, dtype=models),
+                probability=probability,
+                score=_joined_scores(self.fits[name]) if name in self.fits else 0.0,
+            )
             for name, probability in self.probabilities.items()
         ]
-        return pd.concat(parts, ignore_index=True)[
-            ["date", "symbol", "model", "fold", "probability", "label", "up_rate"]
-        ]
+        columns = ["date", "symbol", "model", "fold", "probability", "label", "score", "up_rate"]
+        return pd.concat(parts, ignore_index=True)[columns]
 
     def scored(self, model: str) -> pd.DataFrame:
         """The rows that have a label, with the model's `probability`."""
@@ -67,7 +70,8 @@ def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
         )
         for name, own in fits.items()
     }
-    evidence, scale = daily_evidence(rows, probabilities)
+    # From the scores: calibration weighs the folds unevenly, which cost about a tenth of the power in simulation.
+    evidence, scale = daily_evidence(rows, {name: _joined_scores(own) for name, own in fits.items()})
     test = max_test(evidence, study.horizon, seed=study.seed)
     probabilities[BASELINE] = np.repeat([fit.up_rate for fit in next(iter(fits.values()))[1:]], sizes)
 
@@ -77,6 +81,10 @@ def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
     return Comparison(
         rows, probabilities, fits, prepared_names(data.dataset, study), leaderboard, best["name"], verdict
     )
+
+
+def _joined_scores(fits: list[Fit]) -> np.ndarray:
+    return np.concatenate([fit.scores for fit in fits[1:]]).astype(float)
 
 
 def calibration_for(data: FoldData, fits: list[Fit], number: int) -> Calibration:

@@ -9,7 +9,7 @@ import pandas as pd
 from nextbar.errors import InputError
 from nextbar.study import Study
 
-FIRST_TRAINING_SHARE = 0.4
+FIRST_TRAINING_SHARE = 0.3
 HELD_OUT_SHARE = 0.25
 _END_OF_TIME = pd.Timestamp.max.normalize()
 
@@ -35,7 +35,7 @@ class Fold:
 
 def fewest_dates(study: Study) -> int:
     """Enough for each training window to outlast its purge and for each fold to hold two weeks."""
-    return max(150 + 8 * study.horizon, 17 * study.folds)
+    return max(190 + 10 * study.horizon, 15 * study.folds)
 
 
 def walk_forward(keys: pd.DataFrame, study: Study) -> list[Fold]:

@@ -41,8 +41,8 @@ def fewest_dates_to_judge(horizon: int) -> int:
     return max(FEWEST_DATES, FEWEST_BLOCKS * block_length(horizon))
 
 
-def daily_evidence(rows: pd.DataFrame, probabilities: Mapping[str, np.ndarray]) -> tuple[pd.DataFrame, pd.Series]:
-    """Dates × models: the mean of (probability − the symbol's trailing mean) × (label − the trailing up rate).
+def daily_evidence(rows: pd.DataFrame, scores: Mapping[str, np.ndarray]) -> tuple[pd.DataFrame, pd.Series]:
+    """Dates × models: the mean of (score − the symbol's trailing mean) × (label − the trailing up rate).
 
     Also the size that each model's evidence would have if it were perfectly correlated with the labels.
     """
@@ -50,12 +50,12 @@ def daily_evidence(rows: pd.DataFrame, probabilities: Mapping[str, np.ndarray]) 
     symbol, symbols = pd.factorize(rows["symbol"])
     surprise = (rows["label"] - rows["up_rate"]).to_numpy()
     evidence, scale = {}, {}
-    for name, probability in probabilities.items():
+    for name, score in scores.items():
         grid = np.full((len(dates), len(symbols)), np.nan)
-        grid[day, symbol] = probability
+        grid[day, symbol] = score
         usual = pd.DataFrame(grid).rolling(TRAILING_DATES, min_periods=FEWEST_TRAILING_DATES).mean().to_numpy()
-        # Rounded so that a constant probability gives exactly no evidence, not studentised rounding noise.
-        conviction = np.round(probability - usual[day, symbol], 12)
+        # Rounded so that a constant score gives exactly no evidence, not studentised rounding noise.
+        conviction = np.round(score - usual[day, symbol], 12)
         evidence[name] = pd.Series(conviction * surprise).groupby(day).mean()
         scale[name] = pd.Series(conviction).std() * pd.Series(surprise).std()
     return pd.DataFrame(evidence).set_axis(dates).dropna(), pd.Series(scale)

@@ -1,0 +1,121 @@
+"""The commands for research: run, check, backtest and selfcheck."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import click
+
+from nextbar.cli.harness import Result, command, name_option, run_flow
+from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
+from nextbar.errors import InputError
+
+
+@command("show_run")
+@source_options
+@study_options
+@model_options
+@click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
+def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
+    """Compare classifiers on Yahoo SYMBOLS or your files, and judge the best against luck."""
+    from nextbar.workspace import Workspace
+
+    if runner not in ("threads", "dask") and ":" not in runner:
+        raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
+    study_from(workspace, start=start, end=end, **options)
+    study = study_from(workspace, **options)
+
+    def refuse_early() -> None:
+        from nextbar.research import check_settings
+
+        check_settings(study)
+
+    return run_flow(
+        "train",
+        Workspace.open(workspace, create=True),
+        refuse_early,
+        name=study.title,
+        settings=study.model_dump(mode="json"),
+        start=day_option("--start", start),
+        end=day_option("--end", end),
+        runner=runner,
+    )
+
+
+@command("show_check")
+@source_options
+@study_options
+def check(workspace: str | None, **options: Any) -> Result:
+    """Check the data alone, and say how many rows each step would lose. Exits 2 on an error."""
+    study = study_from(workspace, **options)
+
+    from nextbar.inspection import inspect_data
+    from nextbar.workspace import Workspace
+
+    return inspect_data(study, Workspace.open(workspace, create=True).cache if study.symbols else None)
+
+
+@command("show_backtest")
+@name_option
+@click.option("--run", metavar="ID", help="The train run to trade.  [default: the latest]")
+@click.option("--model", metavar="A,B|all", help="Several make a sweep.  [default: the run's selected model]")
+@click.option("--strategy", metavar="A,B", help="long_flat, long_short, top_bottom or sized.  [default: long_flat]")
+@click.option("--threshold", metavar="P,Q", help="The probability to buy above.  [default: the trailing up rate]")
+@click.option("--band", metavar="P", help="long_short stays out this close to the threshold.  [default: 0.01]")
+@click.option("--top-k", metavar="K", help="top_bottom buys K symbols and shorts K.  [default: 1]")
+@click.option("--cost-bps", metavar="BPS", help="Commission plus slippage per side.  [default: 5]")
+@click.option("--borrow-bps", metavar="BPS", help="The yearly fee on short positions.  [default: 50]")
+@click.option("--start", metavar="DATE", help="The first traded date.")
+@click.option("--end", metavar="DATE", help="The last traded date.")
+def backtest(workspace: str | None, name: str | None, run: str | None, **options: str | None) -> Result:
+    """Would it have paid? Trade a run's out-of-sample predictions, with costs."""
+    from nextbar.backtest.settings import BacktestSettings
+    from nextbar.workspace import Workspace
+
+    models, strategies, thresholds = (
+        [part.strip() for part in (options.pop(key) or "").split(",") if part.strip()]
+        for key in ("model", "strategy", "threshold")
+    )
+    days = {key: day_option(f"--{key}", options.pop(key)) for key in ("start", "end")}
+    settings = BacktestSettings(**{key: value for key, value in options.items() if value is not None}, **days)
+    sweeps = {
+        "sweep_models": models,
+        "sweep_strategies": [BacktestSettings(strategy=one.lower().replace("-", "_")).strategy for one in strategies],
+        "sweep_thresholds": [BacktestSettings(threshold=one).threshold for one in thresholds],
+    }
+    space = Workspace.open(workspace)
+    name = space.study(name or space.owner_of(run)).title
+    return run_flow("backtest", space, name=name, run=run, **settings.model_dump(), **sweeps)
+
+
+@command("show_selfcheck")
+@study_options
+@model_options
+@click.option("--markets", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Of each kind.")
+@click.option("--symbols", "width", type=click.IntRange(1, 1000), default=10, show_default=True, help="In each market.")
+@click.option("--days", type=click.IntRange(1, 20_000), default=3000, show_default=True, help="In each market.")
+@click.option("--auc", type=click.FloatRange(0.501, 0.6), default=0.53, show_default=True, help="Of the planted rule.")
+def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: float, **options: Any) -> Result:
+    """Run your settings on simulated markets, and print how often skill is claimed falsely and found truly."""
+    study = study_from(workspace, needs_source=False, **options)
+
+    from nextbar import progress
+    from nextbar.research import check_settings
+    from nextbar.selfcheck import claim_rate, strength_for
+
+    check_settings(study)
+    first = study.seed * 2 * markets
+    rate = partial(claim_rate, study, symbols=width, days=days)
+    progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
+    false_alarms = rate(seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "No edge:"))
+    detections = rate(
+        seeds=range(first + markets, first + 2 * markets),
+        edge="linear",
+        strength=strength_for(auc),
+        progress=partial(progress.count, "Planted edge:"),
+    )
+    shape = {"symbols": width, "days": days, "planted_auc": auc}
+    return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
+
+
+COMMANDS = (run, check, backtest, selfcheck)

@@ -1,0 +1,89 @@
+"""The options that describe a study, and the study that they add up to."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from nextbar.errors import InputError
+
+if TYPE_CHECKING:
+    from nextbar.study import Study
+
+_SOURCES = {"symbols": (), "files": (), "demo": False}
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _options(*decorators: _Decorator) -> _Decorator:
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+study_options = _options(
+    click.option("--study", "study_file", metavar="FILE", help="A YAML study file. Flags override it."),
+    click.option("--name", help="The study's name. Alone, it picks a saved study.  [default: from the source]"),
+    click.option("--horizon", metavar="BARS", help="How many bars the label spans.  [default: 1]"),
+    click.option("--folds", metavar="N", help="Walk-forward folds.  [default: 5]"),
+)
+model_options = _options(
+    click.option("--models", metavar="A,B", help="Model names or import paths.  [default: five; see docs/models.md]"),
+    click.option("--tune/--no-tune", default=None, help="Search each model's parameters.  [default: tune]"),
+)
+source_options = _options(
+    click.argument("symbols", nargs=-1),
+    click.option("--file", "files", multiple=True, metavar="PATH", help="A price file, folder or glob. Repeatable."),
+    click.option("--demo", is_flag=True, default=None, help="Real S&P 500 and Nasdaq bars, with no network."),
+    click.option("--start", metavar="DATE", help="The first bar of this run."),
+    click.option("--end", metavar="DATE", help="The last bar of this run."),
+    click.option("--on-error", metavar="exclude|drop|stop", help="What to do with faulty prices.  [default: exclude]"),
+    click.option("--date-format", metavar="FORMAT", help="The files' dates, such as %d/%m/%Y."),
+    click.option("--decimal", metavar=".|,", help="The files' decimal mark."),
+    click.option("--column", "columns", multiple=True, metavar="close=Last", help="Name a file's column. Repeatable."),
+)
+
+
+def day_option(flag: str, text: str | None) -> date | None:
+    from nextbar.dates import parse_date
+
+    try:
+        return parse_date(text)
+    except ValueError as error:
+        raise InputError(f"{flag} cannot be {text!r}: {error}.") from None
+
+
+def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
+    """The flags over the study file; or, where neither names a source, over the saved study."""
+    from nextbar.study import Study, validated
+    from nextbar.study_file import read_study
+    from nextbar.workspace import Workspace
+
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    if not given.get("demo"):
+        given.pop("demo", None)
+    if files := [text for text in given.get("symbols", ()) if re.search(r"\.(csv|tsv|txt|xlsx|parquet)$", text, re.I)]:
+        raise InputError(f"{files[0]} looks like a file, not a Yahoo symbol. Put --file before each, or quote a glob.")
+    if "columns" in given:
+        if malformed := [text for text in given["columns"] if "=" not in text]:
+            raise InputError(f"--column cannot be {malformed[0]!r}. Write it as close=Last.")
+        given["columns"] = dict(text.split("=", 1) for text in given["columns"])
+
+    has_source = bool(given.keys() & _SOURCES.keys())
+    if study_file:
+        base = read_study(Path(study_file))
+    elif not has_source and "name" in given:
+        base = Workspace.open(workspace).study(given.pop("name"))
+    else:
+        base = Study()
+    study = validated(Study, base.model_dump() | (_SOURCES if has_source else {}) | given).anchored(Path.cwd())
+    if needs_source and not (study.symbols or study.files or study.demo):
+        raise InputError(
+            "There are no bars to use. Give Yahoo symbols, --file PATH or --demo; or --name a saved study."
+        )
+    return study

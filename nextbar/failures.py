@@ -1,0 +1,58 @@
+"""Turns the failures of disks and services into errors that name the cause and the remedy."""
+
+import errno
+import os
+import re
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nextbar.errors import NextbarError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://[^/:@\s]+):[^@\s]+@", r"\1:***@", text)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except NextbarError:
+        raise
+    except Exception as error:
+        if message := _explain(error):
+            raise NextbarError(without_password(message)) from error
+        raise
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is(error: BaseException, module: str, name: str) -> bool:
+    """Without importing the library: if it was never loaded, the error is not its."""
+    return module in sys.modules and isinstance(error, getattr(sys.modules[module], name))
+
+
+def _explain(error: Exception) -> str | None:
+    causes = list(_causes(error))
+    for cause in causes:
+        if getattr(cause, "errno", None) in _NO_ROOM or getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            return "The disk is full. What was stored before is whole. Free some space (see `nextbar prune`) and retry."
+    detail = " ".join(str(error).split())[:300].rstrip(".")
+    if _is(error, "mlflow.exceptions", "MlflowException") or _is(error, "sqlalchemy.exc", "DBAPIError"):
+        where = os.environ.get("MLFLOW_TRACKING_URI", "this workspace")
+        if any(_is(cause, "requests.exceptions", "ConnectionError") for cause in causes):
+            return f"MLflow is unreachable at {where}. Start it, or correct or unset MLFLOW_TRACKING_URI."
+        return f"MLflow failed at {where}: {detail}. Check that it is running and has disk space."
+    if any(_is(cause, "httpx", "TransportError") for cause in causes):
+        return f"Prefect is unreachable at {os.environ.get('PREFECT_API_URL')}. Start it, or unset PREFECT_API_URL."
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+    return None

@@ -1,0 +1,71 @@
+"""Has a feature's recent distribution left the range that it kept in training?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+DRIFT_DATES = 63
+_BINS, _REFERENCE_ROWS = 10, 200_000
+_LEAST_LIMIT, _HEADROOM = 0.25, 1.1
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A feature's deciles in training, the share of rows in each (missing last), and the index that counts as drift."""
+
+    edges: list[float]
+    shares: list[float]
+    limit: float
+
+
+@dataclass(frozen=True)
+class Drift:
+    feature: str
+    psi: float
+    limit: float
+
+    @property
+    def drifted(self) -> bool:
+        return self.psi > self.limit
+
+
+def reference(features: np.ndarray, dates: pd.Series, *, seed: int) -> list[Reference]:
+    """Slow features such as volatility always fail the usual limit of 0.25, so each one's own history sets its limit."""
+    rows = np.sort(np.random.default_rng(seed).permutation(len(features))[:_REFERENCE_ROWS])
+    day = pd.factorize(dates, sort=True)[0][rows]
+    # Counted from the end, so that the window the model was trained up to is one of them.
+    window = (day.max() - day) // DRIFT_DATES
+    references = []
+    for values in np.ascontiguousarray(features[rows].T):
+        known = values[~np.isnan(values)]
+        edges = np.quantile(known, np.arange(1, _BINS) / _BINS) if len(known) else np.zeros(_BINS - 1)
+        cells = window * (_BINS + 1) + _bins(values, edges)
+        counts = np.bincount(cells, minlength=(window.max() + 1) * (_BINS + 1)).reshape(-1, _BINS + 1)
+        shares = counts.sum(axis=0) / len(values)
+        # Windows in which the feature was still warming up say nothing of its usual range.
+        settled = counts[counts[:, -1] <= counts[0, -1] + 0.2 * counts.sum(axis=1)]
+        limit = max(_LEAST_LIMIT, _HEADROOM * float(stability_index(settled, shares).max()))
+        references.append(Reference(edges.tolist(), shares.tolist(), limit))
+    return references
+
+
+def measure_drift(features: np.ndarray, dates: pd.Series, references: dict[str, Reference]) -> list[Drift]:
+    """Of the last `DRIFT_DATES` dates, nearest to drifting first."""
+    recent = features[(dates >= dates.unique()[-DRIFT_DATES:][0]).to_numpy()]
+    drifts = []
+    for values, (name, known) in zip(recent.T, references.items(), strict=True):
+        counts = np.bincount(_bins(values, np.array(known.edges)), minlength=_BINS + 1)
+        drifts.append(Drift(name, float(stability_index(counts, np.array(known.shares))), known.limit))
+    return sorted(drifts, key=lambda drift: -drift.psi / drift.limit)
+
+
+def stability_index(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The population stability index along the last axis, with empty bins given a small share."""
+    seen = np.maximum(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1), 1e-3)
+    expected = np.maximum(expected, 1e-3)
+    return ((seen - expected) * np.log(seen / expected)).sum(axis=-1)
+
+
+def _bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), _BINS, edges.searchsorted(values))

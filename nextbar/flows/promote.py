@@ -1,0 +1,30 @@
+"""Promotion and rollback by hand. A flow, so that it takes the study's lock and emits the same event."""
+
+from typing import Any
+
+from prefect import flow
+
+from nextbar.tasks.promotion import assign_role, tell_role
+from nextbar.tasks.session import announcing_failure, study_session
+from nextbar.tracking.registry import Registry
+from nextbar.workspace import Workspace
+
+
+@flow(name="nextbar-promote", persist_result=False)
+def promote(name: str | None = None, workspace: str | None = None, version: int | None = None) -> dict[str, Any]:
+    """Make a version the champion, or with no version, go back to the champion before this one."""
+    with announcing_failure(name):
+        space = Workspace.open(workspace)
+        study = space.study(name)
+        with study_session(space, study.title) as session:
+            registry = Registry(session.tracker, study)
+            if version is None:
+                chosen = registry.roll_back()
+                tell_role(registry, chosen, "champion", "It was rolled back to by hand.")
+            else:
+                chosen = registry.version(version)
+                assign_role(registry, chosen, "champion", "It was promoted by hand.")
+        return {
+            "name": study.title,
+            "champion": {"version": chosen.number, "kind": chosen.kind, "model_uri": chosen.uri},
+        }

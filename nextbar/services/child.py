@@ -1,0 +1,46 @@
+"""Runs one server as a child that cannot outlive its parent: `python -m nextbar.services.child ROLE ARG...`."""
+
+import gc
+import os
+import runpy
+import signal
+import sys
+import threading
+
+import nextbar  # noqa: F401  Turns telemetry off.
+
+
+def _die_with_parent(lifeline: int) -> None:
+    # The pipe closes when the parent ends, even by kill -9.
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _run_module(module: str, *arguments: str) -> None:
+    sys.argv = [module, *arguments]
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+def _serve_mlflow(root: str, port: str) -> None:
+    from nextbar.tracking.database import ready_database
+    from nextbar.workspace import Workspace
+
+    # In the environment, where other users of the machine cannot read a password from it.
+    store = os.environ.pop("MLFLOW_TRACKING_URI", None) or ready_database(Workspace.open(root))
+    os.environ.update(MLFLOW_BACKEND_STORE_URI=store, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    _run_module(
+        *("mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", "1"),
+        *("--no-serve-artifacts", "--default-artifact-root", f"{root}/artifacts"),
+    )
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with_parent, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # Start-up makes millions of long-lived objects, and collecting among them takes a third of its time.
+    gc.set_threshold(100_000)
+    role, *given = sys.argv[1:]
+    if role == "mlflow":
+        _serve_mlflow(*given)
+    else:
+        _run_module(role, *given)

@@ -1,0 +1,63 @@
+"""The workspace's Prefect server: for one command, or for as long as `nextbar up` runs."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock
+
+from nextbar.services.processes import HOST, Service, free_port, running
+from nextbar.workspace import Workspace
+
+
+def client_environment(workspace: Workspace, port: int) -> dict[str, str]:
+    return {"PREFECT_HOME": str(workspace.root / "prefect"), "PREFECT_API_URL": f"http://{HOST}:{port}/api"}
+
+
+@contextmanager
+def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[Callable[[], Service]]:
+    """Start a server, and yield a function that waits until it answers. Only a `full` one has a UI and schedules."""
+    home = workspace.root / "prefect"
+    home.mkdir(exist_ok=True)
+    migrated = home / "migrated"
+    env = client_environment(workspace, port) | {"PREFECT__SERVER_FINAL": "1"}
+    if full:
+        env |= {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(workspace.cache / "prefect-ui")}
+    else:
+        env |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_API_BLOCKS_REGISTER_ON_START": "false"}
+    arguments = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--host", HOST, "--port", str(port)]
+    arguments += ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
+
+    # Two starts at once would race on the migrations.
+    with FileLock(home / "start.lock") as lock:
+        if not migrated.exists():
+            # A first start was cut short, so the database holds nothing and may be half made.
+            for part in home.glob("prefect.db*"):
+                part.unlink()
+        with running("The Prefect server", arguments, workspace.root / "logs", env) as server:
+
+            def ready() -> Service:
+                server.await_health(port, "/api/health")
+                migrated.touch()
+                lock.release()
+                return server
+
+            yield ready
+
+
+@contextmanager
+def prefect_api(workspace: Workspace) -> Iterator[Callable[[], object]]:
+    """Point this process at the user's server, at `nextbar up`'s, or at one started now. Call before importing Prefect.
+
+    Yields a function that waits for it, so that the caller can load its libraries meanwhile.
+    """
+    if os.environ.get("PREFECT_API_URL"):
+        yield lambda: None
+    elif url := workspace.servers().get("prefect"):
+        os.environ.update(PREFECT_HOME=str(workspace.root / "prefect"), PREFECT_API_URL=url)
+        yield lambda: None
+    else:
+        port = free_port()
+        with prefect_server(workspace, port, full=False) as ready:
+            os.environ.update(client_environment(workspace, port))
+            yield ready

@@ -1,0 +1,82 @@
+"""Starts, awaits and ends the servers."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from nextbar.errors import NextbarError
+
+HOST = "127.0.0.1"
+START_SECONDS, STOP_SECONDS = 300, 10
+_MOST_LOG_BYTES = 5_000_000
+
+
+@dataclass(frozen=True)
+class Service:
+    title: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def require_alive(self) -> None:
+        if self.process.poll() is not None:
+            last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise NextbarError(f"{self.title} stopped: {last[:300] or 'it gave no reason'}. Its log is {self.log}.")
+
+    def await_health(self, port: int, path: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not _answers(port, path):
+            self.require_alive()
+            if time.monotonic() > deadline:
+                raise NextbarError(f"{self.title} did not start in {START_SECONDS} s. Its log is {self.log}.")
+            time.sleep(0.05)
+
+
+def _answers(port: int, path: str) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=5)
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def free_port(wanted: int = 0) -> int:
+    """`wanted`, or any port if it is 0. Raises OSError if it is taken."""
+    with socket.create_server((HOST, wanted)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, str]) -> Iterator[Service]:
+    logs.mkdir(parents=True, exist_ok=True)
+    log = logs / f"{title.lower().removeprefix('the ').replace(' ', '-')}.log"
+    with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
+        # In a group of its own: Ctrl-C then reaches only the parent, which still needs the servers to record it.
+        process = subprocess.Popen(
+            [sys.executable, "-m", "nextbar.services.child", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            cwd=logs,
+            env={**os.environ, **env},
+            start_new_session=True,
+        )
+    try:
+        yield Service(title, process, log)
+    finally:
+        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(STOP_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()

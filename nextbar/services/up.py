@@ -1,0 +1,96 @@
+"""`nextbar up`: a Prefect server, a worker and the MLflow UI, until interrupted."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from filelock import Timeout
+
+from nextbar.errors import InputError, NextbarError
+from nextbar.services.deployments import deploy, pool_name, run_prefect, workspace_deployments
+from nextbar.services.prefect_server import client_environment, prefect_server
+from nextbar.services.processes import HOST, Service, free_port, running
+from nextbar.storage import write_text
+from nextbar.workspace import Workspace
+
+
+def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Callable[[str], None]) -> None:
+    """Servers that PREFECT_API_URL or MLFLOW_TRACKING_URI point to are used, not started."""
+    team_prefect = os.environ.get("PREFECT_API_URL")
+    team_mlflow = uri if (uri := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http") else None
+    logs, listing = workspace.root / "logs", workspace.root / "servers.json"
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(workspace.up_lock.acquire(timeout=1))
+        except Timeout:
+            raise InputError(
+                f"`nextbar up` is already running for {workspace.root}. Use it, or stop it first."
+            ) from None
+        listing.unlink(missing_ok=True)
+        ports = {"prefect": None if team_prefect else prefect_port, "mlflow": None if team_mlflow else mlflow_port}
+        _require_free({name: port for name, port in ports.items() if port})
+
+        services: list[Service] = []
+        env = {} if team_prefect else client_environment(workspace, prefect_port)
+        if not team_mlflow:
+            arguments = ["mlflow", str(workspace.root), str(mlflow_port)]
+            services.append(stack.enter_context(running("The MLflow server", arguments, logs, {})))
+        if not team_prefect:
+            services.append(stack.enter_context(prefect_server(workspace, prefect_port, full=True))())
+        if not team_mlflow:
+            services[0].await_health(mlflow_port, "/health")
+        urls = {
+            "prefect": team_prefect or env["PREFECT_API_URL"],
+            "mlflow": team_mlflow or f"http://{HOST}:{mlflow_port}",
+        }
+        write_text(listing, json.dumps({name: url for name, url in urls.items() if ports[name]}))
+
+        pool = pool_name(workspace)
+        run_prefect(workspace, env, "work-pool", "create", pool, "--type", "process", "--overwrite")
+        deployed = _deploy_changes(workspace, None, env, tell)
+        worker = ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "2"]
+        services.append(
+            stack.enter_context(running("The worker", worker, logs, {"PREFECT_WORKER_QUERY_SECONDS": "5"} | env))
+        )
+        stack.callback(listing.unlink, missing_ok=True)
+        tell(f"Prefect: {urls['prefect'].removesuffix('/api')}/deployments")
+        tell(f"MLflow:  {urls['mlflow']}/#/experiments?workflowType=machine_learning")
+        tell("Ready. Ctrl-C stops everything.")
+        seen = _saved_times(workspace)
+        while True:
+            time.sleep(1)
+            for service in services:
+                service.require_alive()
+            if seen != (seen := _saved_times(workspace)):
+                try:
+                    deployed = _deploy_changes(workspace, deployed, env, tell)
+                except NextbarError as error:
+                    tell(f"The schedules stay as they were: {error}")
+
+
+def _require_free(ports: dict[str, int]) -> None:
+    if len(set(ports.values())) < len(ports):
+        raise InputError("--prefect-port and --mlflow-port are the same. Give each its own.")
+    for name, port in ports.items():
+        try:
+            free_port(port)
+        except OSError:
+            raise InputError(f"Port {port} is busy. Stop what uses it, or choose another with --{name}-port.") from None
+
+
+def _saved_times(workspace: Workspace) -> list[int]:
+    return [file.stat().st_mtime_ns for file in workspace.study_files()]
+
+
+def _deploy_changes(workspace: Workspace, deployed: object, env: dict[str, str], tell: Callable[[str], None]) -> object:
+    wanted = workspace_deployments(workspace)
+    if not wanted["deployments"]:
+        tell("There is no study yet. Each one is deployed when `nextbar run` has made it.")
+    elif wanted != deployed:
+        deploy(workspace, wanted, env)
+        tell(
+            f"Deployed daily, train and backtest for: {', '.join(file.parent.name for file in workspace.study_files())}"
+        )
+    return wanted

@@ -1,0 +1,140 @@
+"""Tasks of the daily flow."""
+
+import json
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.loaded import Loaded
+from nextbar.data.restatement import compare_history
+from nextbar.data.sessions import Sessions
+from nextbar.data.snapshots import load_snapshot
+from nextbar.errors import NextbarError, some
+from nextbar.features.drift import Drift
+from nextbar.features.labels import compute_labels
+from nextbar.features.prices import adjust
+from nextbar.models.forecaster import Forecaster
+from nextbar.progress import say, warn
+from nextbar.study import Study
+from nextbar.tasks.session import Session, announce
+from nextbar.tasks.step import step
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.pyfunc import FORECASTER_FOLDER
+from nextbar.tracking.registry import Registry, Version, serving
+
+CATCH_UP_DATES = 30
+DRIFTED_FEATURES, DRIFT_REST_DATES = 2, 5
+_TOLD = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    rows: pd.DataFrame  # date, symbol, probability, model_version
+    drift: list[Drift]
+
+
+@step
+def report_restatements(session: Session, loaded: Loaded, earlier_hash: str) -> list[dict[str, str]]:
+    """What the source changed in the history that the last run saw. Bars are never spliced: each run reads them whole."""
+    try:
+        old, new = load_snapshot(session.workspace.snapshots, earlier_hash), loaded.bars
+    except NextbarError as error:
+        warn(f"The history cannot be compared with the last run's. {error}")
+        return []
+    old = old[old["date"] <= new["date"].max()]
+    changes = compare_history(old, new[new["date"] >= old["date"].min()]) if len(old) else []
+    for change in sorted(changes, key=lambda change: change.kind != "restated")[:_TOLD]:
+        (warn if change.kind == "restated" else say)(change.message)
+    if restated := [change.symbol for change in changes if change.kind == "restated"]:
+        announce("data.restated", session.tracker.name, f"The source changed past returns of {some(restated)}.")
+    return [{"symbol": change.symbol, "kind": change.kind, "message": change.message} for change in changes]
+
+
+@step
+def score_forecasts(ledger: Ledger, entries: pd.DataFrame, bars: pd.DataFrame) -> pd.DataFrame:
+    """The outcomes that have become known, each from both ends of today's one price basis."""
+    waiting = entries[entries["outcome"].isna()]
+    outcomes = [waiting[["line", "date", "symbol", "outcome"]][:0]]
+    for line, settings in ledger.lines().items():
+        if len(rows := waiting[waiting["line"] == line]):
+            prices = adjust(bars)
+            prices = prices[prices["date"] >= rows["date"].min()]
+            known = (
+                prices[["date", "symbol"]].join(compute_labels(prices, Study(**settings))).dropna(subset="label_end")
+            )
+            known["outcome"] = known["label"].map({1.0: "up", 0.0: "down"}).fillna("flat")
+            outcomes.append(rows[["line", "date", "symbol"]].merge(known[["date", "symbol", "outcome"]]))
+    return pd.concat(outcomes, ignore_index=True)
+
+
+def pending(bars: pd.DataFrame, entries: pd.DataFrame, day: pd.Timestamp) -> pd.DataFrame:
+    """The dates and symbols with a bar and no forecast: the day's own, and those missed since the ledger began."""
+    recent = np.sort(bars["date"].unique())[-CATCH_UP_DATES:][0]
+    since = min(day, max(entries["date"].min(), recent)) if len(entries) else day
+    if len(entries) and entries["date"].max() < recent:
+        warn(f"The ledger stops at {entries['date'].max():%F}. Only the last {CATCH_UP_DATES} dates are caught up.")
+    wanted = bars.loc[bars["date"] >= since, ["date", "symbol"]]
+    return wanted.merge(entries[["date", "symbol"]], how="left_anti", on=["date", "symbol"])
+
+
+@step
+def forecast(registry: Registry, bars: pd.DataFrame, wanted: pd.DataFrame, day: pd.Timestamp) -> Forecasts:
+    """Each date is forecast by a version that was trained on nothing after it."""
+    champion, versions = registry.holder(), registry.versions()
+    dates: dict[int, list[pd.Timestamp]] = {}
+    for date in sorted({*wanted["date"], day}):
+        if version := serving(date, champion, versions):
+            dates.setdefault(version.number, []).append(date)
+    parts, drift = [], []
+    for version in (version for version in versions if version.number in dates):
+        own = dates[version.number]
+        with registry.files(version) as folder:
+            rows, measured = Forecaster.load(folder / FORECASTER_FOLDER).forecast(bars, since=own[0])
+        parts.append(rows[rows["date"].isin(own)].merge(wanted).assign(model_version=version.number))
+        drift = measured if day in own else drift
+    return Forecasts(pd.concat(parts).sort_values(["date", "symbol"], ignore_index=True), drift)
+
+
+def after_the_fact(rows: pd.DataFrame, bars: pd.DataFrame, sessions: Sessions, day: pd.Timestamp) -> list[bool]:
+    recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
+    always_open = set(recent.loc[recent["date"].dt.dayofweek == 5, "symbol"])
+    return [
+        date < day or sessions.is_late(day, symbol, trades_weekends=symbol in always_open)
+        for date, symbol in zip(rows["date"], rows["symbol"], strict=True)
+    ]
+
+
+@step
+def write_ledger(
+    ledger: Ledger,
+    study: Study,
+    forecasts: Forecasts,
+    outcomes: pd.DataFrame,
+    restated: list[dict[str, str]],
+    day: pd.Timestamp,
+    data_hash: str,
+) -> None:
+    made_at = pd.Timestamp.now("UTC").isoformat(timespec="seconds")
+    stamp = {"line": study.line, "data_hash": data_hash, "made_at": made_at}
+    details = {"drift": json.dumps([asdict(one) for one in forecasts.drift]), "restated": json.dumps(restated)}
+    ledger.append(
+        lines=pd.DataFrame([study.model_dump(include={"label", "horizon", "dead_band"}) | {"line": study.line}]),
+        forecasts=forecasts.rows.assign(**stamp),
+        outcomes=outcomes.assign(data_hash=data_hash, scored_at=made_at),
+        days=pd.DataFrame([{"date": day} | stamp | details]),
+    )
+
+
+def retrain_reason(
+    study: Study, versions: list[Version], bars: pd.DataFrame, drift: list[Drift], day: pd.Timestamp
+) -> str | None:
+    """Age runs from the latest training, not the champion's, so that a rollback is not undone the next day."""
+    trained = max(one.data_end for one in versions if one.data_end <= day and "role" in one.tags)
+    age = bars.loc[bars["date"] > trained, "date"].nunique()
+    if age >= study.retrain_after:
+        return f"The latest model is {age} dates old."
+    drifted = [one.feature for one in drift if one.drifted]
+    if len(drifted) >= DRIFTED_FEATURES and age >= DRIFT_REST_DATES:
+        return f"These features have drifted: {some(drifted)}."
+    return None

@@ -1,0 +1,94 @@
+"""What every flow does around its steps: take the study's lock, tidy up after a crash, and report failure."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import UUID
+
+from filelock import Timeout
+from prefect import get_client
+from prefect.events import emit_event
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+from prefect.states import Crashed
+
+from nextbar.errors import InputError
+from nextbar.failures import explained
+from nextbar.progress import say
+from nextbar.storage import write_text
+from nextbar.tracking.store import Tracker
+from nextbar.workspace import Workspace, slug
+
+
+@dataclass(frozen=True, eq=False)
+class Session:
+    workspace: Workspace
+    tracker: Tracker
+    folder: Path
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[name] = time.perf_counter() - started
+
+    @contextmanager
+    def run(self, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[tuple[str, Path]]:
+        """An MLflow run and a folder, whose files become its artifacts even if a gate stops it: Data Docs say why."""
+        marks = {"nextbar.flow_run": str(flow_run.id), **(tags or {})}
+        with self.tracker.run(f"{kind} {time.strftime('%F %H:%M')}", kind, marks) as run_id:
+            folder = self.folder / "runs" / run_id
+            folder.mkdir(parents=True)
+            try:
+                yield run_id, folder
+            except InputError:
+                self.tracker.client.log_artifacts(run_id, str(folder))
+                raise
+            self.tracker.client.log_artifacts(run_id, str(folder))
+
+
+def announce(event: str, study: str, message: str) -> None:
+    """Emit the Prefect event `nextbar.<event>`, for automations to act on."""
+    resource = {"prefect.resource.id": f"nextbar.study.{slug(study)}", "prefect.resource.name": slug(study)}
+    emit_event(f"nextbar.{event}", resource, payload={"message": message})
+
+
+@contextmanager
+def announcing_failure(name: str | None) -> Iterator[None]:
+    try:
+        with explained():
+            yield
+    except Exception as error:
+        announce("run.failed", name or "unnamed", str(error))
+        raise
+
+
+@contextmanager
+def study_session(workspace: Workspace, name: str) -> Iterator[Session]:
+    lock, folder = workspace.lock(name), workspace.folder(name)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        say(f"Waiting for another run of {name} to finish")
+        lock.acquire()
+    try:
+        _take_over(folder / "flow-run")
+        tracker = Tracker(workspace, name)
+        tracker.close_abandoned_runs()
+        yield Session(workspace, tracker, folder)
+    finally:
+        (folder / "flow-run").unlink(missing_ok=True)
+        lock.release()
+
+
+def _take_over(marker: Path) -> None:
+    """A marker that outlived its lock names a flow run that was killed, which Prefect would show as running for ever."""
+    if marker.exists():
+        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+            abandoned = client.read_flow_run(UUID(marker.read_text()))
+            if abandoned.state and not abandoned.state.is_final() and str(abandoned.id) != flow_run.id:
+                client.set_flow_run_state(abandoned.id, Crashed(message="Its process was killed."), force=True)
+    write_text(marker, str(flow_run.id))

@@ -1,0 +1,100 @@
+"""The forecast ledger: a SQLite file per study, to which rows are only ever added."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nextbar.errors import NextbarError
+from nextbar.workspace import require_format
+
+LEDGER_FORMAT = 1
+_TABLES = {
+    "lines": "line TEXT PRIMARY KEY, label TEXT NOT NULL, horizon INTEGER NOT NULL, dead_band REAL NOT NULL",
+    "forecasts": """line TEXT, date TEXT, symbol TEXT, probability REAL NOT NULL, model_version INTEGER NOT NULL,
+        data_hash TEXT NOT NULL, made_at TEXT NOT NULL, after_the_fact INTEGER NOT NULL,
+        PRIMARY KEY (line, date, symbol)""",
+    "outcomes": """line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL,
+        scored_at TEXT NOT NULL, PRIMARY KEY (line, date, symbol)""",
+    "days": "line TEXT, date TEXT, data_hash TEXT NOT NULL, made_at TEXT NOT NULL, drift TEXT, restated TEXT",
+}
+
+
+class Ledger:
+    def __init__(self, study_folder: Path) -> None:
+        self.path = study_folder / "ledger.sqlite"
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as database:
+                database.execute("BEGIN IMMEDIATE")
+                (found,) = database.execute("PRAGMA user_version").fetchone()
+                require_format(f"The ledger {self.path}", found, LEDGER_FORMAT)
+                if not found:
+                    _create(database)
+                yield database
+                database.execute("COMMIT")
+        except sqlite3.DatabaseError as error:
+            raise NextbarError(
+                f"Cannot use the ledger {self.path}: {error}. Nothing was added. "
+                "Free some disk space, or restore the file if it is damaged."
+            ) from error
+
+    def _query(self, sql: str, *values: object) -> pd.DataFrame:
+        with self._transaction() as database:
+            cursor = database.execute(sql, values)
+            return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
+
+    def entries(self) -> pd.DataFrame:
+        """Every forecast with its outcome: `up`, `down`, `flat`, or missing while it is not known."""
+        table = self._query(
+            "SELECT date, symbol, probability, outcome, model_version, forecasts.data_hash, made_at, after_the_fact, "
+            "scored_at, line FROM forecasts LEFT JOIN outcomes USING (line, date, symbol) ORDER BY line, date, symbol"
+        )
+        return table.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
+
+    def lines(self) -> dict[str, dict[str, Any]]:
+        """The label settings of each line that has forecasts."""
+        return self._query("SELECT * FROM lines").set_index("line").to_dict("index")
+
+    def last_day(self, line: str, up_to: pd.Timestamp = pd.Timestamp.max) -> dict[str, Any] | None:
+        """The record of the latest run that added something."""
+        days = self._query(
+            "SELECT * FROM days WHERE line = ? AND date <= ? ORDER BY date DESC, rowid DESC LIMIT 1",
+            line,
+            f"{up_to:%F}",
+        )
+        if days.empty:
+            return None
+        day = days.iloc[0].to_dict()
+        return day | {name: json.loads(day[name]) for name in ("drift", "restated")}
+
+    def data_hashes(self) -> set[str]:
+        return set(self._query("SELECT DISTINCT data_hash FROM days")["data_hash"])
+
+    def append(self, **rows: pd.DataFrame) -> None:
+        """Add rows to tables, all or none. A row that is already there stays as it is."""
+        with self._transaction() as database:
+            for table, frame in rows.items():
+                dated = frame.assign(date=frame["date"].dt.strftime("%F")) if "date" in frame and len(frame) else frame
+                columns, marks = ", ".join(frame.columns), ", ".join("?" * frame.shape[1])
+                database.executemany(
+                    f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING",
+                    dated.astype(object).itertuples(index=False),
+                )
+
+
+def _create(database: sqlite3.Connection) -> None:
+    for table, columns in _TABLES.items():
+        database.execute(f"CREATE TABLE {table} ({columns})")
+        for change in ("UPDATE", "DELETE"):
+            database.execute(
+                f"CREATE TRIGGER no_{change}_{table} BEFORE {change} ON {table} "
+                "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
+            )
+    database.execute(f"PRAGMA user_version = {LEDGER_FORMAT}")

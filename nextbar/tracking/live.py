@@ -1,0 +1,86 @@
+"""A study as it stands: its champion, its latest forecasts, and the live record beside the research."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t
+
+from nextbar.models.scores import metrics
+from nextbar.models.verdict import auc_intervals, block_length
+from nextbar.records import records
+from nextbar.study import Study
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import Registry, Version
+from nextbar.tracking.store import Tracker
+from nextbar.workspace import Workspace
+
+FORECAST_COLUMNS = ["symbol", "date", "probability", "model_version", "after_the_fact"]
+
+
+def totals(entries: pd.DataFrame, line: str) -> dict[str, int]:
+    own = entries[entries["line"] == line]
+    return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
+
+
+def live_record(entries: pd.DataFrame, horizon: int) -> dict[str, Any] | None:
+    """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates."""
+    scored = entries[entries["outcome"].isin(["up", "down"])]
+    if scored.empty:
+        return None
+    labels, probabilities = (scored["outcome"] == "up").to_numpy(dtype=float), scored["probability"].to_numpy()
+    scores = metrics(labels, probabilities)
+    reach = auc_intervals(scored["date"], labels, {"live": probabilities}, horizon, seed=0)["live"]
+
+    # Symbols move together and labels overlap, so the error is measured between blocks of dates.
+    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else block_length(horizon))
+    residuals = np.bincount(block, ((probabilities > 0.5) == labels) - scores["accuracy"])
+    blocks, margin = len(residuals), np.nan
+    if blocks >= 5:
+        error = np.sqrt(max(residuals @ residuals * blocks / (blocks - 1), len(labels) / 4)) / len(labels)
+        margin = t.ppf(0.975, blocks - 1) * error
+    bounds = np.clip(
+        [scores["accuracy"] - margin, scores["accuracy"] + margin, *(scores["auc"] + np.array(reach))], 0, 1
+    )
+    record = {
+        "forecasts": len(scored),
+        "dates": scored["date"].nunique(),
+        "accuracy": scores["accuracy"],
+        "auc": scores["auc"],
+    }
+    record |= dict(zip(("accuracy_low", "accuracy_high", "auc_low", "auc_high"), bounds, strict=True))
+    return records(pd.DataFrame([record]))[0]
+
+
+def _described(version: Version | None) -> dict[str, Any] | None:
+    if version is None:
+        return None
+    tags = version.tags
+    expected = pd.DataFrame([{name: float(tags[name]) for name in ("accuracy", "auc", "auc_low", "auc_high")}])
+    p_value = None if tags["p_value"] == "None" else float(tags["p_value"])
+    return {
+        "version": version.number,
+        "kind": version.kind,
+        "model_uri": version.uri,
+        "data_end": tags["data_end"],
+        "reason": tags.get("reason"),
+        "verdict": {"skill": tags["skill"] == "true", "p_value": p_value, "sentence": tags["verdict"]},
+        "walk_forward": records(expected)[0],
+    }
+
+
+def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
+    registry, ledger = Registry(Tracker(workspace, study.title), study), Ledger(workspace.folder(study.title))
+    entries = ledger.entries()
+    own, last = entries[entries["line"] == study.line], ledger.last_day(study.line) or {}
+    return {
+        "name": study.title,
+        "champion": _described(registry.holder()),
+        "challenger": _described(registry.holder("challenger")),
+        "forecasts": records(own.loc[own["date"] == own["date"].max(), FORECAST_COLUMNS]),
+        "ledger": totals(entries, study.line),
+        "live": live_record(own[~own["after_the_fact"]], study.horizon),
+        "replayed": live_record(own[own["after_the_fact"]], study.horizon),
+        "drift": [one | {"drifted": one["psi"] > one["limit"]} for one in last.get("drift", [])],
+        "restated": last.get("restated", []),
+    }

@@ -1,0 +1,123 @@
+"""One study's experiment in MLflow. Every call names its run, as MLflow's implicit current run fails in threads."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+
+from nextbar.errors import InputError
+from nextbar.failures import without_password
+from nextbar.tracking.database import ready_database
+from nextbar.workspace import Workspace, slug
+
+DEFAULT_UI = "http://127.0.0.1:5000"
+
+# MLflow's defaults wait four minutes before saying that a server is unreachable.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or workspace.servers().get("mlflow") or ready_database(workspace)
+
+
+class Tracker:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.workspace, self.name, self.uri = workspace, slug(name), tracking_uri(workspace)
+        self.client = MlflowClient(self.uri, self.uri)
+        experiment = self.client.get_experiment_by_name(self.name)
+        if experiment and experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"The MLflow experiment {self.name} was deleted. Restore it with "
+                f"`mlflow experiments restore -x {experiment.experiment_id}`, or choose another --name."
+            )
+        self.experiment_id: str = experiment.experiment_id if experiment else self._create_experiment()
+
+    def _create_experiment(self) -> str:
+        is_team_server = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http", "databricks"))
+        location = None if is_team_server else str(self.workspace.root / "artifacts" / self.name)
+        tags = {"nextbar.study": self.name, "mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(self.name, location, tags)
+
+    def link(self, run_id: str) -> str:
+        """Where the UI shows a run's children side by side."""
+        base = self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow", DEFAULT_UI)
+        children = f"tags.mlflow.parentRunId%3D%27{run_id}%27"
+        page = f"#/experiments/{self.experiment_id}/runs?workflowType=machine_learning&searchFilter={children}"
+        return f"{without_password(base).rstrip('/')}/{page}"
+
+    @contextmanager
+    def run(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[str]:
+        """A run that ends as FINISHED, FAILED or KILLED, whatever happens within."""
+        marks = {"nextbar.kind": kind, "nextbar.workspace": self.workspace.id, **(tags or {})}
+        run_id = self.client.create_run(self.experiment_id, tags=marks, run_name=name).info.run_id
+        try:
+            yield run_id
+        except BaseException as error:
+            # MLflow may be the cause. The next run then closes this one.
+            with suppress(Exception):
+                self.client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+                self.client.set_tag(run_id, "nextbar.error", without_password(str(error))[:2000] or "Interrupted.")
+            raise
+        self.client.set_terminated(run_id, "FAILED" if "nextbar.error" in marks else "FINISHED")
+
+    def close_abandoned_runs(self) -> None:
+        """Call with the study's lock held: no other run of it from this workspace can then be alive."""
+        for run in self._search(f"tags.`nextbar.workspace` = '{self.workspace.id}' AND status = 'RUNNING'"):
+            self.client.set_terminated(run.info.run_id, "KILLED")
+
+    def finished_runs(self, kind: str, *, deleted_too: bool = False) -> list[Run]:
+        """Newest first."""
+        view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
+        return list(self._search(f"tags.`nextbar.kind` = '{kind}' AND status = 'FINISHED'", view))
+
+    def _search(self, condition: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[Run]:
+        token = None
+        while True:
+            page = self.client.search_runs([self.experiment_id], condition, view, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def log(
+        self,
+        run_id: str,
+        *,
+        params: Mapping[str, object] | None = None,
+        metrics: Mapping[str, float | None] | None = None,
+        steps: Iterable[tuple[str, int, float]] = (),
+        tags: Mapping[str, object] | None = None,
+    ) -> None:
+        now = int(time.time() * 1000)
+        points = [*((name, 0, value) for name, value in (metrics or {}).items()), *steps]
+        self.client.log_batch(
+            run_id,
+            [
+                Metric(name, float(value), now, step)
+                for name, step, value in points
+                if value is not None and np.isfinite(value)
+            ],
+            [Param(name, str(value)[:6000]) for name, value in (params or {}).items()],
+            [RunTag(name, str(value)[:5000]) for name, value in (tags or {}).items()],
+        )
+
+    def log_files(self, run_id: str, files: Mapping[str, bytes]) -> None:
+        with TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, name).write_bytes(content)
+            self.client.log_artifacts(run_id, scratch)
+
+    @contextmanager
+    def downloaded(self, run_id: str, *names: str) -> Iterator[Path]:
+        """A temporary folder that holds these artifacts of the run."""
+        with TemporaryDirectory() as scratch:
+            for name in names:
+                self.client.download_artifacts(run_id, name, scratch)
+            yield Path(scratch)
