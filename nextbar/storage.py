@@ -31,12 +31,20 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
-    """Write `table` without its index. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    with atomic(path) as partial:
+        _as_text(table).to_csv(partial, index=False)
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    return _as_text(table).to_csv(index=False)
+
+
+def _as_text(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     formula = r"^(?=[=+\-@\t\r])"
     safe = table.copy()
     for column in safe.select_dtypes(["str", "category", "object"]):
         text = safe[column].astype("category")
         safe[column] = text.cat.rename_categories(text.cat.categories.map(str).str.replace(formula, "'", regex=True))
     safe.columns = safe.columns.map(str).str.replace(formula, "'", regex=True)
-    with atomic(path) as partial:
-        safe.to_csv(partial, index=False)
+    return safe

@@ -1,0 +1,216 @@
+"""What only some kinds of classifier can tell, chosen by the fitted estimator so that users' own qualify too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline
+from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.tree import DecisionTreeClassifier
+
+from nextbar.models.comparison import BASELINE, Comparison
+from nextbar.models.scores import raw_scores
+from nextbar.report.sheet import BLUE, INK, ORANGE, WIDTH, Scale, Sheet, bars, percent, shorten
+from nextbar.report.tree import draw_tree
+
+Files = dict[str, bytes | pd.DataFrame]
+
+SHOWN_FEATURES = 15
+_GRID_POINTS, _REACH = 41, 3.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One model, as fitted for the last test fold."""
+
+    comparison: Comparison
+    name: str
+    pipeline: Pipeline
+    facts: dict[str, float]
+    importance: pd.DataFrame
+
+    @property
+    def classifier(self) -> Any:
+        return self.pipeline[-1]
+
+    def by_feature(self, **columns: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"feature": self.comparison.feature_names, **columns})
+
+
+def permutation_importance(name: str, table: pd.DataFrame) -> bytes:
+    top = table.head(SHOWN_FEATURES)
+    caption = (
+        f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)} "
+        "Correlated features cover for each other."
+    )
+    values = dict(zip(top["feature"], top["importance"], strict=True))
+    return bars(f"Permutation importance: {name}", caption, values, "AUC lost", errors=top["error"])
+
+
+def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:
+    """The two most important standardised features (or the only one), and scores on a grid: the first runs across."""
+    names = subject.comparison.feature_names[: subject.pipeline["scale"].n_features_in_]
+    chosen = [name for name in subject.importance["feature"] if name in names][:2]
+    steps = np.linspace(-_REACH, _REACH, _GRID_POINTS)
+    grid = np.zeros((_GRID_POINTS ** len(chosen), len(names)), dtype=np.float32)
+    for name, values in zip(chosen, np.meshgrid(*[steps] * len(chosen)), strict=True):
+        grid[:, names.index(name)] = values.ravel()
+    if "regimes" in subject.pipeline.named_steps:
+        grid = subject.pipeline["regimes"].transform(grid)
+    return chosen, raw_scores(subject.classifier, grid).reshape([_GRID_POINTS] * len(chosen))
+
+
+def decision_boundary(subject: Subject) -> Files:
+    chosen, scores = plane_scores(subject)
+    steps, split = np.linspace(-_REACH, _REACH, _GRID_POINTS), scores.min() < 0 < scores.max()
+    caption = "The last fold's classifier before calibration, with any other features at their mean. "
+    if not split:
+        caption += f"It leans {'up' if scores.max() > 0 else 'down'} everywhere in this view. "
+    ticks = {float(at): f"{at:+d}" if at else "mean" for at in range(-3, 4)}
+    x, *rest = (Scale(-_REACH, _REACH, ticks, f"{shorten(name)} (standard deviations)") for name in chosen)
+    title, box = f"Decision boundary: {subject.name}", (0.85, 0.55, WIDTH - 0.3, 3.75)
+    if not rest:
+        sheet = Sheet(title, caption + "Above zero it says up.", 3.8)
+        axes = sheet.panel(box, x, Scale.over([0, *scores], "Score"))
+        axes.plot(steps, scores, color=BLUE, lw=1.8)
+        axes.axhline(0, color=INK, lw=0.8, ls="--")
+        return {"decision_boundary.png": sheet.png()}
+    key = {"Leans down": ORANGE, "Leans up": BLUE} | ({"Boundary": INK} if split else {})
+    sheet = Sheet(title, caption + "Darker is surer.", 3.8, key=key)
+    axes = sheet.panel(box, x, rest[0])
+    levels = np.linspace(-1, 1, 13) * (np.abs(scores).max() or 1) * 1.001
+    shades = [(colour, 0.1 + 0.12 * depth) for colour in (ORANGE, BLUE) for depth in range(6)]
+    axes.contourf(steps, steps, scores, levels, colors=shades[5::-1] + shades[6:])
+    if split:
+        axes.contour(steps, steps, scores, [0], colors=INK, linewidths=1.4)
+    return {"decision_boundary.png": sheet.png()}
+
+
+def odds_ratios(subject: Subject) -> Files:
+    classifier = subject.classifier
+    if not (isinstance(classifier, LogisticRegression) or _is_sgd(classifier, "log_loss")):
+        return {}
+    weights = classifier.coef_[0].astype(float)
+    table = _largest_first(subject.by_feature(weight=weights, odds_ratio=np.exp(weights)), "weight")
+    caption = f"How a rise of one standard deviation multiplies the odds of up, in the last fold. {_shown(table)}"
+    figure = bars(f"Odds ratios: {subject.name}", caption, _top(table, "odds_ratio"), "Odds ratio", centre=1)
+    return {"odds_ratios.png": figure, "odds_ratios.csv": table}
+
+
+def class_distributions(subject: Subject) -> Files:
+    if not isinstance(subject.classifier, GaussianNB):
+        return {}
+    means, spreads = subject.classifier.theta_, np.sqrt(subject.classifier.var_)
+    table = subject.by_feature(mean_down=means[0], mean_up=means[1], std_down=spreads[0], std_up=spreads[1])
+    chosen = subject.importance["feature"].head(6)
+    rows = -(-len(chosen) // 3)
+    caption = "The most important features as the last fold's model sees them, in standard deviations from the mean."
+    key = {"Before a down": ORANGE, "Before an up": BLUE}
+    sheet = Sheet(f"Features by class: {subject.name}", caption, 1.6 * rows, key=key)
+    steps = np.linspace(-_REACH, _REACH, 81)
+    for place, feature in enumerate(chosen):
+        column = subject.comparison.feature_names.index(feature)
+        densities = norm.pdf(steps, means[:, [column]], spreads[:, [column]])
+        left, bottom = 0.2 + 2.25 * (place % 3), 0.3 + 1.6 * (rows - 1 - place // 3)
+        x, y = Scale(-_REACH, _REACH, {-2: "-2", 0: "0", 2: "+2"}), Scale(0, 1.05 * densities.max() or 1, {0: ""})
+        axes = sheet.panel((left, bottom, left + 2.05, bottom + 1), x, y, shorten(feature))
+        for density, colour in zip(densities, key.values(), strict=True):
+            axes.plot(steps, density, color=colour, lw=1.3)
+    return {"class_distributions.png": sheet.png(), "class_distributions.csv": table}
+
+
+def svm_weights(subject: Subject) -> Files:
+    classifier = subject.classifier
+    linear = isinstance(classifier, SVC | NuSVC) and classifier.kernel == "linear"
+    if not (linear or isinstance(classifier, LinearSVC) or _is_sgd(classifier, "hinge", "squared_hinge")):
+        return {}
+    table = _largest_first(subject.by_feature(weight=classifier.coef_[0]), "weight")
+    caption = f"How a rise of one standard deviation moves the score towards up, in the last fold. {_shown(table)}"
+    figure = bars(f"Weights: {subject.name}", caption, _top(table, "weight"), "Weight")
+    return {"weights.png": figure, "weights.csv": table}
+
+
+def support_vectors(subject: Subject) -> Files:
+    if (share := subject.facts.get("support_vector_share")) is None:
+        return {}
+    caption = "The last fold's training rows. When nearly all are support vectors, the classes overlap almost entirely."
+    shares = {f"Support vectors {share:.1%}": share, f"Outside margin {1 - share:.1%}": 1 - share}
+    title = f"Support vectors: {subject.name}"
+    return {"support_vectors.png": bars(title, caption, shares, "Share of rows", show=percent)}
+
+
+def tree(subject: Subject) -> Files:
+    if not isinstance(subject.classifier, DecisionTreeClassifier):
+        return {}
+    return {"tree.png": draw_tree(subject.name, subject.classifier, subject.comparison.feature_names)}
+
+
+def impurity_importance(subject: Subject) -> Files:
+    classifier = subject.classifier
+    if isinstance(classifier, BaggingClassifier) and isinstance(classifier.estimator_, DecisionTreeClassifier):
+        shares = np.zeros(classifier.n_features_in_)
+        for member, columns in zip(classifier.estimators_, classifier.estimators_features_, strict=True):
+            np.add.at(shares, columns, member.feature_importances_ / len(classifier.estimators_))
+    elif (shares := getattr(classifier, "feature_importances_", None)) is None:
+        return {}
+    # Some libraries count splits or sum gains.
+    table = _largest_first(subject.by_feature(importance=shares / (shares.sum() or 1)), "importance")
+    caption = (
+        "Measured on the last fold's training rows, so noise earns some too: trust permutation importance first. "
+        + _shown(table)
+    )
+    title, top = f"Impurity importance: {subject.name}", _top(table, "importance")
+    figure = bars(title, caption, top, "Share of the splits' gain", show=percent)
+    return {"impurity_importance.png": figure, "impurity_importance.csv": table}
+
+
+def out_of_bag(subject: Subject) -> Files:
+    error = subject.facts.get("out_of_bag_error")
+    if error is None and getattr(subject.classifier, "oob_score", None) is True:
+        error = 1 - subject.classifier.oob_score_
+    if error is None:
+        return {}
+    wrong = 1 - subject.comparison.leaderboard.set_index("name")["accuracy"]
+    errors = {"Out of bag": error, "Walk-forward": wrong[subject.name], "Baseline": wrong[BASELINE]}
+    caption = (
+        "Out-of-bag rows share dates with the rows that trees were fitted on, so that error can flatter. "
+        "It is not used to select a model. Bars start at a coin's 50%."
+    )
+    labelled = {f"{measure} {value:.1%}": value for measure, value in errors.items()}
+    figure = bars(f"Out-of-bag error: {subject.name}", caption, labelled, "Error rate", centre=0.5, show=percent)
+    return {"out_of_bag.png": figure, "out_of_bag.csv": pd.DataFrame(errors.items(), columns=["measure", "error"])}
+
+
+# Each returns no files for a classifier that it does not apply to.
+EXPLANATIONS: tuple[Callable[[Subject], Files], ...] = (
+    decision_boundary,
+    odds_ratios,
+    class_distributions,
+    svm_weights,
+    support_vectors,
+    tree,
+    impurity_importance,
+    out_of_bag,
+)
+
+
+def _is_sgd(classifier: Any, *losses: str) -> bool:
+    return isinstance(classifier, SGDClassifier) and classifier.loss in losses
+
+
+def _largest_first(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    return table.sort_values(column, key=abs, ascending=False, kind="stable")
+
+
+def _top(table: pd.DataFrame, column: str) -> dict[str, float]:
+    return dict(table.set_index("feature")[column].head(SHOWN_FEATURES).items())
+
+
+def _shown(table: pd.DataFrame) -> str:
+    return f"The top {SHOWN_FEATURES} of {len(table):,} features." if len(table) > SHOWN_FEATURES else "All features."

@@ -1,0 +1,137 @@
+"""What a report says about a training run. It is stored as JSON with the run, and read back for its backtests."""
+
+from collections.abc import Iterable
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from nextbar.data.loaded import Exclusion
+from nextbar.study import Study
+
+if TYPE_CHECKING:
+    from nextbar.models.comparison import Comparison
+
+MOST_FINDINGS = 200
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, from_attributes=True)
+
+
+class SkillVerdict(_Record):
+    skill: bool
+    p_value: float | None
+    detectable_auc: float | None
+    sentence: str
+
+
+class ModelRow(_Record):
+    """A line of the leaderboard. A model that failed has an `error` and no scores."""
+
+    name: str
+    auc: float | None
+    auc_low: float | None
+    auc_high: float | None
+    log_loss: float | None
+    brier: float | None
+    accuracy: float | None
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    statistic: float | None
+    error: str | None
+    shortcuts: tuple[str, ...]
+
+
+class Finding(_Record):
+    symbol: str | None
+    date: date | None
+    check: str
+    severity: str
+    message: str
+
+
+class FindingCount(_Record):
+    check: str
+    severity: str
+    count: int
+
+
+class RunSummary(_Record):
+    format: int = 1
+    name: str
+    run_id: str
+    label: str
+    horizon: int
+    dead_band: float
+    folds: int
+    symbols: int  # that have out-of-sample predictions
+    test_start: date
+    last_date: date
+    first_date: date | None  # of the bars
+    rows: int  # out of sample, with a label
+    data_hash: str
+    verdict: SkillVerdict
+    selected: str
+    leaderboard: tuple[ModelRow, ...]
+    findings: tuple[Finding, ...]  # at most MOST_FINDINGS: errors first, and some of every check
+    finding_counts: tuple[FindingCount, ...]  # of them all
+    excluded: tuple[Exclusion, ...]
+    notes: tuple[str, ...]
+    close_fill_share: float
+
+
+def summarise(
+    comparison: "Comparison",
+    *,
+    name: str,
+    run_id: str,
+    study: Study,
+    data_hash: str,
+    findings: pd.DataFrame,
+    excluded: Iterable[Exclusion],
+    notes: Iterable[str],
+    close_fill_share: float,
+    first_date: date | None = None,
+) -> RunSummary:
+    """`first_date` is that of the first bar, which a comparison does not know: it starts at the first test date."""
+    rows = comparison.rows
+    shortcuts = {
+        model: tuple(dict.fromkeys(shortcut for fit in fits for shortcut in fit.shortcuts))
+        for model, fits in comparison.fits.items()
+    }
+    by_check = findings.groupby(["severity", "check"], observed=True)
+    # Taking each check's findings in turn keeps a common warning from crowding out a rare error.
+    kept = findings.assign(turn=by_check.cumcount()).sort_values(["turn", "severity"], kind="stable")
+    kept = kept.head(MOST_FINDINGS).sort_values(["severity", "check", "turn"])
+    return RunSummary(
+        name=name,
+        run_id=run_id,
+        label=study.label,
+        horizon=study.horizon,
+        dead_band=study.dead_band,
+        folds=study.folds,
+        symbols=rows["symbol"].nunique(),
+        first_date=first_date,
+        test_start=rows["date"].min(),
+        last_date=rows["date"].max(),
+        rows=rows["label"].count(),
+        data_hash=data_hash,
+        verdict=SkillVerdict.model_validate(comparison.verdict),
+        selected=comparison.selected,
+        leaderboard=tuple(
+            ModelRow(**row, shortcuts=shortcuts.get(row["name"], ())) for row in records(comparison.leaderboard)
+        ),
+        findings=tuple(Finding(**row) for row in records(kept)),
+        finding_counts=tuple(FindingCount(**row) for row in records(by_check.size().reset_index(name="count"))),
+        excluded=tuple(excluded),
+        notes=tuple(notes),
+        close_fill_share=close_fill_share,
+    )
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows, with None for whatever is missing."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")
