@@ -22,7 +22,12 @@ def equity_and_drawdown(equity: pd.DataFrame) -> bytes:
         y = Scale(span.low, span.high, {np.log(at): f"{at:g}" for at in marks if span.low <= np.log(at) <= span.high})
     else:
         y = Scale.over(curves)
-    sheet = Sheet("Equity and drawdown", "After costs, from 1.", 4.4, key={"Strategy": BLUE, "Buy and hold": GREY})
+    sheet = Sheet(
+        "Equity and drawdown",
+        "What 1 became after costs, and how far it stood below its peak.",
+        4.4,
+        key=[("Strategy", BLUE), ("Buy and hold", GREY)],
+    )
     days = date2num(equity["date"].to_numpy())
     x = _dates(equity["date"].iloc[0], equity["date"].iloc[-1])
     unlabelled = Scale(x.low, x.high, dict.fromkeys(x.ticks, ""))

@@ -45,10 +45,7 @@ class Subject:
 
 def permutation_importance(name: str, table: pd.DataFrame) -> bytes:
     top = table.head(SHOWN_FEATURES)
-    caption = (
-        f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)} "
-        "Correlated features cover for each other."
-    )
+    caption = f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)}"
     values = dict(zip(top["feature"], top["importance"], strict=True))
     return bars(f"Permutation importance: {name}", caption, values, "AUC lost", errors=top["error"])
 
@@ -81,7 +78,7 @@ def decision_boundary(subject: Subject) -> Files:
         axes.plot(steps, scores, color=BLUE, lw=1.8)
         axes.axhline(0, color=INK, lw=0.8, ls="--")
         return {"decision_boundary.png": sheet.png()}
-    key = {"Leans down": ORANGE, "Leans up": BLUE} | ({"Boundary": INK} if split else {})
+    key = [("Leans down", ORANGE), ("Leans up", BLUE)] + [("Boundary", INK)] * bool(split)
     sheet = Sheet(title, caption + "Darker is surer.", 3.8, key=key)
     axes = sheet.panel(box, x, rest[0])
     levels = np.linspace(-1, 1, 13) * (np.abs(scores).max() or 1) * 1.001
@@ -111,7 +108,7 @@ def class_distributions(subject: Subject) -> Files:
     chosen = subject.importance["feature"].head(6)
     rows = -(-len(chosen) // 3)
     caption = "The most important features as the last fold's model sees them, in standard deviations from the mean."
-    key = {"Before a down": ORANGE, "Before an up": BLUE}
+    key = [("Before a down", ORANGE), ("Before an up", BLUE)]
     sheet = Sheet(f"Features by class: {subject.name}", caption, 1.6 * rows, key=key)
     steps = np.linspace(-_REACH, _REACH, 81)
     for place, feature in enumerate(chosen):
@@ -120,7 +117,7 @@ def class_distributions(subject: Subject) -> Files:
         left, bottom = 0.2 + 2.25 * (place % 3), 0.3 + 1.6 * (rows - 1 - place // 3)
         x, y = Scale(-_REACH, _REACH, {-2: "-2", 0: "0", 2: "+2"}), Scale(0, 1.05 * densities.max() or 1, {0: ""})
         axes = sheet.panel((left, bottom, left + 2.05, bottom + 1), x, y, shorten(feature))
-        for density, colour in zip(densities, key.values(), strict=True):
+        for density, (_, colour) in zip(densities, key, strict=True):
             axes.plot(steps, density, color=colour, lw=1.3)
     return {"class_distributions.png": sheet.png(), "class_distributions.csv": table}
 
@@ -157,7 +154,9 @@ def impurity_importance(subject: Subject) -> Files:
         shares = np.zeros(classifier.n_features_in_)
         for member, columns in zip(classifier.estimators_, classifier.estimators_features_, strict=True):
             np.add.at(shares, columns, member.feature_importances_ / len(classifier.estimators_))
-    elif (shares := getattr(classifier, "feature_importances_", None)) is None:
+    elif hasattr(classifier, "feature_importances_"):
+        shares = classifier.feature_importances_
+    else:
         return {}
     # Some libraries count splits or sum gains.
     table = _largest_first(subject.by_feature(importance=shares / (shares.sum() or 1)), "importance")
@@ -180,10 +179,10 @@ def out_of_bag(subject: Subject) -> Files:
     errors = {"Out of bag": error, "Walk-forward": wrong[subject.name], "Baseline": wrong[BASELINE]}
     caption = (
         "Out-of-bag rows share dates with the rows that trees were fitted on, so that error can flatter. "
-        "It is not used to select a model. Bars start at a coin's 50%."
+        "It is not used to select a model."
     )
     labelled = {f"{measure} {value:.1%}": value for measure, value in errors.items()}
-    figure = bars(f"Out-of-bag error: {subject.name}", caption, labelled, "Error rate", centre=0.5, show=percent)
+    figure = bars(f"Out-of-bag error: {subject.name}", caption, labelled, "Error rate", show=percent)
     return {"out_of_bag.png": figure, "out_of_bag.csv": pd.DataFrame(errors.items(), columns=["measure", "error"])}
 
 
@@ -213,4 +212,4 @@ def _top(table: pd.DataFrame, column: str) -> dict[str, float]:
 
 
 def _shown(table: pd.DataFrame) -> str:
-    return f"The top {SHOWN_FEATURES} of {len(table):,} features." if len(table) > SHOWN_FEATURES else "All features."
+    return f"Top {SHOWN_FEATURES} of {len(table):,}." if len(table) > SHOWN_FEATURES else ""

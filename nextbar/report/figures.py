@@ -48,7 +48,7 @@ def run_artifacts(comparison: Comparison) -> dict[str, bytes]:
     colours = dict(zip(ranked["name"], cycle(PALETTE))) | {BASELINE: GREY}
     traces = [
         skill.Trace(
-            name, auc, Curves.of(labels, comparison.probabilities[name][known]), colours[name], 1 + (name == selected)
+            name, auc, Curves.of(labels, comparison.probabilities[name][known]), colours[name], name == selected
         )
         for name, auc in zip(ranked["name"], ranked["auc"], strict=True)
     ]

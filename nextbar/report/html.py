@@ -16,7 +16,7 @@ def run_report(summary: RunSummary, figures: Mapping[str, bytes]) -> str:
 
 
 def backtest_report(
-    summary: RunSummary, figures: Mapping[str, bytes], *, sweep: Sweep, verdict: ProfitVerdict, model: str
+    summary: RunSummary, figures: Mapping[str, bytes], sweep: Sweep, verdict: ProfitVerdict, *, model: str
 ) -> str:
     """`figures` are the run's artifacts and the backtest's. `model` is the one that the sweep's best trial traded."""
     backtest = sweep.backtest

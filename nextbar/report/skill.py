@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.patches import Rectangle
 
 from nextbar.report.curves import Curves
-from nextbar.report.sheet import BLANK, BLUE, GREY, INK, MUTED, ORANGE, WIDTH, Scale, Sheet, bars, percent, shorten
+from nextbar.report.lettering import CENTRE, RIGHT
+from nextbar.report.sheet import BLUE, GREY, INK, MUTED, ORANGE, WIDTH, Scale, Sheet, bars, percent, shorten
 
 _LEFT, _RIGHT = (0.75, 0.55, 3.25, 3.05), (4.25, 0.55, WIDTH - 0.2, 3.05)
 _NAMED_SYMBOLS = 25
@@ -22,13 +23,17 @@ class Trace:
     auc: float
     curves: Curves
     colour: str = BLUE
-    width: float = 1.8
+    leads: bool = True
+
+    @property
+    def style(self) -> dict[str, Any]:
+        return {"color": self.colour} | ({"lw": 1.9, "ms": 4.5} if self.leads else {"lw": 1, "ms": 2.5, "alpha": 0.65})
 
 
 def roc(title: str, traces: list[Trace]) -> bytes:
     caption = "Out of sample. A small edge hugs the diagonal, so the right panel magnifies the height above it."
-    key = {f"{shorten(trace.name, 18)}  {trace.auc:.3f}": trace.colour for trace in traces}
-    sheet = Sheet(title, f"{caption} The number after a name is its AUC.", 3.35, key=key)
+    key = [(f"{shorten(trace.name, 16)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
+    sheet = Sheet(title, caption, 3.35, key=key)
     x = Scale.unit("False positive rate")
     whole = sheet.panel(_LEFT, x, Scale.unit("True positive rate"), "ROC curve")
     lifts = np.concatenate([[-0.005, 0.005], *(trace.curves.lift for trace in traces)])
@@ -36,14 +41,14 @@ def roc(title: str, traces: list[Trace]) -> bytes:
     whole.plot([0, 1], [0, 1], color=INK, lw=0.8, ls="--", zorder=3)
     magnified.plot([0, 1], [0, 0], color=INK, lw=0.8, ls="--", zorder=3)
     for trace in reversed(traces):
-        whole.plot(trace.curves.false_positive, trace.curves.true_positive, color=trace.colour, lw=trace.width)
-        magnified.plot(trace.curves.false_positive, trace.curves.lift, color=trace.colour, lw=trace.width)
+        whole.plot(trace.curves.false_positive, trace.curves.true_positive, **trace.style)
+        magnified.plot(trace.curves.false_positive, trace.curves.lift, **trace.style)
     return sheet.png()
 
 
 def reliability(title: str, traces: list[Trace]) -> bytes:
-    caption = "Each point is a tenth of the out-of-sample rows. On the dashed line, probabilities mean what they say."
-    key = {trace.name: trace.colour for trace in traces} if len(traces) > 1 else None
+    caption = "A point is about a tenth of the out-of-sample rows. On the dashed line, probabilities are right."
+    key = [(trace.name, trace.colour) for trace in traces if len(traces) > 1]
     sheet = Sheet(title, caption, 3.1, key=key)
     said = np.concatenate([trace.curves.said for trace in traces])
     happened = np.concatenate([said, *(trace.curves.happened for trace in traces)])
@@ -51,15 +56,13 @@ def reliability(title: str, traces: list[Trace]) -> bytes:
     axes = sheet.panel((0.85, 0.55, WIDTH - 0.3, 3.05), x, y)
     axes.plot([x.low, x.high], [x.low, x.high], color=INK, lw=0.8, ls="--")
     for trace in reversed(traces):
-        axes.plot(
-            trace.curves.said, trace.curves.happened, "o-", color=trace.colour, lw=trace.width, ms=2 + trace.width
-        )
+        axes.plot(trace.curves.said, trace.curves.happened, "o-", **trace.style)
     return sheet.png()
 
 
 def thresholds(name: str, curves: Curves) -> bytes:
     caption = "The share of ups (true positives) and of downs (false positives) that a threshold would call up."
-    key = {"True positive rate": BLUE, "False positive rate": ORANGE}
+    key = [("True positive rate", BLUE), ("False positive rate", ORANGE)]
     sheet = Sheet(f"Rates by threshold: {name}", caption, 3.35, key=key)
     # A few extreme probabilities would squeeze the rest into a sliver.
     usual = curves.thresholds[2:-2] if len(curves.thresholds) > 100 else curves.thresholds
@@ -80,15 +83,15 @@ def confusion_matrix(name: str, counts: np.ndarray) -> bytes:
         f"always saying up would be right {counts[1].sum() / total:.1%} of the time."
     )
     sheet = Sheet(f"Confusion matrix: {name}", caption, 2.4)
-    axes = sheet.panel((1.7, 0.15, 5.9, 2.05), BLANK, BLANK)
-    for side, word in enumerate(("down", "up")):
-        sheet.write(0.25 + side / 2, 1.08, f"Said {word}", axes.transData, ha="center", size=10)
-        sheet.write(-0.03, 0.75 - side / 2, f"Went {word}", axes.transData, ha="right", size=10)
+    columns, rows = (2.75, 4.85), (1.6, 0.65)
+    for x, y, word in zip(columns, rows, ("down", "up"), strict=True):
+        sheet.write(x, 2.22, f"Said {word}", size=10, align=CENTRE)
+        sheet.write(1.6, y, f"Went {word}", size=10, align=RIGHT)
     for (went, said), count in np.ndenumerate(counts):
-        x, y, colour = said / 2, 0.5 - went / 2, BLUE if went == said else ORANGE
-        axes.add_artist(Rectangle((x, y), 0.49, 0.48, color=colour, lw=0, alpha=0.08 + 0.45 * count / counts.max()))
-        sheet.write(x + 0.245, y + 0.29, f"{count:,}", axes.transData, ha="center", size=14, weight="bold")
-        sheet.write(x + 0.245, y + 0.14, f"{count / total:.1%}", axes.transData, ha="center")
+        x, y = columns[said], rows[went]
+        sheet.tile(x, y, 2.05, 0.9, BLUE if went == said else ORANGE, count / counts.max())
+        sheet.write(x, y + 0.1, f"{count:,}", size=14, bold=True, align=CENTRE)
+        sheet.write(x, y - 0.18, f"{count / total:.1%}", align=CENTRE)
     return sheet.png()
 
 
@@ -113,18 +116,18 @@ def auc_by_symbol(name: str, aucs: pd.Series) -> bytes:
     caption = f"Above 0.5 for {(ranked > 0.5).sum():,} of {len(ranked):,}. One symbol's AUC is mostly noise."
     if undefined := len(aucs) - len(ranked):
         caption += f" {undefined:,} moved only one way, and have none."
-    if len(ranked) <= _NAMED_SYMBOLS:
-        return bars(title, caption, dict(ranked.items()) or {"none": np.nan}, "AUC", centre=0.5)
+    if len(aucs) <= _NAMED_SYMBOLS:
+        return bars(title, caption, dict(aucs.sort_values(ascending=False, kind="stable").items()), "AUC", centre=0.5)
     sheet = Sheet(title, caption, 3.1)
-    counts, edges = np.histogram(ranked, min(40, len(ranked) // 3))
+    counts, edges = np.histogram(ranked, min(40, len(aucs) // 3))
     y = Scale.over([0, max(counts.max(), 5)], "Symbols")
     axes = sheet.panel((0.85, 0.55, 4.5, 3.0), Scale.over([0.5, *edges], "AUC"), y)
     axes.stairs(counts, edges, fill=True, color=BLUE)
     axes.axvline(0.5, color=INK, lw=0.8, ls="--")
     for top, heading, part in ((2.95, "Highest", ranked.head()), (1.6, "Lowest", ranked.tail())):
-        sheet.write(4.85, top, heading, weight="bold")
+        sheet.write(4.85, top, heading, bold=True)
         for row, (symbol, value) in enumerate(part.items(), 1):
-            sheet.write(4.85, top - 0.2 * row, f"{value:.3f}   {shorten(str(symbol), 18)}", color=MUTED)
+            sheet.write(4.85, top - 0.2 * row, f"{value:.3f}   {shorten(str(symbol), 18)}", colour=MUTED)
     return sheet.png()
 
 

@@ -13,6 +13,7 @@ from nextbar.study import Study
 if TYPE_CHECKING:
     from nextbar.models.comparison import Comparison
 
+SUMMARY_FORMAT = 1
 MOST_FINDINGS = 200
 
 
@@ -60,7 +61,7 @@ class FindingCount(_Record):
 
 
 class RunSummary(_Record):
-    format: int = 1
+    format: int = SUMMARY_FORMAT
     name: str
     run_id: str
     label: str
