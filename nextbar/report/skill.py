@@ -32,7 +32,7 @@ class Trace:
 
 def roc(title: str, traces: list[Trace]) -> bytes:
     caption = "Out of sample. A small edge hugs the diagonal, so the right panel magnifies the height above it."
-    key = [(f"{shorten(trace.name, 16)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
+    key = [(f"{shorten(_bare(trace.name), 17)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
     sheet = Sheet(title, caption, 3.35, key=key)
     x = Scale.unit("False positive rate")
     whole = sheet.panel(_LEFT, x, Scale.unit("True positive rate"), "ROC curve")
@@ -48,7 +48,7 @@ def roc(title: str, traces: list[Trace]) -> bytes:
 
 def reliability(title: str, traces: list[Trace]) -> bytes:
     caption = "A point is about a tenth of the out-of-sample rows. On the dashed line, probabilities are right."
-    key = [(trace.name, trace.colour) for trace in traces if len(traces) > 1]
+    key = [(_bare(trace.name), trace.colour) for trace in traces if len(traces) > 1]
     sheet = Sheet(title, caption, 3.1, key=key)
     said = np.concatenate([trace.curves.said for trace in traces])
     happened = np.concatenate([said, *(trace.curves.happened for trace in traces)])
@@ -135,9 +135,16 @@ def auc_intervals(leaderboard: pd.DataFrame, colours: Mapping[str, str]) -> byte
     caption = "Each line is a 95% interval for one model alone. Only the verdict allows for picking the best of them."
     sheet = Sheet("Out-of-sample AUC", caption, 0.65 + 0.26 * len(leaderboard))
     x = Scale.over([0.5, *leaderboard[["auc", "auc_low", "auc_high"]].to_numpy().ravel()], "AUC (0.5 is chance)")
-    axes = sheet.panel((1.9, 0.55, WIDTH - 0.3, sheet.height - 0.05), x, Scale.rows(list(leaderboard["name"])))
+    axes = sheet.panel(
+        (1.9, 0.55, WIDTH - 0.3, sheet.height - 0.05), x, Scale.rows([_bare(name) for name in leaderboard["name"]])
+    )
     rows, shades = np.arange(len(leaderboard)), [colours[name] for name in leaderboard["name"]]
     axes.axvline(0.5, color=INK, lw=0.8, ls="--")
     axes.hlines(rows, leaderboard["auc_low"], leaderboard["auc_high"], colors=shades, linewidth=2)
     axes.scatter(leaderboard["auc"], rows, color=shades, s=40, zorder=3)
     return sheet.png()
+
+
+def _bare(model: str) -> str:
+    """Without its module, which would fill a short label and leave users' classifiers looking alike."""
+    return model.replace(":", ".").rpartition(".")[2]

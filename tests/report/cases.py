@@ -1,0 +1,62 @@
+"""Small comparisons and backtests, made by the real pipeline."""
+
+from functools import cache
+
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+
+from nextbar.data.simulated import simulate_market
+from nextbar.features.dataset import build_dataset
+from nextbar.models.candidates import choose_candidates
+from nextbar.models.folds import walk_forward
+from nextbar.models.local import compare_locally
+from nextbar.models.preparation import FoldData
+from nextbar.report.summary import summarise
+from nextbar.study import Study
+
+ODD_SYMBOLS = ["<script>alert(1)</script>", r"$\frac{$", "=1+1", "贵州茅台"]
+NO_FINDINGS = pd.DataFrame(columns=["symbol", "date", "check", "severity", "message"])
+
+
+class Secretive(LogisticRegression):
+    @property
+    def feature_importances_(self):
+        raise RuntimeError("not telling")
+
+
+class Broken(LogisticRegression):
+    def fit(self, features, labels):
+        raise RuntimeError("<b>cannot fit</b>")
+
+
+@cache
+def bars():
+    """Tomorrow's session reverses today's return."""
+    market = simulate_market(len(ODD_SYMBOLS), 800, edge="linear", strength=0.4).bars
+    symbols = dict(zip(market["symbol"].unique(), ODD_SYMBOLS, strict=True))
+    return market.assign(symbol=market["symbol"].map(symbols)).sort_values(["symbol", "date"], ignore_index=True)
+
+
+def compared(source=None, *, explain=True, **settings):
+    study = Study(**{"features": "returns", "folds": 2, "tune": False} | settings)
+    dataset = build_dataset(bars() if source is None else source, study)
+    data = FoldData(dataset, study, walk_forward(dataset.keys, study))
+    return compare_locally(data, choose_candidates(study), explain=explain, threads=1)
+
+
+def summarised(comparison, **given):
+    usual = {
+        "name": "study",
+        "run_id": "a" * 32,
+        "study": Study(folds=2),
+        "data_hash": "f" * 64,
+        "findings": NO_FINDINGS,
+        "excluded": (),
+        "notes": (),
+        "close_fill_share": 0.0,
+    }
+    return summarise(comparison, **usual | given)
+
+
+def last_return(prices):
+    return prices["close"].pct_change()

@@ -1,0 +1,46 @@
+import json
+from datetime import date
+
+import pandas as pd
+import pytest
+
+from nextbar.data.loaded import Exclusion
+from nextbar.report.summary import MOST_FINDINGS, RunSummary
+from tests.report.cases import bars, compared, summarised
+
+BROKEN = "tests.report.cases:Broken"
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return compared(models=["linear_svm", BROKEN], params={"linear_svm": {"loss": "hinge"}}, explain=False)
+
+
+def test_a_summary_survives_json(comparison):
+    summary = summarised(
+        comparison, excluded=[Exclusion("XYZ", "No bars.")], notes=["A note."], first_date=bars()["date"].min()
+    )
+    text = summary.model_dump_json()
+    assert RunSummary.model_validate_json(text) == summary
+    assert json.loads(text)["format"] == 1
+    assert (summary.symbols, summary.first_date) == (4, date(2000, 1, 3))
+    assert summary.last_date == bars()["date"].max().date()
+    assert summary.rows == len(comparison.scored("linear_svm"))
+
+
+def test_the_leaderboard_keeps_failures_and_shortcuts(comparison):
+    fitted, baseline, failed = summarised(comparison).leaderboard
+    assert (fitted.auc, fitted.error) == (comparison.leaderboard["auc"][0], None)
+    assert fitted.shortcuts == ("solved by averaged stochastic gradient descent",)
+    assert (baseline.name, baseline.statistic) == ("baseline", None)
+    assert (failed.name, failed.auc, failed.error) == (BROKEN, None, "RuntimeError: <b>cannot fit</b>")
+
+
+def test_a_common_warning_does_not_crowd_out_a_rare_finding(comparison):
+    common = {"symbol": "A", "date": pd.Timestamp("2020-01-02"), "check": "jump", "severity": "warning", "message": "m"}
+    rare = common | {"symbol": None, "date": None, "check": "rows"}
+    findings = pd.DataFrame([common] * 1000 + [rare, common | {"check": "zero", "severity": "error"}])
+    summary = summarised(comparison, findings=findings)
+    assert len(summary.findings) == MOST_FINDINGS
+    assert (summary.findings[0].check, summary.findings[-1].check, summary.findings[-1].date) == ("zero", "rows", None)
+    assert {one.check: one.count for one in summary.finding_counts} == {"zero": 1, "jump": 1000, "rows": 1}
