@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nextbar.data.sessions import check_calendar
 from nextbar.data.checks import check_dataset
+from nextbar.data.sessions import check_calendar
 from nextbar.errors import InputError
 from nextbar.features.audit import audit_features
 from nextbar.features.dataset import Dataset, build_dataset

@@ -1,5 +1,7 @@
 import ipaddress
+import os
 import socket
+import tempfile
 from pathlib import Path
 
 import curl_cffi
@@ -7,6 +9,12 @@ import pytest
 from hypothesis import settings
 
 import nextbar  # noqa: F401  Turns telemetry off before a test imports a library.
+
+# No test may reach the servers or the workspace of whoever runs it.
+for name in [name for name in os.environ if name.startswith(("PREFECT_API", "MLFLOW_TRACKING", "NEXTBAR_WORKSPACE"))]:
+    del os.environ[name]
+PREFECT_HOME = tempfile.TemporaryDirectory()
+os.environ.update(PREFECT_HOME=PREFECT_HOME.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

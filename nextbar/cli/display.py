@@ -138,7 +138,7 @@ def show_selfcheck(result: Result) -> None:
     _line(f"Simulated markets of {result['symbols']} symbols and {result['days']:,} days")
     rows = [
         row("False alarms: no edge", result["false_alarms"]),
-        row(f"Detections: a one-day rule worth AUC {result['planted_auc']:g}", result["detections"]),
+        row(f"Detections: a rule worth AUC {result['planted_auc']:g}", result["detections"]),
     ]
     _table(["", "Skill claimed", "Rate (95% interval)", "AUC reached"], rows)
     if result["false_alarms"]["low"] > 0.05:

@@ -1,6 +1,7 @@
 """The commands for running a study day by day."""
 
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -81,7 +82,7 @@ def up(workspace: str | None, prefect_port: int, mlflow_port: int) -> None:
     from nextbar.workspace import Workspace
 
     click.echo("Starting the servers", err=True)
-    terminal = click.get_text_stream("stdout")
+    terminal = sys.stdout
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with reporting(), suppress(KeyboardInterrupt):

@@ -12,6 +12,7 @@ from nextbar.errors import InputError, unknown
 from nextbar.study import Study
 
 _EARLIEST_OPEN = pd.Timedelta(hours=8)
+_FRESH = pd.Timedelta(hours=20)
 _MARGIN = pd.Timedelta(days=120)
 
 
@@ -67,10 +68,12 @@ class Sessions:
         stale = Day(
             expected,
             "stale",
-            f"The data is stale: its last bar is {last_bar:%Y-%m-%d}, and {expected:%Y-%m-%d} is due. Nothing was added.",
+            f"The data is stale: its last bar is {last_bar:%F}, and {expected:%F} is due. Nothing was added.",
         )
         if self.calendar:
-            if not self.calendar.is_session(self.asked):
+            # A schedule in New York fires on Tokyo's next date, which is no reason to skip the session just ended.
+            just_closed = not self.is_replay and self.now - self.calendar.closes[expected] < _FRESH
+            if not (just_closed or self.calendar.is_session(self.asked)):
                 return Day(self.asked, "holiday", f"{self.name} is shut on {self.asked:%Y-%m-%d}. Nothing was added.")
             return stale if last_bar < expected else Day(expected)
         # With no calendar, one weekday without a bar may be a holiday.

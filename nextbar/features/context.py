@@ -18,10 +18,7 @@ _OTHER_HOLIDAYS = 0.01
 
 def across_symbols(statistic: str, values: np.ndarray, prices: pd.DataFrame, *, lagged: bool) -> np.ndarray:
     by_date = pd.Series(values, dtype=float).groupby(prices["date"].to_numpy())
-    if statistic == "mean":
-        result = by_date.transform("mean")
-    else:
-        result = (by_date.rank() - 0.5) / by_date.transform("count")
+    result = by_date.transform("mean") if statistic == "mean" else (by_date.rank() - 0.5) / by_date.transform("count")
     return (result.groupby(prices["series"].to_numpy()).shift() if lagged else result).to_numpy()
 
 

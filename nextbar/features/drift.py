@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 
 DRIFT_DATES = 63
-_BINS, _REFERENCE_ROWS = 10, 200_000
+_REFERENCE_ROWS = 200_000
+# The ten deciles, and a bin on each side for values beyond any seen in training.
+_BINS = 12
 _LEAST_LIMIT, _HEADROOM = 0.25, 1.1
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A feature's deciles in training, the share of rows in each (missing last), and the index that counts as drift."""
+    """A feature's bins in training, the share of rows in each (missing last), and the index that counts as drift."""
 
     edges: list[float]
     shares: list[float]
@@ -31,7 +33,7 @@ class Drift:
 
 
 def reference(features: np.ndarray, dates: pd.Series, *, seed: int) -> list[Reference]:
-    """Slow features such as volatility always fail the usual limit of 0.25, so each one's own history sets its limit."""
+    """Slow features such as volatility always fail the usual limit of 0.25, so each one's history sets its limit."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(features))[:_REFERENCE_ROWS])
     day = pd.factorize(dates, sort=True)[0][rows]
     # Counted from the end, so that the window the model was trained up to is one of them.
@@ -39,7 +41,7 @@ def reference(features: np.ndarray, dates: pd.Series, *, seed: int) -> list[Refe
     references = []
     for values in np.ascontiguousarray(features[rows].T):
         known = values[~np.isnan(values)]
-        edges = np.quantile(known, np.arange(1, _BINS) / _BINS) if len(known) else np.zeros(_BINS - 1)
+        edges = np.quantile(known, np.linspace(0, 1, _BINS - 1)) if len(known) else np.zeros(_BINS - 1)
         cells = window * (_BINS + 1) + _bins(values, edges)
         counts = np.bincount(cells, minlength=(window.max() + 1) * (_BINS + 1)).reshape(-1, _BINS + 1)
         shares = counts.sum(axis=0) / len(values)
@@ -62,10 +64,10 @@ def measure_drift(features: np.ndarray, dates: pd.Series, references: dict[str, 
 
 def stability_index(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """The population stability index along the last axis, with empty bins given a small share."""
-    seen = np.maximum(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1), 1e-3)
-    expected = np.maximum(expected, 1e-3)
+    seen = counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
+    seen, expected = np.maximum(seen, np.clip(expected, 1e-5, 1e-3)), np.maximum(expected, 1e-5)
     return ((seen - expected) * np.log(seen / expected)).sum(axis=-1)
 
 
 def _bins(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), _BINS, edges.searchsorted(values))
+    return np.where(np.isnan(values), _BINS, edges.searchsorted(values) + (values == edges[0]))

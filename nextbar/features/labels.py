@@ -1,6 +1,5 @@
 """Labels: the sign of the return that could have been traded."""
 
-import numpy as np
 import pandas as pd
 
 from nextbar.features.prices import UNCHANGED

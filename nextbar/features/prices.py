@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 UNCHANGED = 1e-6
-STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 20, 10, 0.8
+STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 40, 10, 0.8
 
 
 def series_starts(bars: pd.DataFrame) -> np.ndarray:

@@ -5,7 +5,6 @@ from datetime import date
 from typing import Any
 
 from prefect import flow
-from prefect.utilities.annotations import quote
 
 from nextbar.backtest.settings import BacktestSettings, Strategy
 from nextbar.progress import warn
@@ -65,10 +64,11 @@ def backtest(
             "start": start,
             "end": end,
         }
+        levels: list[float | None] = [*sweep_thresholds] if sweep_thresholds else [threshold]
         settings = [
             BacktestSettings(strategy=one, threshold=level, **fixed)
             for one in sweep_strategies or [strategy]
-            for level in sweep_thresholds or [threshold]
+            for level in levels
         ]
         space = Workspace.open(workspace)
         title = space.study(name or space.owner_of(run)).title
@@ -76,11 +76,11 @@ def backtest(
             tracker = session.tracker
             stored = load_run(tracker, run, sweep_models or ([model] if model else []))
             attempts = plan_attempts(stored, settings)
-            result = trade(quote(stored), quote(attempts))
+            result = trade(stored, attempts)
             best, traded = result.backtest, attempts[result.best].model
             with session.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
-                verdict = judge_trials(tracker, run_id, quote(stored), quote(attempts), quote(result))
-                write_backtest(tracker, run_id, folder, quote(stored), traded, quote(result), verdict)
+                verdict = judge_trials(tracker, run_id, stored, attempts, result)
+                write_backtest(tracker, run_id, folder, stored, traded, result, verdict)
 
         for note in best.notes:
             warn(note)

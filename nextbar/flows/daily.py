@@ -46,7 +46,12 @@ def daily(name: str | None = None, workspace: str | None = None, as_of: date | N
             loaded = _finished_bars(loaded, study, sessions)
             day = sessions.day(loaded.bars["date"].max())
             ledger = Ledger(session.folder)
-            result = {"name": study.title, "date": f"{day.date:%F}", "skipped": day.skipped, "message": day.message}
+            result: dict[str, Any] = {
+                "name": study.title,
+                "date": f"{day.date:%F}",
+                "skipped": day.skipped,
+                "message": day.message,
+            }
             result |= {
                 "verdict": None,
                 "forecasts": [],

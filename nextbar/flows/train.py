@@ -5,7 +5,6 @@ from datetime import date
 from typing import Any
 
 from prefect import flow
-from prefect.utilities.annotations import quote
 
 from nextbar.data.loaded import Loaded
 from nextbar.errors import NextbarError
@@ -90,14 +89,14 @@ def train_study(
                 fitter = Fitter(workers, data, FitCache(space.cache / "fits", data))
                 outcomes = fitter.walk_forward(list(candidates.values()))
             with stage("verdict"):
-                comparison = judge(data, quote(outcomes), list(candidates))
-                decisions = decide_roles(registry, quote(comparison), data)
+                comparison = judge(data, outcomes, list(candidates))
+                decisions = decide_roles(registry, comparison, data)
             with stage("log"):
                 # The refits run while the figures are drawn.
                 refits = [fitter.start(candidates[decision.kind], study.folds + 1) for decision in decisions]
                 say("Drawing figures and logging to MLflow")
-                children = log_models(tracker, run_id, quote(comparison), study, list(candidates.values()))
-                write_report(tracker, run_id, folder, quote(comparison), data, checked, data_hash)
+                children = log_models(tracker, run_id, comparison, study, list(candidates.values()))
+                write_report(tracker, run_id, folder, comparison, data, checked, data_hash)
             with stage("register"):
                 versions = []
                 for decision, finish in zip(decisions, refits, strict=True):
@@ -106,9 +105,7 @@ def train_study(
                     child, fits = children[decision.kind], [*comparison.fits[decision.kind], refit]
                     log_refit(tracker, child, fits)
                     candidate = candidates[decision.kind]
-                    versions.append(
-                        register(registry, child, candidate, quote(fits), data, quote(comparison), provenance)
-                    )
+                    versions.append(register(registry, child, candidate, fits, data, comparison, provenance))
             tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in session.seconds.items()})
 
     # Last, so that a run which fails earlier leaves the study and its champion as they were.

@@ -10,7 +10,7 @@ import nextbar
 from nextbar.models.candidates import Candidate
 from nextbar.models.fitting import Fit
 from nextbar.models.preparation import FoldData
-from nextbar.storage import atomic
+from nextbar.storage import write_bytes
 from nextbar.study import digest
 
 
@@ -44,5 +44,4 @@ class FitCache:
 
     def put(self, candidate: Candidate, number: int, fit: Fit) -> None:
         if path := self._path(candidate, number):
-            with atomic(path) as partial:
-                partial.write_bytes(cloudpickle.dumps(fit))
+            write_bytes(path, cloudpickle.dumps(fit))

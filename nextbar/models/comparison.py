@@ -70,10 +70,15 @@ def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
         )
         for name, own in fits.items()
     }
-    # From the scores: calibration weighs the folds unevenly, which cost about a tenth of the power in simulation.
-    evidence, scale = daily_evidence(rows, {name: _joined_scores(own) for name, own in fits.items()})
-    test = max_test(evidence, study.horizon, seed=study.seed)
     probabilities[BASELINE] = np.repeat([fit.up_rate for fit in next(iter(fits.values()))[1:]], sizes)
+
+    # From the scores: calibration weighs the folds unevenly, which costs power.
+    scores = {name: _joined_scores(own) for name, own in fits.items()}
+    evidence, scale = daily_evidence(rows, scores)
+    # A model that merely mirrors the trailing up rate gains evidence against it, but none against the training rate.
+    against_training = daily_evidence(rows.assign(up_rate=probabilities[BASELINE]), scores)[0].loc[evidence.index]
+    cap = max_test(against_training, study.horizon, seed=study.seed).statistics
+    test = max_test(evidence, study.horizon, seed=study.seed, at_most=cap)
 
     leaderboard = _leaderboard(rows, probabilities, test.statistics, errors, data)
     best = leaderboard.iloc[0]

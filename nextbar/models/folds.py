@@ -16,7 +16,7 @@ _END_OF_TIME = pd.Timestamp.max.normalize()
 
 @dataclass(frozen=True)
 class Fold:
-    """Fold 0 tests inside the first training window, only to calibrate fold 1. The last has no test: it is the refit."""
+    """Fold 0 tests inside the first training window, only to calibrate. The last has no test: it is the refit."""
 
     number: int
     past: slice

@@ -61,10 +61,11 @@ def daily_evidence(rows: pd.DataFrame, scores: Mapping[str, np.ndarray]) -> tupl
     return pd.DataFrame(evidence).set_axis(dates).dropna(), pd.Series(scale)
 
 
-def max_test(evidence: pd.DataFrame, horizon: int, *, seed: int) -> MaxTest:
+def max_test(evidence: pd.DataFrame, horizon: int, *, seed: int, at_most: pd.Series | None = None) -> MaxTest:
     """Is the largest column mean above zero? A circular block bootstrap of the largest t statistic.
 
     White's (2000) reality check, studentised within each draw as in Götze and Künsch (1996).
+    `at_most` caps each column's statistic, which can only raise the p-value.
     """
     dates, block = len(evidence), block_length(horizon)
     if dates < fewest_dates_to_judge(horizon):
@@ -76,6 +77,8 @@ def max_test(evidence: pd.DataFrame, horizon: int, *, seed: int) -> MaxTest:
     block_means = (totals[block:] - totals[:-block]) / block
     errors = block_means.std(axis=0) * np.sqrt(block / dates)
     statistics = _ratio(values.mean(axis=0), errors)
+    if at_most is not None:
+        statistics = np.minimum(statistics, at_most[evidence.columns].to_numpy())
     starts = _block_starts(dates, block, DRAWS, seed)
     largest = np.full(DRAWS, -np.inf)
     for column in block_means.T:

@@ -125,7 +125,9 @@ def write_backtest(
     figures = backtest_artifacts(best)
     for name, content in figures.items():
         write_bytes(folder / name, content)
-    write_text(folder / REPORT, backtest_report(run.summary, run.figures | figures, result, verdict, model=model))
+    write_text(
+        folder / REPORT, backtest_report(run.summary, run.figures | figures, sweep=result, verdict=verdict, model=model)
+    )
     tracker.log(
         run_id,
         params=best.settings.model_dump(exclude_none=True) | {"model": model, "study_run": run.summary.run_id},

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from joblib import cpu_count
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.utilities.annotations import quote
 
 from nextbar import progress
 from nextbar.errors import InputError
@@ -44,8 +44,9 @@ def workers_for(runner: str) -> Iterator[Workers]:
 
 
 @step
-def fit(fetch: Fetch, candidate: Candidate, number: int) -> Fit:
-    return fit_fold(fetch(), candidate, number, explain=True)
+def fit(fetch: Fetch, job: Callable[[FoldData], Fit]) -> Fit:
+    # Both are functions because Prefect and Dask would each take a dataclass apart and rebuild it.
+    return job(fetch())
 
 
 class Fitter:
@@ -64,7 +65,7 @@ class Fitter:
         self._fetch = self._fetch or self._workers.share(self._data)
         title = "refit" if self._data.folds[number].is_refit else f"fold {number}"
         named = fit.with_options(task_run_name=f"{candidate.name} {title}".replace("{", "{{").replace("}", "}}"))
-        parameters = {"fetch": self._fetch, "candidate": quote(candidate), "number": number}
+        parameters = {"fetch": self._fetch, "job": partial(fit_fold, candidate=candidate, number=number, explain=True)}
         future = self._workers.runner.submit(named, parameters)
 
         def finish() -> Fit | Failure:

@@ -36,7 +36,7 @@ class Forecasts:
 
 @step
 def report_restatements(session: Session, loaded: Loaded, earlier_hash: str) -> list[dict[str, str]]:
-    """What the source changed in the history that the last run saw. Bars are never spliced: each run reads them whole."""
+    """What the source changed in the history that the last run saw. Nothing is spliced: each run reads it all."""
     try:
         old, new = load_snapshot(session.workspace.snapshots, earlier_hash), loaded.bars
     except NextbarError as error:
@@ -86,7 +86,8 @@ def forecast(registry: Registry, bars: pd.DataFrame, wanted: pd.DataFrame, day: 
     for date in sorted({*wanted["date"], day}):
         if version := serving(date, champion, versions):
             dates.setdefault(version.number, []).append(date)
-    parts, drift = [], []
+    parts = []
+    drift: list[Drift] = []
     for version in (version for version in versions if version.number in dates):
         own = dates[version.number]
         with registry.files(version) as folder:

@@ -116,6 +116,7 @@ def write_report(
         findings=checked.findings,
         excluded=checked.excluded,
         notes=checked.notes,
+        first_date=checked.bars["date"].min().date(),
         close_fill_share=data.dataset.close_fill_share,
     )
     figures = run_artifacts(comparison)

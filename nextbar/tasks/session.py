@@ -85,7 +85,7 @@ def study_session(workspace: Workspace, name: str) -> Iterator[Session]:
 
 
 def _take_over(marker: Path) -> None:
-    """A marker that outlived its lock names a flow run that was killed, which Prefect would show as running for ever."""
+    """A marker that outlived its lock names a killed flow run, which Prefect would show as running for ever."""
     if marker.exists():
         with get_client(sync_client=True) as client, suppress(ObjectNotFound):
             abandoned = client.read_flow_run(UUID(marker.read_text()))

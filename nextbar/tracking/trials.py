@@ -1,6 +1,7 @@
 """Counts what has been tried in a study, so that the deflated Sharpe ratio can allow for it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from nextbar import user_code
 from nextbar.models.candidates import Candidate
@@ -8,7 +9,7 @@ from nextbar.study import Study, digest
 from nextbar.tracking.store import Tracker
 
 # Not `end`, nor the bars themselves: the same study on newer data is not another try.
-_CHOICES = {"symbols", "files", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
+_CHOICES = {"symbols", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
 _CHOICES |= {"dead_band", "folds", "window", "seed"}
 
 
@@ -22,8 +23,9 @@ def model_key(study: Study, candidate: Candidate) -> str:
     """Equal for a model that is run again with the same settings and the same code of the user's."""
     files = map(user_code.source_file, (*study.features, candidate.import_path or ""))
     code = [file.read_bytes() for file in files if file]
-    model = candidate.model
-    return digest([study.model_dump(include=_CHOICES), code, candidate.name, model.defaults, model.space])[:16]
+    model, choices = candidate.model, study.model_dump(include=_CHOICES)
+    choices["files"] = sorted(Path(file).name for file in study.files)
+    return digest([choices, code, candidate.name, model.defaults, model.space])[:16]
 
 
 def count_trials(tracker: Tracker) -> Trials:

@@ -1,0 +1,52 @@
+import pytest
+
+import nextbar
+from nextbar.data.simulated import simulate_market
+from nextbar.features.audit import audit_features
+from nextbar.features.catalogue import FEATURES, Feature
+from nextbar.features.matrix import choose_recipe
+from nextbar.study import Study
+
+BARS = simulate_market(3, 400, seed=2).bars
+
+
+def own_feature(folder, formula):
+    (folder / "mine.py").write_text(f"def signal(bars):\n    step = bars.close.pct_change()\n    return {formula}\n")
+    return ["returns", f"{folder}/mine.py:signal"]
+
+
+def audit(bars=BARS, **settings):
+    return audit_features(bars, choose_recipe(bars, Study(**settings), {})[0], seed=0)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "step.shift(-1)",
+        "step.shift(-1) > 0",
+        "step.rolling(5, center=True).mean()",
+        "(step - step.mean()) / step.std()",
+        "step.rank(pct=True)",
+        "step * 0 + len(bars)",
+    ],
+)
+def test_a_leaking_feature_stops_the_run_and_is_named(tmp_path, formula):
+    with pytest.raises(nextbar.InputError, match=r"Look-ahead in mine:signal: "):
+        nextbar.evaluate(BARS, features=own_feature(tmp_path, formula))
+
+
+def test_a_leaking_built_in_feature_is_caught_too(monkeypatch):
+    monkeypatch.setitem(FEATURES, "last", Feature("returns", lambda bars: bars.close[-1] - bars.close))
+    with pytest.raises(nextbar.InputError, match="Look-ahead in last: "):
+        audit()
+
+
+def test_honest_features_pass_with_late_listings_and_delistings(tmp_path):
+    ragged = BARS.drop(index=[*range(150), *range(700, 800)]).reset_index(drop=True)
+    honest = own_feature(tmp_path, "(step - step.expanding().mean()) / step.expanding().std()")
+    assert audit(ragged, features=["all", *honest]) == []
+
+
+def test_a_price_level_gets_a_warning(tmp_path):
+    (warning,) = audit(features=own_feature(tmp_path, "bars.close.rolling(5).mean()"))
+    assert warning.startswith("mine:signal depends on the price level")
