@@ -61,20 +61,20 @@ class Study(BaseModel):
     regimes: bool = False
     lag_context: bool | None = None
     label: Annotated[Literal["direction", "beats_median"], Keyword] = "direction"
-    horizon: int = Field(1, ge=1, le=260)
-    dead_band: float = Field(0.0, ge=0, lt=1)
+    horizon: int = Field(default=1, ge=1, le=260)
+    dead_band: float = Field(default=0.0, ge=0, lt=1)
 
     models: Names = DEFAULT_MODELS
     params: dict[Annotated[str, Keyword], dict[str, Any]] = {}
     search: dict[Annotated[str, Keyword], dict[str, list[Any]]] = {}
     tune: bool = True
-    folds: int = Field(5, ge=1, le=100)
-    window: int | None = Field(None, ge=60)
-    seed: int = Field(0, ge=0, lt=2**32)
+    folds: int = Field(default=5, ge=1, le=100)
+    window: int | None = Field(default=None, ge=60)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
     daily_at: time = time(18, 0)
     timezone: str = "America/New_York"
-    retrain_after: int = Field(21, ge=1)
+    retrain_after: int = Field(default=21, ge=1)
 
     @field_validator("format")
     @classmethod

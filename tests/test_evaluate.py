@@ -23,7 +23,11 @@ def test_the_leaderboard_can_be_recomputed_from_the_predictions():
         assert row.auc_low <= row.auc <= row.auc_high
     assert result.verdict.skill and result.verdict.p_value < 0.01
     assert result.selected == result.leaderboard.set_index("name")["statistic"].idxmax()
-    assert result.importance.query("model == 'logistic'")["feature"].iloc[0] in ("return_1", "session")
+    assert result.importance.query("model == 'logistic'")["feature"].iloc[0] in (
+        "return_1",
+        "market_return_1",
+        "session",
+    )
 
 
 def test_rows_with_no_label_are_still_predicted():

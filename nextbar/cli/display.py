@@ -116,8 +116,8 @@ def show_backtest(result: Result) -> None:
         "Turnover a year": ("turnover", ".1f"),
     }
     sides = [result["statistics"][side] for side in ("strategy", "day_late", "benchmark")]
-    rows = [[title, *(_number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
-    _table(["", "Strategy", "A day late", "Buy and hold"], rows)
+    figures = [[title, *(_number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
+    _table(["", "Strategy", "A day late", "Buy and hold"], figures)
     _line(result["verdict"]["sentence"], "bold")
     if result["break_even_bps"] is not None:
         _line(f"It breaks even at a cost of {result['break_even_bps']:.1f} bp a side.")
@@ -186,9 +186,8 @@ def show_status(result: Result) -> None:
     champion = result["champion"]
     for role in ("champion", "challenger"):
         if held := result[role]:
-            _line(
-                f"{role.capitalize()}: {held['model_uri']}, {held['kind']}, trained to {held['data_end']}. {held['reason']}"
-            )
+            _line(f"{role.capitalize()}: {held['model_uri']}, {held['kind']}, trained to {held['data_end']}.")
+            _line(f"  {held['reason']}", "dim")
     _line(champion["verdict"]["sentence"] if champion else "There is no champion. `nextbar run` makes one.", "bold")
     _forecasts(result["forecasts"])
     if not result["forecasts"]:

@@ -1,5 +1,6 @@
 """What all commands share: their common options, a quiet terminal, exit codes and one JSON object on stdout."""
 
+import atexit
 import functools
 import gc
 import json
@@ -64,8 +65,9 @@ def reporting(as_json: bool = False) -> Iterator[None]:
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
-    # Imports make millions of long-lived objects, and collecting among them takes a third of start-up.
+    # Imports make millions of long-lived objects, and collecting among them slows both start-up and exit.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if not debugging:
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
     try:

@@ -85,7 +85,7 @@ def backtest(workspace: str | None, name: str | None, run: str | None, **options
     }
     space = Workspace.open(workspace)
     name = space.study(name or space.owner_of(run)).title
-    return run_flow("backtest", space, name=name, run=run, **settings.model_dump(), **sweeps)
+    return run_flow("backtest", space, None, name=name, run=run, **settings.model_dump(), **sweeps)
 
 
 @command("show_selfcheck")

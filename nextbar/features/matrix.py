@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -123,7 +124,7 @@ def _custom_columns(path: str, prices: pd.DataFrame, spans: list[slice]) -> Iter
     return iter(columns.items())
 
 
-def _as_table(result: object, dates: pd.Index) -> pd.DataFrame:
+def _as_table(result: Any, dates: pd.Index) -> pd.DataFrame:
     if isinstance(result, pd.Series | pd.DataFrame):
         if not result.index.isin(dates).all():
             raise ValueError("its result is not indexed by the bars' dates")

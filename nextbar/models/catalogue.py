@@ -50,7 +50,7 @@ def _logistic(params: Params, shape: Shape) -> Any:
 
 def _linear_svm(params: Params, shape: Shape) -> Any:
     if params["loss"] != "hinge":
-        return LinearSVC(**{"dual": False, "random_state": shape.seed} | params)
+        return LinearSVC(**{"dual": False, "tol": 0.01, "random_state": shape.seed} | params)
     # liblinear's hinge solver shares one random generator between threads, so its fits would not repeat.
     # Balanced, because the best unweighted hinge fit to a weak signal is to always say the larger class.
     fixed = {"alpha": 1 / (params["C"] * shape.rows), "average": True, "class_weight": "balanced"}
@@ -66,7 +66,7 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
     rest = {name: value for name, value in params.items() if name not in shaping}
     return make_pipeline(
         Nystroem(kernel, n_components=KERNEL_COMPONENTS, random_state=shape.seed, **shaping),
-        LinearSVC(dual=False, **rest),
+        LinearSVC(**{"dual": False, "tol": 0.01} | rest),
     )
 
 
@@ -85,7 +85,7 @@ CATALOGUE: dict[str, Model] = {
     "naive_bayes": Model(lambda params, _: GaussianNB(**params)),
     "logistic": Model(_logistic, {"C": 0.001}, {"C": [0.0001, 0.001, 0.1]}, cost=2),
     "linear_svm": Model(
-        _linear_svm, {"C": 0.0001, "loss": "squared_hinge"}, {"C": [0.00001, 0.0001, 0.01]}, most_rows=500_000, cost=3
+        _linear_svm, {"C": 0.0001, "loss": "squared_hinge"}, {"C": [0.00001, 0.0001, 0.01]}, most_rows=200_000, cost=3
     ),
     "rbf_svm": Model(
         lambda params, shape: _kernel_svm("rbf", params, shape),

@@ -66,7 +66,7 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
     started = time.perf_counter()
     rows = sample(len(fold.labels), candidate.model.most_rows, seed)
     features, labels = fold.train[rows], fold.labels[rows]
-    shape = Shape(*features.shape, seed)
+    shape = Shape(len(labels), features.shape[1], seed)
 
     trials = search(candidate, fold, shape)
     best = max(trials, key=lambda trial: trial.auc).params if trials else {}

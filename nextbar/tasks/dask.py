@@ -46,7 +46,7 @@ def dask_workers(runner: str) -> Iterator[tuple[DaskTaskRunner, Callable[[FoldDa
     }
     where = {"cluster_kwargs": local} if runner == "dask" else {"address": runner}
     options = {} if runner == "dask" else {"timeout": CONNECT_SECONDS}
-    with DaskTaskRunner(**where, client_kwargs=options) as dask, ExitStack() as cleanup:  # type: ignore[arg-type]
+    with DaskTaskRunner(**where, client_kwargs=options) as dask, ExitStack() as cleanup:
         try:
             client = dask.client
         except (OSError, ValueError) as error:

@@ -37,7 +37,7 @@ def live_record(entries: pd.DataFrame, horizon: int) -> dict[str, Any] | None:
     residuals = np.bincount(block, ((probabilities > 0.5) == labels) - scores["accuracy"])
     blocks, margin = len(residuals), np.nan
     if blocks >= 5:
-        error = np.sqrt(max(residuals @ residuals * blocks / (blocks - 1), len(labels) / 4)) / len(labels)
+        error = np.sqrt(max(float(residuals @ residuals) * blocks / (blocks - 1), len(labels) / 4)) / len(labels)
         margin = t.ppf(0.975, blocks - 1) * error
     bounds = np.clip(
         [scores["accuracy"] - margin, scores["accuracy"] + margin, *(scores["auc"] + np.array(reach))], 0, 1

@@ -44,7 +44,7 @@ def _load_pyfunc(data_path: str) -> _BarsToForecasts:
 def save_model(forecaster: Forecaster, folder: Path) -> None:
     required = {"close", *forecaster.card.needs}
     # MLflow refuses integers for a double and categories for a string, and users' frames have both.
-    inputs = [
+    inputs: list[Any] = [
         ColSpec("datetime", "date"),
         ColSpec(AnyType(), "symbol"),
         *(
@@ -52,7 +52,7 @@ def save_model(forecaster: Forecaster, folder: Path) -> None:
             for name in VALUE_COLUMNS
         ),
     ]
-    outputs = [ColSpec("datetime", "date"), ColSpec("string", "symbol"), ColSpec("double", "probability")]
+    outputs: list[Any] = [ColSpec("datetime", "date"), ColSpec("string", "symbol"), ColSpec("double", "probability")]
     with TemporaryDirectory() as scratch:
         forecaster.save(data := Path(scratch, FORECASTER_FOLDER.name))
         mlflow.pyfunc.save_model(

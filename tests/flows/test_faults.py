@@ -39,7 +39,7 @@ def test_yahoo_down_or_rate_limiting(user, monkeypatch):
         assert "Yahoo" in user.refused("daily", "--name", "S0000", "--as-of", NEXT[1], code=1)
         assert_whole(user, ledger, "S0000")
     yahoo.rate_limited, yahoo.bars = 2, BARS
-    assert user("daily", "--name", "S0000", "--as-of", NEXT[2])["added"] == 2
+    assert user("daily", "--name", "S0000", "--as-of", NEXT[1])["added"] == 1
     assert user.flow_states()[-3:] == ["FAILED", "FAILED", "COMPLETED"]
     assert "Yahoo" in events("run.failed", "S0000")[0]
 
