@@ -49,7 +49,7 @@ def evaluate(bars: pd.DataFrame, *, importance: bool = False, **settings: Any) -
     failed = comparison.leaderboard.dropna(subset="error")
     for note in (
         *loaded.notes,
-        *(f"{one.symbol} is excluded: {one.reason}" for one in loaded.excluded + screened.excluded),
+        *map(str, loaded.excluded + screened.excluded + data.dataset.excluded),
         *screened.notes,
         *notes,
         *(f"{name} failed: {error}" for name, error in zip(failed["name"], failed["error"], strict=True)),

@@ -22,11 +22,13 @@ def inspect_data(study: Study, cache: Path | None) -> dict[str, Any]:
     loaded = load_source(study, cache or Path())
     screened = screen_bars(loaded.bars, on_error=study.on_error, calendar=study.calendar)
     findings, notes = screened.findings, [*loaded.notes, *screened.notes]
+    excluded = loaded.excluded + screened.excluded
     losses = {f"errors and repeats in the bars (on_error: {study.on_error})": len(loaded.bars) - len(screened.bars)}
     if not screened.refusal:
         dataset = build_dataset(screened.bars, study, loaded.timezones)
         findings = pd.concat([findings, dataset_findings(dataset, study)], ignore_index=True)
         notes += dataset.notes
+        excluded += dataset.excluded
         losses[f"warm-up: the first {WARM_UP} bars of each symbol"] = len(screened.bars) - len(dataset.keys)
         losses |= dataset.row_losses
     errors = int((findings["severity"] == "error").sum())
@@ -36,7 +38,7 @@ def inspect_data(study: Study, cache: Path | None) -> dict[str, Any]:
         "first_date": f"{loaded.bars['date'].min():%F}",
         "last_date": f"{loaded.bars['date'].max():%F}",
         "findings": records(findings),
-        "excluded": [asdict(one) for one in loaded.excluded + screened.excluded],
+        "excluded": [asdict(one) for one in excluded],
         "notes": notes,
         "losses": [{"reason": reason, "rows": rows} for reason, rows in losses.items()],
         "usable_rows": len(loaded.bars) - sum(losses.values()),

@@ -1,6 +1,5 @@
-"""Frames as the JSON that flows return and `--json` prints."""
+"""Frames as plain values, for JSON and for templates."""
 
-import json
 from typing import Any
 
 import pandas as pd
@@ -9,4 +8,4 @@ import pandas as pd
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A dict a row, with dates as YYYY-MM-DD and missing values as None."""
     dates = {column: table[column].dt.strftime("%F") for column in table.select_dtypes("datetime")}
-    return json.loads(table.assign(**dates).to_json(orient="records", double_precision=15))
+    return table.assign(**dates).astype(object).where(table.notna(), None).to_dict("records")

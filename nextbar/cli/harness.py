@@ -68,6 +68,8 @@ def reporting(as_json: bool = False) -> Iterator[None]:
     # Imports make millions of long-lived objects, and collecting among them slows both start-up and exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # A company's proxy cannot reach this machine's own servers.
+    os.environ["no_proxy"] = f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY') or 'localhost'},127.0.0.1"
     if not debugging:
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
     try:

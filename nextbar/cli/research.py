@@ -58,22 +58,28 @@ def check(workspace: str | None, **options: Any) -> Result:
 @command("show_backtest")
 @name_option
 @click.option("--run", metavar="ID", help="The train run to trade.  [default: the latest]")
-@click.option("--model", metavar="A,B|all", help="Several make a sweep.  [default: the run's selected model]")
-@click.option("--strategy", metavar="A,B", help="long_flat, long_short, top_bottom or sized.  [default: long_flat]")
-@click.option("--threshold", metavar="P,Q", help="The probability to buy above.  [default: the trailing up rate]")
+@click.option(
+    "--model", multiple=True, metavar="A,B|all", help="Several make a sweep.  [default: the run's selected model]"
+)
+@click.option(
+    "--strategy", multiple=True, metavar="A,B", help="long_flat, long_short, top_bottom or sized.  [default: long_flat]"
+)
+@click.option(
+    "--threshold", multiple=True, metavar="P,Q", help="The probability to buy above.  [default: the trailing up rate]"
+)
 @click.option("--band", metavar="P", help="long_short stays out this close to the threshold.  [default: 0.01]")
 @click.option("--top-k", metavar="K", help="top_bottom buys K symbols and shorts K.  [default: 1]")
 @click.option("--cost-bps", metavar="BPS", help="Commission plus slippage per side.  [default: 5]")
 @click.option("--borrow-bps", metavar="BPS", help="The yearly fee on short positions.  [default: 50]")
 @click.option("--start", metavar="DATE", help="The first traded date.")
 @click.option("--end", metavar="DATE", help="The last traded date.")
-def backtest(workspace: str | None, name: str | None, run: str | None, **options: str | None) -> Result:
+def backtest(workspace: str | None, name: str | None, run: str | None, **options: Any) -> Result:
     """Would it have paid? Trade a run's out-of-sample predictions, with costs."""
     from nextbar.backtest.settings import BacktestSettings
     from nextbar.workspace import Workspace
 
     models, strategies, thresholds = (
-        [part.strip() for part in (options.pop(key) or "").split(",") if part.strip()]
+        [part.strip() for part in ",".join(options.pop(key)).split(",") if part.strip()]
         for key in ("model", "strategy", "threshold")
     )
     days = {key: day_option(f"--{key}", options.pop(key)) for key in ("start", "end")}

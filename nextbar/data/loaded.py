@@ -12,6 +12,9 @@ class Exclusion:
     symbol: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"{self.symbol} is excluded: {self.reason}"
+
 
 @dataclass(frozen=True)
 class Loaded:

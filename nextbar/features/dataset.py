@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nextbar.errors import InputError, some
+from nextbar.data.loaded import Exclusion
+from nextbar.errors import InputError
 from nextbar.features.labels import compute_labels
 from nextbar.features.matrix import WARM_UP, Recipe, choose_recipe, compute_features
 from nextbar.features.prices import adjust
@@ -22,6 +23,7 @@ class Dataset:
     names: tuple[str, ...]
     recipe: Recipe
     close_fill_share: float
+    excluded: tuple[Exclusion, ...]
     notes: tuple[str, ...]
 
     @cached_property
@@ -51,7 +53,7 @@ def build_dataset(bars: pd.DataFrame, study: Study, timezones: Mapping[str, str]
     matrix = compute_features(prices, recipe)
     keys = compute_labels(prices, study).assign(date=prices["date"], symbol=prices["symbol"].astype("category"))
     keys = keys[["date", "symbol", "label", "label_end"]].take(matrix.rows).reset_index(drop=True)
-    if too_short := keys["symbol"].cat.categories.difference(list(keys["symbol"].unique())).tolist():
-        notes.append(f"No predictions for {some(too_short)}: a symbol needs more than {WARM_UP} bars in a row.")
+    too_short = keys["symbol"].cat.categories.difference(list(keys["symbol"].unique()))
+    excluded = tuple(Exclusion(symbol, f"Features need more than {WARM_UP} bars in a row.") for symbol in too_short)
     at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(keys) else 0.0
-    return Dataset(keys, matrix.values, matrix.names, recipe, at_close, tuple(notes))
+    return Dataset(keys, matrix.values, matrix.names, recipe, at_close, excluded, tuple(notes))

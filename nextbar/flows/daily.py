@@ -1,6 +1,6 @@
 """The daily flow: refresh the bars, score earlier forecasts, forecast, and retrain when due."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import date
 from typing import Any
 
@@ -12,7 +12,7 @@ from nextbar.data.sessions import Day, Sessions, check_calendar
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.sources import within
 from nextbar.errors import some
-from nextbar.models.forecaster import Card, UnloadableModel
+from nextbar.models.forecaster import Card
 from nextbar.progress import say, warn
 from nextbar.records import records
 from nextbar.study import Study
@@ -89,22 +89,18 @@ def _forecast_day(
     entries = ledger.entries()
     outcomes = forecasting.score_forecasts(ledger, entries, bars)
     wanted = forecasting.pending(bars, entries[entries["line"] == study.line], day.date)
-    try:
-        made = forecasting.forecast(registry, bars, wanted, day.date)
-    except UnloadableModel:
-        retrained = _refit_from_snapshot(session, registry, version)
-        made = forecasting.forecast(registry, bars, wanted, day.date)
+    # Missed days may need an earlier version too.
+    for needed in forecasting.dates_by_version(registry, {*wanted["date"], day.date}):
+        if not forecasting.is_loadable(registry, needed):
+            retrained = _refit_from_snapshot(session, registry, needed)
+    made = forecasting.forecast(registry, bars, wanted, day.date, sessions)
 
     restated = []
     if len(made.rows) or len(outcomes):
         earlier = ledger.last_day(study.line, day.date) or version.tags
         restated = forecasting.report_restatements(session, loaded, earlier["data_hash"])
-        made = replace(
-            made, rows=made.rows.assign(after_the_fact=forecasting.after_the_fact(made.rows, bars, sessions, day.date))
-        )
-        forecasting.write_ledger(
-            ledger, study, made, outcomes, restated, day.date, snapshot(loaded.bars, session.workspace)
-        )
+        data_hash = snapshot(loaded.bars, session.workspace)
+        forecasting.write_ledger(ledger, study, made, outcomes, restated, day.date, data_hash)
 
     entries = ledger.entries()
     today = entries.loc[(entries["line"] == study.line) & (entries["date"] == day.date), FORECAST_COLUMNS]
@@ -118,9 +114,8 @@ def _forecast_day(
         retrained = _retrain(session, study, loaded, reason)
 
     message = f"Added {len(made.rows):,} forecasts and scored {len(outcomes):,}."
-    message = (
-        message if len(made.rows) or len(outcomes) else f"{day.date:%F} is already in the ledger. Nothing was added."
-    )
+    if len(today) and not (len(made.rows) or len(outcomes)):
+        message = f"{day.date:%F} is already in the ledger. Nothing was added."
     publish_summary(f"{session.tracker.name}-daily", [message, version.tags["verdict"]], records(today[:100]))
     return {
         "message": message,

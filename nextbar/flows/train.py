@@ -7,10 +7,8 @@ from typing import Any
 from prefect import flow
 
 from nextbar.data.loaded import Loaded
-from nextbar.errors import NextbarError
 from nextbar.failures import without_password
 from nextbar.models.cache import FitCache
-from nextbar.models.fitting import Failure
 from nextbar.progress import say
 from nextbar.records import records
 from nextbar.research import check_settings
@@ -19,7 +17,7 @@ from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.data import build_and_audit_dataset, check_bars, load_bars, snapshot
 from nextbar.tasks.fitting import Fitter, judge, workers_for
 from nextbar.tasks.promotion import assign_role, decide_roles, register
-from nextbar.tasks.recording import PREDICTIONS, REPORT, log_models, log_refit, log_settings, write_report
+from nextbar.tasks.recording import PREDICTIONS, REPORT, log_models, log_settings, write_report
 from nextbar.tasks.session import Session, announcing_failure, study_session
 from nextbar.tracking.registry import Registry
 from nextbar.workspace import Workspace
@@ -93,19 +91,16 @@ def train_study(
                 decisions = decide_roles(registry, comparison, data)
             with stage("log"):
                 # The refits run while the figures are drawn.
-                refits = [fitter.start(candidates[decision.kind], study.folds + 1) for decision in decisions]
+                chosen = [candidates[decision.kind] for decision in decisions]
+                refits = [(model, fitter.start(model, study.folds + 1)) for model in chosen]
                 say("Drawing figures and logging to MLflow")
                 children = log_models(tracker, run_id, comparison, study, list(candidates.values()))
                 write_report(tracker, run_id, folder, comparison, data, checked, data_hash)
             with stage("register"):
-                versions = []
-                for decision, finish in zip(decisions, refits, strict=True):
-                    if isinstance(refit := finish(), Failure):
-                        raise NextbarError(f"{decision.kind} failed on all the data ({refit.reason}). Leave it out.")
-                    child, fits = children[decision.kind], [*comparison.fits[decision.kind], refit]
-                    log_refit(tracker, child, fits)
-                    candidate = candidates[decision.kind]
-                    versions.append(register(registry, child, candidate, fits, data, comparison, provenance))
+                versions = [
+                    register(registry, children[model.name], model, finish(), data, comparison, provenance)
+                    for model, finish in refits
+                ]
             tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in session.seconds.items()})
 
     # Last, so that a run which fails earlier leaves the study and its champion as they were.

@@ -7,7 +7,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
-from nextbar.report.summary import RunSummary, records
+from nextbar.records import records
+from nextbar.report.summary import RunSummary
 
 
 def run_report(summary: RunSummary, figures: Mapping[str, bytes]) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from nextbar.data.loaded import Exclusion
+from nextbar.records import records
 from nextbar.study import Study
 
 if TYPE_CHECKING:
@@ -131,8 +132,3 @@ def summarise(
         notes=tuple(notes),
         close_fill_share=close_fill_share,
     )
-
-
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows, with None for whatever is missing."""
-    return table.astype(object).where(table.notna(), None).to_dict("records")

@@ -1,6 +1,7 @@
 """Tasks that get bars and pass them through the gates."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -31,9 +32,9 @@ class Checked:
     notes: tuple[str, ...]
 
 
-def _tell(notes: list[str]) -> None:
+def _tell(notes: Sequence[str | Exclusion]) -> None:
     for note in notes[:_SHOWN]:
-        warn(note)
+        warn(str(note))
     if len(notes) > _SHOWN:
         warn(f"There are {len(notes) - _SHOWN:,} more notes like these. `nextbar check` prints them all.")
 
@@ -55,11 +56,11 @@ def check_bars(loaded: Loaded, study: Study, docs: Path | None = None) -> Checke
     say(f"Checking {len(loaded.bars):,} bars")
     screened = screen_bars(loaded.bars, on_error=study.on_error, calendar=study.calendar, docs=docs)
     if screened.refusal:
-        _tell([f"{one.symbol} is excluded: {one.reason}" for one in loaded.excluded])
+        _tell(loaded.excluded)
         raise InputError(screened.refusal)
     excluded, notes = loaded.excluded + screened.excluded, loaded.notes + screened.notes
-    _tell([f"{one.symbol} is excluded: {one.reason}" for one in excluded])
-    _tell(list(notes))
+    _tell(excluded)
+    _tell(notes)
     warnings = screened.findings.loc[screened.findings["severity"] == "warning", "check"].value_counts()
     if len(warnings):
         counts = ", ".join(f"{count:,} {check.replace('_', ' ')}" for check, count in warnings.items())
@@ -71,6 +72,7 @@ def check_bars(loaded: Loaded, study: Study, docs: Path | None = None) -> Checke
 def build_and_audit_dataset(checked: Checked, study: Study, docs: Path) -> tuple[FoldData, Checked]:
     say("Building features and labels, and auditing them for look-ahead")
     data, findings, notes = checked_folds(checked.bars, study, checked.timezones, docs)
-    _tell([*notes, *findings["message"]])
+    _tell([*data.dataset.excluded, *notes, *findings["message"]])
     findings = pd.concat([checked.findings, findings], ignore_index=True)
-    return data, Checked(checked.bars, checked.timezones, findings, checked.excluded, (*checked.notes, *notes))
+    excluded = checked.excluded + data.dataset.excluded
+    return data, replace(checked, findings=findings, excluded=excluded, notes=(*checked.notes, *notes))

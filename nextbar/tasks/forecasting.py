@@ -14,7 +14,7 @@ from nextbar.errors import NextbarError, some
 from nextbar.features.drift import Drift
 from nextbar.features.labels import compute_labels
 from nextbar.features.prices import adjust
-from nextbar.models.forecaster import Forecaster
+from nextbar.models.forecaster import Forecaster, UnloadableModel
 from nextbar.progress import say, warn
 from nextbar.study import Study
 from nextbar.tasks.session import Session, announce
@@ -30,7 +30,7 @@ _TOLD = 10
 
 @dataclass(frozen=True, eq=False)
 class Forecasts:
-    rows: pd.DataFrame  # date, symbol, probability, model_version
+    rows: pd.DataFrame  # date, symbol, probability, model_version, after_the_fact
     drift: list[Drift]
 
 
@@ -78,26 +78,41 @@ def pending(bars: pd.DataFrame, entries: pd.DataFrame, day: pd.Timestamp) -> pd.
     return wanted.merge(entries[["date", "symbol"]], how="left_anti", on=["date", "symbol"])
 
 
-@step
-def forecast(registry: Registry, bars: pd.DataFrame, wanted: pd.DataFrame, day: pd.Timestamp) -> Forecasts:
+def dates_by_version(registry: Registry, dates: set[pd.Timestamp]) -> dict[Version, list[pd.Timestamp]]:
     """Each date is forecast by a version that was trained on nothing after it."""
     champion, versions = registry.holder(), registry.versions()
-    dates: dict[int, list[pd.Timestamp]] = {}
-    for date in sorted({*wanted["date"], day}):
+    plan: dict[Version, list[pd.Timestamp]] = {}
+    for date in sorted(dates):
         if version := serving(date, champion, versions):
-            dates.setdefault(version.number, []).append(date)
+            plan.setdefault(version, []).append(date)
+    return plan
+
+
+def is_loadable(registry: Registry, version: Version) -> bool:
+    with registry.files(version) as folder:
+        try:
+            Forecaster.load(folder / FORECASTER_FOLDER)
+        except UnloadableModel:
+            return False
+    return True
+
+
+@step
+def forecast(
+    registry: Registry, bars: pd.DataFrame, wanted: pd.DataFrame, day: pd.Timestamp, sessions: Sessions
+) -> Forecasts:
     parts = []
     drift: list[Drift] = []
-    for version in (version for version in versions if version.number in dates):
-        own = dates[version.number]
+    for version, own in dates_by_version(registry, {*wanted["date"], day}).items():
         with registry.files(version) as folder:
             rows, measured = Forecaster.load(folder / FORECASTER_FOLDER).forecast(bars, since=own[0])
         parts.append(rows[rows["date"].isin(own)].merge(wanted).assign(model_version=version.number))
         drift = measured if day in own else drift
-    return Forecasts(pd.concat(parts).sort_values(["date", "symbol"], ignore_index=True), drift)
+    rows = pd.concat(parts).sort_values(["date", "symbol"], ignore_index=True)
+    return Forecasts(rows.assign(after_the_fact=_after_the_fact(rows, bars, sessions, day)), drift)
 
 
-def after_the_fact(rows: pd.DataFrame, bars: pd.DataFrame, sessions: Sessions, day: pd.Timestamp) -> list[bool]:
+def _after_the_fact(rows: pd.DataFrame, bars: pd.DataFrame, sessions: Sessions, day: pd.Timestamp) -> list[bool]:
     recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
     always_open = set(recent.loc[recent["date"].dt.dayofweek == 5, "symbol"])
     return [
@@ -131,7 +146,7 @@ def retrain_reason(
     study: Study, versions: list[Version], bars: pd.DataFrame, drift: list[Drift], day: pd.Timestamp
 ) -> str | None:
     """Age runs from the latest training, not the champion's, so that a rollback is not undone the next day."""
-    trained = max(one.data_end for one in versions if one.data_end <= day and "role" in one.tags)
+    trained = max(one.data_end for one in versions if one.data_end <= day)
     age = bars.loc[bars["date"] > trained, "date"].nunique()
     if age >= study.retrain_after:
         return f"The latest model is {age} dates old."

@@ -11,13 +11,13 @@ from nextbar.data.snapshots import pin_snapshot
 from nextbar.errors import NextbarError
 from nextbar.models.candidates import Candidate
 from nextbar.models.comparison import Comparison
-from nextbar.models.fitting import Fit
+from nextbar.models.fitting import Failure, Fit
 from nextbar.models.forecaster import Forecaster
 from nextbar.models.paired import paired_p_value
 from nextbar.models.preparation import FoldData
 from nextbar.models.verdict import LEVEL
 from nextbar.progress import say
-from nextbar.tasks.recording import PREDICTIONS
+from nextbar.tasks.recording import PREDICTIONS, tuning_tables
 from nextbar.tasks.session import announce
 from nextbar.tasks.step import step
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
@@ -77,12 +77,16 @@ def register(
     registry: Registry,
     run_id: str,
     candidate: Candidate,
-    fits: list[Fit],
+    refit: Fit | Failure,
     data: FoldData,
     comparison: Comparison,
     provenance: dict[str, str],
 ) -> Version:
     """Save the refit, prove that the saved copy predicts the same, and add it to the registry with no alias."""
+    if isinstance(refit, Failure):
+        raise NextbarError(f"{candidate.name} failed on all the data ({refit.reason}). Correct it, or leave it out.")
+    fits = [*comparison.fits[candidate.name], refit]
+    registry.tracker.log_files(run_id, tuning_tables(fits))
     forecaster = Forecaster.of(candidate.name, data, fits)
     row = comparison.leaderboard.set_index("name").loc[candidate.name]
     verdict, is_selected = comparison.verdict, candidate.name == comparison.selected

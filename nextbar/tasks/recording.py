@@ -14,7 +14,7 @@ from nextbar.models.preparation import FoldData
 from nextbar.models.scores import metrics
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
-from nextbar.report.summary import RunSummary, summarise
+from nextbar.report.summary import summarise
 from nextbar.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.study import Study
 from nextbar.study_file import write_study
@@ -67,12 +67,12 @@ def _log_model(tracker: Tracker, run_id: str, comparison: Comparison, row: dict)
     if fits := comparison.fits.get(name):
         params |= fits[-1].params | ({"shortcuts": "; ".join(fits[-1].shortcuts)} if fits[-1].shortcuts else {})
         scores |= fits[-1].facts | {"walk_forward_error": 1 - row["accuracy"]}
-        files |= _tuning_tables(fits)
+        files |= tuning_tables(fits)
     tracker.log(run_id, params=params, metrics=scores, steps=steps)
     tracker.log_files(run_id, files)
 
 
-def _tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
+def tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
     folds = [
         {
             "fold": number,
@@ -91,11 +91,6 @@ def _tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
     return {name: csv_text(pd.DataFrame(rows)).encode() for name, rows in tables.items() if rows}
 
 
-def log_refit(tracker: Tracker, run_id: str, fits: list[Fit]) -> None:
-    """Extend a model's tables by its fit on all the data."""
-    tracker.log_files(run_id, _tuning_tables(fits))
-
-
 @step
 def write_report(
     tracker: Tracker,
@@ -105,7 +100,7 @@ def write_report(
     data: FoldData,
     checked: Checked,
     data_hash: str,
-) -> RunSummary:
+) -> None:
     study, verdict = data.study, comparison.verdict
     summary = summarise(
         comparison,
@@ -141,4 +136,3 @@ def write_report(
             "mlflow.note.content": f"`{verdict.sentence}`",
         },
     )
-    return summary

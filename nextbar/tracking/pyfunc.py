@@ -32,7 +32,7 @@ class _BarsToForecasts:
         screened = screen_bars(loaded.bars, on_error=self.forecaster.card.study.on_error)
         if screened.refusal:
             raise InputError(screened.refusal)
-        for note in (*loaded.notes, *screened.notes, *(f"{one.symbol}: {one.reason}" for one in screened.excluded)):
+        for note in (*loaded.notes, *screened.notes, *map(str, screened.excluded)):
             warnings.warn(note, DataWarning, stacklevel=2)
         return self.forecaster.forecast(screened.bars)[0]
 

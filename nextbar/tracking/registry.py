@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -23,7 +23,7 @@ class Version:
     name: str
     number: int
     run_id: str  # the child run, which holds the model
-    tags: Mapping[str, str]
+    tags: Mapping[str, str] = field(compare=False)
 
     @classmethod
     def of(cls, version: ModelVersion) -> Self:

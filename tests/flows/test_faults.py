@@ -130,6 +130,7 @@ def test_an_interrupt_leaves_no_run_running(user, number):
 
 def test_a_first_start_that_is_killed_then_two_runs_at_once(new_user):
     arguments, embedded = ["run", "--file", new_user.prices, *QUICK, "--json"], {"PREFECT_API_URL": None}
+    embedded |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": None, "NO_PROXY": None}
     first = new_user.start(*arguments, env=embedded)
     eventually((new_user.workspace / "prefect" / "prefect.db").exists)
     (server,) = psutil.Process(first.pid).children()
