@@ -132,7 +132,7 @@ def approximation(classifier: Any) -> str | None:
     if isinstance(getattr(classifier, "steps", [(None, None)])[0][1], Nystroem):
         return f"kernel approximated by a Nyström map of {classifier[0].n_components} components"
     if isinstance(classifier, RandomForestClassifier) and classifier.max_samples:
-        return f"each tree draws {classifier.max_samples:,} rows"
+        return f"each tree draws {classifier.max_samples:,} {'rows' if classifier.max_samples > 1 else 'of the rows'}"
     if isinstance(classifier, SGDClassifier):
         return "solved by averaged stochastic gradient descent"
     return None

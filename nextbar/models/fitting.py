@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
@@ -12,6 +13,7 @@ from nextbar.models.calibration import Ruler
 from nextbar.models.candidates import Candidate
 from nextbar.models.catalogue import Params, Shape, approximation
 from nextbar.models.folds import Fold
+from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts, permutation_importance
 from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
@@ -71,7 +73,10 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
     trials = search(candidate, fold, shape)
     best = max(trials, key=lambda trial: trial.auc).params if trials else {}
     classifier = candidate.build(best, shape)
-    classifier.fit(features, labels)
+    if type(classifier) is RandomForestClassifier:
+        grow(classifier, features, labels, seed)
+    else:
+        classifier.fit(features, labels)
     training_scores = raw_scores(classifier, features[sample(len(labels), RULER_ROWS, seed)])
     ruler = Ruler.of(training_scores)
 

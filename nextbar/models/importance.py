@@ -7,10 +7,11 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
+from nextbar.models.forests import out_of_bag_error
 from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
 
-IMPORTANCE_ROWS, SLOW_PREDICTOR_ROWS, OUT_OF_BAG_ROWS = 5_000, 500, 10_000
+IMPORTANCE_ROWS, SLOW_PREDICTOR_ROWS, MARGIN_ROWS = 5_000, 500, 10_000
 
 
 def permutation_importance(classifier: Any, fold: Prepared, seed: int) -> np.ndarray:
@@ -32,26 +33,14 @@ def permutation_importance(classifier: Any, fold: Prepared, seed: int) -> np.nda
 def fit_facts(classifier: Any, features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
     """Figures that only some kinds of model have, from the rows that it was fitted on."""
     if isinstance(classifier, RandomForestClassifier) and classifier.bootstrap:
-        return {"out_of_bag_error": _out_of_bag_error(classifier, features, labels, seed)}
+        return {"out_of_bag_error": out_of_bag_error(classifier, features, labels, seed)}
     if isinstance(classifier, SVC):
         return {"support_vector_share": len(classifier.support_) / len(labels)}
     if getattr(classifier[-1] if hasattr(classifier, "steps") else classifier, "loss", "") in (
         "hinge",
         "squared_hinge",
     ):
-        rows = sample(len(labels), OUT_OF_BAG_ROWS, seed)
+        rows = sample(len(labels), MARGIN_ROWS, seed)
         margins = (2 * labels[rows] - 1) * raw_scores(classifier, features[rows])
         return {"support_vector_share": float((margins <= 1).mean())}
     return {}
-
-
-def _out_of_bag_error(forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int) -> float:
-    """As scikit-learn's `oob_score`, on a sample: with bounded trees nearly every row is out of every bag."""
-    rows = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
-    sampled = features[rows]
-    votes, voters = np.zeros(len(rows)), np.zeros(len(rows))
-    for tree, bag in zip(forest.estimators_, forest.estimators_samples_, strict=True):
-        unseen = ~np.isin(rows, bag, kind="table")
-        votes += unseen * tree.predict_proba(sampled)[:, 1]
-        voters += unseen
-    return float(((votes > voters / 2) != labels[rows])[voters > 0].mean())
