@@ -27,7 +27,7 @@ class BacktestSettings(BaseModel):
 
     strategy: Strategy = "long_flat"
     threshold: float | None = Field(
-        default=None, ge=0, le=1, description="The probability above which to buy. Default: the trailing up rate."
+        default=None, ge=0, le=1, description="The probability above which to buy. Default: the training up rate."
     )
     band: float = Field(default=0.01, ge=0, le=1, description="long_short stays out this close to the threshold.")
     top_k: int = Field(default=1, ge=1, description="top_bottom buys this many symbols and shorts as many.")

@@ -115,6 +115,4 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
         thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < 2 * settings.top_k
         if days := (thin & predicted.any(axis=1)).sum():
             notes.append(f"{days:,} dates have fewer than {2 * settings.top_k} symbols to rank, and hold less.")
-    elif settings.threshold is None and (days := (predicted & np.isnan(signals.up_rate[rows])).any(axis=1).sum()):
-        notes.append(f"{days:,} dates have no trailing up rate yet, and opened no position.")
     return tuple(notes)

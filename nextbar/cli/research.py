@@ -65,7 +65,7 @@ def check(workspace: str | None, **options: Any) -> Result:
     "--strategy", multiple=True, metavar="A,B", help="long_flat, long_short, top_bottom or sized.  [default: long_flat]"
 )
 @click.option(
-    "--threshold", multiple=True, metavar="P,Q", help="The probability to buy above.  [default: the trailing up rate]"
+    "--threshold", multiple=True, metavar="P,Q", help="The probability to buy above.  [default: the training up rate]"
 )
 @click.option("--band", metavar="P", help="long_short stays out this close to the threshold.  [default: 0.01]")
 @click.option("--top-k", metavar="K", help="top_bottom buys K symbols and shorts K.  [default: 1]")

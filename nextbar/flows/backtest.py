@@ -44,7 +44,7 @@ def backtest(
         run: The MLflow id of a train run. Default: the latest.
         model: The model to trade. Default: the run's selected one.
         strategy: How probabilities become positions.
-        threshold: The probability above which to buy. Default: the trailing up rate.
+        threshold: The probability above which to buy. Default: the training up rate.
         band: long_short stays out while the probability is this close to the threshold.
         top_k: top_bottom buys this many symbols and shorts as many.
         cost_bps: Commission plus slippage per side, in basis points.

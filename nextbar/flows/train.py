@@ -114,7 +114,7 @@ def train_study(
         "name": study.title,
         "run_id": run_id,
         "tracking_uri": without_password(tracker.uri),
-        "link": tracker.link(run_id),
+        "link": tracker.link(*(children[name] for name in board["name"])),
         "model_uri": versions[0].uri,
         "promotion": {"role": decisions[0].role, "reason": decisions[0].reason},
         "report": str(folder / REPORT),

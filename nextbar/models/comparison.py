@@ -23,7 +23,7 @@ Outcomes = Mapping[tuple[str, int], Fit | Failure]
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: pd.DataFrame  # the out-of-sample rows: date, symbol, fold, label, up_rate
+    rows: pd.DataFrame  # the out-of-sample rows: date, symbol, fold, label, and the trailing up_rate
     probabilities: dict[str, np.ndarray]  # by model, the baseline included, row for row
     fits: dict[str, list[Fit]]  # by model that did not fail, then by fold number
     feature_names: tuple[str, ...]
@@ -32,11 +32,13 @@ class Comparison:
     verdict: Verdict
 
     def predictions(self) -> pd.DataFrame:
+        """Here `up_rate` is the training window's: what a model with no view says, and so the level to trade around."""
         models = pd.CategoricalDtype(list(self.probabilities))
         parts = [
             self.rows.assign(
                 model=pd.Series(name, self.rows.index, dtype=models),
                 probability=probability,
+                up_rate=self.probabilities[BASELINE],
                 score=_joined_scores(self.fits[name]) if name in self.fits else 0.0,
             )
             for name, probability in self.probabilities.items()

@@ -146,7 +146,7 @@ def judge(test: MaxTest, scale: pd.Series, selected: str, auc: float, dates: int
         sentence = (
             f"No skill found: the best model, {selected} (AUC {auc:.3f}), is within the range of luck ({p_value})"
         )
-    sentence += f"; this much data shows an AUC of {detectable:.3f} four times in five." if detectable else "."
+    sentence += f"; this much data could reveal an AUC as small as {detectable:.3f}." if detectable else "."
     if skill and auc > SUSPICIOUS_AUC:
         sentence += " An AUC this high on daily prices is more often a fault in the data than a find."
     return Verdict(skill, test.p_value, detectable, sentence)

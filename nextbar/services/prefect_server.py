@@ -23,6 +23,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
     env = client_environment(workspace, port) | {"PREFECT__SERVER_FINAL": "1"}
     if full:
         env |= {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(workspace.cache / "prefect-ui")}
+        env |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
     else:
         env |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_API_BLOCKS_REGISTER_ON_START": "false"}
     arguments = ["uvicorn", "--factory", "prefect.server.api.server:create_app", "--host", HOST, "--port", str(port)]

@@ -55,7 +55,7 @@ def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Calla
             stack.enter_context(running("The worker", worker, logs, {"PREFECT_WORKER_QUERY_SECONDS": "5"} | env))
         )
         stack.callback(listing.unlink, missing_ok=True)
-        tell(f"Prefect: {urls['prefect'].removesuffix('/api')}/deployments")
+        tell(f"Prefect: {urls['prefect'].removesuffix('/api')}")
         tell(f"MLflow:  {urls['mlflow']}/#/experiments?workflowType=machine_learning")
         tell("Ready. Ctrl-C stops everything.")
         seen = _saved_times(workspace)

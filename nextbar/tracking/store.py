@@ -1,11 +1,13 @@
 """One study's experiment in MLflow. Every call names its run, as MLflow's implicit current run fails in threads."""
 
+import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 import numpy as np
 from mlflow import MlflowClient
@@ -46,12 +48,16 @@ class Tracker:
         tags = {"nextbar.study": self.name, "mlflow.experimentKind": "custom_model_development"}
         return self.client.create_experiment(self.name, location, tags)
 
-    def link(self, run_id: str) -> str:
-        """Where the UI shows a run's children side by side."""
+    def link(self, *run_ids: str) -> str:
+        """Where the UI shows a run, or several side by side."""
         base = self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow", DEFAULT_UI)
-        children = f"tags.mlflow.parentRunId%3D%27{run_id}%27"
-        page = f"#/experiments/{self.experiment_id}/runs?workflowType=machine_learning&searchFilter={children}"
-        return f"{without_password(base).rstrip('/')}/{page}"
+        runs, experiments = (
+            quote(json.dumps(ids).replace(" ", ""), safe=",") for ids in (run_ids, [self.experiment_id])
+        )
+        page = f"compare-runs?runs={runs}&experiments={experiments}&"
+        if len(run_ids) == 1:
+            page = f"experiments/{self.experiment_id}/runs/{run_ids[0]}?"
+        return f"{without_password(base).rstrip('/')}/#/{page}workflowType=machine_learning"
 
     @contextmanager
     def run(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[str]:

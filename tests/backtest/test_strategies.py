@@ -104,10 +104,9 @@ def test_the_benchmark_rebalances_only_when_a_symbol_joins_or_leaves():
     np.testing.assert_allclose(result.equity["benchmark_equity"], simulate(bars, weights, cost_bps=5).equity)
 
 
-def test_bars_with_no_prediction_or_up_rate_open_nothing_and_are_reported():
+def test_bars_with_no_prediction_open_nothing_and_are_reported():
     bars = bars_of("A", [10] * 6)
-    predictions = predicted(bars, 0.9, up_rate=[np.nan, 0.5, 0.5, 0.5, 0.5, 0.5]).drop(2)
+    predictions = predicted(bars, 0.9).drop(2)
     result = run_backtest(bars, predictions, free(), horizon=1)
-    assert list(result.equity["exposure"]) == [0, 0, 1, 0, 1, 1]
+    assert list(result.equity["exposure"]) == [0, 1, 1, 0, 1, 1]
     assert "no prediction" in " ".join(result.notes)
-    assert "no trailing up rate" in " ".join(result.notes)
