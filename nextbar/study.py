@@ -28,6 +28,8 @@ def _listed(value: Any) -> Any:
 
 
 def _keyword(value: Any) -> Any:
+    if callable(value) or hasattr(value, "fit"):
+        raise ValueError("name it by import path, as file.py:name, or __main__:name in a notebook")
     if isinstance(value, str) and not user_code.is_import_path(value):
         return re.sub(r"[\s-]+", "_", value.strip().lower())
     return value

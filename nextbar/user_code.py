@@ -1,6 +1,7 @@
 """Loads the classifiers and feature functions that a study names by import path."""
 
 import hashlib
+import re
 import sys
 from functools import reduce
 from importlib import import_module
@@ -51,8 +52,9 @@ def load(path: str) -> Any:
         module = _run_file(file) if file else import_module(module_name)
         found = reduce(getattr, attribute.split("."), module)
     except Exception as error:
+        cause = re.sub(r"module ._nextbar_user_\w+.", "the file", str(error))
         raise InputError(
-            f"{path} does not load ({type(error).__name__}: {error}). "
+            f"{path} does not load ({type(error).__name__}: {cause}). "
             "Write it as package.module:name, or as file.py:name for a file beside the study."
         ) from error
     if not callable(found):

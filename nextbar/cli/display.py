@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nextbar.cli.harness import Result, printable
+from nextbar.workspace import slug
 
 _FINDINGS_PER_CHECK, _FORECASTS_SHOWN, _TRIALS_SHOWN, _DRIFT_SHOWN = 5, 40, 10, 3
 
@@ -67,7 +68,7 @@ def show_run(result: Result) -> None:
     _line(f"* Model:  {result['model_uri']} ({role})")
     _line(f"Report:   {result['report']}")
     _mlflow(result)
-    _line("Next:     nextbar backtest, nextbar daily")
+    _line(f"Next:     nextbar backtest --name {slug(result['name'])}")
 
 
 def show_check(result: Result) -> None:
@@ -119,6 +120,7 @@ def show_backtest(result: Result) -> None:
     figures = [[title, *(_number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
     _table(["", "Strategy", "A day late", "Buy and hold"], figures)
     _line(result["verdict"]["sentence"], "bold")
+    _line(f"Run {result['study_run_id'][:8]}: {result['skill']['sentence']}")
     if result["break_even_bps"] is not None:
         _line(f"It breaks even at a cost of {result['break_even_bps']:.1f} bp a side.")
     _line()

@@ -1,15 +1,14 @@
 """The look-ahead audit: a feature at a date must not change when later bars do."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
 from nextbar.errors import InputError, some
-from nextbar.features.matrix import PRICE_COLUMNS, WARM_UP, FeatureMatrix, Recipe, compute_features
+from nextbar.features.matrix import PRICE_COLUMNS, WARM_UP, Recipe, compute_features
 from nextbar.features.prices import adjust
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5
+MONTH, CLOSER_DATES = 31, 20
 
 
 def audit_features(bars: pd.DataFrame, recipe: Recipe, *, seed: int) -> list[str]:
@@ -19,19 +18,15 @@ def audit_features(bars: pd.DataFrame, recipe: Recipe, *, seed: int) -> list[str
     symbols = rng.permutation(counts.index[counts > WARM_UP + 1].to_numpy())[:AUDITED_SYMBOLS]
     sample = bars[bars["symbol"].isin(symbols)].reset_index(drop=True)
 
-    def features(of: pd.DataFrame) -> pd.DataFrame:
-        prices = adjust(of)
-        return _table(compute_features(prices, recipe), prices)
-
-    original = features(sample)
+    original = _features(sample, recipe)
     leaks: dict[str, pd.Timestamp] = {}
-    dates = original.index.get_level_values("date").unique()[:-1]
-    # One date from each stretch of history, skipping the start, where long windows are still empty.
-    for stretch in np.array_split(np.arange(len(dates) // 4, len(dates)), AUDITED_DATES):
-        cut = dates[rng.choice(stretch)]
-        for altered in _futures(sample, cut, rng):
-            for name in _changed(original.loc[:cut], features(altered)):
-                leaks.setdefault(name, cut)
+    dates = _dates(original)
+    # Not cut near the start, where an honest function may need more bars than would be left.
+    for cut in _spread(dates[len(dates) // 4 :], AUDITED_DATES, rng):
+        for altered in (sample[sample["date"] <= cut], _scrambled(sample, cut, rng)):
+            leaks = dict.fromkeys(_changed(original.loc[:cut], _features(altered, recipe)), cut) | leaks
+    if recipe.custom:
+        leaks = _closer_look(bars[bars["symbol"] == counts.idxmax()], Recipe((), recipe.custom), rng) | leaks
     if leaks:
         first, cut = next(iter(leaks.items()))
         raise InputError(
@@ -39,7 +34,7 @@ def audit_features(bars: pd.DataFrame, recipe: Recipe, *, seed: int) -> list[str
             "Use trailing windows alone: no negative shift, centred window, back-fill or whole-sample statistic."
         )
     rebased = sample.assign(adj_close=sample.get("adj_close", sample["close"]) * 0.5)
-    levels = _changed(original, features(rebased), tolerance=1e-3) if recipe.custom else []
+    levels = _changed(original, _features(rebased, recipe), tolerance=1e-3) if recipe.custom else []
     return [
         f"{name} depends on the price level, which later splits and dividends rewrite. Make it a ratio."
         for name in levels
@@ -47,17 +42,37 @@ def audit_features(bars: pd.DataFrame, recipe: Recipe, *, seed: int) -> list[str
     ]
 
 
-def _table(matrix: FeatureMatrix, prices: pd.DataFrame) -> pd.DataFrame:
+def _closer_look(bars: pd.DataFrame, recipe: Recipe, rng: np.random.Generator) -> dict[str, pd.Timestamp]:
+    """A user's function may leak on few dates: try the first, a whole month of them, and many more."""
+    original = _features(bars, recipe)
+    dates, leaks = _dates(original), dict[str, pd.Timestamp]()
+    for cut in (dates[0], *dates[len(dates) // 2 :][:MONTH], *_spread(dates, CLOSER_DATES, rng)):
+        leaks |= dict.fromkeys(_changed(original.loc[:cut], _features(_scrambled(bars, cut, rng), recipe)), cut)
+    return leaks
+
+
+def _features(bars: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
+    prices = adjust(bars)
+    matrix = compute_features(prices, recipe)
     index = pd.MultiIndex.from_frame(prices[["date", "symbol"]].take(matrix.rows))
     return pd.DataFrame(matrix.values, index=index, columns=matrix.names).sort_index()
 
 
-def _futures(bars: pd.DataFrame, cut: pd.Timestamp, rng: np.random.Generator) -> Iterator[pd.DataFrame]:
-    """The same past with no future, and with a different one."""
+def _dates(features: pd.DataFrame) -> pd.Index:
+    """Those that have a future."""
+    return features.index.get_level_values("date").unique()[:-1]
+
+
+def _spread(dates: pd.Index, count: int, rng: np.random.Generator) -> list[pd.Timestamp]:
+    """One date from each of `count` stretches."""
+    return [dates[rng.choice(stretch)] for stretch in np.array_split(np.arange(len(dates)), count) if len(stretch)]
+
+
+def _scrambled(bars: pd.DataFrame, cut: pd.Timestamp, rng: np.random.Generator) -> pd.DataFrame:
+    """The same past with a different future."""
     later = (bars["date"] > cut).to_numpy()
-    yield bars[~later]
     factor = np.where(later, np.exp(rng.normal(0, 0.5, len(bars))), 1)
-    yield bars.assign(
+    return bars.assign(
         **{column: bars[column] * factor for column in (*PRICE_COLUMNS, "adj_close", "volume") if column in bars}
     )
 

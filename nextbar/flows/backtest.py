@@ -108,6 +108,7 @@ def backtest(
             "deflated_sharpe": verdict.deflated_sharpe,
             "trials": verdict.trials,
             "verdict": {"profitable": verdict.profitable, "sentence": verdict.sentence},
+            "skill": stored.summary.verdict.model_dump(),
             "sharpe_interval": best.sharpe_interval and asdict(best.sharpe_interval),
             "gap_interval": best.gap_interval and asdict(best.gap_interval),
             "break_even_bps": best.break_even_bps,

@@ -87,13 +87,13 @@ def _forecast_day(
     assert version is not None
 
     entries = ledger.entries()
-    outcomes = forecasting.score_forecasts(ledger, entries, bars)
     wanted = forecasting.pending(bars, entries[entries["line"] == study.line], day.date)
     # Missed days may need an earlier version too.
     for needed in forecasting.dates_by_version(registry, {*wanted["date"], day.date}):
         if not forecasting.is_loadable(registry, needed):
             retrained = _refit_from_snapshot(session, registry, needed)
     made = forecasting.forecast(registry, bars, wanted, day.date, sessions)
+    outcomes = forecasting.score_forecasts(ledger, study, pd.concat([entries, made.rows.assign(line=study.line)]), bars)
 
     restated = []
     if len(made.rows) or len(outcomes):
@@ -136,6 +136,8 @@ def _retrain(session: Session, study: Study, loaded: Loaded, reason: str) -> dic
     say(f"Retraining. {reason}")
     bounded = study.model_copy(update={"end": loaded.bars["date"].max().date()})
     result = train_study(session, with_champion_kind(session, bounded), loaded=loaded)
+    if result["promotion"]["role"] == "replay":
+        session.tracker.log(result["run_id"], tags={"nextbar.replay": "true"})
     return {"reason": reason} | {key: result[key] for key in ("run_id", "model_uri", "promotion")}
 
 

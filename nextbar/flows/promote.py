@@ -20,7 +20,7 @@ def promote(name: str | None = None, workspace: str | None = None, version: int 
             registry = Registry(session.tracker, study)
             if version is None:
                 chosen = registry.roll_back()
-                tell_role(registry, chosen, "champion", "It was rolled back to by hand.")
+                tell_role(registry, chosen, "champion", "A rollback restored it.")
             else:
                 chosen = registry.version(version)
                 assign_role(registry, chosen, "champion", "It was promoted by hand.")

@@ -7,9 +7,10 @@ from typing import Any
 from prefect import flow
 
 from nextbar.data.loaded import Loaded
+from nextbar.errors import some
 from nextbar.failures import without_password
 from nextbar.models.cache import FitCache
-from nextbar.progress import say
+from nextbar.progress import say, warn
 from nextbar.records import records
 from nextbar.research import check_settings
 from nextbar.study import Study, validated
@@ -50,7 +51,18 @@ def train(
         with study_session(space, study.title) as session:
             if settings is None:
                 return train_study(session, with_champion_kind(session, bounded), runner=runner)
+            _warn_of_other_source(space, study)
             return train_study(session, bounded, runner=runner, save=study)
+
+
+def _warn_of_other_source(space: Workspace, study: Study) -> None:
+    if (space.folder(study.title) / "study.yaml").exists():
+        saved = space.study(study.title)
+        if {*saved.symbols, *saved.files} != {*study.symbols, *study.files}:
+            warn(
+                f"The study {study.title} used {some(saved.symbols or saved.files or ['the demo'])}. This run replaces "
+                "its source and may replace its champion. To keep both, press Ctrl-C and pass another --name."
+            )
 
 
 def with_champion_kind(session: Session, study: Study) -> Study:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
@@ -19,7 +20,7 @@ from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
 from nextbar.models.tuning import Trial, search
 
-RULER_ROWS = 5_000
+RULER_ROWS, AUDITED_ROWS = 5_000, 200
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,16 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
     training_scores = raw_scores(classifier, features[sample(len(labels), RULER_ROWS, seed)])
     ruler = Ruler.of(training_scores)
 
+    test_scores = raw_scores(classifier, fold.test)
+    if candidate.import_path:
+        _require_independent_rows(classifier, fold.test, test_scores, ruler, seed)
+
     shortcuts = [note] if (note := approximation(classifier)) else []
     if len(labels) < fold.available_rows:
         shortcuts.append(f"fitted on a seeded sample of {len(labels):,} rows")
     is_last = number == data.study.folds
     return Fit(
-        scores=ruler(raw_scores(classifier, fold.test)).astype(np.float32),
+        scores=ruler(test_scores).astype(np.float32),
         training_scores=ruler(training_scores),
         ruler=ruler,
         up_rate=float(fold.labels.mean()),
@@ -99,3 +104,12 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
         pipeline=Pipeline([*fold.steps, ("classify", classifier)]) if number >= data.study.folds else None,
         seconds=time.perf_counter() - started,
     )
+
+
+def _require_independent_rows(classifier: Any, test: np.ndarray, scores: np.ndarray, ruler: Ruler, seed: int) -> None:
+    """A fold's test rows are scored in one batch, so a classifier that looks across its rows sees the future."""
+    rows = np.random.default_rng(seed).permutation(len(test) // 2)[:AUDITED_ROWS]
+    if not np.allclose(raw_scores(classifier, test[rows]), scores[rows], rtol=1e-4, atol=1e-3 * ruler.spread):
+        raise ValueError(
+            "look-ahead: its score for a row changes with the other rows that it is given. Score each row alone."
+        )

@@ -50,6 +50,8 @@ def load_run(tracker: Tracker, run_id: str | None, models: list[str]) -> StoredR
     """The named run, or the latest. With no `models`, its selected one."""
     runs = tracker.finished_runs("train")
     matching = [run for run in runs if run.info.run_id.startswith(run_id or "")]
+    # What a daily run trained for a past date is nobody's latest run.
+    matching = [run for run in matching if run_id or "nextbar.replay" not in run.data.tags]
     if not matching or (run_id and len(matching) > 1):
         known = some((f"{run.info.run_id} ({run.info.run_name})" for run in runs), 10)
         missing = f"no single finished run {run_id!r}" if run_id else "no finished run"

@@ -38,7 +38,7 @@ def workers_for(runner: str) -> Iterator[Workers]:
         try:
             from nextbar.tasks.dask import dask_workers
         except ModuleNotFoundError as error:
-            raise InputError(f"The Dask runner needs {error.name}. Install nextbar with its `dask` extra.") from None
+            raise InputError(f"The Dask runner needs {error.name}. In nextbar's clone: pip install '.[dask]'") from None
         with dask_workers(runner) as (dask, share):
             yield Workers(dask, share)
 

@@ -26,6 +26,7 @@ from nextbar.tracking.registry import Registry, Version, serving
 CATCH_UP_DATES = 30
 DRIFTED_FEATURES, DRIFT_REST_DATES = 2, 5
 _TOLD = 10
+_LINE = {"label", "horizon", "dead_band"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,11 @@ def report_restatements(session: Session, loaded: Loaded, earlier_hash: str) -> 
 
 
 @step
-def score_forecasts(ledger: Ledger, entries: pd.DataFrame, bars: pd.DataFrame) -> pd.DataFrame:
+def score_forecasts(ledger: Ledger, study: Study, entries: pd.DataFrame, bars: pd.DataFrame) -> pd.DataFrame:
     """The outcomes that have become known, each from both ends of today's one price basis."""
     waiting = entries[entries["outcome"].isna()]
     outcomes = [waiting[["line", "date", "symbol", "outcome"]][:0]]
-    for line, settings in ledger.lines().items():
+    for line, settings in (ledger.lines() | {study.line: study.model_dump(include=_LINE)}).items():
         if len(rows := waiting[waiting["line"] == line]):
             prices = adjust(bars)
             prices = prices[prices["date"] >= rows["date"].min()]
@@ -69,13 +70,14 @@ def score_forecasts(ledger: Ledger, entries: pd.DataFrame, bars: pd.DataFrame) -
 
 
 def pending(bars: pd.DataFrame, entries: pd.DataFrame, day: pd.Timestamp) -> pd.DataFrame:
-    """The dates and symbols with a bar and no forecast: the day's own, and those missed since the ledger began."""
-    recent = np.sort(bars["date"].unique())[-CATCH_UP_DATES:][0]
-    since = min(day, max(entries["date"].min(), recent)) if len(entries) else day
-    if len(entries) and entries["date"].max() < recent:
-        warn(f"The ledger stops at {entries['date'].max():%F}. Only the last {CATCH_UP_DATES} dates are caught up.")
-    wanted = bars.loc[bars["date"] >= since, ["date", "symbol"]]
-    return wanted.merge(entries[["date", "symbol"]], how="left_anti", on=["date", "symbol"])
+    """The dates and symbols to forecast: the day's own, and those missed since each symbol's last forecast."""
+    earliest = np.sort(bars["date"].unique())[-CATCH_UP_DATES - 1 :][0]
+    rows = bars.loc[bars["date"] > earliest, ["date", "symbol"]]
+    last = entries[entries["date"] <= day].groupby("symbol")["date"].max()
+    if len(last) and last.max() < earliest:
+        warn(f"The last forecasts were on {last.max():%F}. A gap of over {CATCH_UP_DATES} dates is not caught up.")
+    done_to = last[last >= earliest].reindex(rows["symbol"]).fillna(day - pd.Timedelta(days=1))
+    return rows[rows["date"].to_numpy() > done_to.to_numpy()]
 
 
 def dates_by_version(registry: Registry, dates: set[pd.Timestamp]) -> dict[Version, list[pd.Timestamp]]:
@@ -135,7 +137,7 @@ def write_ledger(
     stamp = {"line": study.line, "data_hash": data_hash, "made_at": made_at}
     details = {"drift": json.dumps([asdict(one) for one in forecasts.drift]), "restated": json.dumps(restated)}
     ledger.append(
-        lines=pd.DataFrame([study.model_dump(include={"label", "horizon", "dead_band"}) | {"line": study.line}]),
+        lines=pd.DataFrame([study.model_dump(include=_LINE) | {"line": study.line}]),
         forecasts=forecasts.rows.assign(**stamp),
         outcomes=outcomes.assign(data_hash=data_hash, scored_at=made_at),
         days=pd.DataFrame([{"date": day} | stamp | details]),

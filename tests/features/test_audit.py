@@ -28,6 +28,8 @@ def audit(bars=BARS, **settings):
         "(step - step.mean()) / step.std()",
         "step.rank(pct=True)",
         "step * 0 + len(bars)",
+        "step.shift(-1).where(bars.index.is_month_end | (bars.index.day == 15), 0.0)",
+        "bars.close.pct_change(60).bfill()",
     ],
 )
 def test_a_leaking_feature_stops_the_run_and_is_named(tmp_path, formula):
@@ -50,3 +52,13 @@ def test_honest_features_pass_with_late_listings_and_delistings(tmp_path):
 def test_a_price_level_gets_a_warning(tmp_path):
     (warning,) = audit(features=own_feature(tmp_path, "bars.close.rolling(5).mean()"))
     assert warning.startswith("mine:signal depends on the price level")
+
+
+@pytest.mark.parametrize("peek", ["pd.Series(p).rolling(5, center=True, min_periods=1).mean()", "p - p.mean()"])
+def test_a_classifier_that_looks_across_its_test_rows_fails(tmp_path, peek):
+    (tmp_path / "mine.py").write_text(
+        "import pandas as pd\nfrom sklearn.naive_bayes import GaussianNB\nclass Peek(GaussianNB):\n"
+        f"    def decision_function(self, X):\n        p = self.predict_proba(X)[:, 1]\n        return {peek}\n"
+    )
+    with pytest.raises(nextbar.NextbarError, match="mine:Peek: ValueError: look-ahead"):
+        nextbar.evaluate(BARS, models=[f"{tmp_path}/mine.py:Peek"])

@@ -87,6 +87,9 @@ def test_a_replay_sees_neither_later_bars_nor_a_later_model(user):
     day = DAYS[500]
     result = user("daily", "--as-of", day)
     assert result["retrained"]["promotion"]["role"] == "replay" and user.aliases() == {"champion": 1}
+    assert user("backtest")["settings"]["end"] == DAYS[TRAINED_TO]
+    assert [user("daily", "--as-of", one)["added"] for one in (NEXT[5], NEXT[0], NEXT[5])] == [3, 3, 0]
+    assert user("daily", "--as-of", NEXT[9])["ledger"] == {"forecasts": 21, "scored": 15}
     BARS[BARS["date"] <= day].to_csv(cut := user.prices.with_name("cut.csv"), index=False)
     user("run", "--file", cut, *QUICK)
     expected = user("daily", "--name", "cut", "--as-of", day)["forecasts"]

@@ -137,6 +137,13 @@ def test_only_what_is_new_is_fitted_and_nothing_stale_is_returned(user):
     assert user("daily", "--as-of", DAYS[-1])["added"] == 3
 
 
+def test_another_file_of_the_same_name_is_pointed_out(user):
+    other = user.prices.parent / "other" / "prices.csv"
+    other.parent.mkdir()
+    BARS[:700].to_csv(other, index=False)
+    assert f"The study prices used {user.prices}." in user.invoke("run", "--file", other, *QUICK).stderr
+
+
 def test_a_failed_model_is_shown_and_the_others_go_on(user):
     (user.workspace.parent / "mine.py").write_text(
         "from sklearn.naive_bayes import GaussianNB\nclass Broken(GaussianNB):\n    def fit(self, X, y): 1 / 0\n"

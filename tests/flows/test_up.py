@@ -91,7 +91,9 @@ def schedule_and_backtest(user, python, env):
             python=python,
             env=env,
         )
-        result = json.loads(run.communicate()[0])
+        output, errors = run.communicate()
+        assert "View run" not in errors
+        result = json.loads(output)
         assert result["tracking_uri"] == env.get("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{mlflow_port}")
         study = user.workspace / "studies" / "prices" / "study.yaml"
         soon = datetime.now(UTC) + timedelta(seconds=90)

@@ -93,7 +93,7 @@ def _labels(keys: pd.DataFrame, min_dates: int) -> list[Measured]:
             [max(min_dates - dates, 0)],
             lambda _: (
                 f"Too little history: {counted(dates, 'date')} with a label, and this study needs {min_dates:,}. "
-                "Use a longer history (an earlier --start), fewer --folds or a shorter --horizon."
+                "Use a longer history (an earlier --start), fewer --folds, a shorter --horizon or less dead band."
             ),
         ),
         _overall(
