@@ -116,7 +116,7 @@ def forecast(
 
 def _after_the_fact(rows: pd.DataFrame, bars: pd.DataFrame, sessions: Sessions, day: pd.Timestamp) -> list[bool]:
     recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
-    always_open = set(recent.loc[recent["date"].dt.dayofweek == 5, "symbol"])
+    always_open = set(recent.loc[recent["date"].dt.day_of_week == 5, "symbol"])
     return [
         date < day or sessions.is_late(day, symbol, trades_weekends=symbol in always_open)
         for date, symbol in zip(rows["date"], rows["symbol"], strict=True)

@@ -73,7 +73,7 @@ def test_a_repeat_a_holiday_and_stale_data_add_nothing(user):
     snapshots, ledger = set(user.workspace.glob("snapshots/*")), user.ledger()
     repeat = user("daily", "--as-of", NEXT[0])
     assert (repeat["added"], repeat["forecasts"]) == (0, first["forecasts"])
-    saturday = next(day for day in pd.date_range(NEXT[1], periods=7) if day.dayofweek == 5)
+    saturday = next(day for day in pd.date_range(NEXT[1], periods=7) if day.day_of_week == 5)
     assert user("daily", "--as-of", f"{saturday:%F}")["skipped"] == "holiday"
     stale = user("daily")
     assert (stale["skipped"], stale["forecasts"], stale["ledger"]) == ("stale", [], {"forecasts": 3, "scored": 0})

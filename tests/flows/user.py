@@ -16,7 +16,8 @@ from nextbar.cli import main
 from nextbar.data.simulated import simulate_market
 from nextbar.tracking.ledger import Ledger
 
-BARS = simulate_market(3, 700, edge="linear", strength=0.3, seed=7).bars.round(4)
+PRICE_DECIMALS = dict.fromkeys(["open", "high", "low", "close"], 4)
+BARS = simulate_market(3, 700, edge="linear", strength=0.3, seed=7).bars.round(PRICE_DECIMALS)
 DAYS = [f"{day:%F}" for day in BARS["date"].unique()]
 TRAINED_TO = 650
 QUICK = ["--models", "logistic", "--no-tune", "--folds", "2"]
