@@ -1,6 +1,7 @@
 """How often the verdict claims skill on simulated markets: python -m benchmarks.verdict [--markets N] [--default]"""
 
 import argparse
+import re
 
 from nextbar.selfcheck import claim_rate, strength_for
 from nextbar.study import Study
@@ -23,12 +24,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--markets", type=int, default=200)
     parser.add_argument("--default", action="store_true", help="the default study, tuned, in place of three models")
-    parser.add_argument("--only", default="", help="rows whose title holds this text")
+    parser.add_argument("--only", default="", help="rows whose title matches this pattern")
     options = parser.parse_args()
     models = {} if options.default else {"models": "naive_bayes,logistic,decision_tree", "tune": False}
     print("| Market | Markets | Skill claimed | 95% interval | AUC reached |\n|---|---|---|---|---|")
     for row, (title, (settings, symbols, edge, auc)) in enumerate(MARKETS.items()):
-        if options.only in title:
+        if re.search(options.only, title):
             seeds = range(row * 100_000, row * 100_000 + options.markets)
             study = Study(**models, **settings)
             found = claim_rate(study, seeds=seeds, symbols=symbols, days=3000, edge=edge, strength=strength_for(auc))

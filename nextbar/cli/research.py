@@ -113,12 +113,14 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     first = study.seed * 2 * markets
     rate = partial(claim_rate, study, symbols=width, days=days)
     progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
-    false_alarms = rate(seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "No edge:"))
+    false_alarms = rate(
+        seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")
+    )
     detections = rate(
         seeds=range(first + markets, first + 2 * markets),
         edge="linear",
         strength=strength_for(auc),
-        progress=partial(progress.count, "Planted edge:"),
+        progress=partial(progress.count, "Simulated with an edge:"),
     )
     shape = {"symbols": width, "days": days, "planted_auc": auc}
     return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
