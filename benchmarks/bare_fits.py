@@ -13,9 +13,9 @@ import nextbar
 from nextbar.features.dataset import build_dataset
 from nextbar.models.candidates import choose_candidates
 from nextbar.models.folds import walk_forward
-from nextbar.models.local import compare_locally
 from nextbar.models.preparation import FoldData
-from nextbar.study import Study
+from nextbar.pipeline.compare import compare_locally
+from nextbar.study.settings import Study
 
 
 def main(path, estimators):

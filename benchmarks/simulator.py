@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar import read_bars, simulate
-from nextbar.features.prices import adjust
+from nextbar.data.prices import adjust
 
 COST_BPS = 5
 TOLERANCE = 1e-9

@@ -3,8 +3,8 @@
 import argparse
 import re
 
-from nextbar.selfcheck import claim_rate, strength_for
-from nextbar.study import Study
+from nextbar.pipeline.selfcheck import claim_rate, strength_for
+from nextbar.study.settings import Study
 
 # title: (study settings, symbols, kind of market, AUC of the planted rule)
 MARKETS = {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from nextbar.errors import DataWarning, InputError, NextbarError
 
 if TYPE_CHECKING:
-    from nextbar.api import evaluate
+    from nextbar.api.evaluation import evaluate
     from nextbar.backtest.simulator import simulate
     from nextbar.data.checks import check_bars
     from nextbar.data.files import read_bars
@@ -32,7 +32,7 @@ for _name, _value in {
 # Imported on first use, so that `nextbar --help` loads no large library.
 _HOMES = {
     "check_bars": "nextbar.data.checks",
-    "evaluate": "nextbar.api",
+    "evaluate": "nextbar.api.evaluation",
     "read_bars": "nextbar.data.files",
     "simulate": "nextbar.backtest.simulator",
 }

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from nextbar import InputError
-from nextbar.study import Study, validated
-from nextbar.study_file import read_study, write_study
-from nextbar.workspace import Workspace, slug
+from nextbar.study.file import read_study, write_study
+from nextbar.study.settings import Study, validated
+from nextbar.study.workspace import Workspace, slug
 
 CLEAN = "symbols: [AAPL, MSFT]\nstart: 2015-03-20\nmodels: [logistic, random_forest]\nhorizon: 5\ntune: false\n"
 

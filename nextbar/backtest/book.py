@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import Market
-from nextbar.backtest.settings import BASIS_POINTS
+from nextbar.backtest.grid import PriceGrid
+from nextbar.study.trading import BASIS_POINTS
 
 # Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.
 _ROUNDING = 1e-13
@@ -17,7 +17,7 @@ _ROUNDING = 1e-13
 class Book:
     """Arrays by date, or dates × symbols, in units of the starting equity."""
 
-    market: Market
+    market: PriceGrid
     equity: np.ndarray  # at each close; 0 from ruin onwards
     held: np.ndarray  # the value of each position at each close
     traded: np.ndarray  # value bought, or sold if negative
@@ -86,7 +86,7 @@ class Book:
         return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]]) * ~self.market.delisted
 
 
-def trade(market: Market, orders: np.ndarray, *, cost_bps: float, borrow_bps: float, tranches: int = 1) -> Book:
+def trade(market: PriceGrid, orders: np.ndarray, *, cost_bps: float, borrow_bps: float, tranches: int = 1) -> Book:
     """Fill `orders`: target shares of equity on the bars where they fill, NaN elsewhere. The first date is all cash.
 
     A symbol's position is split into `tranches`. Each order replaces the oldest with 1/`tranches` of its target and

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nextbar.backtest.book import Book
-from nextbar.backtest.market import Market
+from nextbar.backtest.grid import PriceGrid
 from nextbar.errors import some
 
 
@@ -36,5 +36,5 @@ def fills_used(book: Book) -> str:
     return "next open" if at_open.all() else "next open or close" if at_open.any() else "next close"
 
 
-def _symbols(market: Market, where: np.ndarray) -> str:
+def _symbols(market: PriceGrid, where: np.ndarray) -> str:
     return some(market.symbols[where.any(axis=0)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nextbar.backtest.settings import BacktestSettings
+from nextbar.study.trading import BacktestSettings
 
 
 @dataclass(frozen=True)

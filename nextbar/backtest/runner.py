@@ -8,14 +8,14 @@ import pandas as pd
 
 from nextbar.backtest import performance
 from nextbar.backtest.book import Book
+from nextbar.backtest.grid import calendar, lay_out
 from nextbar.backtest.inference import overfitting_probability, sharpe_intervals
-from nextbar.backtest.market import calendar, lay_out
 from nextbar.backtest.notes import describe, fills_used
 from nextbar.backtest.results import Backtest, Sweep
-from nextbar.backtest.settings import BacktestSettings
 from nextbar.backtest.strategies import lay_signals
 from nextbar.backtest.trial import Trial, plan
 from nextbar.errors import InputError
+from nextbar.study.trading import BacktestSettings
 
 
 def run_backtest(

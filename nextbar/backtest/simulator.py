@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.book import Book, trade
-from nextbar.backtest.market import Market, calendar, lay_out
+from nextbar.backtest.grid import PriceGrid, calendar, lay_out
 from nextbar.backtest.notes import describe
 from nextbar.data.files import as_bars
+from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.features.prices import series_starts
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -114,7 +114,7 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values, index=dates, columns=symbols, copy=False).sort_index()
 
 
-def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> Market:
+def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
     known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
     unknown = symbols.difference(known)
     if len(unknown):
@@ -125,7 +125,7 @@ def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> Market:
     return lay_out(bars if len(known) == len(symbols) else bars[bars["symbol"].isin(symbols)], calendar(bars))
 
 
-def _on_calendar(weights: pd.DataFrame, market: Market) -> tuple[np.ndarray, list[str]]:
+def _on_calendar(weights: pd.DataFrame, market: PriceGrid) -> tuple[np.ndarray, list[str]]:
     """The weights by the market's dates. One dated on a closed day counts as decided at the close before it."""
     first, last = market.dates[0], market.dates[-1]
     span = f"the bars ({first:%Y-%m-%d} to {last:%Y-%m-%d})"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import Market
-from nextbar.backtest.settings import BacktestSettings
+from nextbar.backtest.grid import PriceGrid
 from nextbar.errors import InputError, some
+from nextbar.study.trading import BacktestSettings
 
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 
@@ -22,17 +22,17 @@ class Signals:
     listed: np.ndarray  # from a symbol's first prediction until it is delisted
 
 
-def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
+def lay_signals(market: PriceGrid, predictions: pd.DataFrame) -> Signals:
     predictions = predictions[predictions["probability"].notna()]
     if predictions.empty:
         raise InputError("There are no out-of-sample predictions to trade. Train on more history.")
     codes, symbols = pd.factorize(predictions["symbol"])
     column = market.symbols.get_indexer(symbols.astype("str"))[codes]
     row = market.dates.get_indexer(predictions["date"])
-    homeless = (row < 0) | (column < 0) | ~market.has_bar[row, column]
-    if homeless.any():
+    without_bar = (row < 0) | (column < 0) | ~market.has_bar[row, column]
+    if without_bar.any():
         raise InputError(
-            f"Some predictions for {some(predictions['symbol'][homeless].unique())} have no bar. "
+            f"Some predictions for {some(predictions['symbol'][without_bar].unique())} have no bar. "
             "Backtest on the bars that the model was tested on."
         )
     predicted = np.zeros_like(market.has_bar)

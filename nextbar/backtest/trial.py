@@ -8,10 +8,10 @@ import pandas as pd
 from scipy.optimize import brentq
 
 from nextbar.backtest.book import Book, trade
-from nextbar.backtest.market import Market
-from nextbar.backtest.settings import MAX_COST_BPS, BacktestSettings
+from nextbar.backtest.grid import PriceGrid
 from nextbar.backtest.strategies import Signals, buy_and_hold, target_weights
 from nextbar.errors import InputError, some
+from nextbar.study.trading import MAX_COST_BPS, BacktestSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Trial:
 
     settings: BacktestSettings
     horizon: int
-    market: Market
+    market: PriceGrid
     orders: np.ndarray
     listed: np.ndarray
     periods_per_year: int
@@ -60,46 +60,46 @@ class Trial:
         return trade(self.market, orders, cost_bps=cost_bps, borrow_bps=self.settings.borrow_bps, tranches=self.horizon)
 
 
-def plan(market: Market, signals: Signals, settings: BacktestSettings, horizon: int) -> Trial:
-    eve, last = _traded_rows(market, signals, settings, horizon)
-    rows = slice(eve, last + 1)
+def plan(market: PriceGrid, signals: Signals, settings: BacktestSettings, horizon: int) -> Trial:
+    prior_close, last = _traded_rows(market, signals, settings, horizon)
+    rows = slice(prior_close, last + 1)
     # Every bar places an order, if only for nothing: that is what closes the tranche opened `horizon` bars ago.
     orders = market.at_next_bar(np.where(market.has_bar, target_weights(signals, settings), np.nan))[rows]
     orders[0] = np.nan
     return Trial(
         settings=settings,
         horizon=horizon,
-        market=market.between(eve, last),
+        market=market.between(prior_close, last),
         orders=orders,
         listed=signals.listed[rows],
-        periods_per_year=market.periods_per_year(eve, last),
-        notes=_signal_notes(market, signals, settings, slice(eve, last)),
+        periods_per_year=market.periods_per_year(prior_close, last),
+        notes=_signal_notes(market, signals, settings, slice(prior_close, last)),
     )
 
 
-def _traded_rows(market: Market, signals: Signals, settings: BacktestSettings, horizon: int) -> tuple[int, int]:
+def _traded_rows(market: PriceGrid, signals: Signals, settings: BacktestSettings, horizon: int) -> tuple[int, int]:
     """The row before the first traded date, and the row of the last."""
     dates = market.dates
-    eve = int(signals.predicted.any(axis=1).argmax())
+    prior_close = int(signals.predicted.any(axis=1).argmax())
     # A symbol's last prediction fills on its next bar, and is closed `horizon` bars after that.
     bar_number = market.has_bar.cumsum(axis=0)
     closing_bar = (bar_number * signals.predicted).max(axis=0) + 1 + horizon
     last = int(np.flatnonzero((market.has_bar & signals.listed & (bar_number <= closing_bar)).any(axis=1))[-1])
 
-    period = f"the out-of-sample period, {dates[eve]:%Y-%m-%d} to {dates[last]:%Y-%m-%d}"
+    period = f"the out-of-sample period, {dates[prior_close]:%Y-%m-%d} to {dates[last]:%Y-%m-%d}"
     for name, given in (("start", settings.start), ("end", settings.end)):
-        if given and not dates[eve].date() <= given <= dates[last].date():
+        if given and not dates[prior_close].date() <= given <= dates[last].date():
             raise InputError(f"{name} ({given}) is outside {period}. Choose a date inside it, or leave {name} out.")
     if settings.start:
-        eve = max(eve, int(dates.searchsorted(pd.Timestamp(settings.start))) - 1)
+        prior_close = max(prior_close, int(dates.searchsorted(pd.Timestamp(settings.start))) - 1)
     if settings.end:
         last = int(dates.searchsorted(pd.Timestamp(settings.end), side="right")) - 1
-    if last <= eve:
+    if last <= prior_close:
         raise InputError(f"No order can fill on the chosen dates. Choose a longer stretch of {period}.")
-    return eve, last
+    return prior_close, last
 
 
-def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, rows: slice) -> tuple[str, ...]:
+def _signal_notes(market: PriceGrid, signals: Signals, settings: BacktestSettings, rows: slice) -> tuple[str, ...]:
     notes = []
     predicted = signals.predicted[rows]
     waiting = (market.has_bar[rows] & ~signals.listed[rows]).any(axis=0)

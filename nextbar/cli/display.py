@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nextbar.cli.harness import Result, printable
-from nextbar.workspace import slug
+from nextbar.study.workspace import slug
 
 _FINDINGS_PER_CHECK, _FORECASTS_SHOWN, _TRIALS_SHOWN, _DRIFT_SHOWN = 5, 40, 10, 3
 

@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nextbar.errors import NextbarError
-from nextbar.failures import explained
-from nextbar.progress import logger
+from nextbar.output.failures import explained
+from nextbar.output.progress import logger
 
 if TYPE_CHECKING:
-    from nextbar.workspace import Workspace
+    from nextbar.study.workspace import Workspace
 
 Result = dict[str, Any]
 INTERRUPTED = 130

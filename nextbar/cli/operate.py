@@ -14,7 +14,7 @@ _PORT = click.IntRange(1, 65535)
 
 
 def _run_for_study(flow: str, workspace: str | None, name: str | None, **parameters: object) -> Result:
-    from nextbar.workspace import Workspace
+    from nextbar.study.workspace import Workspace
 
     space = Workspace.open(workspace)
     return run_flow(flow, space, None, name=space.study(name).title, **parameters)
@@ -33,12 +33,12 @@ def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
 @click.option("--export", metavar="FILE.csv", help="Also write the whole forecast ledger to this file.")
 def status(workspace: str | None, name: str | None, export: str | None) -> Result:
     """The champion, its latest forecasts, the live record and feature drift."""
-    from nextbar.workspace import Workspace
+    from nextbar.study.workspace import Workspace
 
     space = Workspace.open(workspace)
     study = space.study(name)
 
-    from nextbar.storage import write_csv
+    from nextbar.output.storage import write_csv
     from nextbar.tracking.ledger import Ledger
     from nextbar.tracking.live import study_status
 
@@ -66,8 +66,8 @@ def rollback(workspace: str | None, name: str | None) -> Result:
 @click.option("--dry-run", is_flag=True, help="Only show what the workspace holds and what would go.")
 def prune(workspace: str | None, dry_run: bool) -> Result:
     """Show what the workspace holds, and delete what no model or ledger needs."""
+    from nextbar.study.workspace import Workspace
     from nextbar.tracking import housekeeping
-    from nextbar.workspace import Workspace
 
     return {"dry_run": dry_run, "holdings": housekeeping.prune(Workspace.open(workspace), dry_run=dry_run)}
 
@@ -79,7 +79,7 @@ def prune(workspace: str | None, dry_run: bool) -> Result:
 def up(workspace: str | None, prefect_port: int, mlflow_port: int) -> None:
     """Start Prefect, a worker and the MLflow UI on 127.0.0.1, and schedule the workspace's studies."""
     from nextbar.services.up import serve
-    from nextbar.workspace import Workspace
+    from nextbar.study.workspace import Workspace
 
     click.echo("Starting the servers", err=True)
     terminal = sys.stdout

@@ -18,7 +18,7 @@ from nextbar.errors import InputError
 @click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
 def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
     """Compare classifiers on Yahoo SYMBOLS or your files, and judge the best against luck."""
-    from nextbar.workspace import Workspace
+    from nextbar.study.workspace import Workspace
 
     if runner not in ("threads", "dask") and ":" not in runner:
         raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
@@ -26,7 +26,7 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
     study = study_from(workspace, **options)
 
     def refuse_early() -> None:
-        from nextbar.research import check_settings
+        from nextbar.pipeline.prepare import check_settings
 
         check_settings(study)
 
@@ -49,8 +49,8 @@ def check(workspace: str | None, **options: Any) -> Result:
     """Check the data alone, and say how many rows each step would lose. Exits 2 on an error."""
     study = study_from(workspace, **options)
 
-    from nextbar.inspection import inspect_data
-    from nextbar.workspace import Workspace
+    from nextbar.pipeline.inspection import inspect_data
+    from nextbar.study.workspace import Workspace
 
     return inspect_data(study, Workspace.open(workspace, create=True).cache if study.symbols else None)
 
@@ -75,8 +75,8 @@ def check(workspace: str | None, **options: Any) -> Result:
 @click.option("--end", metavar="DATE", help="The last traded date.")
 def backtest(workspace: str | None, name: str | None, run: str | None, **options: Any) -> Result:
     """Would it have paid? Trade a run's out-of-sample predictions, with costs."""
-    from nextbar.backtest.settings import BacktestSettings
-    from nextbar.workspace import Workspace
+    from nextbar.study.trading import BacktestSettings
+    from nextbar.study.workspace import Workspace
 
     models, strategies, thresholds = (
         [part.strip() for part in ",".join(options.pop(key)).split(",") if part.strip()]
@@ -105,9 +105,9 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     """Run your settings on simulated markets, and print how often skill is claimed falsely and found truly."""
     study = study_from(workspace, needs_source=False, **options)
 
-    from nextbar import progress
-    from nextbar.research import check_settings
-    from nextbar.selfcheck import claim_rate, strength_for
+    from nextbar.output import progress
+    from nextbar.pipeline.prepare import check_settings
+    from nextbar.pipeline.selfcheck import claim_rate, strength_for
 
     check_settings(study)
     first = study.seed * 2 * markets

@@ -11,7 +11,7 @@ import click
 from nextbar.errors import InputError
 
 if TYPE_CHECKING:
-    from nextbar.study import Study
+    from nextbar.study.settings import Study
 
 _SOURCES = {"symbols": (), "files": (), "demo": False}
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -50,7 +50,7 @@ source_options = _options(
 
 
 def day_option(flag: str, text: str | None) -> date | None:
-    from nextbar.dates import parse_date
+    from nextbar.study.dates import parse_date
 
     try:
         return parse_date(text)
@@ -60,9 +60,9 @@ def day_option(flag: str, text: str | None) -> date | None:
 
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
     """The flags over the study file; or, where neither names a source, over the saved study."""
-    from nextbar.study import Study, validated
-    from nextbar.study_file import read_study
-    from nextbar.workspace import Workspace
+    from nextbar.study.file import read_study
+    from nextbar.study.settings import Study, validated
+    from nextbar.study.workspace import Workspace
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if not given.get("demo"):

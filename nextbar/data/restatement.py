@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nextbar.features.prices import adjust
+from nextbar.data.prices import adjust
 
 PRECISION = 1e-5  # relative: vendors compute adjusted prices in single precision
 _PRICES = ("open", "high", "low", "close", "adj_close")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.errors import InputError, unknown
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 _EARLIEST_OPEN = pd.Timedelta(hours=8)
 _FRESH = pd.Timedelta(hours=20)
@@ -17,7 +17,7 @@ _MARGIN = pd.Timedelta(days=120)
 
 
 @dataclass(frozen=True)
-class Day:
+class ForecastDay:
     """The session to forecast from, or the reason why there is none: `holiday` or `stale`."""
 
     date: pd.Timestamp
@@ -63,9 +63,9 @@ class Sessions:
         finished = self.asked < self.today or self.timezones or self.local_now.time() >= self.study.daily_at
         return self.asked if finished else self.asked - pd.Timedelta(days=1)
 
-    def day(self, last_bar: pd.Timestamp) -> Day:
+    def day(self, last_bar: pd.Timestamp) -> ForecastDay:
         expected = self.last_finished()
-        stale = Day(
+        stale = ForecastDay(
             expected,
             "stale",
             f"The data is stale: its last bar is {last_bar:%F}, and {expected:%F} is due. Nothing was added.",
@@ -74,15 +74,17 @@ class Sessions:
             # A schedule in New York fires on Tokyo's next date, which is no reason to skip the session just ended.
             just_closed = not self.is_replay and self.now - self.calendar.closes[expected] < _FRESH
             if not (just_closed or self.calendar.is_session(self.asked)):
-                return Day(self.asked, "holiday", f"{self.name} is shut on {self.asked:%Y-%m-%d}. Nothing was added.")
-            return stale if last_bar < expected else Day(expected)
+                return ForecastDay(
+                    self.asked, "holiday", f"{self.name} is shut on {self.asked:%Y-%m-%d}. Nothing was added."
+                )
+            return stale if last_bar < expected else ForecastDay(expected)
         # With no calendar, one weekday without a bar may be a holiday.
         if np.busday_count((last_bar + pd.Timedelta(days=1)).date(), (expected + pd.Timedelta(days=1)).date()) > 1:
             return stale
         if self.is_replay and last_bar < self.asked:
             message = f"There is no finished bar on {self.asked:%Y-%m-%d}: a holiday, or stale data. Nothing was added."
-            return Day(self.asked, "holiday", message)
-        return Day(last_bar)
+            return ForecastDay(self.asked, "holiday", message)
+        return ForecastDay(last_bar)
 
     def is_late(self, day: pd.Timestamp, symbol: str, *, trades_weekends: bool) -> bool:
         """Whether the next session has opened, so that a forecast from `day` comes after its fill."""

@@ -15,14 +15,14 @@ _GAP_SHARE = 0.2
 
 
 @dataclass(frozen=True)
-class Market:
+class SimulatedMarket:
     bars: pd.DataFrame
     signal: np.ndarray  # row for row: the planted push on the next session, in volatilities
 
 
 def simulate_market(
     symbols: int = 10, days: int = 3000, *, edge: Edge = "none", strength: float = 0.0, seed: int = 0
-) -> Market:
+) -> SimulatedMarket:
     """Bars on business days from 2000.
 
     `linear` pushes tomorrow's session against today's return, and `nonlinear` pushes it up after a large move of
@@ -75,4 +75,4 @@ def simulate_market(
             **{name: values.T.ravel() for name, values in columns.items()},
         }
     )
-    return Market(bars, signal.T.ravel())
+    return SimulatedMarket(bars, signal.T.ravel())

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nextbar.errors import NextbarError
-from nextbar.storage import atomic
+from nextbar.output.storage import atomic
 
 
 def content_hash(bars: pd.DataFrame) -> str:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from nextbar import progress
 from nextbar.data.demo import load_demo
 from nextbar.data.files import load_files
 from nextbar.data.loaded import Exclusion, Loaded
 from nextbar.errors import InputError
-from nextbar.study import Study
+from nextbar.output import progress
+from nextbar.study.settings import Study
 
 
 def load_source(study: Study, cache: Path) -> Loaded:

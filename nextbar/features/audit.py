@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from nextbar.data.prices import adjust
 from nextbar.errors import InputError, some
 from nextbar.features.matrix import PRICE_COLUMNS, WARM_UP, Recipe, compute_features
-from nextbar.features.prices import adjust
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5
 MONTH, CLOSER_DATES = 31, 20

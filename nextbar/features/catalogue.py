@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from nextbar.features.history import QUIET, History, change, ewma, lag, moving, realised, share
+from nextbar.features.windows import QUIET, LogBars, change, ewma, lag, moving, realised, share
 
 # In volatilities. One crash must not set the scale of a feature.
 EXTREME = 6.0
@@ -18,51 +18,51 @@ EXTREME = 6.0
 @dataclass(frozen=True)
 class Feature:
     group: str
-    compute: Callable[[History], np.ndarray]
+    compute: Callable[[LogBars], np.ndarray]
     needs: tuple[str, ...] = ()
 
 
-def _scaled(move: np.ndarray, bars: History, span: float = 1) -> np.ndarray:
+def _scaled(move: np.ndarray, bars: LogBars, span: float = 1) -> np.ndarray:
     return np.clip(move / (bars.volatility * np.sqrt(span)), -EXTREME, EXTREME)
 
 
-def _return(span: int, bars: History) -> np.ndarray:
+def _return(span: int, bars: LogBars) -> np.ndarray:
     return _scaled(change(bars.close, span), bars, span)
 
 
-def _lagged_return(ago: int, bars: History) -> np.ndarray:
+def _lagged_return(ago: int, bars: LogBars) -> np.ndarray:
     return _scaled(lag(bars.step, ago), bars)
 
 
-def _above_average(span: int, bars: History) -> np.ndarray:
+def _above_average(span: int, bars: LogBars) -> np.ndarray:
     return _scaled(bars.close - moving("mean", bars.close, span), bars, span / 3)
 
 
-def _volatility_ratio(short: int, long: int, bars: History) -> np.ndarray:
+def _volatility_ratio(short: int, long: int, bars: LogBars) -> np.ndarray:
     return np.clip(np.log(realised(bars.step, short) / realised(bars.step, long)), -3, 3)
 
 
-def _parkinson(bars: History) -> np.ndarray:
+def _parkinson(bars: LogBars) -> np.ndarray:
     ranged = realised(bars.high - bars.low, 21) / np.sqrt(4 * np.log(2))
     return np.clip(np.log(ranged / bars.volatility), -3, 3)
 
 
-def _rsi(bars: History) -> np.ndarray:
+def _rsi(bars: LogBars) -> np.ndarray:
     # Wilder's smoothing over 14 bars is a span of 27.
     return share(ewma(np.maximum(bars.step, 0), 27), ewma(np.abs(bars.step), 27))
 
 
-def _macd(bars: History) -> np.ndarray:
+def _macd(bars: LogBars) -> np.ndarray:
     line = ewma(bars.close, 12) - ewma(bars.close, 26)
     return _scaled(line - ewma(line, 9), bars)
 
 
-def _stochastic(bars: History) -> np.ndarray:
+def _stochastic(bars: LogBars) -> np.ndarray:
     lowest = moving("min", bars.close, 14)
     return share(bars.close - lowest, moving("max", bars.close, 14) - lowest)
 
 
-def _volume_ratio(short: int, long: int, bars: History) -> np.ndarray:
+def _volume_ratio(short: int, long: int, bars: LogBars) -> np.ndarray:
     # Zero volume means "not reported" for FX and indices.
     volume = np.log(np.where(bars.volume > 0, bars.volume, np.nan))
     return np.clip(moving("mean", volume, short) - moving("mean", volume, long), -3, 3)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.loaded import Exclusion
+from nextbar.data.prices import adjust
 from nextbar.errors import InputError
 from nextbar.features.labels import compute_labels
 from nextbar.features.matrix import WARM_UP, Recipe, choose_recipe, compute_features
-from nextbar.features.prices import adjust
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from nextbar.features.prices import UNCHANGED
-from nextbar.study import Study
+from nextbar.data.fills import UNCHANGED
+from nextbar.study.settings import Study
 
 TRAILING_DATES, FEWEST_TRAILING_DATES = 250, 20
 

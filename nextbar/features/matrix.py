@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar import user_code
 from nextbar.errors import InputError, unknown
 from nextbar.features.catalogue import FEATURES
 from nextbar.features.context import CONTEXT, across_symbols, closes_differ
-from nextbar.features.history import History
-from nextbar.study import Study
+from nextbar.features.windows import LogBars
+from nextbar.study import user_code
+from nextbar.study.settings import Study
 
 GROUPS = (*dict.fromkeys(feature.group for feature in FEATURES.values()), "market")
 PRICE_COLUMNS = ["open", "high", "low", "close"]
@@ -85,7 +85,7 @@ def compute_features(prices: pd.DataFrame, recipe: Recipe) -> FeatureMatrix:
     with np.errstate(all="ignore"):
         for span in spans:
             opens, high, low, close, volume = (column[span] for column in columns)
-            history = History(np.log(opens), np.log(high), np.log(low), np.log(close), volume)
+            history = LogBars(np.log(opens), np.log(high), np.log(low), np.log(close), volume)
             block = np.empty((len(names), len(close)), dtype=np.float32)
             for index, name in own.items():
                 block[index] = FEATURES[name].compute(history)

@@ -6,14 +6,14 @@ from typing import Any
 
 from prefect import flow
 
-from nextbar.backtest.settings import BacktestSettings, Strategy
-from nextbar.progress import warn
-from nextbar.records import records
+from nextbar.output.progress import warn
+from nextbar.output.records import records
+from nextbar.study.trading import BacktestSettings, Strategy
+from nextbar.study.workspace import Workspace
 from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.backtesting import judge_trials, load_run, plan_attempts, trade, write_backtest
 from nextbar.tasks.recording import REPORT
 from nextbar.tasks.session import announcing_failure, study_session
-from nextbar.workspace import Workspace
 
 _DEFAULT = BacktestSettings()
 

@@ -8,14 +8,15 @@ import pandas as pd
 from prefect import flow
 
 from nextbar.data.loaded import Loaded
-from nextbar.data.sessions import Day, Sessions, check_calendar
+from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.sources import within
 from nextbar.errors import some
 from nextbar.models.forecaster import Card
-from nextbar.progress import say, warn
-from nextbar.records import records
-from nextbar.study import Study
+from nextbar.output.progress import say, warn
+from nextbar.output.records import records
+from nextbar.study.settings import Study
+from nextbar.study.workspace import Workspace
 from nextbar.tasks import forecasting
 from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.data import check_bars, load_bars, snapshot
@@ -24,7 +25,6 @@ from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.live import FORECAST_COLUMNS, totals
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER
 from nextbar.tracking.registry import Registry, Version, serving
-from nextbar.workspace import Workspace
 
 
 @flow(name="nextbar-daily", persist_result=False)
@@ -77,7 +77,7 @@ def _finished_bars(loaded: Loaded, study: Study, sessions: Sessions) -> Loaded:
 
 
 def _forecast_day(
-    session: Session, study: Study, loaded: Loaded, sessions: Sessions, day: Day, ledger: Ledger
+    session: Session, study: Study, loaded: Loaded, sessions: Sessions, day: ForecastDay, ledger: Ledger
 ) -> dict[str, Any]:
     registry, checked = Registry(session.tracker, study), check_bars(loaded, study)
     bars, retrained = checked.bars, None

@@ -4,10 +4,10 @@ from typing import Any
 
 from prefect import flow
 
+from nextbar.study.workspace import Workspace
 from nextbar.tasks.promotion import assign_role, tell_role
 from nextbar.tasks.session import announcing_failure, study_session
 from nextbar.tracking.registry import Registry
-from nextbar.workspace import Workspace
 
 
 @flow(name="nextbar-promote", persist_result=False)

@@ -8,12 +8,13 @@ from prefect import flow
 
 from nextbar.data.loaded import Loaded
 from nextbar.errors import some
-from nextbar.failures import without_password
 from nextbar.models.cache import FitCache
-from nextbar.progress import say, warn
-from nextbar.records import records
-from nextbar.research import check_settings
-from nextbar.study import Study, validated
+from nextbar.output.failures import without_password
+from nextbar.output.progress import say, warn
+from nextbar.output.records import records
+from nextbar.pipeline.prepare import check_settings
+from nextbar.study.settings import Study, validated
+from nextbar.study.workspace import Workspace
 from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.data import build_and_audit_dataset, check_bars, load_bars, snapshot
 from nextbar.tasks.fitting import Fitter, judge, workers_for
@@ -21,7 +22,6 @@ from nextbar.tasks.promotion import assign_role, decide_roles, register
 from nextbar.tasks.recording import PREDICTIONS, REPORT, log_models, log_settings, write_report
 from nextbar.tasks.session import Session, announcing_failure, study_session
 from nextbar.tracking.registry import Registry
-from nextbar.workspace import Workspace
 
 
 @flow(name="nextbar-train", persist_result=False)

@@ -10,8 +10,8 @@ import nextbar
 from nextbar.models.candidates import Candidate
 from nextbar.models.fitting import Fit
 from nextbar.models.preparation import FoldData
-from nextbar.storage import write_bytes
-from nextbar.study import digest
+from nextbar.output.storage import write_bytes
+from nextbar.study.settings import digest
 
 
 @cache

@@ -14,7 +14,7 @@ _STEEPEST = 20.0
 
 
 @dataclass(frozen=True)
-class Ruler:
+class ScoreScaler:
     """Puts one fitted model's scores on a scale that all its folds share."""
 
     centre: float

@@ -7,10 +7,10 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid
 
-from nextbar import user_code
 from nextbar.errors import InputError, unknown
 from nextbar.models.catalogue import CATALOGUE, MOST_ROWS, Model, Params, Shape
-from nextbar.study import Study
+from nextbar.study import user_code
+from nextbar.study.settings import Study
 
 MOST_TRIALS = 200
 

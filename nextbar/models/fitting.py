@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
-from nextbar.models.calibration import Ruler
+from nextbar.models.calibration import ScoreScaler
 from nextbar.models.candidates import Candidate
 from nextbar.models.catalogue import Params, Shape, approximation
 from nextbar.models.folds import Fold
@@ -18,7 +18,7 @@ from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts, permutation_importance
 from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
-from nextbar.models.tuning import Trial, search
+from nextbar.models.tuning import Combination, search
 
 RULER_ROWS, AUDITED_ROWS = 5_000, 200
 
@@ -27,10 +27,10 @@ RULER_ROWS, AUDITED_ROWS = 5_000, 200
 class Fit:
     scores: np.ndarray  # of the test rows, on the ruler's scale
     training_scores: np.ndarray  # a sample, on the ruler's scale
-    ruler: Ruler
+    ruler: ScoreScaler
     up_rate: float
     params: Params
-    trials: list[Trial]
+    trials: list[Combination]
     shortcuts: list[str]
     importance: np.ndarray | None
     facts: dict[str, float]
@@ -39,11 +39,11 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedFit:
     reason: str
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
+    def of(cls, error: BaseException) -> "FailedFit":
         return cls(f"{type(error).__name__}: {' '.join(str(error).split()):.300}")
 
 
@@ -79,7 +79,7 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
     else:
         classifier.fit(features, labels)
     training_scores = raw_scores(classifier, features[sample(len(labels), RULER_ROWS, seed)])
-    ruler = Ruler.of(training_scores)
+    ruler = ScoreScaler.of(training_scores)
 
     test_scores = raw_scores(classifier, fold.test)
     if candidate.import_path:
@@ -106,7 +106,9 @@ def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fi
     )
 
 
-def _require_independent_rows(classifier: Any, test: np.ndarray, scores: np.ndarray, ruler: Ruler, seed: int) -> None:
+def _require_independent_rows(
+    classifier: Any, test: np.ndarray, scores: np.ndarray, ruler: ScoreScaler, seed: int
+) -> None:
     """A fold's test rows are scored in one batch, so a classifier that looks across its rows sees the future."""
     rows = np.random.default_rng(seed).permutation(len(test) // 2)[:AUDITED_ROWS]
     if not np.allclose(raw_scores(classifier, test[rows]), scores[rows], rtol=1e-4, atol=1e-3 * ruler.spread):

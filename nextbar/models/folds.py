@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.errors import InputError
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 FIRST_TRAINING_SHARE = 0.3
 HELD_OUT_SHARE = 0.25

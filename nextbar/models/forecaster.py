@@ -14,19 +14,19 @@ from pydantic import BaseModel, ConfigDict
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import Pipeline
 
-from nextbar import user_code
+from nextbar.data.prices import adjust
 from nextbar.errors import InputError, NextbarError
 from nextbar.features.catalogue import FEATURES
 from nextbar.features.drift import Drift, Reference, measure_drift, reference
 from nextbar.features.matrix import Recipe, compute_features
-from nextbar.features.prices import adjust
-from nextbar.models.calibration import Calibration, Ruler
-from nextbar.models.comparison import calibration_for
+from nextbar.models.calibration import Calibration, ScoreScaler
 from nextbar.models.fitting import Fit
 from nextbar.models.preparation import FoldData
 from nextbar.models.scores import raw_scores
-from nextbar.study import Study
-from nextbar.workspace import require_format
+from nextbar.study import user_code
+from nextbar.study.settings import Study
+from nextbar.study.workspace import require_format
+from nextbar.verdicts.comparison import calibration_for
 
 MODEL_FORMAT = 1
 
@@ -45,7 +45,7 @@ class Card(BaseModel):
     study: Study
     recipe: Recipe
     features: dict[str, Reference]  # in the order that the pipeline takes them
-    ruler: Ruler
+    ruler: ScoreScaler
     calibration: Calibration
 
     @classmethod

@@ -14,7 +14,7 @@ from nextbar.features.dataset import Dataset
 from nextbar.features.regimes import REGIME_NAMES, Regimes, state_columns
 from nextbar.models.catalogue import MOST_ROWS
 from nextbar.models.folds import Fold
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
 

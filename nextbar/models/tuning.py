@@ -14,7 +14,7 @@ TUNING_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Trial:
+class Combination:
     params: Params
     auc: float
 
@@ -26,7 +26,7 @@ def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, 
     return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
 
 
-def search(candidate: Candidate, fold: Prepared, shape: Shape) -> list[Trial]:
+def search(candidate: Candidate, fold: Prepared, shape: Shape) -> list[Combination]:
     """Every combination's validation AUC. Empty if there is nothing to search or a side has one class."""
     if not candidate.model.space:
         return []
@@ -38,5 +38,5 @@ def search(candidate: Candidate, fold: Prepared, shape: Shape) -> list[Trial]:
     trials = []
     for params in candidate.trials:
         classifier = candidate.build(candidate.model.while_tuning | params, shape).fit(past, fold.labels[fit])
-        trials.append(Trial(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
+        trials.append(Combination(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
     return trials

@@ -14,10 +14,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from nextbar.models.comparison import BASELINE, Comparison
 from nextbar.models.scores import raw_scores
 from nextbar.report.sheet import BLUE, INK, ORANGE, WIDTH, Scale, Sheet, bars, percent, shorten
 from nextbar.report.tree import draw_tree
+from nextbar.verdicts.comparison import BASELINE, Comparison
 
 Files = dict[str, bytes | pd.DataFrame]
 

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.results import Backtest
-from nextbar.models.comparison import BASELINE, Comparison
-from nextbar.models.fitting import Failure
+from nextbar.models.fitting import FailedFit
 from nextbar.models.scores import auc_by, confusion
+from nextbar.output.storage import csv_text
 from nextbar.report import skill
 from nextbar.report.curves import Curves
 from nextbar.report.equity import equity_and_drawdown
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, permutation_importance
 from nextbar.report.sheet import GREY, PALETTE
-from nextbar.storage import csv_text
+from nextbar.verdicts.comparison import BASELINE, Comparison
 
 
 def model_artifacts(comparison: Comparison, name: str) -> dict[str, bytes]:
@@ -79,5 +79,5 @@ def _explain(comparison: Comparison, name: str) -> Files:
         try:
             files |= explanation(subject)
         except Exception as error:  # A user's classifier can raise anything, and its scores still stand.
-            failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {Failure.of(error).reason}\n")
+            failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {FailedFit.of(error).reason}\n")
     return files | ({"not_explained.txt": "".join(failures).encode()} if failures else {})

@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
-from nextbar.records import records
+from nextbar.output.records import records
 from nextbar.report.summary import RunSummary
 
 

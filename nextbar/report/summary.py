@@ -8,11 +8,11 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from nextbar.data.loaded import Exclusion
-from nextbar.records import records
-from nextbar.study import Study
+from nextbar.output.records import records
+from nextbar.study.settings import Study
 
 if TYPE_CHECKING:
-    from nextbar.models.comparison import Comparison
+    from nextbar.verdicts.comparison import Comparison
 
 SUMMARY_FORMAT = 1
 MOST_FINDINGS = 200

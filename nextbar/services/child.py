@@ -22,8 +22,8 @@ def _run_module(module: str, *arguments: str) -> None:
 
 
 def _serve_mlflow(root: str, port: str) -> None:
+    from nextbar.study.workspace import Workspace
     from nextbar.tracking.database import ready_database
-    from nextbar.workspace import Workspace
 
     # In the environment, where other users of the machine cannot read a password from it.
     store = os.environ.pop("MLFLOW_TRACKING_URI", None) or ready_database(Workspace.open(root))

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 
 import nextbar
+from nextbar.output.storage import write_text
 from nextbar.services.processes import running
-from nextbar.storage import write_text
-from nextbar.study_file import read_study
-from nextbar.workspace import Workspace
+from nextbar.study.file import read_study
+from nextbar.study.workspace import Workspace
 
 
 def template_path() -> Path:

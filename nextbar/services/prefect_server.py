@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from filelock import FileLock
 
 from nextbar.services.processes import HOST, Service, free_port, running
-from nextbar.workspace import Workspace
+from nextbar.study.workspace import Workspace
 
 
 def client_environment(workspace: Workspace, port: int) -> dict[str, str]:

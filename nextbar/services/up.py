@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from filelock import Timeout
 
 from nextbar.errors import InputError, NextbarError
+from nextbar.output.storage import write_text
 from nextbar.services.deployments import deploy, pool_name, run_prefect, workspace_deployments
 from nextbar.services.prefect_server import client_environment, prefect_server
 from nextbar.services.processes import HOST, Service, free_port, running
-from nextbar.storage import write_text
-from nextbar.workspace import Workspace
+from nextbar.study.workspace import Workspace
 
 
 def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Callable[[str], None]) -> None:

@@ -7,20 +7,20 @@ import pandas as pd
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
 from nextbar.backtest.runner import sweep
-from nextbar.backtest.settings import BacktestSettings
-from nextbar.backtest.verdict import judge_profit
 from nextbar.data.snapshots import load_snapshot
 from nextbar.errors import InputError, some, unknown
-from nextbar.progress import say
+from nextbar.output.progress import say
+from nextbar.output.storage import write_bytes, write_csv, write_text
 from nextbar.report.figures import backtest_artifacts
 from nextbar.report.html import backtest_report
 from nextbar.report.summary import SUMMARY_FORMAT, RunSummary
-from nextbar.storage import write_bytes, write_csv, write_text
+from nextbar.study.trading import BacktestSettings
+from nextbar.study.workspace import require_format
 from nextbar.tasks.recording import PREDICTIONS, REPORT, SUMMARY
 from nextbar.tasks.step import step
 from nextbar.tracking.store import Tracker
 from nextbar.tracking.trials import count_trials
-from nextbar.workspace import require_format
+from nextbar.verdicts.profit import judge_profit
 
 MOST_TRIALS = 500
 _STATISTICS = ("total_return", "cagr", "sharpe", "period_sharpe", "max_drawdown", "turnover")

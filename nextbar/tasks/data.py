@@ -12,11 +12,11 @@ from nextbar.data.snapshots import save_snapshot
 from nextbar.data.sources import load_source
 from nextbar.errors import InputError
 from nextbar.models.preparation import FoldData
-from nextbar.progress import say, warn
-from nextbar.research import checked_folds
-from nextbar.study import Study
+from nextbar.output.progress import say, warn
+from nextbar.pipeline.prepare import checked_folds
+from nextbar.study.settings import Study
+from nextbar.study.workspace import Workspace
 from nextbar.tasks.step import step
-from nextbar.workspace import Workspace
 
 _SHOWN = 10
 

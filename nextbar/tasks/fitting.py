@@ -9,15 +9,15 @@ from typing import Any
 from joblib import cpu_count
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from nextbar import progress
 from nextbar.errors import InputError
 from nextbar.models.cache import FitCache
 from nextbar.models.candidates import Candidate
-from nextbar.models.comparison import Comparison, Outcomes, compare
-from nextbar.models.fitting import Failure, Fit, fit_fold, in_running_order
-from nextbar.models.local import one_blas_thread
+from nextbar.models.fitting import FailedFit, Fit, fit_fold, in_running_order
 from nextbar.models.preparation import FoldData
+from nextbar.output import progress
+from nextbar.pipeline.compare import one_blas_thread
 from nextbar.tasks.step import step
+from nextbar.verdicts.comparison import Comparison, Outcomes, compare
 
 Fetch = Callable[[], FoldData]
 
@@ -57,7 +57,7 @@ class Fitter:
         self._fetch: Fetch | None = None
         self.counts = {"fitted": 0, "cached": 0}
 
-    def start(self, candidate: Candidate, number: int) -> Callable[[], Fit | Failure]:
+    def start(self, candidate: Candidate, number: int) -> Callable[[], Fit | FailedFit]:
         if cached := self._cache.get(candidate, number):
             self.counts["cached"] += 1
             return lambda: cached
@@ -68,10 +68,10 @@ class Fitter:
         parameters = {"fetch": self._fetch, "job": partial(fit_fold, candidate=candidate, number=number, explain=True)}
         future = self._workers.runner.submit(named, parameters)
 
-        def finish() -> Fit | Failure:
+        def finish() -> Fit | FailedFit:
             outcome = future.result(raise_on_failure=False)
             if isinstance(outcome, BaseException):
-                return Failure.of(outcome)
+                return FailedFit.of(outcome)
             self._cache.put(candidate, number, outcome)
             return outcome
 

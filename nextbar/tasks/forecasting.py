@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.loaded import Loaded
+from nextbar.data.prices import adjust
 from nextbar.data.restatement import compare_history
 from nextbar.data.sessions import Sessions
 from nextbar.data.snapshots import load_snapshot
 from nextbar.errors import NextbarError, some
 from nextbar.features.drift import Drift
 from nextbar.features.labels import compute_labels
-from nextbar.features.prices import adjust
 from nextbar.models.forecaster import Forecaster, UnloadableModel
-from nextbar.progress import say, warn
-from nextbar.study import Study
+from nextbar.output.progress import say, warn
+from nextbar.study.settings import Study
 from nextbar.tasks.session import Session, announce
 from nextbar.tasks.step import step
 from nextbar.tracking.ledger import Ledger

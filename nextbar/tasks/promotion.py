@@ -10,18 +10,18 @@ import pandas as pd
 from nextbar.data.snapshots import pin_snapshot
 from nextbar.errors import NextbarError
 from nextbar.models.candidates import Candidate
-from nextbar.models.comparison import Comparison
-from nextbar.models.fitting import Failure, Fit
+from nextbar.models.fitting import FailedFit, Fit
 from nextbar.models.forecaster import Forecaster
-from nextbar.models.paired import paired_p_value
 from nextbar.models.preparation import FoldData
-from nextbar.models.verdict import LEVEL
-from nextbar.progress import say
+from nextbar.output.progress import say
 from nextbar.tasks.recording import PREDICTIONS, tuning_tables
 from nextbar.tasks.session import announce
 from nextbar.tasks.step import step
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
 from nextbar.tracking.registry import Registry, Version
+from nextbar.verdicts.comparison import Comparison
+from nextbar.verdicts.paired import paired_p_value
+from nextbar.verdicts.skill import LEVEL
 
 _CHECKED_ROWS = 500
 
@@ -77,13 +77,13 @@ def register(
     registry: Registry,
     run_id: str,
     candidate: Candidate,
-    refit: Fit | Failure,
+    refit: Fit | FailedFit,
     data: FoldData,
     comparison: Comparison,
     provenance: dict[str, str],
 ) -> Version:
     """Save the refit, prove that the saved copy predicts the same, and add it to the registry with no alias."""
-    if isinstance(refit, Failure):
+    if isinstance(refit, FailedFit):
         raise NextbarError(f"{candidate.name} failed on all the data ({refit.reason}). Correct it, or leave it out.")
     fits = [*comparison.fits[candidate.name], refit]
     registry.tracker.log_files(run_id, tuning_tables(fits))

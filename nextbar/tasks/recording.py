@@ -8,20 +8,20 @@ import pandas as pd
 import nextbar
 from nextbar.models.cache import code_version
 from nextbar.models.candidates import Candidate
-from nextbar.models.comparison import BASELINE, METRICS, Comparison
 from nextbar.models.fitting import Fit
 from nextbar.models.preparation import FoldData
 from nextbar.models.scores import metrics
+from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
 from nextbar.report.summary import summarise
-from nextbar.storage import atomic, csv_text, write_bytes, write_csv, write_text
-from nextbar.study import Study
-from nextbar.study_file import write_study
+from nextbar.study.file import write_study
+from nextbar.study.settings import Study
 from nextbar.tasks.data import Checked
 from nextbar.tasks.step import step
 from nextbar.tracking.store import Tracker
 from nextbar.tracking.trials import model_key
+from nextbar.verdicts.comparison import BASELINE, METRICS, Comparison
 
 PREDICTIONS, SUMMARY, REPORT = "predictions.parquet", "summary.json", "report.html"
 

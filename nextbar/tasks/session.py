@@ -15,11 +15,11 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from nextbar.errors import InputError
-from nextbar.failures import explained
-from nextbar.progress import say
-from nextbar.storage import write_text
+from nextbar.output.failures import explained
+from nextbar.output.progress import say
+from nextbar.output.storage import write_text
+from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.store import Tracker
-from nextbar.workspace import Workspace, slug
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from filelock import FileLock
 
-from nextbar.storage import atomic
-from nextbar.workspace import Workspace
+from nextbar.output.storage import atomic
+from nextbar.study.workspace import Workspace
 
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),

@@ -7,8 +7,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from nextbar.errors import NextbarError
+from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
-from nextbar.workspace import Workspace
 
 KEPT_RUN_FOLDERS = 10
 

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from nextbar.errors import NextbarError
-from nextbar.workspace import require_format
+from nextbar.study.workspace import require_format
 
 LEDGER_FORMAT = 1
 _TABLES = {

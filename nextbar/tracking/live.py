@@ -7,13 +7,13 @@ import pandas as pd
 from scipy.stats import t
 
 from nextbar.models.scores import metrics
-from nextbar.models.verdict import auc_intervals, block_length
-from nextbar.records import records
-from nextbar.study import Study
+from nextbar.output.records import records
+from nextbar.study.settings import Study
+from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
-from nextbar.workspace import Workspace
+from nextbar.verdicts.skill import auc_intervals, block_length
 
 FORECAST_COLUMNS = ["symbol", "date", "probability", "model_version", "after_the_fact"]
 

@@ -12,7 +12,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from nextbar.errors import InputError, unknown
-from nextbar.study import Study
+from nextbar.study.settings import Study
 from nextbar.tracking.store import Tracker
 
 MODEL_ARTIFACT = "model"

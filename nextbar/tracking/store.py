@@ -14,9 +14,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from nextbar.errors import InputError
-from nextbar.failures import without_password
+from nextbar.output.failures import without_password
+from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.database import ready_database
-from nextbar.workspace import Workspace, slug
 
 DEFAULT_UI = "http://127.0.0.1:5000"
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nextbar import user_code
 from nextbar.models.candidates import Candidate
-from nextbar.study import Study, digest
+from nextbar.study import user_code
+from nextbar.study.settings import Study, digest
 from nextbar.tracking.store import Tracker
 
 # Not `end`, nor the bars themselves: the same study on newer data is not another try.

@@ -10,9 +10,9 @@ from nextbar.backtest import inference
 from nextbar.backtest.inference import deflated_sharpe, overfitting_probability, probabilistic_sharpe, sharpe_intervals
 from nextbar.backtest.results import Interval
 from nextbar.backtest.runner import run_backtest
-from nextbar.backtest.settings import BacktestSettings
-from nextbar.backtest.verdict import judge_profit
 from nextbar.data.simulated import simulate_market
+from nextbar.study.trading import BacktestSettings
+from nextbar.verdicts.profit import judge_profit
 from tests.backtest.cases import coin_flips, predicted
 
 MARKET = simulate_market(symbols=5, days=1000, edge="linear", strength=0.2)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextbar import simulate
-from nextbar.features.prices import adjust
+from nextbar.data.prices import adjust
 
 
 def ledger(bars, weights, cost_bps, borrow_bps):

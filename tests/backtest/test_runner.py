@@ -8,9 +8,9 @@ import pytest
 
 from nextbar import InputError, simulate
 from nextbar.backtest.runner import run_backtest, sweep
-from nextbar.backtest.settings import BacktestSettings
-from nextbar.backtest.verdict import judge_profit
 from nextbar.data.simulated import simulate_market
+from nextbar.study.trading import BacktestSettings
+from nextbar.verdicts.profit import judge_profit
 from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars
 
 MARKET = simulate_market(symbols=4, days=600, edge="linear", strength=0.3)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from nextbar import InputError
-from nextbar.backtest.settings import BacktestSettings
+from nextbar.study.trading import BacktestSettings
 
 
 @pytest.mark.parametrize(
@@ -43,5 +43,5 @@ def test_each_setting_that_matters_changes_the_key():
 
 
 def test_settings_load_without_pandas():
-    code = "import sys, nextbar.backtest.settings; sys.exit('pandas' in sys.modules)"
+    code = "import sys, nextbar.study.trading; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

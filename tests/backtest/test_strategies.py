@@ -4,10 +4,10 @@ import pytest
 
 from nextbar import InputError, simulate
 from nextbar.backtest.runner import run_backtest
-from nextbar.backtest.settings import BacktestSettings
+from nextbar.data.prices import adjust
 from nextbar.features.labels import compute_labels
-from nextbar.features.prices import adjust
-from nextbar.study import Study
+from nextbar.study.settings import Study
+from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars
 
 

@@ -11,8 +11,8 @@ from arch.data import nasdaq, sp500
 from nextbar import InputError, check_bars, read_bars
 from nextbar.data.checks import screen_bars
 from nextbar.data.files import as_bars
+from nextbar.data.prices import adjust
 from nextbar.data.simulated import simulate_market
-from nextbar.features.prices import adjust
 
 PRICES = ["open", "high", "low", "close"]
 CLEAN = simulate_market(1, 200).bars.assign(adj_close=lambda bars: bars["close"], dividend=0.0, split=0.0)

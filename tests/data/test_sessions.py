@@ -5,7 +5,7 @@ import pytest
 
 from nextbar import InputError
 from nextbar.data.sessions import Sessions, check_calendar
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 DAY = pd.Timestamp
 

@@ -122,7 +122,7 @@ def test_known_traps_get_a_hint(given, hint):
         (["AAA"], {"start": date(2010, 1, 1)}, "no bars for it from 2010-01-01"),
         (["AAA"], {"start": date(2010, 1, 1), "end": date(2009, 1, 1)}, "after the end"),
         ([" "], {}, "0 were given"),
-        ([f"S{number}" for number in range(10_001)], {}, "10,001 were given"),
+        ([f"S{number}" for number in range(50_001)], {}, "50,001 were given"),
     ],
 )
 def test_nothing_to_load_is_bad_input(load, symbols, dates, message):

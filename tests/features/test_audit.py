@@ -5,7 +5,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.audit import audit_features
 from nextbar.features.catalogue import FEATURES, Feature
 from nextbar.features.matrix import choose_recipe
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 BARS = simulate_market(3, 400, seed=2).bars
 

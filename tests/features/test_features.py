@@ -9,7 +9,7 @@ from nextbar.features.context import CONTEXT, closes_differ
 from nextbar.features.dataset import build_dataset
 from nextbar.features.drift import measure_drift, reference
 from nextbar.features.regimes import Regimes
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 BARS = simulate_market(3, 400, seed=1).bars
 

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.demo import load_demo
+from nextbar.data.prices import adjust
 from nextbar.features.labels import compute_labels, trailing_up_rate
-from nextbar.features.prices import adjust
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 NAN = np.nan
 DAYS = pd.bdate_range("2024-01-01", periods=40)

@@ -5,7 +5,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from nextbar.services.prefect_server import client_environment, prefect_server
 from nextbar.services.processes import free_port
-from nextbar.workspace import Workspace
+from nextbar.study.workspace import Workspace
 from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO, User
 
 

@@ -10,9 +10,9 @@ from nextbar.models.candidates import choose_candidates
 from nextbar.models.catalogue import CATALOGUE
 from nextbar.models.fitting import fit_fold
 from nextbar.models.forecaster import Forecaster
-from nextbar.models.local import compare_locally
-from nextbar.research import checked_folds
-from nextbar.study import Study
+from nextbar.pipeline.compare import compare_locally
+from nextbar.pipeline.prepare import checked_folds
+from nextbar.study.settings import Study
 from nextbar.tracking.pyfunc import save_model
 
 # Past the size at which kernel SVMs stop being exact in the last fold, and under it in the first.

@@ -3,12 +3,12 @@
 import pytest
 from scipy.stats import binom
 
+from nextbar.data.prices import adjust
 from nextbar.data.simulated import simulate_market
 from nextbar.features.labels import compute_labels
-from nextbar.features.prices import adjust
 from nextbar.models.scores import auc
-from nextbar.selfcheck import strength_for, verdict_on_market
-from nextbar.study import Study
+from nextbar.pipeline.selfcheck import strength_for, verdict_on_market
+from nextbar.study.settings import Study
 
 MARKETS = 12
 

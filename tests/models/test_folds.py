@@ -5,7 +5,7 @@ import pytest
 from nextbar import InputError
 from nextbar.models.folds import walk_forward
 from nextbar.models.tuning import inner_split
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 DAYS = pd.date_range("2024-01-01", periods=200)
 KEYS = pd.DataFrame({"date": DAYS.repeat(2), "label": [0.0, 1.0] * 200})

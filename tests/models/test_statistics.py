@@ -15,7 +15,7 @@ from nextbar.models.calibration import calibrate
 from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts
 from nextbar.models.scores import metrics
-from nextbar.models.verdict import auc_intervals, daily_evidence, max_test
+from nextbar.verdicts.skill import auc_intervals, daily_evidence, max_test
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 9)), max_size=60))

@@ -9,10 +9,10 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.dataset import build_dataset
 from nextbar.models.candidates import choose_candidates
 from nextbar.models.folds import walk_forward
-from nextbar.models.local import compare_locally
 from nextbar.models.preparation import FoldData
+from nextbar.pipeline.compare import compare_locally
 from nextbar.report.summary import summarise
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 ODD_SYMBOLS = ["<script>alert(1)</script>", r"$\frac{$", "=1+1", "贵州茅台"]
 NO_FINDINGS = pd.DataFrame(columns=["symbol", "date", "check", "severity", "message"])

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from nextbar.backtest.runner import sweep
-from nextbar.backtest.settings import BacktestSettings
-from nextbar.backtest.verdict import judge_profit
 from nextbar.data.loaded import Exclusion
 from nextbar.report.figures import backtest_artifacts, run_artifacts
 from nextbar.report.html import backtest_report, run_report
+from nextbar.study.trading import BacktestSettings
+from nextbar.verdicts.profit import judge_profit
 from tests.browser import chromium
 from tests.report.cases import ODD_SYMBOLS, bars, compared, summarised
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.checks.suite import Check, Measured
-from nextbar.features.prices import series_starts
+from nextbar.data.prices import series_starts
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import Check, Measured
+from nextbar.data.fills import UNCHANGED
 from nextbar.data.loaded import VALUE_COLUMNS
-from nextbar.features.prices import UNCHANGED
 
 PRICES = ("close", "open", "high", "low", "adj_close")
 FAR_OUTSIDE_RANGE = 1.25

@@ -10,11 +10,11 @@ import pandas as pd
 
 from nextbar.data.checks import jumps, quality, rows, sessions
 from nextbar.data.checks.panel import Panel, counted
-from nextbar.data.checks.suite import Failure, Measured, as_findings, validate
+from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, validate
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
+from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, some, unknown
-from nextbar.features.prices import adjust
 
 OnError = Literal["exclude", "drop", "stop"]
 
@@ -96,7 +96,7 @@ def _measure(bars: pd.DataFrame, calendar: str | None) -> tuple[pd.DataFrame, li
         ]
 
 
-def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[Failure]) -> pd.DataFrame:
+def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[FailedCheck]) -> pd.DataFrame:
     dropped, breaks = np.zeros(source_rows, bool), np.zeros(source_rows + 1, bool)
     for failure in failures:
         if failure.is_error and failure.measured.spans is not None:
@@ -130,7 +130,7 @@ def _nothing_left(reasons: dict[str, str], errors: pd.DataFrame, on_error: OnErr
     return f"No symbol passed the checks. {_listed(reasons)} {remedy}"
 
 
-def _tidying_notes(failures: list[Failure]) -> list[str]:
+def _tidying_notes(failures: list[FailedCheck]) -> list[str]:
     done = {
         rows.PLACEHOLDER: ("Treated a price of 0 or an impossible volume as missing on", "bar"),
         rows.REPEATED: ("Removed", "repeated row"),

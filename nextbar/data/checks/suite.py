@@ -35,13 +35,13 @@ class Measured:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCheck:
     measured: Measured
     cases: np.ndarray
     is_error: bool
 
 
-def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> list[Failure]:
+def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> list[FailedCheck]:
     """Validate one table, with a row per case and a column per check. Data Docs go to `docs / name`."""
     import great_expectations as gx
     from great_expectations.data_context.types import base
@@ -83,7 +83,7 @@ def validate(name: str, measurements: Sequence[Measured], docs: Path | None) -> 
         )
         results = {result.expectation_config.kwargs["column"]: result for result in outcome.results}
         failures = [
-            Failure(
+            FailedCheck(
                 measured,
                 np.array([row["case"] for row in result.result["unexpected_index_list"]]) - offset,
                 result.expectation_config.severity == FailureSeverity.CRITICAL,
@@ -117,7 +117,7 @@ def _write_docs(context: Any, suite: Any, outcome: Any, folder: Path) -> None:
         animation.unlink()
 
 
-def as_findings(failures: Sequence[Failure]) -> pd.DataFrame:
+def as_findings(failures: Sequence[FailedCheck]) -> pd.DataFrame:
     """A row per failed case: errors first, then by symbol and date."""
     rows = [
         (

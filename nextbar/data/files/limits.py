@@ -1,6 +1,7 @@
 """The most that the reader takes on."""
 
 from nextbar.errors import InputError
+from nextbar.study.settings import MOST_SYMBOLS
 
 FILE_BYTES = 8_000_000_000
 LINE_CHARACTERS = 4_000_000
@@ -8,7 +9,7 @@ WORKBOOK_BYTES = 1_000_000_000
 WORKBOOK_CELLS = 30_000_000
 CELLS = 1_000_000_000
 ROWS = 50_000_000
-SYMBOLS = 50_000
+SYMBOLS = MOST_SYMBOLS
 FILES = 50_000
 HEAD_ROWS = 100
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.errors import NextbarError
-from nextbar.storage import atomic
+from nextbar.output.storage import atomic
 
 FORMAT = 1
 OVERLAP_BARS = 5

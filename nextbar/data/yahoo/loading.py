@@ -14,9 +14,9 @@ from nextbar.data.yahoo.client import Client, NoBarsError, UnknownSymbolError
 from nextbar.data.yahoo.history import History, read_history, write_history
 from nextbar.data.yahoo.symbols import is_well_formed, unknown_reason
 from nextbar.errors import InputError, NextbarError, some
+from nextbar.study.settings import MOST_SYMBOLS
 
 DEFAULT_START = date(2000, 1, 1)
-MOST_SYMBOLS = 10_000
 THREADS = 4
 MAX_AGE = 7 * 86_400  # seconds. Yahoo also restates bars that are older than any overlap.
 

@@ -11,9 +11,9 @@ from nextbar.data.sessions import check_calendar
 from nextbar.data.sources import load_source
 from nextbar.features.dataset import build_dataset
 from nextbar.features.matrix import WARM_UP, check_feature_settings
-from nextbar.records import records
-from nextbar.research import dataset_findings
-from nextbar.study import Study
+from nextbar.output.records import records
+from nextbar.pipeline.prepare import dataset_findings
+from nextbar.study.settings import Study
 
 
 def inspect_data(study: Study, cache: Path | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ QUIET = 1e-5
 
 
 @dataclass(frozen=True)
-class History:
+class LogBars:
     """Prices are logarithms, so that every difference is a ratio and no level can reach a feature."""
 
     open: np.ndarray

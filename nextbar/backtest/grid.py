@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nextbar.data.prices import adjust, series_starts
 from nextbar.errors import InputError, some
-from nextbar.features.prices import adjust, series_starts
 
 DAYS_A_YEAR = 365.25
 # A symbol whose bars end this near to the last date may only be on holiday.
@@ -14,7 +14,7 @@ _DELISTED_AFTER = pd.Timedelta(days=7)
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
+class PriceGrid:
     """Every array is dates × symbols."""
 
     dates: pd.DatetimeIndex
@@ -32,10 +32,10 @@ class Market:
     def listed(self) -> np.ndarray:
         return ~self.not_yet_listed & ~self.delisted
 
-    def between(self, first: int, last: int) -> "Market":
+    def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
         rows = slice(first, last + 1)
-        return Market(**{name: value if name == "symbols" else value[rows] for name, value in vars(self).items()})
+        return PriceGrid(**{name: value if name == "symbols" else value[rows] for name, value in vars(self).items()})
 
     def at_next_bar(self, decided: np.ndarray) -> np.ndarray:
         """Move each order to its symbol's next bar. NaN is no order, and a later order replaces one still waiting."""
@@ -53,7 +53,7 @@ class Market:
         return max(round((last - first) * DAYS_A_YEAR / (self.dates[last] - self.dates[first]).days), 1)
 
 
-def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> Market:
+def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> PriceGrid:
     """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs."""
     _refuse_impossible_prices(bars)
     prices = adjust(bars)
@@ -81,7 +81,7 @@ def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> Market:
         return laid.reshape(len(dates), len(symbols))
 
     every_row, last_row = np.arange(len(dates))[:, None], row[np.roll(listing, -1)]
-    return Market(
+    return PriceGrid(
         dates=dates,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
         has_bar=grid(True, False),

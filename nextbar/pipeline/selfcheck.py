@@ -12,10 +12,10 @@ from nextbar.errors import InputError
 from nextbar.features.dataset import build_dataset
 from nextbar.models.candidates import choose_candidates
 from nextbar.models.folds import fewest_dates, walk_forward
-from nextbar.models.local import compare_locally
 from nextbar.models.preparation import FoldData
-from nextbar.models.verdict import Verdict
-from nextbar.study import Study
+from nextbar.pipeline.compare import compare_locally
+from nextbar.study.settings import Study
+from nextbar.verdicts.skill import Verdict
 
 # Measured on 2 million simulated bars, and tested: near 0.5, AUC = Φ(this × the planted strength).
 _AUC_PER_STRENGTH = 1.24

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from joblib import cpu_count
 
 from nextbar.models.candidates import Candidate
-from nextbar.models.comparison import Comparison, compare
-from nextbar.models.fitting import Failure, Fit, fit_fold, in_running_order, thread_pools
+from nextbar.models.fitting import FailedFit, Fit, fit_fold, in_running_order, thread_pools
 from nextbar.models.preparation import FoldData
+from nextbar.verdicts.comparison import Comparison, compare
 
 
 @contextmanager
@@ -22,11 +22,11 @@ def one_blas_thread() -> Iterator[None]:
 def compare_locally(
     data: FoldData, candidates: list[Candidate], *, explain: bool = False, threads: int | None = None
 ) -> Comparison:
-    def attempt(job: tuple[Candidate, int]) -> Fit | Failure:
+    def attempt(job: tuple[Candidate, int]) -> Fit | FailedFit:
         try:
             return fit_fold(data, *job, explain=explain)
         except Exception as error:
-            return Failure.of(error)
+            return FailedFit.of(error)
 
     jobs = in_running_order(candidates, data.folds)
     with one_blas_thread(), ThreadPoolExecutor(threads or cpu_count()) as pool:

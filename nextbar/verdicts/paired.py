@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from nextbar.models.comparison import Comparison
-from nextbar.models.verdict import daily_evidence, max_test
+from nextbar.verdicts.comparison import Comparison
+from nextbar.verdicts.skill import daily_evidence, max_test
 
 
 def paired_p_value(comparison: Comparison, champion: pd.DataFrame, horizon: int, *, seed: int) -> float | None:

@@ -9,16 +9,16 @@ import pandas as pd
 from nextbar.errors import NextbarError
 from nextbar.features.labels import trailing_up_rate
 from nextbar.models.calibration import Calibration, calibrate
-from nextbar.models.fitting import Failure, Fit
+from nextbar.models.fitting import FailedFit, Fit
 from nextbar.models.preparation import FoldData, prepared_names, sample
 from nextbar.models.scores import metrics
-from nextbar.models.verdict import Verdict, auc_intervals, block_length, daily_evidence, judge, max_test
+from nextbar.verdicts.skill import Verdict, auc_intervals, block_length, daily_evidence, max_test, skill_verdict
 
 BASELINE = "baseline"
 CALIBRATION_ROWS = 200_000
 METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
 
-Outcomes = Mapping[tuple[str, int], Fit | Failure]
+Outcomes = Mapping[tuple[str, int], Fit | FailedFit]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
 
     leaderboard = _leaderboard(rows, probabilities, test.statistics, errors, data)
     best = leaderboard.iloc[0]
-    verdict = judge(test, scale, best["name"], best["auc"], len(evidence), study.horizon)
+    verdict = skill_verdict(test, scale, best["name"], best["auc"], len(evidence), study.horizon)
     return Comparison(
         rows, probabilities, fits, prepared_names(data.dataset, study), leaderboard, best["name"], verdict
     )
@@ -113,7 +113,7 @@ def _sort_out(outcomes: Outcomes, names: list[str], folds: int) -> tuple[dict[st
     fits, errors = {}, {}
     for name in names:
         own = [outcomes[name, number] for number in range(folds + 1)]
-        if failures := [outcome.reason for outcome in own if isinstance(outcome, Failure)]:
+        if failures := [outcome.reason for outcome in own if isinstance(outcome, FailedFit)]:
             errors[name] = failures[0]
         else:
             fits[name] = [outcome for outcome in own if isinstance(outcome, Fit)]

@@ -11,10 +11,10 @@ from nextbar.data.checks import screen_bars
 from nextbar.data.files import as_bars
 from nextbar.data.sources import within
 from nextbar.errors import DataWarning, InputError
-from nextbar.models.local import compare_locally
-from nextbar.models.verdict import Verdict
-from nextbar.research import check_settings, checked_folds
-from nextbar.study import Study, validated
+from nextbar.pipeline.compare import compare_locally
+from nextbar.pipeline.prepare import check_settings, checked_folds
+from nextbar.study.settings import Study, validated
+from nextbar.verdicts.skill import Verdict
 
 
 @dataclass(frozen=True)

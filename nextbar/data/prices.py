@@ -1,19 +1,21 @@
-"""Adjusted prices and the fill rule, shared by features, labels and backtests."""
+"""Adjusted prices, shared by features, labels and backtests."""
 
 import numpy as np
 import pandas as pd
 
-UNCHANGED = 1e-6
-STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 40, 10, 0.8
+from nextbar.data.fills import Fill, fills_at_open
+
+# Columns that mark the first bar after faulty bars were dropped, and the first after a long gap.
+BREAKS = ("after_drop", "after_gap")
 
 
 def series_starts(bars: pd.DataFrame) -> np.ndarray:
-    """True where an unbroken run of prices begins: a symbol's first bar, or the first after dropped bars."""
+    """True where an unbroken run of prices begins: a symbol's first bar, or the first after a break."""
     starts = bars["symbol"].ne(bars["symbol"].shift()).to_numpy(dtype=bool, na_value=True)
-    return starts | bars["after_drop"].to_numpy(dtype=bool) if "after_drop" in bars else starts
+    return np.logical_or.reduce([starts, *(bars[flag].to_numpy(dtype=bool) for flag in BREAKS if flag in bars)])
 
 
-def adjust(bars: pd.DataFrame) -> pd.DataFrame:
+def adjust(bars: pd.DataFrame, fill: Fill = "auto") -> pd.DataFrame:
     """Adjusted float64 prices, row for row, of bars sorted by symbol and date.
 
     Columns: date, symbol, open, high, low, close and volume (NaN where the source has none), and
@@ -38,16 +40,7 @@ def adjust(bars: pd.DataFrame) -> pd.DataFrame:
             **prices,
             "volume": column("volume"),
             "series": series,
-            "fill_at_open": _open_is_tradable(column("open"), close, starts),
+            "fill_at_open": fills_at_open(column("open"), close, starts, fill),
         },
         copy=False,
     )
-
-
-def _open_is_tradable(opens: np.ndarray, close: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """False where this bar has no open, or its recent opens only repeat the close before them."""
-    row = np.arange(len(close))
-    seen = np.minimum(row - np.maximum.accumulate(np.where(starts, row, 0)), STALE_WINDOW)
-    repeats = np.cumsum((np.abs(opens / np.roll(close, 1) - 1) <= UNCHANGED) & ~starts)
-    stale = (seen >= STALE_MIN_BARS) & (repeats - repeats[row - seen] >= STALE_SHARE * seen)
-    return np.isfinite(opens) & ~stale

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from nextbar.errors import InputError
-from nextbar.storage import write_text
-from nextbar.study import Study, validated
+from nextbar.output.storage import write_text
+from nextbar.study.settings import Study, validated
 
 MOST_BYTES, MOST_DEPTH = 1_000_000, 10
 _NOTHING = ("", "~", "null", "none")

@@ -11,14 +11,14 @@ from zoneinfo import available_timezones
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from nextbar import user_code
-from nextbar.dates import parse_date
 from nextbar.errors import InputError, unknown
+from nextbar.study import user_code
+from nextbar.study.dates import parse_date
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
 
 STUDY_FORMAT = 1
-MOST_SYMBOLS = 20_000
+MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
 
 
@@ -37,7 +37,7 @@ def _keyword(value: Any) -> Any:
 
 Keyword = BeforeValidator(_keyword)
 Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=100)]
-Day = Annotated[date | None, BeforeValidator(parse_date)]
+OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
 class Study(BaseModel):
@@ -51,8 +51,8 @@ class Study(BaseModel):
     symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
     files: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
     demo: bool = False
-    start: Day = None
-    end: Day = None
+    start: OptionalDate = None
+    end: OptionalDate = None
     columns: dict[Annotated[str, Keyword], str] = {}
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -14,7 +14,7 @@ from nextbar.features.matrix import check_feature_settings
 from nextbar.models.candidates import Candidate, choose_candidates
 from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.preparation import FoldData
-from nextbar.study import Study
+from nextbar.study.settings import Study
 
 
 def check_settings(study: Study) -> list[Candidate]:

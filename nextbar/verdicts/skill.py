@@ -130,7 +130,7 @@ def auc_intervals(
     return reach
 
 
-def judge(test: MaxTest, scale: pd.Series, selected: str, auc: float, dates: int, horizon: int) -> Verdict:
+def skill_verdict(test: MaxTest, scale: pd.Series, selected: str, auc: float, dates: int, horizon: int) -> Verdict:
     if test.p_value is None:
         needed = fewest_dates_to_judge(horizon)
         sentence = f"Not enough data to judge: {dates:,} test dates count, and this horizon needs {needed:,}."

@@ -11,9 +11,9 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from nextbar.errors import InputError, unknown
-from nextbar.storage import write_text
-from nextbar.study import Study, digest
-from nextbar.study_file import read_study, write_study
+from nextbar.output.storage import write_text
+from nextbar.study.file import read_study, write_study
+from nextbar.study.settings import Study, digest
 
 WORKSPACE_FORMAT = 1
 

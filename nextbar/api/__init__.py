@@ -1,0 +1,1 @@
+"""Internal: what stands behind the names that `nextbar` exports for notebooks."""

@@ -1,0 +1,1 @@
+"""Internal: the stages and all their policy, with no Prefect."""

@@ -1,0 +1,1 @@
+"""Internal: the settings of a study, its file, and the workspace that keeps it."""

@@ -1,0 +1,1 @@
+"""Internal: the tests that tell skill and profit from luck."""
