@@ -25,7 +25,8 @@ def test_one_columns_test_agrees_with_newey_west():
 def test_picking_the_best_costs_more_for_independent_columns_than_for_copies():
     series = noise(4000, 12, np.array([0.03] + [0] * 11))
     alone = max_test(series[[0]], 10, seed=0).p_value
-    assert max_test(series, 10, seed=0).p_value == pytest.approx(1 - (1 - alone) ** 12, abs=0.05)
+    test = max_test(series, 10, seed=0)
+    assert test.p_value == pytest.approx(1 - norm.cdf(test.statistics.max()) ** 12, abs=0.03)
     assert max_test(pd.concat([series[0], 9 * series[0]], axis=1, keys=["a", "b"]), 10, seed=0).p_value == alone
 
 
