@@ -1,18 +1,22 @@
 PYTHON ?= python3
 DATA ?= ../shared/data/us350.parquet
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test lint bench constraints
+.PHONY: install demo test test-slow lint bench constraints
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nextbar needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 15) and "Great Expectations needs a Python below 3.15, so nextbar does too. Try: make PYTHON=python3.14")'
+	@echo "Installing nextbar and its libraries into .venv. This happens once, and takes about 3 to 5 minutes."
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@
 
 .venv/.developed: .venv/.installed
+	@echo "Installing the development tools into .venv."
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,dev]'
 	touch $@
 
@@ -21,7 +25,10 @@ demo: install
 	$(BIN)/nextbar backtest --name demo
 
 test: .venv/.developed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.developed
+	$(PYTEST) -m slow
 
 lint: .venv/.developed
 	$(BIN)/ruff check .
