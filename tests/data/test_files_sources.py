@@ -56,7 +56,7 @@ def test_a_bad_file_among_several_is_excluded(tmp_path):
     [
         ("KO.csv", "KO.csv does not exist"),
         ("*.tsv", "No file matches"),
-        ("docs", "holds no price files"),
+        ("docs", "holds no files that can be read"),
         ("x" * 5000, "cannot be opened|does not exist"),
     ],
     ids=["file", "glob", "folder", "long name"],

@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.data.files.numbers import Numbers, read_numbers
+from nextbar.data.files.cells import not_a_date, not_a_number
+from nextbar.data.files.numbers import Numbers
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.table import Body, Layout, counted, flags, quoted
 from nextbar.errors import InputError, some
-
-_MARKS = {".": "point", ",": "comma"}
 
 
 def undated_rows(
@@ -28,14 +27,7 @@ def undated_rows(
     last = np.flatnonzero(dated)[-1] if dated.any() and not settings.in_memory else len(dated)
     footer = (rows > last) & ~holds(layout.date, r"[\d#]")
     if (lost := rows[priced & ~footer]).size:
-        cell = body.columns[layout.date][lost[0]].as_py()
-        if cell is None:
-            raise InputError(f"{body.place(lost[0])} has a price but no date. Fill in the date or remove the row.")
-        form = f" in the form {settings.date_format!r}" if settings.date_format else ""
-        raise InputError(
-            f"{body.place(lost[0])}: {quoted(cell)} is not a date{form}. Correct it, or state how dates are written. "
-            + settings.remedy("date_format", "'%d/%m/%Y' or the like")
-        )
+        raise not_a_date(body, layout.date, lost[0], "a price but no date", settings)
     written = rows[priced | np.any([holds(column, r"\S") for column in layout.used], axis=0)]
     if not len(written):
         return []
@@ -60,7 +52,7 @@ def priced_rows(
         for field, at in fields.items():
             unreadable = numbers[at].unreadable
             if (bad := unreadable[(dated if field == "close" else rows)[unreadable]]).size:
-                raise _not_a_number(body, layout, at, bad[0], mark, settings)
+                raise not_a_number(body, layout.header[at], at, bad[0], mark, settings, _remedy(layout, settings))
             marked += [(row, at) for row in numbers[at].marked[rows[numbers[at].marked]]]
         kept[name] = rows
     lacking = {name: np.flatnonzero(dated & ~rows) for name, rows in kept.items() if (dated & ~rows).any()}
@@ -83,17 +75,10 @@ def priced_rows(
     return {name: rows for name, rows in kept.items() if rows.any()}
 
 
-def _not_a_number(body: Body, layout: Layout, at: int, row: int, mark: str, settings: Settings) -> InputError:
-    where = f"{body.place(row)}: {quoted(body.columns[at][row])} under {quoted(layout.header[at])}"
-    other = "," if mark == "." else "."
-    if not read_numbers(body.columns[at].slice(row, 1), other).unreadable.size:
-        return InputError(
-            f"{where} does not fit a decimal {_MARKS[mark]}. Write all numbers alike, or state the mark. "
-            + settings.remedy("decimal", f"'{other}'")
-        )
-    if layout.wide:
-        return InputError(
-            f"{where} is not a number. No column is named as a close, so each was taken for one symbol's closes. "
-            "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
-        )
-    return InputError(f"{where} is not a number. Correct the cell or leave it empty.")
+def _remedy(layout: Layout, settings: Settings) -> str:
+    if not layout.wide:
+        return "Correct the cell or leave it empty."
+    return (
+        "No column is named as a close, so each was taken for one symbol's closes. "
+        "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
+    )

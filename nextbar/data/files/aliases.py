@@ -39,6 +39,20 @@ _NAMES = {
     "split": "split, splits, stock splits, split coefficient, split factor, split ratio",
 }
 
+_PERIODS = """
+    period, period end, period end date, period ending, period date, report period, quarter end, quarter end date,
+    fiscal date, fiscal date ending, fiscal period, fiscal period end, fiscal quarter end, month end, year end,
+    datadate, as of, as of date, week, month, quarter, fiscal quarter, year, fiscal year"""
+_SPELLS = {
+    "first": """
+        first, first date, first day, start, start date, from, from date, valid from, added, date added, entry,
+        entry date, joined, begin, begin date, in date, MbrStartDt""",
+    "last": """
+        last, last date, last day, end, end date, to, to date, valid to, removed, date removed, exit, exit date, left,
+        until, thru, through, ending, out date, MbrEndDt""",
+}
+_SHARES = "shares, number of shares, shares held, quantity, qty, units, position"
+
 # Exports with no header, known by a row's cells joined with "|". Fields follow the columns; "" is not used.
 HEADERLESS = {
     "MetaTrader 4": (
@@ -67,18 +81,28 @@ def key(header: str) -> str:
     return "".join(character for character in plain if character.isalnum() or character == "%")
 
 
-_ALIASES = {key(name): (field, rank) for field, names in _NAMES.items() for rank, name in enumerate(names.split(","))}
+Vocabulary = dict[str, tuple[str, int]]
 
 
-def meaning(header: str) -> tuple[str, int] | None:
+def _vocabulary(**names: str) -> Vocabulary:
+    return {key(name): (field, rank) for field, known in names.items() for rank, name in enumerate(known.split(","))}
+
+
+PRICES = _vocabulary(**_NAMES)
+SIDE_TABLE = _vocabulary(date=f"{_NAMES['date']},{_PERIODS}", symbol=_NAMES["symbol"])
+MEMBERS = _vocabulary(symbol=_NAMES["symbol"], **_SPELLS)
+HOLDINGS = _vocabulary(symbol=_NAMES["symbol"], shares=_SHARES)
+
+
+def meaning(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | None:
     """The field that a header names, and its rank among that field's names."""
-    if exact := _ALIASES.get(key(header)):
+    if exact := vocabulary.get(key(header)):
         return exact
-    if "%" not in header and (bare := _ALIASES.get(key(_UNIT.sub("", header)))):
-        return bare[0], bare[1] + len(_ALIASES)
+    if "%" not in header and (bare := vocabulary.get(key(_UNIT.sub("", header)))):
+        return bare[0], bare[1] + len(vocabulary)
     return None
 
 
-def field_of(header: str) -> str | None:
-    found = meaning(header)
+def field_of(header: str, vocabulary: Vocabulary = PRICES) -> str | None:
+    found = meaning(header, vocabulary)
     return found[0] if found else None

@@ -4,18 +4,23 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
 from nextbar.data.files import limits
 from nextbar.data.files.accounting import priced_rows, undated_rows
-from nextbar.data.files.dates import DAY, next_day, read_dates
+from nextbar.data.files.cells import decimal_mark, exchange_days, numbers_at, symbols_at
+from nextbar.data.files.dates import read_dates
+from nextbar.data.files.extras import choose, is_named, read_extras, stack
 from nextbar.data.files.header import find_layout
-from nextbar.data.files.numbers import Numbers, all_match, first_doubtful, read_numbers, shown_mark
-from nextbar.data.files.settings import Settings
+from nextbar.data.files.numbers import Numbers
+from nextbar.data.files.settings import FIELDS, Settings
 from nextbar.data.files.symbols import clean_symbol
-from nextbar.data.files.table import Body, Layout, Table, counted, distinct, is_text, quoted
+from nextbar.data.files.table import Layout, Table, Wanted, quoted
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.errors import InputError, some
+
+# The data checks add these to bars.
+_FLAGS = ("after_drop", "after_gap")
 
 
 @dataclass(frozen=True)
@@ -29,22 +34,31 @@ class Part:
     notes: list[str]
     zone: str | None
     named: bool  # whether the table names its symbols
+    extra: pd.DataFrame
+    unused: list[str]
+    sources: dict[str, str]  # where each field came from
+    label: str  # what to call the table
 
 
-def read_table(table: Table, symbol: str, settings: Settings) -> Part:
+def read_table(table: Table, symbol: str, label: str, settings: Settings) -> Part:
     """`symbol` is for a table that names none."""
     layout = find_layout(table, settings)
     if len(table.head) <= layout.start:
         raise InputError("it has a header but no rows.")
-    body = table.read(layout)
+    notes, spare = list(layout.notes), layout.spare()
+    chosen = {name: choose(headers, settings.extra, FIELDS + _FLAGS, notes) for name, headers in spare.items()}
+    others = {at for columns in chosen.values() for at in columns.values()}
+    first_close = min(fields["close"] for fields in layout.series.values())
+    values_at = [*layout.values, *others]
+    body = table.read(Wanted(layout.start, layout.header, layout.keys, values_at, layout.date, first_close))
     limits.require(len(body.columns[layout.date]) * len(layout.series), limits.ROWS, "rows")
     dates = read_dates(body.columns[layout.date], settings)
     dated = ~np.isnat(dates.days)
-    notes = [*layout.notes, *dates.notes]
-    mark = settings.decimal or _decimal_mark(table, body, layout, settings, notes)
-    numbers = {at: _numbers(body, at, mark) for at in layout.values}
+    notes += dates.notes
+    mark = decimal_mark(table, body, layout.values, settings, notes)
+    numbers = {at: numbers_at(body, at, mark or ".") for at in layout.values}
     notes += undated_rows(body, layout, dated, numbers, settings)
-    kept = priced_rows(body, layout, dated, numbers, mark, settings, notes)
+    kept = priced_rows(body, layout, dated, numbers, mark or ".", settings, notes)
     if layout.wide:
         _refuse_unknown_fields(layout, numbers, settings)
 
@@ -63,70 +77,36 @@ def read_table(table: Table, symbol: str, settings: Settings) -> Part:
         symbols = [clean_symbol(name) or symbol for name in kept]
         codes = np.repeat(np.arange(len(kept), dtype=np.int32), [rows.sum() for rows in kept.values()])
     else:
-        codes, symbols = _symbols(body, layout.symbol, kept[None])
+        codes, symbols = symbols_at(body, layout.symbol, kept[None])
     days, late = gather([dates.days] * len(kept)), gather([dates.late] * len(kept))
     if late.any():
-        days = _exchange_days(days, late, codes, symbols, notes)
+        days = exchange_days(days, late, codes, symbols, notes)
     named = layout.symbol is not None or None not in layout.series
-    return Part(days, codes, symbols, values, notes, dates.zone, named)
+    extra = pd.DataFrame()
+    if others:
+        frames = [
+            read_extras(table, body.only(rows, chosen[name].values()), chosen[name], mark, settings, notes)
+            for name, rows in kept.items()
+        ]
+        extra = stack(frames, [rows.sum() for rows in kept.values()], notes)
+    left = [header for headers in spare.values() for at, header in headers.items() if at not in others]
+    unused = [header for header in dict.fromkeys(left) if is_named(header) and header not in _FLAGS]
+    notes = list(dict.fromkeys(notes))
+    return Part(days, codes, symbols, values, notes, dates.zone, named, extra, unused, _sources(layout), label)
 
 
-def _exchange_days(
-    days: np.ndarray, late: np.ndarray, codes: np.ndarray, symbols: list[str], notes: list[str]
-) -> np.ndarray:
-    moved, unsure = next_day(days, late, codes)
-    if moved.any():
-        notes.append(
-            f"dated {counted(moved.sum(), 'bar')} of {some(symbols[at] for at in np.unique(codes[moved]))} one day "
-            "after their stamps, which fall from Sunday to Thursday, when the exchange's next day begins."
-        )
-    if len(unsure):
-        notes.append(
-            f"the bars of {some(symbols[at] for at in unsure)} are stamped late in the day, and keep the date of "
-            "the stamp. If the exchange is by then on the next day, write plain dates instead."
-        )
-    return days + moved * DAY
+def _sources(layout: Layout) -> dict[str, str]:
+    def name(at: int) -> str:
+        return quoted(layout.header[at]) if layout.header[at] else f"column {at + 1}"
 
-
-def _decimal_mark(table: Table, body: Body, layout: Layout, settings: Settings, notes: list[str]) -> str:
-    texts = {at: body.columns[at] for at in layout.values if is_text(body.columns[at])}
-    if mark := shown_mark(list(texts.values())):
-        return mark
-    doubts = {at: row for at, column in texts.items() if (row := first_doubtful(column)) is not None}
-    if not doubts:
-        return "."
-    percents = [cell.strip()[:-1] for row in table.head[layout.start :] for cell in row if cell.strip().endswith("%")]
-    if mark := shown_mark([pa.chunked_array([percents], pa.string())]):
-        return mark
-    at, row = next(iter(doubts.items()))
-    cell = quoted(texts[at][row])
-    # Software that groups digits with points also quotes its numbers or uses semicolons, and groups all of them.
-    ungrouped = any(not all_match(column, r"^\d{0,3}(\D|$)") for column in texts.values())
-    plain = table.bare_separator == "," or (table.bare_separator in ("\t", " ", "|") and ungrouped)
-    if plain and all(all_match(texts[column], r"\.") for column in doubts):
-        notes.append(f"took the point in {cell} for a decimal point. If it groups thousands, pass --decimal ','.")
-        return "."
-    raise InputError(
-        f"{body.place(row)}: {cell} could have decimals or thousands, and no other number settles it. "
-        + settings.remedy("decimal", "'.' or ','")
-    )
-
-
-def _numbers(body: Body, at: int, mark: str) -> Numbers:
-    numbers = read_numbers(body.columns[at], mark)
-    if at not in body.stored:
-        return numbers
-    values = np.where(np.isnan(body.stored[at]), numbers.values, body.stored[at])
-    return Numbers(values, numbers.unreadable, numbers.marked)
-
-
-def _symbols(body: Body, at: int, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    codes, cells = distinct(body.columns[at])
-    limits.require(len(cells), limits.SYMBOLS, "symbols")
-    names = [clean_symbol(cell) for cell in cells.cast(pa.string()).to_pylist()]
-    if (nameless := rows & np.array([not name for name in names])[codes]).any():
-        raise InputError(f"{body.place(int(nameless.argmax()))} has no symbol. Fill it in or remove the row.")
-    return codes[rows], names
+    symbol, fields = next(iter(layout.series.items()))
+    alike = " and the like" if len(layout.series) > 1 else ""
+    unnamed = "the table's name" if symbol is None else "the header"
+    return {
+        "date": name(layout.date),
+        "symbol": unnamed if layout.symbol is None else name(layout.symbol),
+        **{field: name(at) + alike for field, at in fields.items()},
+    }
 
 
 def _refuse_unknown_fields(layout: Layout, numbers: dict[int, Numbers], settings: Settings) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from nextbar.data.files.aliases import field_of, key, meaning
+from nextbar.data.files.aliases import PRICES, Vocabulary, field_of, key, meaning
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.rows import Row, date_cell
 from nextbar.data.files.settings import Settings
@@ -20,12 +20,12 @@ _FLAT_NAMES = [
 ]
 
 
-def match_fields(header: Row, settings: Settings) -> dict[str, int]:
+def match_fields(header: Row, settings: Settings, vocabulary: Vocabulary = PRICES) -> dict[str, int]:
     """The column of each field: the stated one, or else the one with the field's best-known name."""
-    fields = {field: _stated(field, str(name), header) for field, name in settings.columns.items() if name}
+    fields = {field: _stated(field, str(name), header, settings) for field, name in settings.columns.items() if name}
     ranked: dict[str, list[tuple[int, int]]] = {}
     for at, cell in enumerate(header):
-        found = meaning(cell)
+        found = meaning(cell, vocabulary)
         if found and found[0] not in settings.columns and at not in fields.values():
             ranked.setdefault(found[0], []).append((found[1], at))
     for field, choices in ranked.items():
@@ -39,15 +39,16 @@ def match_fields(header: Row, settings: Settings) -> dict[str, int]:
     return fields
 
 
-def _stated(field: str, name: str, header: Row) -> int:
+def _stated(field: str, name: str, header: Row, settings: Settings) -> int:
     if name.strip() in header:
         return header.index(name.strip())
     if key(name) and key(name) in (keys := [key(cell) for cell in header]):
         return keys.index(key(name))
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return int(name) - 1
+    setting = "--column (`columns`)" if settings.reads == "bars" else "`known`" if field == "published" else "`columns`"
     raise InputError(
-        f"it has no column {name!r} to read as {field}. Correct --column (`columns`): "
+        f"it has no column {name!r} to read as {field}. Correct {setting}: "
         f"the file has {some(filter(None, header), 15) or counted(len(header), 'unnamed column')}."
     )
 

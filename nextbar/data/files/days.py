@@ -144,8 +144,8 @@ def _order(cells: list[str], readings: list[dict[str, date]], settings: Settings
         )
     if len(orders) == 1:
         return orders[0]
-    if "ymd" in orders and len(readings) > 2:
-        # With two-digit years, taking the day for the year makes neighbouring rows a year apart.
+    if "ymd" in orders and len(readings) > 2 and settings.reads == "bars":
+        # With two-digit years, taking the day for the year makes neighbouring bars a year apart.
         steps = {o: median(abs((b[o] - a[o]).days) for a, b in pairwise(readings)) for o in orders}
         orders = [order for order in orders if steps[order] < 360] or orders
     for cell, reading in zip(cells, readings, strict=True):

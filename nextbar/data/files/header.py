@@ -15,8 +15,7 @@ from nextbar.errors import InputError
 
 
 def find_layout(table: Table, settings: Settings) -> Layout:
-    width = max(map(len, table.head), default=0)
-    rows = [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in table.head]
+    rows = table.first_rows()
     layout = _declared(rows, table.header_rows, settings) if table.header_rows else _searched(rows, settings)
     limits.require(len(layout.series), limits.SYMBOLS, "symbols")
     return layout
@@ -46,10 +45,12 @@ def _searched(rows: list[Row], settings: Settings) -> Layout:
             at,
             flat_layout(rows[at], at + 1, sample, settings),
         )
-    if titles := [next(filter(None, row)) for row in rows[:top] if any(row)]:
-        note = f"skipped {counted(len(titles), 'row')} above the table, starting with {quoted(titles[0])}."
-        return replace(layout, notes=(note, *layout.notes))
-    return layout
+    return replace(layout, notes=(*title_notes(rows[:top]), *layout.notes))
+
+
+def title_notes(above: list[Row]) -> list[str]:
+    titles = [next(filter(None, row)) for row in above if any(row)]
+    return [f"skipped {counted(len(titles), 'row')} above the table, starting with {quoted(t)}." for t in titles[:1]]
 
 
 def _header_row(rows: list[Row], dated: list[bool], settings: Settings) -> int | None:

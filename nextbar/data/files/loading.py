@@ -1,4 +1,4 @@
-"""Reads price files, going on past those that cannot be read."""
+"""Reads bars from a frame, or from files, going on past those that cannot be read."""
 
 import warnings
 from collections import Counter
@@ -10,22 +10,21 @@ import pandas as pd
 import pyarrow as pa
 
 from nextbar.data.files import limits
+from nextbar.data.files.aliases import key
 from nextbar.data.files.bars import Part, read_table
-from nextbar.data.files.frames import open_parquet
+from nextbar.data.files.frames import open_frame
+from nextbar.data.files.header import find_layout
 from nextbar.data.files.merging import merge
-from nextbar.data.files.paths import PARQUET, WORKBOOK, expand
-from nextbar.data.files.settings import Settings
+from nextbar.data.files.opening import labelled, open_file
+from nextbar.data.files.paths import expand
+from nextbar.data.files.settings import FIELDS, Settings
 from nextbar.data.files.symbols import clean_symbol, symbol_of
-from nextbar.data.files.table import NoTable, Table
-from nextbar.data.files.text import open_text
-from nextbar.data.files.workbook import open_workbook
-from nextbar.data.loaded import Exclusion, Loaded
+from nextbar.data.files.table import Layout, NoTable, Table
+from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Exclusion, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
 
-_REFUSED = {
-    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers", ".json", ".html", ".pdf"), "Save it as xlsx or CSV."),
-    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz", ".7z", ".zst"), "Unpack it first."),
-}
+UNNAMED = "SYMBOL"
+
 _MOST_CAUSES = 5
 
 
@@ -42,6 +41,8 @@ def read_bars(
     columns: Mapping[str, str] | None = None,
     date_format: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    extra: Sequence[str] | str | None = None,
 ) -> pd.DataFrame:
     """Daily bars from a CSV, TSV, text, xlsx or Parquet file, a folder, a glob, or a list of these.
 
@@ -53,12 +54,72 @@ def read_bars(
         columns: our names to the file's headers, such as `{"close": "Last"}`, where the layout is not a known one.
         date_format: strftime codes, such as `"%d/%m/%Y"`.
         decimal: the decimal mark, `"."` or `","`.
+        encoding: of text files that are not UTF-8, such as `"shift_jis"`.
+        extra: further columns to keep, such as `["pe", "sector"]`, or `"all"`. One that holds only numbers comes as
+            floats, and any other as text.
     """
     paths = path if isinstance(path, Sequence) and not isinstance(path, str) else [path]
-    loaded = load_files(paths, columns=columns, date_format=date_format, decimal=decimal)
+    names = [] if extra in (None, "all") else [extra] if isinstance(extra, str) else extra
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"extra must be a list of headers, like ['pe'], or 'all', not {extra!r}.")
+    wanted = ALL_EXTRA if extra == "all" else Extra(either=tuple(names))
+    loaded = load_files(
+        paths, columns=columns, date_format=date_format, decimal=decimal, encoding=encoding, extra=wanted
+    )
+    bars = _named_as_asked(loaded, names)
     for message in (*loaded.notes, *(f"Left out {each.symbol}. {each.reason}" for each in loaded.excluded)):
         warnings.warn(message, DataWarning, stacklevel=2)
-    return loaded.bars
+    return bars
+
+
+def _named_as_asked(loaded: Loaded, names: Sequence[str]) -> pd.DataFrame:
+    found = {key(column): column for column in loaded.bars}
+    if lacking := [name for name in names if key(name) not in found]:
+        raise InputError(
+            f"There is no column {lacking[0]!r} to keep. Correct `extra`: the columns are "
+            f"{some([*loaded.bars, *loaded.unused], 30)}."
+        )
+    return loaded.bars.rename(columns={found[key(name)]: name for name in names if found[key(name)] not in FIELDS})
+
+
+def as_bars(
+    frame: pd.DataFrame,
+    *,
+    columns: Mapping[str, str] | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    extra: Extra = NO_EXTRA,
+) -> Loaded:
+    """A caller's frame in the form that `Loaded.bars` promises. The frame itself is left as it is."""
+    if not isinstance(frame, pd.DataFrame):
+        hint = " Read a file with nextbar.read_bars(path)." if isinstance(frame, str | Path) else ""
+        raise InputError(f"Bars must be a pandas DataFrame with date and close, not {type(frame).__name__}.{hint}")
+    settings = Settings(columns or {}, date_format, decimal or ".", extra=extra, in_memory=True)
+    settings = replace(settings, columns=_still_to_apply(settings.columns, frame))
+    table = open_frame(frame, settings)
+    try:
+        if not len(frame):
+            return _no_bars(find_layout(table, settings))
+        part = read_table(table, UNNAMED, "Bars", settings)
+        return merge([part], [f"Bars: {note}" for note in part.notes])
+    except InputError as error:
+        raise InputError(f"Bars: {error}") from None
+
+
+def _still_to_apply(columns: Mapping[str, str], frame: pd.DataFrame) -> dict[str, str]:
+    """A frame from `read_bars` has our names already, and may come with the settings that it was read with."""
+    labels = {key(str(label)) for label in (*frame.columns, *frame.index.names)}
+    return {
+        ours: header
+        for ours, header in columns.items()
+        if ours not in frame.columns or (key(str(header)) in labels if header else ours != "symbol")
+    }
+
+
+def _no_bars(layout: Layout) -> Loaded:
+    values = dict.fromkeys(next(iter(layout.series.values())), "float64")
+    types = {"date": "datetime64[ns]", "symbol": "str", **values}
+    return Loaded(pd.DataFrame(columns=list(types)).astype(types))
 
 
 def load_files(
@@ -67,15 +128,15 @@ def load_files(
     columns: Mapping[str, str] | None = None,
     date_format: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    extra: Extra = NO_EXTRA,
 ) -> Loaded:
     """Like `read_bars`, but returns the notes and exclusions with the bars."""
-    settings = Settings(columns or {}, date_format, decimal)
+    settings = Settings(columns or {}, date_format, decimal, encoding, extra)
     files, notes = expand(paths)
     reading = _Reading(notes=notes)
-    names = Counter(file.name for file in files)
     rows = 0
-    for file in files:
-        label = file.name if names[file.name] == 1 else str(file)
+    for file, label in labelled(files).items():
         before = len(reading.parts)
         try:
             _read_file(file, label, settings, reading)
@@ -106,16 +167,11 @@ def load_files(
 
 
 def _read_file(file: Path, label: str, settings: Settings, reading: _Reading) -> None:
-    suffix, size = file.suffix.lower(), file.stat().st_size
-    if suffix in _REFUSED:
-        raise InputError(f"{suffix} files are not read. {_REFUSED[suffix]}")
-    if not size:
-        raise InputError("it is empty. Export or download it again.")
-    limits.require(size, limits.FILE_BYTES, "bytes in a file")
-    if suffix in WORKBOOK:
-        _read_sheets(open_workbook(file), symbol_of(file), label, settings, reading)
+    tables = open_file(file, settings)
+    if len(tables) != 1:
+        _read_sheets(tables, symbol_of(file), label, settings, reading)
         return
-    part = read_table(open_parquet(file) if suffix in PARQUET else open_text(file, settings), symbol_of(file), settings)
+    part = read_table(tables[0], symbol_of(file), label, settings)
     reading.parts.append(part)
     reading.notes += [f"{label}: {note}" for note in part.notes]
 
@@ -125,15 +181,13 @@ def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Setting
     failed: list[Exclusion] = []
     for sheet in sheets:
         name = clean_symbol(sheet.sheet)
-        where = f"{label}, sheet {name}" if len(sheets) > 1 else label
+        where = f"{label}, sheet {name}"
         try:
-            parts.append(read_table(sheet, name, settings))
+            parts.append(read_table(sheet, name, where, settings))
             reading.notes += [f"{where}: {note}" for note in parts[-1].notes]
         except limits.PastLimit:
             raise
         except InputError as error:
-            if len(sheets) == 1:
-                raise
             if not isinstance(error, NoTable):
                 failed.append(Exclusion(name, f"{where}: {error}"))
             elif any(map(any, sheet.head)):

@@ -7,9 +7,10 @@ import pandas as pd
 
 from nextbar.data.files import limits
 from nextbar.data.files.bars import Part
+from nextbar.data.files.extras import stack
 from nextbar.data.files.symbols import lookalike_notes
 from nextbar.data.files.table import counted
-from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, Loaded
+from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources, Loaded
 from nextbar.errors import some
 
 
@@ -34,9 +35,21 @@ def merge(parts: Sequence[Part], notes: Sequence[str], excluded: Sequence[Exclus
         name: np.require(values, requirements=["O", "W"]) for name, values in {"date": days[order], **columns}.items()
     }
     bars = pd.DataFrame({"date": owned.pop("date"), "symbol": names, **owned}, copy=False)
+    told = list(notes)
+    extra = stack([part.extra for part in parts], [len(part.days) for part in parts], told)
+    if len(extra.columns):
+        bars = pd.concat([bars, extra.iloc[order].reset_index(drop=True)], axis=1)
     bars, repeats = _drop_repeats(bars, keys[order])
     zones = {symbol: part.zone for part, held in zip(parts, present, strict=True) if part.zone for symbol in held}
-    return Loaded(bars, (*notes, *repeats, *lookalike_notes(symbols)), tuple(excluded), zones)
+    unused = tuple(dict.fromkeys(header for part in parts for header in part.unused))
+    return Loaded(bars, (*told, *repeats, *lookalike_notes(symbols)), tuple(excluded), zones, unused, _fields(parts))
+
+
+def _fields(parts: Sequence[Part]) -> tuple[FieldSources, ...]:
+    layouts: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for part in parts:
+        layouts.setdefault(tuple(part.sources.items()), []).append(part.label)
+    return tuple(FieldSources(tuple(labels), dict(sources)) for sources, labels in layouts.items())
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

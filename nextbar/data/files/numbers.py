@@ -69,6 +69,18 @@ def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
     return Numbers(values[codes], np.flatnonzero(unreadable[codes]), np.flatnonzero(marked[codes]))
 
 
+def in_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column with 12.5% written as 12.5e-2, and true and false as 1 and 0. No price is written like these."""
+    if pa.types.is_boolean(column.type):
+        return column.cast(pa.int8())
+    if not is_text(column) or _plain(column) is not None:
+        return column
+    codes, cells = distinct(column)
+    for pattern, digits in ((r"(\d)\pZ?%(\)?\s*)$", r"\1e-2\2"), ("(?i)^true$", "1"), ("(?i)^false$", "0")):
+        cells = pc.replace_substring_regex(cells, pattern, digits)
+    return pa.chunked_array([cells.take(codes)])
+
+
 def shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     """The decimal mark, if some cells can be read with only one of the two."""
     for rows in (_SAMPLE, None):

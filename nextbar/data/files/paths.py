@@ -58,7 +58,9 @@ def _files_at(path: Path) -> tuple[list[Path], list[str]]:
         raise InputError(f"{path} does not exist. Check the spelling and the current folder.")
     files = [entry for entry in entries if _is_price_file(entry)]
     if not files:
-        raise InputError(f"{path} holds no price files. They end in {', '.join(TEXT + WORKBOOK + PARQUET)}.")
+        raise InputError(
+            f"{path} holds no files that can be read. Those end in {', '.join(TEXT + WORKBOOK + PARQUET)}."
+        )
     return files, [entry.name for entry in entries if not _is_price_file(entry)]
 
 

@@ -1,19 +1,24 @@
 """What a user can state about a file that does not explain itself."""
 
+import io
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Literal
 
-from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Extra
 from nextbar.errors import InputError, unknown
 
 FIELDS = ("date", "symbol", *VALUE_COLUMNS)
 
+_SPELL = ("symbol", "first", "last")
 _FRAME_REMEDIES = {
     "columns": "Rename the frame's columns: bars need date and close.",
     "date_format": "Convert the column with pandas.to_datetime first.",
     "decimal": "Convert the column with pandas.to_numeric first.",
 }
+# Holdings have no settings.
+_HOLDINGS_REMEDIES = {"columns": "Rename or remove a column.", "decimal": "Write numbers as 1234 or 1234.5."}
 
 
 @dataclass(frozen=True)
@@ -21,14 +26,19 @@ class Settings:
     columns: Mapping[str, str] = field(default_factory=dict)
     date_format: str | None = None
     decimal: str | None = None
-    in_memory: bool = False  # a caller's frame, for which there are no settings to pass
+    encoding: str | None = None
+    extra: Extra = NO_EXTRA
+    in_memory: bool = False  # a caller's frame
+    reads: Literal["bars", "table", "universe", "holdings"] = "bars"
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping):
             raise InputError(f"columns must map our names to the file's, like {{'close': 'Last'}}: {self.columns!r}.")
         for name in self.columns:
-            if name not in FIELDS:
+            if self.reads == "bars" and name not in FIELDS:
                 raise InputError(f"{unknown('column', str(name), FIELDS)} Ours comes first: --column close=Last.")
+            if self.reads == "universe" and name not in _SPELL:
+                raise InputError(f"{unknown('column', str(name), _SPELL)} Ours comes first: {{first: Added}}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and not _spells_a_day(self.date_format):
@@ -36,9 +46,24 @@ class Settings:
                 f"date_format {self.date_format!r} does not spell a day, a month and a year. "
                 "Use strftime codes, such as '%d/%m/%Y'."
             )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.codec)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"Unknown encoding {self.encoding!r}. Use one of Python's names, such as cp1252, shift_jis or utf-16."
+            ) from None
+
+    @property
+    def codec(self) -> str:
+        return self.encoding or "utf-8-sig"
 
     def remedy(self, setting: str, example: str) -> str:
-        """The sentence that tells the user how to settle a doubt."""
+        """The sentence that tells the user how to settle a doubt. A column's example is written as close=HEADER."""
+        if self.reads == "holdings":
+            return _HOLDINGS_REMEDIES.get(setting, "")
+        if self.reads != "bars":
+            example = f"{{{example.replace('=', ': ')}}}" if setting == "columns" else example
+            return f"Set the {self.reads}'s `{setting}` to {example}."
         if self.in_memory:
             return _FRAME_REMEDIES[setting]
         flag = "--column" if setting == "columns" else "--" + setting.replace("_", "-")

@@ -27,7 +27,7 @@ def stacked_layout(rows: list[Row], at: int, sample: Row, settings: Settings) ->
         columns = [column for column in range(date + 1, len(names)) if names[column] and symbols[column]]
         if not _are_symbols(rows[other][date], names, symbols, columns, date):
             continue
-        groups: dict[str, list[int]] = {}
+        groups: dict[str | None, list[int]] = {}
         for column in columns:
             groups.setdefault(symbols[column], []).append(column)
         named = replace(settings, columns={f: name for f, name in settings.columns.items() if f in VALUE_COLUMNS})
@@ -41,7 +41,8 @@ def stacked_layout(rows: list[Row], at: int, sample: Row, settings: Settings) ->
         if start < len(rows) and extent(rows[start]) == date + 1 and meaning(rows[start][date]):
             start += 1
         header = [f"{symbol} {name}".strip() for symbol, name in zip(symbols, names, strict=True)]
-        return min(at, other), Layout(start, header, date, None, series)
+        own = {symbol: {column: names[column] for column in group} for symbol, group in groups.items()}
+        return min(at, other), Layout(start, header, date, None, series, own=own)
     return None
 
 

@@ -1,10 +1,11 @@
 """What every kind of file is opened into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nextbar.errors import InputError
 
@@ -13,12 +14,28 @@ Series = dict[str | None, dict[str, int]]
 
 
 class NoTable(InputError):
-    """There is nothing here that looks like prices, as on a workbook's sheet of notes."""
+    """There is nothing here that looks like the table, as on a workbook's sheet of notes."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The part of a table to read. Columns count from 0."""
+
+    start: int  # the first row below the header
+    header: list[str]
+    keys: list[int]  # the columns of dates and symbols
+    values: list[int]
+    date: int | None
+    first_value: int  # a row that ends before this column has no values, and was not cut short
+
+    @property
+    def columns(self) -> list[int]:
+        return sorted({*self.keys, *self.values})
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where things are in a table. Columns count from 0."""
+    """Where things are in a table of prices. Columns count from 0."""
 
     start: int  # the first row below the header
     header: list[str]
@@ -27,6 +44,11 @@ class Layout:
     series: Series
     notes: tuple[str, ...] = ()
     wide: bool = False
+    own: dict[str | None, dict[int, str]] = field(default_factory=dict)  # names under a row of symbols, by symbol
+
+    @property
+    def keys(self) -> list[int]:
+        return [self.date] if self.symbol is None else [self.date, self.symbol]
 
     @property
     def values(self) -> list[int]:
@@ -34,25 +56,54 @@ class Layout:
 
     @property
     def used(self) -> list[int]:
-        return sorted({self.date, *self.values} | ({self.symbol} if self.symbol is not None else set()))
+        return sorted({*self.keys, *self.values})
+
+    def spare(self) -> dict[str | None, dict[int, str]]:
+        """For each series, the names of the columns that hold no field."""
+        used = set(self.used)
+        if self.own:
+            return {name: {at: own[at] for at in own if at not in used} for name, own in self.own.items()}
+        shared = {at: name for at, name in enumerate(self.header) if at not in used}
+        return dict.fromkeys(self.series, shared)
 
 
 @dataclass(frozen=True)
 class Body:
-    """The used columns of the rows below the header. Empty cells are null."""
+    """The wanted columns of the rows below the header. Empty cells are null."""
 
     columns: dict[int, pa.ChunkedArray]
     place: Callable[[int], str]  # names a row as the user sees it, such as "line 7"
     stored: dict[int, np.ndarray] = field(default_factory=dict)  # a workbook's numeric cells, NaN elsewhere
 
+    def only(self, rows: np.ndarray, columns: Collection[int]) -> "Body":
+        """These columns of the rows that are flagged."""
+        kept, place = np.flatnonzero(rows), self.place
+        return Body(
+            {at: self.columns[at].filter(rows) for at in columns},
+            lambda row: place(int(kept[row])),
+            {at: self.stored[at][rows] for at in columns if at in self.stored},
+        )
+
+    def text(self, at: int) -> pa.ChunkedArray:
+        """A column's cells as text with no spaces around it. An empty cell is the empty text."""
+        cells = self.columns[at].cast(pa.string())
+        if at in self.stored:
+            cells = pc.coalesce(cells, pa.array(self.stored[at], from_pandas=True).cast(pa.string()))
+        return pc.utf8_trim_whitespace(cells.fill_null(""))
+
 
 @dataclass(frozen=True)
 class Table:
     head: list[list[str]]  # the first rows, as text
-    read: Callable[[Layout], Body]
+    read: Callable[[Wanted], Body]
     sheet: str | None = None
     header_rows: int | None = None  # where the format says, as Parquet does
     bare_separator: str | None = None  # of a text file whose numbers are not in quotes
+
+    def first_rows(self) -> list[list[str]]:
+        """The head, trimmed and of one width."""
+        width = max(map(len, self.head), default=0)
+        return [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in self.head]
 
 
 def counted(count: int, noun: str) -> str:

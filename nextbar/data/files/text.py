@@ -16,31 +16,36 @@ from nextbar.data.files.days import looks_like_date
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.rows import extent, is_dated
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import Body, Layout, Table, flags, quoted
+from nextbar.data.files.table import Body, Table, Wanted, flags, quoted
 from nextbar.errors import InputError
 
 _SEPARATORS = "\t;|, "
-_NOT_UTF8 = "it is not UTF-8 text. Save it as CSV UTF-8, xlsx or Parquet."
 
 
 def open_text(path: Path, settings: Settings) -> Table:
-    lines = _first_lines(path)
+    lines = _first_lines(path, settings)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, settings))
     head = [_split(line, separator) for line in lines]
     bare = not any('"' in line for line in lines[len(lines) // 2 :])
     return Table(head, partial(_read, path, separator, head, settings), bare_separator=separator if bare else None)
 
 
-def _first_lines(path: Path) -> list[str]:
+def _first_lines(path: Path, settings: Settings) -> list[str]:
     lines: list[str] = []
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=settings.codec) as file:
             while len(lines) < limits.HEAD_ROWS and (line := file.readline(limits.LINE_CHARACTERS + 1)):
                 limits.require(len(line), limits.LINE_CHARACTERS, "characters in a line", "Put each bar on a line.")
                 lines.append(line.rstrip("\n"))
-    except UnicodeDecodeError:
-        raise InputError(_NOT_UTF8) from None
+    except UnicodeError:
+        raise _undecodable(settings) from None
     return lines
+
+
+def _undecodable(settings: Settings) -> InputError:
+    remedy = settings.remedy("encoding", "cp1252, shift_jis, utf-16 or the like")
+    cause = f"it is not {settings.encoding or 'UTF-8'} text. Save it as CSV UTF-8, xlsx or Parquet"
+    return InputError(f"{cause}, or state its encoding. {remedy}" if remedy else f"{cause}.")
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -60,32 +65,33 @@ def _fit(lines: list[str], separator: str, settings: Settings) -> tuple[bool, in
     return bool(widths) and separator != " ", bars, max(widths.values(), default=0)
 
 
-def _read(path: Path, separator: str, head: list[list[str]], settings: Settings, layout: Layout) -> Body:
+def _read(path: Path, separator: str, head: list[list[str]], settings: Settings, wanted: Wanted) -> Body:
     _refuse_too_many_lines(path)
-    named = max(extent(layout.header), layout.used[-1] + 1)
-    widths = Counter(len(row) for row in head[layout.start :] if len(row) >= named)
+    named = max(extent(wanted.header), wanted.columns[-1] + 1)
+    widths = Counter(len(row) for row in head[wanted.start :] if len(row) >= named)
     width = widths.most_common(1)[0][0] if widths else named
     # Cells under no header are read too: they show that a row has slipped sideways.
     spare = range(named, width)
-    wanted = sorted({*layout.used, *spare, width - 1})
-    table, ragged = _parse(path, separator, layout.start, width, wanted)
-    lines = np.arange(table.num_rows + len(ragged)) + layout.start + 1
+    columns = sorted({*wanted.columns, *spare, width - 1})
+    table, ragged = _parse(path, separator, wanted.start, width, columns, settings)
+    lines = np.arange(table.num_rows + len(ragged)) + wanted.start + 1
 
     def misaligned(line: int, count: int) -> InputError:
         cause = "Put quotes around values that hold the separator" if count > named else "It may have been cut short"
         return InputError(f"line {line} has {count} cells where the header has {named}. {cause}: correct the line.")
 
     if ragged:
-        first_close = min(fields["close"] for fields in layout.series.values())
         rows = {line: _split(text, separator) for line, text in ragged.items()}
         for line, row in rows.items():
-            date = row[layout.date] if layout.date < len(row) else ""
-            is_bar = looks_like_date(date, settings.date_format, True) or looks_like_number(date)
             # A row that ends before its close, as Yahoo's dividend rows do, is dropped like any row with no close.
-            if is_bar and len(row) > first_close and not len(row) >= named >= extent(row):
+            if (
+                _is_data(row, wanted, settings)
+                and len(row) > wanted.first_value
+                and not len(row) >= named >= extent(row)
+            ):
                 raise misaligned(line, len(row))
         patch = pa.table(
-            {str(at): [row[at] or None if at < len(row) else None for row in rows.values()] for at in wanted},
+            {str(at): [row[at] or None if at < len(row) else None for row in rows.values()] for at in columns},
             table.schema,
         )
         regular = np.delete(lines, np.array(list(rows)) - lines[0])
@@ -94,23 +100,32 @@ def _read(path: Path, separator: str, head: list[list[str]], settings: Settings,
         if (slipped := flags(pc.match_substring_regex(table[str(at)], r"^\s*\d"))).any():
             raise misaligned(lines[slipped.argmax()], width)
     last = table[str(width - 1)]
-    if width - 1 not in layout.values:
-        swallowed = flags(pc.match_substring_regex(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}"))
-        if swallowed.any():
-            at = int(swallowed.argmax())
-            raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
-    return Body({at: table[str(at)] for at in layout.used}, lambda row: f"line {row + layout.start + 1}")
+    swallowed = flags(pc.match_substring_regex(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}"))
+    if swallowed.any():
+        at = int(swallowed.argmax())
+        raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
+    return Body({at: table[str(at)] for at in wanted.columns}, lambda row: f"line {row + wanted.start + 1}")
 
 
-def _parse(path: Path, separator: str, skip: int, width: int, wanted: list[int]) -> tuple[pa.Table, dict[int, str]]:
-    """The wanted columns as text, and by line number the rows that have another width."""
+def _is_data(row: list[str], wanted: Wanted, settings: Settings) -> bool:
+    """Tells a row of the table from a remark."""
+    if wanted.date is None:
+        return len(row) > 1
+    date = row[wanted.date] if wanted.date < len(row) else ""
+    return looks_like_date(date, settings.date_format, True) or looks_like_number(date)
+
+
+def _parse(
+    path: Path, separator: str, skip: int, width: int, columns: list[int], settings: Settings
+) -> tuple[pa.Table, dict[int, str]]:
+    """The columns as text, and by line number the rows that have another width."""
     ragged: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged[row.number] = row.text
         return "skip"
 
-    names = [str(at) for at in wanted]
+    names = [str(at) for at in columns]
     schema = pa.schema(dict.fromkeys(names, pa.string()))
     try:
         with path.open("rb") as file:
@@ -120,7 +135,7 @@ def _parse(path: Path, separator: str, skip: int, width: int, wanted: list[int])
                 arrow_csv.ReadOptions(
                     use_threads=False,
                     block_size=4 * limits.LINE_CHARACTERS,
-                    encoding="utf-8-sig",
+                    encoding=settings.codec,
                     skip_rows=skip,
                     column_names=[str(at) for at in range(width)],
                 ),
@@ -134,8 +149,8 @@ def _parse(path: Path, separator: str, skip: int, width: int, wanted: list[int])
                     column_types=schema, include_columns=names, null_values=[""], strings_can_be_null=True
                 ),
             )
-    except UnicodeDecodeError:
-        raise InputError(_NOT_UTF8) from None
+    except UnicodeError:
+        raise _undecodable(settings) from None
     except pa.ArrowInvalid as error:
         raise InputError(f"it cannot be read as CSV ({str(error)[:200]}). Export it again.") from None
     return table, ragged

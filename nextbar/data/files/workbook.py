@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nextbar.data.files import limits
-from nextbar.data.files.table import Body, Layout, Table
+from nextbar.data.files.table import Body, Table, Wanted
 from nextbar.errors import InputError
 
 _REMEDY = "Save the prices as CSV or Parquet."
@@ -61,13 +61,13 @@ def _text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _read(rows: list[list[Any]], layout: Layout) -> Body:
+def _read(rows: list[list[Any]], wanted: Wanted) -> Body:
     columns, stored = {}, {}
-    for at in layout.used:
-        cells = [row[at] if at < len(row) else None for row in rows[layout.start :]]
-        if at not in (layout.date, layout.symbol):
+    for at in wanted.columns:
+        cells = [row[at] if at < len(row) else None for row in rows[wanted.start :]]
+        if at not in wanted.keys:
             # Numeric cells have no decimal mark to doubt.
             stored[at] = np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], float)
             cells = [None if type(cell) in (int, float) else cell for cell in cells]
         columns[at] = pa.chunked_array([[_text(cell) for cell in cells]], pa.string())
-    return Body(columns, lambda row: f"row {row + layout.start + 1}", stored)
+    return Body(columns, lambda row: f"row {row + wanted.start + 1}", stored)
