@@ -12,6 +12,14 @@ from yfinance.data import YfData
 
 from nextbar.data.yahoo import client
 
+# By kind: Yahoo's time zone for it, and the hours at which its stated session starts and ends.
+SESSIONS = {
+    "FUTURE": ("America/New_York", 0, 24 - 1 / 60),
+    "CURRENCY": ("Europe/London", 0, 24 - 1 / 60),
+    "CRYPTOCURRENCY": ("UTC", 0, 24 - 1 / 60),
+}
+CENTURY = 100 * 365.25 * 86_400
+
 
 def chart_error(code, description):
     return {"chart": {"result": None, "error": {"code": code, "description": description}}}
@@ -24,14 +32,16 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     - `offline`: no connection can be made. `down`: every reply is a 503.
     - `rate_limited`: how many of the next requests for a chart get a 429 (`math.inf` for all).
     - `before_reply`: called with each chart's symbol. It may return a (status, body) to send instead.
-    - `session_end`: when the current session closes. By default that is 16:00 on the symbol's last date.
+    - `kinds`: {symbol: instrumentType}. The rest are equities in `timezone`, which trade from 09:30 to 16:00.
+    - `session_end`: when the current session closes. By default that is on the symbol's last date.
 
     `requests` counts all that was asked. `charts` lists (symbol, first date asked for) for each request for bars.
     """
 
-    def __init__(self, bars=None, *, replies=None, timezone="America/New_York"):
+    def __init__(self, bars=None, *, replies=None, timezone="America/New_York", kinds=None):
         super().__init__()
         self.bars, self.replies, self.timezone = bars, replies or {}, timezone
+        self.kinds = kinds or {}
         self.offline = self.down = False
         self.before_reply = self.session_end = None
         self.rate_limited = self.requests = 0
@@ -81,6 +91,8 @@ class FakeYahoo(requests.adapters.BaseAdapter):
                 self.charts.append((symbol, pd.Timestamp(int(query["period1"]), unit="s", tz=self.timezone).date()))
         if self.before_reply and (reply := self.before_reply(symbol)):
             return reply
+        if "period1" in query and int(query["period2"]) - int(query["period1"]) > CENTURY:
+            return 422, chart_error("Unprocessable Entity", "Only 100 years worth of day granularity data are allowed")
         if symbol in self.replies:
             return self.replies[symbol]
         if self.bars is None or (bars := self.bars[self.bars["symbol"] == symbol]).empty:
@@ -88,15 +100,18 @@ class FakeYahoo(requests.adapters.BaseAdapter):
         return 200, {"chart": {"result": [self._chart(symbol, bars, query)], "error": None}}
 
     def _chart(self, symbol, bars, query):
-        opens = (pd.DatetimeIndex(bars["date"]) + pd.Timedelta(hours=9.5)).tz_localize(self.timezone)
+        kind = self.kinds.get(symbol, "EQUITY")
+        timezone, start, end = SESSIONS.get(kind, (self.timezone, 9.5, 16))
+        length = round((end - start) * 3600)
+        opens = (pd.DatetimeIndex(bars["date"]) + pd.Timedelta(hours=start)).tz_localize(timezone)
         bars = bars.set_axis(opens.as_unit("s").asi8)
-        closes = int(self.session_end.timestamp() if self.session_end else bars.index[-1] + 6.5 * 3600)
-        session = {"timezone": "LOCAL", "start": closes - int(6.5 * 3600), "end": closes, "gmtoffset": 0}
+        closes = int(self.session_end.timestamp() if self.session_end else bars.index[-1] + length)
+        session = {"timezone": "LOCAL", "start": closes - length, "end": closes, "gmtoffset": 0}
         meta = {
             "symbol": symbol,
             "currency": "USD",
-            "instrumentType": "EQUITY",
-            "exchangeTimezoneName": self.timezone,
+            "instrumentType": kind,
+            "exchangeTimezoneName": timezone,
             "regularMarketTime": min(closes, int(time.time())),
             "currentTradingPeriod": dict.fromkeys(("pre", "regular", "post"), session),
             "validRanges": ["1d", "5d", "max"],

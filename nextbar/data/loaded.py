@@ -70,3 +70,4 @@ class Loaded:
     timezones: dict[str, str] = field(default_factory=dict)  # by symbol, where the source says
     unused: tuple[str, ...] = ()  # the headers of the columns that were left out
     fields: tuple[FieldSources, ...] = ()
+    kinds: dict[str, str] = field(default_factory=dict)  # by symbol: the kind of instrument, where the source says

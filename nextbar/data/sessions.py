@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nextbar.data.instruments import NEW_YORK, ROUND_THE_CLOCK, Instrument
 from nextbar.errors import InputError, unknown
 from nextbar.study.settings import Study
 
+_DAY = pd.Timedelta(days=1)
 _EARLIEST_OPEN = pd.Timedelta(hours=8)
+_EVENING = time(18)  # in the zone of an exchange whose calendar has run out
 _FRESH = pd.Timedelta(hours=20)
-_MARGIN = pd.Timedelta(days=120)
+_BEFORE, _AFTER = pd.Timedelta(days=120), pd.Timedelta(days=15)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class ForecastDay:
     date: pd.Timestamp
     skipped: str | None = None
     message: str = ""
+    awaited: bool = False  # a later bar should be there by now, unless its day was a holiday
 
 
 def check_calendar(study: Study) -> None:
@@ -34,25 +38,58 @@ def check_calendar(study: Study) -> None:
 
 
 class Sessions:
-    """The study's exchange calendar. Without one, the bars' own dates and the study's `daily_at` stand in."""
+    """The study's exchange calendar. Without one, the bars' own dates and the study's `daily_at` stand in.
 
-    def __init__(self, study: Study, timezones: Mapping[str, str], as_of: date | None, now: pd.Timestamp) -> None:
+    `timezones` and `kinds` are by symbol, where the source gives them. `notes` is what the user must be told.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        timezones: Mapping[str, str],
+        as_of: date | None,
+        now: pd.Timestamp,
+        *,
+        kinds: Mapping[str, str] | None = None,
+    ) -> None:
         self.study, self.timezones, self.now, self.is_replay = study, timezones, now, as_of is not None
-        self.name = study.calendar or ("XNYS" if set(timezones.values()) == {"America/New_York"} else None)
+        self.instruments = {Instrument(kind, timezones[symbol]) for symbol, kind in (kinds or {}).items()}
+        # Futures carry New York's zone too, but not its hours or holidays.
+        keep_hours = not any(one.kind in ROUND_THE_CLOCK for one in self.instruments)
+        self.name = study.calendar or ("XNYS" if keep_hours and set(timezones.values()) == {NEW_YORK} else None)
+        self.timezone: Any = study.timezone
+        self.notes: list[str] = []
         self.calendar = self._calendar(pd.Timestamp(as_of or now.date())) if self.name else None
-        self.local_now = now.tz_convert(self.calendar.tz if self.calendar else study.timezone)
+        self.local_now = now.tz_convert(self.timezone)
         self.today = pd.Timestamp(self.local_now.date())
         self.asked = pd.Timestamp(as_of) if as_of else self.today
         if self.asked > self.today:
             raise InputError(f"--as-of {as_of} is in the future. Choose {self.today:%Y-%m-%d} or earlier.")
+        if self.calendar and self.asked > (self.calendar.bound_max() or self.asked):
+            self.calendar = self._do_without()
 
     def _calendar(self, around: pd.Timestamp) -> Any:
         import exchange_calendars
 
+        start, end = around - _BEFORE, around + _AFTER
         try:
-            return exchange_calendars.get_calendar(self.name, start=around - _MARGIN, end=around + _MARGIN / 8)
-        except ValueError as error:
-            raise InputError(f"The calendar {self.name} does not cover {around:%Y-%m-%d}: {error}") from None
+            calendar = exchange_calendars.get_calendar(self.name, start=start, end=end)
+        except ValueError:
+            # Some calendars know their holidays only between two years.
+            calendar = exchange_calendars.get_calendar(self.name)
+            start, end = max(start, calendar.bound_min() or start), min(end, calendar.bound_max() or end)
+            self.timezone = calendar.tz
+            if not start + _AFTER <= around <= end + _DAY:
+                return self._do_without()
+            calendar = type(calendar)(start, end)
+        self.timezone = calendar.tz
+        return calendar
+
+    def _do_without(self) -> None:
+        self.notes.append(
+            f"The calendar {self.name} has no holidays for this date, so the bars' own dates stand in. "
+            "A newer release of exchange-calendars may have them."
+        )
 
     def last_finished(self) -> pd.Timestamp:
         """No bar dated after this may be used."""
@@ -60,36 +97,43 @@ class Sessions:
             closes = self.calendar.closes
             return closes.index[(closes <= self.now) & (closes.index <= self.asked)][-1]
         # Yahoo's own replies tell which bars are unfinished, and those never get here.
-        finished = self.asked < self.today or self.timezones or self.local_now.time() >= self.study.daily_at
-        return self.asked if finished else self.asked - pd.Timedelta(days=1)
+        is_over = self.local_now.time() >= (_EVENING if self.name else self.study.daily_at)
+        return self.asked if self.asked < self.today or self.timezones or is_over else self.asked - _DAY
+
+    def last_due(self) -> pd.Timestamp:
+        """The latest date that should have a bar by now. With no calendar, it may be a holiday."""
+        due = self.last_finished()
+        if self.instruments:
+            due = min(due, max(one.last_due(self.now) for one in self.instruments))
+        if self.calendar:
+            return self.calendar.date_to_session(due, "previous")
+        return due if any(one.kind == "CRYPTOCURRENCY" for one in self.instruments) else pd.offsets.BDay().rollback(due)
 
     def day(self, last_bar: pd.Timestamp) -> ForecastDay:
-        expected = self.last_finished()
-        stale = ForecastDay(
-            expected,
-            "stale",
-            f"The data is stale: its last bar is {last_bar:%F}, and {expected:%F} is due. Nothing was added.",
-        )
+        finished, due = self.last_finished(), self.last_due()
+
+        def stale(why: str) -> ForecastDay:
+            message = f"The data is stale: its last bar is {last_bar:%F}, and {why}. Nothing was added."
+            return ForecastDay(due, "stale", message, awaited=True)
+
         if self.calendar:
             # A schedule in New York fires on Tokyo's next date, which is no reason to skip the session just ended.
-            just_closed = not self.is_replay and self.now - self.calendar.closes[expected] < _FRESH
+            just_closed = not self.is_replay and self.now - self.calendar.closes[finished] < _FRESH
             if not (just_closed or self.calendar.is_session(self.asked)):
-                return ForecastDay(
-                    self.asked, "holiday", f"{self.name} is shut on {self.asked:%Y-%m-%d}. Nothing was added."
-                )
-            return stale if last_bar < expected else ForecastDay(expected)
+                return ForecastDay(self.asked, "holiday", f"{self.name} is shut on {self.asked:%F}. Nothing was added.")
+            return stale(f"{due:%F} is due") if last_bar < due else ForecastDay(last_bar)
         # With no calendar, one weekday without a bar may be a holiday.
-        if np.busday_count((last_bar + pd.Timedelta(days=1)).date(), (expected + pd.Timedelta(days=1)).date()) > 1:
-            return stale
+        if (weekdays := np.busday_count((last_bar + _DAY).date(), (due + _DAY).date())) > 1:
+            return stale(f"the {weekdays:,} weekdays since have none")
         if self.is_replay and last_bar < self.asked:
             message = f"There is no finished bar on {self.asked:%Y-%m-%d}: a holiday, or stale data. Nothing was added."
             return ForecastDay(self.asked, "holiday", message)
-        return ForecastDay(last_bar)
+        return ForecastDay(last_bar, awaited=last_bar < due)
 
     def is_late(self, day: pd.Timestamp, symbol: str, *, trades_weekends: bool) -> bool:
         """Whether the next session has opened, so that a forecast from `day` comes after its fill."""
-        if self.calendar and not trades_weekends:
+        if self.calendar and not trades_weekends and day < self.calendar.last_session:
             opens = self.calendar.opens
             return bool(opens[opens.index > day].iloc[0] <= self.now)
-        following = day + (pd.Timedelta(days=1) if trades_weekends else pd.offsets.BDay())
-        return (following + _EARLIEST_OPEN).tz_localize(self.timezones.get(symbol, self.study.timezone)) <= self.now
+        following = day + (_DAY if trades_weekends else pd.offsets.BDay())
+        return (following + _EARLIEST_OPEN).tz_localize(self.timezones.get(symbol, self.timezone)) <= self.now

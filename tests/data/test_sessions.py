@@ -1,11 +1,15 @@
+import time
 from datetime import date
 
+import exchange_calendars
 import pandas as pd
 import pytest
 
 from nextbar import InputError
-from nextbar.data.sessions import Sessions, check_calendar
+from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
+from nextbar.data.yahoo import load_yahoo
 from nextbar.study.settings import Study
+from tests.fake_yahoo import FakeYahoo
 
 DAY = pd.Timestamp
 
@@ -73,3 +77,51 @@ def test_a_forecast_is_after_the_fact_once_the_next_session_opens(now, calendar,
 def test_an_unknown_calendar_is_refused():
     with pytest.raises(InputError, match="Unknown calendar 'NYSX'"):
         check_calendar(Study(calendar="NYSX"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "ready", "calendar"),
+    [
+        ("EQUITY", "2024-07-09 18:00", "XNYS"),
+        ("MUTUALFUND", "2024-07-10 06:00", "XNYS"),
+        ("FUTURE", "2024-07-10 00:30", None),
+        ("CURRENCY", "2024-07-09 19:30", None),
+        ("CRYPTOCURRENCY", "2024-07-09 20:30", None),
+    ],
+)
+def test_each_kind_is_forecast_in_time_once_its_bar_is_ready(monkeypatch, tmp_path, kind, ready, calendar):
+    bars = pd.DataFrame({"date": pd.bdate_range("2024-07-08", "2024-07-09"), "symbol": kind, "close": 1.0})
+    yahoo = FakeYahoo(bars, kinds={kind: kind}).install(monkeypatch)
+
+    def at(new_york_time):
+        now = DAY(new_york_time, tz="America/New_York")
+        monkeypatch.setattr(time, "time", now.timestamp)
+        loaded = load_yahoo([kind], start=None, end=None, cache=tmp_path)
+        found = Sessions(Study(), loaded.timezones, None, now, kinds=loaded.kinds)
+        return found, found.day(loaded.bars["date"].max())
+
+    yahoo.bars = bars[:1] if kind == "MUTUALFUND" else bars
+    assert at("2024-07-09 18:00")[1] == ForecastDay(DAY("2024-07-09" if kind == "EQUITY" else "2024-07-08"))
+    yahoo.bars = bars
+    found, day = at(ready)
+    assert (day, found.name) == (ForecastDay(DAY("2024-07-09")), calendar)
+    assert [one.ready_at(day.date) for one in found.instruments] == [found.now]
+    assert not found.is_late(day.date, kind, trades_weekends=kind == "CRYPTOCURRENCY")
+    assert found.day(DAY("2024-07-08")).awaited
+
+
+@pytest.mark.parametrize("calendar", ["XSHG", "XBOM", "XSES", "XDFM"])
+def test_a_calendar_serves_to_its_last_day_and_then_the_bars_stand_in(calendar):
+    known = exchange_calendars.get_calendar(calendar)
+    end = known.bound_max()
+    last = type(known)(end - pd.Timedelta(days=30), end).last_session
+    after = pd.offsets.BDay().rollforward(end + pd.Timedelta(days=5))
+    for day, notes in ((last, 0), (after, 1)):
+        found = Sessions(Study(calendar=calendar), {}, None, (day + pd.Timedelta(hours=20)).tz_localize(known.tz))
+        assert (found.day(day), len(found.notes)) == (ForecastDay(day), notes)
+        assert not found.is_late(day, "A", trades_weekends=False)
+
+
+def test_with_no_calendar_no_date_is_named_as_due():
+    message = sessions("2024-12-25 18:00").day(DAY("2024-12-20")).message
+    assert "2024-12-25" not in message and "3 weekdays" in message

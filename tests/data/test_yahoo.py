@@ -239,7 +239,7 @@ def test_what_was_fetched_before_a_rate_limit_is_kept(yahoo, load):
 
 def test_one_threads_rate_limit_holds_back_the_others(yahoo, monkeypatch):
     monkeypatch.setattr(client, "RATE_LIMIT_WAITS", (600,))
-    shared, yahoo.rate_limited, stopped = client.Client({}), 2, []
+    shared, yahoo.rate_limited, stopped = client.Client({}), 3, []
 
     def fetch():
         with pytest.raises(NextbarError, match="stopped") as raised:

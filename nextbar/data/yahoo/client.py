@@ -26,8 +26,15 @@ RETRY_WAITS: tuple[float, ...] = (1, 3, 8)
 TIMEOUT = 10
 SETTLING = 20 * 60  # Quotes are delayed, and closing auctions end after the session does.
 
+MOST_FAULTS_IN_A_ROW = 25  # symbols
+_WITNESS = "SPY"  # If Yahoo fails for this one too, it is down.
+_LATEST = {"range": "1d", "interval": "1d"}
 _CHART = "https://query2.finance.yahoo.com/v8/finance/chart/"
 _COLUMNS = {"Adj Close": "adj_close", "Dividends": "dividend", "Stock Splits": "split"}
+
+
+class SourceDownError(NextbarError):
+    """Yahoo cannot be used now, and a later try may work."""
 
 
 class UnknownSymbolError(Exception):
@@ -36,6 +43,10 @@ class UnknownSymbolError(Exception):
 
 class NoBarsError(Exception):
     """Yahoo knows the symbol but gave no usable bars. The message says why."""
+
+
+class SymbolFaultError(Exception):
+    """Yahoo works, but keeps failing for this symbol. The message says how."""
 
 
 class _UnavailableError(Exception):
@@ -63,9 +74,10 @@ class Client:
         self.stopped = threading.Event()
         self._resume_at = 0.0
         self._answered = False
+        self._faults_in_a_row = 0
 
     def fetch(self, symbol: str, start: date) -> History:
-        """The bars from `start` to now. Raises NextbarError once Yahoo is not worth asking again."""
+        """The bars from `start` to now. Raises SourceDownError once Yahoo is not worth asking again."""
         limits, faults = iter(RATE_LIMIT_WAITS), iter(RETRY_WAITS)
         offline = iter(RETRY_WAITS[:1])
         while True:
@@ -74,33 +86,53 @@ class Client:
                 history = _request(symbol, start)
             except YFRateLimitError as error:
                 if (wait := next(limits, None)) is None:
-                    raise NextbarError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
+                    raise SourceDownError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
                 self._resume_at = max(self._resume_at, time.monotonic() + wait)
             except _UnavailableError as error:
                 if (wait := next(faults, None)) is None:
-                    raise NextbarError(f"Yahoo is not working ({error} for {symbol}). Try again later.") from error
+                    raise self._blame(symbol, error) from error
                 self.stopped.wait(wait)
             except OSError as error:
                 if (wait := next(faults if self._answered else offline, None)) is None:
-                    raise NextbarError(
+                    raise SourceDownError(
                         f"Cannot reach Yahoo ({type(error).__name__}). Check the network and any proxy, "
                         "or use --file or --demo, which need no network."
                     ) from error
                 self.stopped.wait(wait)
             else:
-                self._answered = True
+                self._answered, self._faults_in_a_row = True, 0
                 return history
+
+    def _blame(self, symbol: str, error: _UnavailableError) -> Exception:
+        self._faults_in_a_row += 1
+        if self._faults_in_a_row <= MOST_FAULTS_IN_A_ROW and _is_working():
+            return SymbolFaultError(f"Yahoo fails for this symbol ({error}).")
+        return SourceDownError(f"Yahoo is not working ({error} for {symbol}). Try again later.")
 
     def _hold(self) -> None:
         while not self.stopped.wait(max(self._resume_at - time.monotonic(), 0)):
             if time.monotonic() >= self._resume_at:
                 return
-        raise NextbarError("The download was stopped.")
+        raise SourceDownError("The download was stopped.")
+
+
+def _is_working() -> bool:
+    try:
+        _chart(_WITNESS, _LATEST)
+    except UnknownSymbolError:
+        return True
+    except (_UnavailableError, YFRateLimitError, OSError):
+        return False
+    return True
 
 
 def _request(symbol: str, start: date) -> History:
     YfData.cache_get.cache_clear()  # yfinance remembers failed replies too.
     asked = time.time()
+    if not get_tz_cache().lookup(symbol):
+        # yfinance would ask the same, but spends many requests on a symbol that turns out to be unknown.
+        timezone = (_chart(symbol, _LATEST).get("meta") or {}).get("exchangeTimezoneName")
+        get_tz_cache().store(symbol, timezone or "UTC")
     try:
         ticker = yf.Ticker(symbol)
         frame = ticker.history(start=start.isoformat(), auto_adjust=False, keepna=True, timeout=TIMEOUT)
@@ -115,20 +147,28 @@ def _request(symbol: str, start: date) -> History:
         raise _diagnose(symbol, start, error) from error
 
 
+def _chart(symbol: str, params: Mapping[str, object]) -> dict[str, Any]:
+    """Yahoo's own reply, which is empty where it has nothing for those dates."""
+    # Straight through the session: after any error status, yfinance renews its cookie and asks again.
+    reply = YfData()._session.get(_CHART + symbol, params=params, timeout=TIMEOUT)
+    if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
+        reply = YfData().get(_CHART + symbol, params=params, timeout=TIMEOUT)
+    try:
+        result = dict((reply.json()["chart"]["result"] or [{}])[0])
+    except (ValueError, LookupError, TypeError):
+        raise _UnavailableError(f"HTTP {reply.status_code} with no prices") from None
+    if reply.status_code == HTTPStatus.NOT_FOUND or (reply.status_code == HTTPStatus.OK and not result):
+        raise UnknownSymbolError
+    if reply.status_code not in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST):
+        raise _UnavailableError(f"HTTP {reply.status_code}")
+    return result
+
+
 def _diagnose(symbol: str, start: date, error: Exception) -> Exception:
     """yfinance reports an unknown symbol and an outage alike, so ask again and read the status."""
     since = int(pd.Timestamp(start).timestamp())
-    params = {"period1": since, "period2": max(int(time.time()), since + 1), "interval": "1d"}
-    reply = YfData().get(_CHART + symbol, params=params, timeout=TIMEOUT)
-    try:
-        result = reply.json()["chart"]["result"]
-    except (ValueError, KeyError, TypeError):
-        return _UnavailableError(f"HTTP {reply.status_code} with no prices")
-    if reply.status_code == HTTPStatus.NOT_FOUND:
-        return UnknownSymbolError()
-    if reply.status_code not in (HTTPStatus.OK, HTTPStatus.BAD_REQUEST):
-        return _UnavailableError(f"HTTP {reply.status_code}")
-    if not result or not result[0].get("timestamp"):
+    result = _chart(symbol, {"period1": since, "period2": max(int(time.time()), since + 1), "interval": "1d"})
+    if not result.get("timestamp"):
         return NoBarsError(f"Yahoo has no bars for it from {start} on.")
     if isinstance(error, LookupError | TypeError | AttributeError):
         return NoBarsError(f"yfinance cannot read Yahoo's reply for it ({error!r}).")
@@ -149,7 +189,9 @@ def _history(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now:
         session = local_day(closes - 1)
         if now < closes + SETTLING:
             first_unfinished = session
-            current_until = closes + SETTLING
+            # The bar before this session may only be late.
+            if session - pd.offsets.BDay() in bars.index:
+                current_until = closes + SETTLING
         elif session == first_unfinished:
             first_unfinished += pd.Timedelta(days=1)
             if session in bars["close"].dropna().index:
@@ -157,4 +199,4 @@ def _history(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now:
 
     live = bars.index >= first_unfinished
     unfinished = f"{bars.index[live][0]:%Y-%m-%d}" if live.any() else None
-    return History(bars[~live], timezone, start, now, current_until, unfinished)
+    return History(bars[~live], timezone, start, now, current_until, unfinished, metadata["instrumentType"])

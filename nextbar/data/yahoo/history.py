@@ -16,6 +16,8 @@ from nextbar.output.storage import atomic
 FORMAT = 1
 OVERLAP_BARS = 5
 SAME_PRICE = 1e-5  # Yahoo's adjusted closes differ in the seventh digit from one reply to the next.
+_NEARBY = 10  # bars
+_JUMP, _JUMP_BY_A_SPLIT = 1.8, 1.2  # The smallest ratios of one close to the next that the checks can call errors.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class History:
     fetched: float  # when the oldest of these bars was fetched
     current_until: float  # no later bar can be finished before this
     unfinished: str | None  # the date of a bar that was left out because its market was open
+    kind: str = ""  # Yahoo's `instrumentType`; older files lack it
+
+    def is_doubtful(self) -> bool:
+        """Whether it holds a fault that Yahoo may since have mended: a recent null, or what looks like a bad split."""
+        bars = self.bars
+        close = bars["adj_close"].fillna(bars["close"]).dropna()
+        ratio = np.fmax(close / close.shift(), close.shift() / close)
+        near_split = bars["split"].gt(0).rolling(2 * _NEARBY + 1, center=True, min_periods=1).max().gt(0)
+        return bool(
+            bars["close"].iloc[-_NEARBY:].isna().any()
+            or (ratio > np.where(near_split[close.index], _JUMP_BY_A_SPLIT, _JUMP)).any()
+            or ((bars["high"] < bars["low"]) | (bars["close"] <= 0)).any()
+        )
 
     def overlap_start(self) -> date:
         return self.bars.index[-OVERLAP_BARS:][0].date()
@@ -71,6 +86,12 @@ def write_history(cache: Path, symbol: str, history: History) -> None:
     except OSError as error:
         cause = error.strerror or error
         raise NextbarError(f"Cannot write to {cache}: {cause}. Check its free space and permissions.") from error
+
+
+def mark_withdrawn(cache: Path, symbol: str, withdrawn: bool) -> None:
+    """Pruning spares a marked file, since Yahoo would not serve its bars again."""
+    marker = _file(cache, symbol).with_suffix(".keep")
+    marker.touch() if withdrawn else marker.unlink(missing_ok=True)
 
 
 def _file(cache: Path, symbol: str) -> Path:

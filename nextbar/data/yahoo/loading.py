@@ -4,21 +4,33 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 
 import pandas as pd
 
+from nextbar.data.instruments import Instrument
 from nextbar.data.loaded import Exclusion, Loaded
-from nextbar.data.yahoo.client import Client, NoBarsError, UnknownSymbolError
-from nextbar.data.yahoo.history import History, read_history, write_history
-from nextbar.data.yahoo.symbols import is_well_formed, unknown_reason
+from nextbar.data.yahoo.client import Client, NoBarsError, SourceDownError, SymbolFaultError, UnknownSymbolError
+from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, write_history
+from nextbar.data.yahoo.symbols import is_well_formed, spelling_hint, unknown_reason
 from nextbar.errors import InputError, NextbarError, some
 from nextbar.study.settings import MOST_SYMBOLS
 
 DEFAULT_START = date(2000, 1, 1)
 THREADS = 4
 MAX_AGE = 7 * 86_400  # seconds. Yahoo also restates bars that are older than any overlap.
+FURTHEST_BACK = timedelta(days=99 * 365)  # Yahoo refuses a request for a century of days.
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What Yahoo gave, or why it gave nothing. With both, `history` is what the cache still holds."""
+
+    history: History | None
+    failure: str = ""
+    may_pass: bool = False
 
 
 def load_yahoo(
@@ -42,27 +54,40 @@ def load_yahoo(
             f"The start, {start}, is after {f'the end, {end}' if end else 'today'}. Set an earlier --start."
         )
 
-    outcomes: dict[str, History | Exclusion] = {}
+    notes = []
+    if start < _earliest():
+        notes.append(f"Yahoo serves 99 years at most, so bars were asked for from {_earliest()}, not {start}.")
+        start = _earliest()
+
+    outcomes: dict[str, _Outcome] = {}
     for symbol, outcome in _gather(names, start, end, cache):
         outcomes[symbol] = outcome
         if progress:
             progress(len(outcomes), len(names))
-    return _assemble({symbol: outcomes[symbol] for symbol in names}, start, end)
+    return _assemble({symbol: outcomes[symbol] for symbol in names}, start, end, notes)
 
 
-def _gather(
-    symbols: list[str], start: date, end: date | None, cache: Path
-) -> Iterator[tuple[str, History | Exclusion]]:
+def cached_instruments(symbols: Sequence[str], cache: Path) -> set[Instrument]:
+    """What earlier downloads showed these symbols to be. Nothing is asked of Yahoo."""
+    histories = (read_history(cache, symbol) for symbol in symbols)
+    return {Instrument(history.kind, history.timezone) for history in histories if history}
+
+
+def _earliest() -> date:
+    return date.today() - FURTHEST_BACK
+
+
+def _gather(symbols: list[str], start: date, end: date | None, cache: Path) -> Iterator[tuple[str, _Outcome]]:
     pending: list[tuple[str, History | None]] = []
     for symbol in symbols:
         if not is_well_formed(symbol):
-            yield symbol, Exclusion(symbol, unknown_reason(symbol))
-        elif (cached := _reusable(read_history(cache, symbol), start)) and _is_complete(cached, end):
-            yield symbol, cached
+            yield symbol, _Outcome(None, unknown_reason(symbol))
+        elif (cached := read_history(cache, symbol)) and _is_complete(cached, end) and _is_reusable(cached, start):
+            yield symbol, _Outcome(cached)
         else:
             pending.append((symbol, cached))
-    # Those with nothing yet go first, so that each rerun under a rate limit gets further.
-    pending.sort(key=lambda job: job[1] is not None)
+    # Those with nothing yet go first, then the oldest, so that each rerun under a rate limit gets further.
+    pending.sort(key=lambda job: job[1].fetched if job[1] else 0)
 
     client = Client({symbol: cached.timezone for symbol, cached in pending if cached})
     done = len(symbols) - len(pending)
@@ -76,14 +101,15 @@ def _gather(
                     done += 1
         except NextbarError as error:
             kept = f" {done:,} of {len(symbols):,} symbols are done, and a rerun fetches the rest." if done else ""
-            raise NextbarError(f"{error}{kept}") from error
+            raise type(error)(f"{error}{kept}") from error
         finally:
             client.stopped.set()
             pool.shutdown(cancel_futures=True)
 
 
-def _reusable(cached: History | None, start: date) -> History | None:
-    return cached if cached and cached.start <= start and 0 <= time.time() - cached.fetched < MAX_AGE else None
+def _is_reusable(cached: History, start: date) -> bool:
+    is_recent = 0 <= time.time() - cached.fetched < MAX_AGE
+    return bool(cached.start <= start and is_recent and cached.kind and not cached.is_doubtful())
 
 
 def _is_complete(cached: History, end: date | None) -> bool:
@@ -91,46 +117,77 @@ def _is_complete(cached: History, end: date | None) -> bool:
     return reaches_end or time.time() < cached.current_until
 
 
-def _refresh(client: Client, cache: Path, symbol: str, cached: History | None, start: date) -> History | Exclusion:
-    history = None
+def _refresh(client: Client, cache: Path, symbol: str, cached: History | None, start: date) -> _Outcome:
+    held = cached.bars["close"].count() if cached else 0
     try:
-        if cached and len(cached.bars):
-            with suppress(NoBarsError):
-                history = cached.extended(client.fetch(symbol, cached.overlap_start()))
-        history = history or client.fetch(symbol, cached.start if cached else start)
+        history = _fetch(client, symbol, cached, start)
+    except SymbolFaultError as error:
+        return _Outcome(cached if held else None, str(error), may_pass=True)
     except UnknownSymbolError:
-        return Exclusion(symbol, unknown_reason(symbol))
+        failure = unknown_reason(symbol)
     except NoBarsError as error:
-        return Exclusion(symbol, str(error))
-    write_history(cache, symbol, history)
-    return history
+        failure = f"{error} {spelling_hint(symbol)}".strip()
+    else:
+        # Of some delisted symbols Yahoo keeps only the last quote.
+        if not history.bars["close"].count() <= OVERLAP_BARS < held / 2:
+            write_history(cache, symbol, history)
+            mark_withdrawn(cache, symbol, False)
+            return _Outcome(history)
+        failure = "Yahoo has dropped its history."
+    if held:
+        # Leaving it out would leave only the survivors.
+        mark_withdrawn(cache, symbol, True)
+    return _Outcome(cached if held else None, failure)
 
 
-def _assemble(outcomes: dict[str, History | Exclusion], start: date, end: date | None) -> Loaded:
-    frames, timezones, excluded, nulls, unfinished = [], {}, [], [], []
+def _fetch(client: Client, symbol: str, cached: History | None, start: date) -> History:
+    if cached and len(cached.bars) and _is_reusable(cached, start):
+        with suppress(NoBarsError):
+            if history := cached.extended(client.fetch(symbol, cached.overlap_start())):
+                return history
+    return client.fetch(symbol, max(min(start, cached.start), _earliest()) if cached else start)
+
+
+def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, notes: list[str]) -> Loaded:
+    frames, histories, excluded = [], {}, []
+    nulls: list[str] = []
+    unfinished: list[str] = []
+    withdrawn: list[str] = []
+    failing: list[str] = []
     for symbol, outcome in outcomes.items():
-        if isinstance(outcome, Exclusion):
-            excluded.append(outcome)
+        if not (history := outcome.history):
+            excluded.append(Exclusion(symbol, outcome.failure))
             continue
-        asked = outcome.bars[start.isoformat() : end.isoformat() if end else None]
+        asked = history.bars[start.isoformat() : end.isoformat() if end else None]
         is_null = asked["close"].isna()
         if is_null.all():
-            excluded.append(Exclusion(symbol, _out_of_range(outcome, start, end)))
+            excluded.append(Exclusion(symbol, outcome.failure or _out_of_range(history, start, end)))
             continue
         frames.append(asked[~is_null].reset_index().assign(symbol=symbol))
-        timezones[symbol] = outcome.timezone
+        histories[symbol] = history
         nulls += [f"{symbol} {day}" for day in asked.index[is_null].date]
-        if outcome.unfinished and (end is None or outcome.unfinished <= end.isoformat()):
-            unfinished.append(f"{symbol} {outcome.unfinished}")
+        if outcome.failure:
+            (failing if outcome.may_pass else withdrawn).append(f"{symbol} to {asked.index[~is_null][-1]:%F}")
+        elif history.unfinished and (end is None or history.unfinished <= end.isoformat()):
+            unfinished.append(f"{symbol} {history.unfinished}")
 
     if not frames:
         others = f" The others: {some(other.symbol for other in excluded[1:])}." if excluded[1:] else ""
-        raise InputError(f"No symbol has any bars. {excluded[0].symbol}: {excluded[0].reason}{others}")
-    notes = {"Left out rows that Yahoo sent with no close": nulls, "Left out bars not yet finished": unfinished}
+        message = f"No symbol has any bars. {excluded[0].symbol}: {excluded[0].reason}{others}"
+        if any(outcome.may_pass for outcome in outcomes.values()):
+            raise SourceDownError(f"{message} Try again later.")
+        raise InputError(message)
+    cases = {
+        "Left out rows that Yahoo sent with no close": nulls,
+        "Left out bars not yet finished": unfinished,
+        "Kept the cached bars of symbols that Yahoo no longer serves, as after a delisting": withdrawn,
+        "Used the cached bars of symbols that Yahoo fails for": failing,
+    }
     bars = pd.concat(frames, ignore_index=True)
     bars.insert(1, "symbol", bars.pop("symbol"))
-    told = tuple(f"{what} ({len(rows):,}): {some(rows)}." for what, rows in notes.items() if rows)
-    return Loaded(bars, told, tuple(excluded), timezones)
+    told = (*notes, *(f"{what} ({len(rows):,}): {some(rows)}." for what, rows in cases.items() if rows))
+    timezones = {symbol: history.timezone for symbol, history in histories.items()}
+    return Loaded(bars, told, tuple(excluded), timezones, kinds={name: one.kind for name, one in histories.items()})
 
 
 def _out_of_range(history: History, start: date, end: date | None) -> str:

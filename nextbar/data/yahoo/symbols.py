@@ -25,10 +25,17 @@ def is_well_formed(symbol: str) -> bool:
     return _SYMBOL.fullmatch(symbol) is not None
 
 
-def unknown_reason(symbol: str) -> str:
+def spelling_hint(symbol: str) -> str:
+    """Empty unless the spelling is a known trap."""
     for pattern, spelling in _RESPELLINGS.items():
         if (match := re.fullmatch(pattern, symbol)) and (hint := match.expand(spelling)) != symbol:
-            return f"Yahoo does not know this symbol. Did you mean {hint}?"
+            return f"Did you mean {hint}?"
+    return ""
+
+
+def unknown_reason(symbol: str) -> str:
+    if hint := spelling_hint(symbol):
+        return f"Yahoo does not know this symbol. {hint}"
     if re.search(r"[\s,;]", symbol):
         return "Yahoo does not know this symbol. Give each symbol by itself, as in: AAPL MSFT."
     return (
