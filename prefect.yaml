@@ -18,8 +18,7 @@ deployments:
     parameters: &study
       name: "{{ $NEXTBAR_STUDY }}"
       workspace: "{{ $NEXTBAR_WORKSPACE }}"
-    # A lock in the workspace also keeps the three deployments from overlapping each other.
-    concurrency_limit: 1
+    # No concurrency limit: a lock in the workspace keeps a study's runs apart, and cannot outlive its process.
     work_pool: &pool
       name: nextbar
 
@@ -31,12 +30,10 @@ deployments:
         timezone: America/New_York
         slug: weekly
     parameters: *study
-    concurrency_limit: 1
     work_pool: *pool
 
   - name: "{{ $NEXTBAR_STUDY }}"
     description: Trade a run's out-of-sample predictions. Choose "Custom run" to set the strategy and costs.
     entrypoint: nextbar.flows.backtest.backtest
     parameters: *study
-    concurrency_limit: 1
     work_pool: *pool

@@ -1,16 +1,29 @@
-"""Immutable copies of bars and other tables, named by their content."""
+"""Immutable copies of bars and other tables, named by their content.
+
+A run's snapshot is `HASH.parquet`. A day's is usually `HASH.delta`: its differences from an earlier snapshot.
+"""
 
 import hashlib
 import json
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
+from nextbar.data.deltas import Delta, difference, rebuild
 from nextbar.data.prices import BREAKS
 from nextbar.errors import NextbarError
 from nextbar.output.storage import atomic
+from nextbar.study.workspace import require_format
+
+DELTA_FORMAT = 1
+_DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, BadZipFile, zlib.error, pa.ArrowException)
 
 
 def content_hash(table: pd.DataFrame) -> str:
@@ -49,26 +62,99 @@ def save_snapshot(folder: Path, table: pd.DataFrame) -> str:
     """Store any frame as a plain Parquet file, without its index, and return its hash. A damaged copy is replaced."""
     table = without_idle_flags(table)
     data_hash = content_hash(table)
-    if _read(folder, data_hash) is None:
+    if _read_whole(folder, data_hash) is None:
         with atomic(folder / f"{data_hash}.parquet") as partial:
             table.to_parquet(partial, index=False, compression="zstd")
         (folder / f"{data_hash}.parquet").chmod(0o444)
     return data_hash
 
 
+def save_day(folder: Path, table: pd.DataFrame, earlier_hash: str) -> str:
+    """Store a table that mostly repeats the snapshot `earlier_hash`, at about the cost of what is new."""
+    table = without_idle_flags(table)
+    data_hash = content_hash(table)
+    if _read(folder, data_hash) is not None:
+        return data_hash
+    # Day n builds on day n with its lowest bit cleared, so that a year's chain has 8 links and not 250.
+    chain = _chain(folder, earlier_hash)
+    day = chain[0][1] + 1
+    base_hash = next(name for name, number in chain if number <= day & (day - 1))
+    base = _read(folder, base_hash)
+    if base is not None and base.dtypes.equals(table.dtypes):
+        delta = difference(base, table)
+        if content_hash(rebuild(base, delta)) == data_hash:
+            with atomic(folder / f"{data_hash}.delta") as partial, partial.open("wb") as file:
+                np.savez_compressed(file, header=np.array(f"{DELTA_FORMAT} {base_hash} {day}"), **delta)  # type: ignore[arg-type]
+            (folder / f"{data_hash}.delta").chmod(0o444)
+            return data_hash
+    return save_snapshot(folder, table)
+
+
 def load_snapshot(folder: Path, data_hash: str) -> pd.DataFrame:
     if (table := _read(folder, data_hash)) is None:
-        path = folder / f"{data_hash}.parquet"
-        raise NextbarError(f"The snapshot {path} is missing or was altered. Restore it, or run the study again.")
+        path = folder / f"{_chain(folder, data_hash)[-1][0]}.parquet"
+        built = f", or a .delta file that leads from it to {data_hash}," if path.stem != data_hash else ""
+        raise NextbarError(f"The snapshot {path}{built} is missing or was altered. Restore it, or run the study again.")
     return table
 
 
+def files_needed(folder: Path, hashes: Iterable[str]) -> set[Path]:
+    """The files from which these snapshots are read or rebuilt."""
+    links = {link for data_hash in hashes for link in _chain(folder, data_hash)}
+    wholes = {folder / f"{name}.parquet" for name, day in links if not day}
+    return wholes | {folder / f"{name}.delta" for name, _ in links}
+
+
+def _chain(folder: Path, data_hash: str) -> list[tuple[str, int]]:
+    """This snapshot and those that it builds on, each with its day's number. The last, day 0, is a whole one."""
+    chain: list[tuple[str, int]] = []
+    while data_hash not in dict(chain) and not _is_kept_whole(folder, data_hash):
+        if not (found := _open_delta(folder, data_hash, whole=False)):
+            break
+        chain.append((data_hash, found[1]))
+        data_hash = found[0]
+    return [*chain, (data_hash, 0)]
+
+
+def _is_kept_whole(folder: Path, data_hash: str) -> bool:
+    return all((folder / f"{data_hash}{suffix}").exists() for suffix in (".keep", ".parquet"))
+
+
+def _open_delta(folder: Path, data_hash: str, *, whole: bool) -> tuple[str, int, Delta] | None:
+    path = folder / f"{data_hash}.delta"
+    try:
+        with path.open("rb") as file, np.load(file) as stored:
+            found, base_hash, day = str(stored["header"]).split()
+            opened, version = (base_hash, int(day), dict(stored) if whole else {}), int(found)
+    except PermissionError:
+        raise
+    except _DAMAGE:
+        return None
+    require_format(f"The snapshot {path}", version, DELTA_FORMAT)
+    return opened
+
+
 def _read(folder: Path, data_hash: str) -> pd.DataFrame | None:
+    if (table := _read_whole(folder, data_hash)) is not None:
+        return table
+    *days, (whole_hash, _) = _chain(folder, data_hash)
+    if not days or (table := _read_whole(folder, whole_hash)) is None:
+        return None
+    with suppress(*_DAMAGE):
+        for name, _ in reversed(days):
+            if not (found := _open_delta(folder, name, whole=True)):
+                return None
+            table = rebuild(table, found[2])
+        return table if content_hash(table) == data_hash else None
+    return None
+
+
+def _read_whole(folder: Path, data_hash: str) -> pd.DataFrame | None:
     try:
         table = pd.read_parquet(folder / f"{data_hash}.parquet")
     except PermissionError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+    except _DAMAGE:
         return None
     return table if content_hash(table) == data_hash else None
 

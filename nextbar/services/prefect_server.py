@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 from filelock import FileLock
 
-from nextbar.services.processes import HOST, Service, free_port, running
+from nextbar.services.processes import Service, running
+from nextbar.services.retention import bound_history
+from nextbar.study.ports import HOST, free_port
 from nextbar.study.workspace import Workspace
 
 
@@ -35,6 +37,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
             # A first start was cut short, so the database holds nothing and may be half made.
             for part in home.glob("prefect.db*"):
                 part.unlink()
+        env |= bound_history(home / "prefect.db")
         with running("The Prefect server", arguments, workspace.root / "logs", env) as server:
 
             def ready() -> Service:

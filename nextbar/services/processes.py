@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,8 +12,8 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from nextbar.errors import NextbarError
+from nextbar.study.ports import HOST, free_port  # noqa: F401
 
-HOST = "127.0.0.1"
 START_SECONDS, STOP_SECONDS = 300, 10
 _MOST_LOG_BYTES = 5_000_000
 
@@ -50,12 +49,6 @@ def _answers(port: int, path: str) -> bool:
         connection.close()
 
 
-def free_port(wanted: int = 0) -> int:
-    """`wanted`, or any port if it is 0. Raises OSError if it is taken."""
-    with socket.create_server((HOST, wanted)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def running(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, str]) -> Iterator[Service]:
     logs.mkdir(parents=True, exist_ok=True)
@@ -80,3 +73,9 @@ def running(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, 
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
+
+
+def run_to_end(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, str]) -> None:
+    with running(title, arguments, logs, env) as command:
+        if command.process.wait():
+            command.require_alive()

@@ -12,12 +12,13 @@ from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import write_text
 from nextbar.services.deployments import deploy, pool_name, run_prefect, workspace_deployments
 from nextbar.services.prefect_server import client_environment, prefect_server
-from nextbar.services.processes import HOST, Service, free_port, running
+from nextbar.services.processes import Service, run_to_end, running
+from nextbar.study.ports import HOST, USUAL_PORTS, default_port, free_port
 from nextbar.study.workspace import Workspace
 
 
-def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Callable[[str], None]) -> None:
-    """Servers that PREFECT_API_URL or MLFLOW_TRACKING_URI point to are used, not started."""
+def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, tell: Callable[[str], None]) -> None:
+    """Servers that PREFECT_API_URL or MLFLOW_TRACKING_URI point to are used, not started. A port of None is found."""
     team_prefect = os.environ.get("PREFECT_API_URL")
     team_mlflow = uri if (uri := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http") else None
     logs, listing = workspace.root / "logs", workspace.root / "servers.json"
@@ -29,8 +30,9 @@ def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Calla
                 f"`nextbar up` is already running for {workspace.root}. Use it, or stop it first."
             ) from None
         listing.unlink(missing_ok=True)
-        ports = {"prefect": None if team_prefect else prefect_port, "mlflow": None if team_mlflow else mlflow_port}
-        _require_free({name: port for name, port in ports.items() if port})
+        asked = {} if team_prefect else {"prefect": prefect_port}
+        ports = choose_ports(asked | ({} if team_mlflow else {"mlflow": mlflow_port}), tell)
+        prefect_port, mlflow_port = ports.get("prefect", 0), ports.get("mlflow", 0)
 
         services: list[Service] = []
         env = {} if team_prefect else client_environment(workspace, prefect_port)
@@ -45,10 +47,12 @@ def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Calla
             "prefect": team_prefect or env["PREFECT_API_URL"],
             "mlflow": team_mlflow or f"http://{HOST}:{mlflow_port}",
         }
-        write_text(listing, json.dumps({name: url for name, url in urls.items() if ports[name]}))
+        write_text(listing, json.dumps({name: url for name, url in urls.items() if name in ports}))
 
         pool = pool_name(workspace)
         run_prefect(workspace, env, "work-pool", "create", pool, "--type", "process", "--overwrite")
+        run_to_end("Recovery", ["nextbar.services.recovery", pool], logs, env)
+        seen = _saved_times(workspace)
         deployed = _deploy_changes(workspace, None, env, tell)
         worker = ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "2"]
         services.append(
@@ -58,7 +62,6 @@ def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Calla
         tell(f"Prefect: {urls['prefect'].removesuffix('/api')}")
         tell(f"MLflow:  {urls['mlflow']}/#/experiments?workflowType=machine_learning")
         tell("Ready. Ctrl-C stops everything.")
-        seen = _saved_times(workspace)
         while True:
             time.sleep(1)
             for service in services:
@@ -70,18 +73,25 @@ def serve(workspace: Workspace, prefect_port: int, mlflow_port: int, tell: Calla
                     tell(f"The schedules stay as they were: {error}")
 
 
-def _require_free(ports: dict[str, int]) -> None:
+def choose_ports(asked: dict[str, int | None], tell: Callable[[str], None]) -> dict[str, int]:
+    """By server. A port that was asked for must be free."""
+    ports = {name: port for name, port in asked.items() if port}
     if len(set(ports.values())) < len(ports):
         raise InputError("--prefect-port and --mlflow-port are the same. Give each its own.")
-    for name, port in ports.items():
+    for name, port in asked.items():
         try:
-            free_port(port)
+            ports[name] = free_port(port) if port else default_port(name, ports.values())
         except OSError:
             raise InputError(f"Port {port} is busy. Stop what uses it, or choose another with --{name}-port.") from None
+        if not port and ports[name] != USUAL_PORTS[name]:
+            tell(f"Port {USUAL_PORTS[name]} is busy, so port {ports[name]} is used instead.")
+    return ports
 
 
 def _saved_times(workspace: Workspace) -> list[int]:
-    return [file.stat().st_mtime_ns for file in workspace.study_files()]
+    """Of the ledgers too: a daily run may have learnt what kinds of instrument a study holds."""
+    files = [*workspace.study_files(), *sorted(workspace.root.glob("studies/*/ledger.sqlite"))]
+    return [file.stat().st_mtime_ns for file in files]
 
 
 def _deploy_changes(workspace: Workspace, deployed: object, env: dict[str, str], tell: Callable[[str], None]) -> object:

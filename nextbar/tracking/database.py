@@ -1,10 +1,14 @@
 """The workspace's own MLflow database: made once, and kept true when the workspace moves."""
 
+import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
+from importlib.metadata import version
+from pathlib import Path
 
 from filelock import FileLock
 
+from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import Workspace
 
@@ -19,27 +23,67 @@ _PATH_COLUMNS = (
 
 def ready_database(workspace: Workspace) -> str:
     """The tracking URI of a database that is whole and up to date."""
-    from mlflow.store.db import utils
-    from sqlalchemy import create_engine
-    from sqlalchemy.pool import NullPool
+    from sqlalchemy.exc import DBAPIError
 
     path = workspace.root / "mlflow.db"
-    with FileLock(workspace.root / "mlflow.lock"):
-        if not path.exists():
-            # Built aside: migrations that were cut short cannot be resumed.
-            with atomic(path) as partial:
-                engine = create_engine(f"sqlite:///{partial}", creator=lambda: _unsynced(partial), poolclass=NullPool)
-                utils._initialize_tables(engine)
-        elif utils._get_schema_version(engine := create_engine(f"sqlite:///{path}", poolclass=NullPool)) != (
-            utils._get_latest_schema_revision()
-        ):
-            # Made by an older MLflow. Migrated as a copy, so that a failure leaves it as it was.
-            with atomic(path) as partial:
-                with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as copy:
-                    source.backup(copy)
-                utils._upgrade_db(create_engine(f"sqlite:///{partial}", poolclass=NullPool))
-        _follow_move(workspace)
+    is_writable = os.access(workspace.root, os.W_OK)
+    with FileLock(workspace.root / "mlflow.lock") if is_writable else nullcontext():
+        try:
+            if not path.exists():
+                _create(path)
+            else:
+                _migrate(path)
+            if is_writable:
+                _follow_move(workspace)
+        except (sqlite3.DatabaseError, DBAPIError) as error:
+            code = getattr(getattr(error, "orig", error), "sqlite_errorcode", None)
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise _lost(path, "damaged") from error
+            raise
     return f"sqlite:///{path}"
+
+
+def _lost(path: Path, how: str) -> NextbarError:
+    return NextbarError(
+        f"MLflow's database {path} is {how}. Restore it, or set MLFLOW_TRACKING_URI if the runs were kept elsewhere. "
+        f"To go on without the earlier runs and models, move any such file and {path.with_name('artifacts')} away. "
+        "The ledgers stay."
+    )
+
+
+def _create(path: Path) -> None:
+    from mlflow.store.db import utils
+    from sqlalchemy import NullPool, create_engine
+
+    if any(path.parent.glob("artifacts/*/*")):
+        # Starting afresh would forget how much has been tried, which flatters every later verdict.
+        raise _lost(path, "missing")
+    # Built aside: migrations that were cut short cannot be resumed.
+    with atomic(path) as partial:
+        engine = create_engine(f"sqlite:///{partial}", creator=lambda: _unsynced(partial), poolclass=NullPool)
+        utils._initialize_tables(engine)
+
+
+def _migrate(path: Path) -> None:
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db import utils
+    from sqlalchemy import NullPool, create_engine
+
+    found = utils._get_schema_version(create_engine(f"sqlite:///{path}", poolclass=NullPool))
+    known = [one.revision for one in ScriptDirectory.from_config(utils._get_alembic_config("")).walk_revisions()]
+    if found is None:
+        raise _lost(path, "damaged")
+    if found not in known:
+        raise InputError(
+            f"{path} was written by a newer MLflow than this one ({version('mlflow')}). "
+            "Upgrade it: pip install --upgrade mlflow. Nothing was changed."
+        )
+    if found != known[0]:
+        # Made by an older MLflow. Migrated as a copy, so that a failure leaves it as it was.
+        with atomic(path) as partial:
+            with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as copy:
+                source.backup(copy)
+            utils._upgrade_db(create_engine(f"sqlite:///{partial}", poolclass=NullPool))
 
 
 def _unsynced(path: object) -> sqlite3.Connection:

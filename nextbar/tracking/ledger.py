@@ -10,9 +10,10 @@ from typing import Any
 import pandas as pd
 
 from nextbar.errors import NextbarError
+from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 
-LEDGER_FORMAT = 1
+LEDGER_FORMAT = 2  # 2 adds corrections, and its days' snapshots may be deltas
 _TABLES = {
     "lines": "line TEXT PRIMARY KEY, label TEXT NOT NULL, horizon INTEGER NOT NULL, dead_band REAL NOT NULL",
     "forecasts": """line TEXT, date TEXT, symbol TEXT, probability REAL NOT NULL, model_version INTEGER NOT NULL,
@@ -21,6 +22,8 @@ _TABLES = {
     "outcomes": """line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL,
         scored_at TEXT NOT NULL, PRIMARY KEY (line, date, symbol)""",
     "days": "line TEXT, date TEXT, data_hash TEXT NOT NULL, made_at TEXT NOT NULL, drift TEXT, restated TEXT",
+    # Outcomes that later bars showed to be wrong. The last row for a forecast holds.
+    "corrections": "line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL, scored_at TEXT",
 }
 
 
@@ -29,21 +32,33 @@ class Ledger:
         self.path = study_folder / "ledger.sqlite"
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
+        """Reading creates and changes nothing."""
         try:
-            with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as database:
-                database.execute("BEGIN IMMEDIATE")
+            if writes and not self.path.exists():
+                # Built aside, so that an empty file is never a new ledger.
+                with atomic(self.path) as partial, closing(sqlite3.connect(partial)) as new:
+                    _complete(new)
+            place = self.path if self.path.exists() else ":memory:"
+            with closing(sqlite3.connect(place, timeout=60, isolation_level=None)) as database:
+                if place != self.path:
+                    _complete(database)
+                database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
                 (found,) = database.execute("PRAGMA user_version").fetchone()
                 require_format(f"The ledger {self.path}", found, LEDGER_FORMAT)
                 if not found:
-                    _create(database)
+                    raise sqlite3.DatabaseError("it is empty")
+                if found < LEDGER_FORMAT and writes:
+                    _complete(database)
+                elif found < LEDGER_FORMAT:
+                    database.execute(f"CREATE TEMPORARY TABLE corrections ({_TABLES['corrections']})")
                 yield database
                 database.execute("COMMIT")
         except sqlite3.DatabaseError as error:
-            raise NextbarError(
-                f"Cannot use the ledger {self.path}: {error}. Nothing was added. "
-                "Free some disk space, or restore the file if it is damaged."
-            ) from error
+            remedy = "Restore the file, or move it away to start a new ledger."
+            if isinstance(error, sqlite3.OperationalError):
+                remedy = "Check its permissions and the free disk space, or restore the file if it is damaged."
+            raise NextbarError(f"Cannot use the ledger {self.path}: {error}. Nothing was changed. {remedy}") from error
 
     def _query(self, sql: str, *values: object) -> pd.DataFrame:
         with self._transaction() as database:
@@ -51,12 +66,25 @@ class Ledger:
             return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
 
     def entries(self) -> pd.DataFrame:
-        """Every forecast with its outcome: `up`, `down`, `flat`, or missing while it is not known."""
+        """Every forecast with its outcome as last corrected: `up`, `down`, `flat`, or missing while it is not known."""
         table = self._query(
-            "SELECT date, symbol, probability, outcome, model_version, forecasts.data_hash, made_at, after_the_fact, "
-            "scored_at, line FROM forecasts LEFT JOIN outcomes USING (line, date, symbol) ORDER BY line, date, symbol"
+            """SELECT date, symbol, probability, coalesce(latest.outcome, outcomes.outcome) AS outcome, model_version,
+                forecasts.data_hash, made_at, after_the_fact,
+                coalesce(latest.scored_at, outcomes.scored_at) AS scored_at, line
+            FROM forecasts LEFT JOIN outcomes USING (line, date, symbol)
+            LEFT JOIN (SELECT *, max(rowid) FROM corrections GROUP BY line, date, symbol) AS latest
+                USING (line, date, symbol)
+            ORDER BY line, date, symbol"""
         )
         return table.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
+
+    def days(self, line: str) -> list[pd.Timestamp]:
+        """The days of the runs that added something, in the order in which they ran."""
+        return [*map(pd.Timestamp, self._query("SELECT date FROM days WHERE line = ? ORDER BY rowid", line)["date"])]
+
+    def highest_version(self, line: str) -> int:
+        """Of the models that made the line's forecasts, or 0."""
+        return int(self._query("SELECT coalesce(max(model_version), 0) FROM forecasts WHERE line = ?", line).iat[0, 0])
 
     def lines(self) -> dict[str, dict[str, Any]]:
         """The label settings of each line that has forecasts."""
@@ -79,7 +107,7 @@ class Ledger:
 
     def append(self, **rows: pd.DataFrame) -> None:
         """Add rows to tables, all or none. A row that is already there stays as it is."""
-        with self._transaction() as database:
+        with self._transaction(writes=True) as database:
             for table, frame in rows.items():
                 dated = frame.assign(date=frame["date"].dt.strftime("%F")) if "date" in frame and len(frame) else frame
                 columns, marks = ", ".join(frame.columns), ", ".join("?" * frame.shape[1])
@@ -89,12 +117,13 @@ class Ledger:
                 )
 
 
-def _create(database: sqlite3.Connection) -> None:
+def _complete(database: sqlite3.Connection) -> None:
+    """Bring a new or older ledger up to this format."""
     for table, columns in _TABLES.items():
-        database.execute(f"CREATE TABLE {table} ({columns})")
+        database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         for change in ("UPDATE", "DELETE"):
             database.execute(
-                f"CREATE TRIGGER no_{change}_{table} BEFORE {change} ON {table} "
+                f"CREATE TRIGGER IF NOT EXISTS no_{change}_{table} BEFORE {change} ON {table} "
                 "BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"
             )
     database.execute(f"PRAGMA user_version = {LEDGER_FORMAT}")

@@ -143,5 +143,5 @@ def test_the_ledger_is_append_only_exports_and_refuses_a_newer_format(user):
         for change in ("DELETE FROM forecasts", "UPDATE forecasts SET probability = 1"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):
                 database.execute(change)
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     assert "newer nextbar" in user.refused("daily", "--as-of", NEXT[1])

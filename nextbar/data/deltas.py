@@ -1,0 +1,123 @@
+"""A table stored as its differences from an earlier one, exactly.
+
+A dividend or split rescales a symbol's whole history. So each changed column of a symbol is stored as one factor, and
+what that leaves unexplained, counted in the last digit that the vendor gives. Those counts are tiny and compress well.
+"""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+Delta = Mapping[str, np.ndarray]
+
+# A grid turns prices into whole numbers. Grids 0 to 8 are that many decimal places.
+_SINGLE, _DOUBLE = -1, -2
+_GRIDS = (0, 2, 3, 4, _SINGLE, 5, 6, 7, 8, _DOUBLE)
+_MISSING = np.iinfo(np.int64).min + 1
+
+
+@np.errstate(all="ignore")
+def difference(base: pd.DataFrame, table: pd.DataFrame) -> Delta:
+    """What `rebuild` needs to turn `base` into `table`. Both must have the same columns, of the same types."""
+    keys = pd.Series(np.arange(len(base)), _row_keys(base))
+    source = keys[~keys.index.duplicated()].reindex(_row_keys(table), fill_value=-1).to_numpy()
+    is_kept = source >= 0
+    starts = np.flatnonzero((np.diff(source, prepend=-3) != is_kept) | (np.diff(is_kept, prepend=~is_kept[:1])))
+    kept = base.iloc[source[is_kept]]
+    groups = _rows_by_symbol(kept)
+    changes, factors, residuals = [], [], [np.empty(0, np.int64)]
+    for number, name in enumerate(_numbers(table)):
+        old, new = kept[name].to_numpy(), table[name].to_numpy()[is_kept]
+        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+        for group, rows in enumerate(groups if differs.any() else ()):
+            if differs[rows].any():
+                grid, factor = _grid_of(new[rows]), _factor(old[rows], new[rows])
+                changes.append((number, group, grid))
+                factors.append(factor)
+                residuals.append(_to_grid(new[rows], grid) - _to_grid(old[rows] * factor, grid))
+    added = table[~is_kept].to_parquet(index=False, compression=None, store_schema=False, write_statistics=False)
+    return {
+        # Stretches of rows: where each starts in the base, or -1 for new rows, and how long it is.
+        "stretches": np.array([source[starts], np.diff(starts, append=len(source))]),
+        "added": np.frombuffer(added, np.uint8),
+        "changes": np.array(changes, np.int64),
+        "factors": np.array(factors),
+        "residuals": _byte_planes(np.concatenate(residuals)),
+    }
+
+
+@np.errstate(all="ignore")
+def rebuild(base: pd.DataFrame, delta: Delta) -> pd.DataFrame:
+    firsts, lengths = delta["stretches"]
+    is_kept = np.repeat(firsts >= 0, lengths)
+    source = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    kept = base.iloc[source[is_kept]]
+    groups, columns = _rows_by_symbol(kept), [kept[name].to_numpy(copy=True) for name in _numbers(base)]
+    residuals, used = _from_byte_planes(delta["residuals"]), 0
+    for (number, group, grid), factor in zip(delta["changes"], delta["factors"], strict=True):
+        rows, column = groups[group], columns[number]
+        column[rows] = _from_grid(_to_grid(column[rows] * factor, grid) + residuals[used : used + len(rows)], grid)
+        used += len(rows)
+    added = pd.read_parquet(io.BytesIO(delta["added"].tobytes())).astype(base.dtypes.to_dict())
+    both = pd.concat([kept.assign(**dict(zip(_numbers(base), columns, strict=True))), added])
+    order = np.where(is_kept, np.cumsum(is_kept), len(kept) + np.cumsum(~is_kept)) - 1
+    return both.iloc[order].reset_index(drop=True)
+
+
+def _numbers(table: pd.DataFrame) -> list[str]:
+    return [name for name, kind in table.dtypes.items() if kind == np.float64]
+
+
+def _row_keys(table: pd.DataFrame) -> np.ndarray:
+    """A row is the same row while its date, symbol and other text are."""
+    others = table.drop(columns=_numbers(table))
+    return pd.util.hash_pandas_object(others if others.shape[1] else table, index=False).to_numpy()
+
+
+def _rows_by_symbol(table: pd.DataFrame) -> list[np.ndarray]:
+    codes = pd.factorize(table["symbol"])[0] if "symbol" in table else np.zeros(len(table), int)
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+
+
+def _factor(old: np.ndarray, new: np.ndarray) -> float:
+    ratios = new / old
+    ratios = ratios[np.isfinite(ratios)]
+    return float(np.median(ratios)) if len(ratios) else 1.0
+
+
+def _grid_of(values: np.ndarray) -> int:
+    """The coarsest that loses nothing."""
+    return next(one for one in _GRIDS if np.array_equal(_from_grid(_to_grid(values, one), one), values, equal_nan=True))
+
+
+def _to_grid(values: np.ndarray, grid: int) -> np.ndarray:
+    if grid == _DOUBLE:
+        steps = values.view(np.int64)
+    elif grid == _SINGLE:
+        steps = values.astype(np.float32).view(np.int32).astype(np.int64)
+    else:
+        steps = np.rint(np.nan_to_num(values * 10.0**grid).clip(-1e18, 1e18)).astype(np.int64)
+    return np.where(np.isnan(values), _MISSING, steps)
+
+
+def _from_grid(steps: np.ndarray, grid: int) -> np.ndarray:
+    if grid == _DOUBLE:
+        values = steps.view(np.float64)
+    elif grid == _SINGLE:
+        values = steps.astype(np.int32).view(np.float32).astype(np.float64)
+    else:
+        values = steps / 10.0**grid
+    return np.where(steps == _MISSING, np.nan, values)
+
+
+def _byte_planes(numbers: np.ndarray) -> np.ndarray:
+    """With the sign in the lowest bit, small numbers leave seven of their eight planes empty."""
+    return ((numbers << 1) ^ (numbers >> 63)).astype("<i8").view(np.uint8).reshape(-1, 8).T.copy()
+
+
+def _from_byte_planes(planes: np.ndarray) -> np.ndarray:
+    folded = planes.T.copy().view("<u8").ravel()
+    return (folded >> 1).astype(np.int64) ^ -(folded & 1).astype(np.int64)
