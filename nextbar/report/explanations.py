@@ -15,11 +15,13 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.models.scores import raw_scores
-from nextbar.report.sheet import BLUE, INK, ORANGE, WIDTH, Scale, Sheet, bars, percent, shorten
+from nextbar.report.chart import BLUE, INK, ORANGE, Chart, bars
+from nextbar.report.scales import Scale, percent, shorten
+from nextbar.report.sheet import WIDTH, Drawing, Sheet
 from nextbar.report.tree import draw_tree
 from nextbar.verdicts.comparison import BASELINE, Comparison
 
-Files = dict[str, bytes | pd.DataFrame]
+Files = dict[str, Drawing | pd.DataFrame | str]
 
 SHOWN_FEATURES = 15
 _GRID_POINTS, _REACH = 41, 3.0
@@ -43,11 +45,12 @@ class Subject:
         return pd.DataFrame({"feature": self.comparison.feature_names, **columns})
 
 
-def permutation_importance(name: str, table: pd.DataFrame) -> bytes:
+def permutation_importance(name: str, table: pd.DataFrame) -> Chart:
     top = table.head(SHOWN_FEATURES)
     caption = f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)}"
     values = dict(zip(top["feature"], top["importance"], strict=True))
-    return bars(f"Permutation importance: {name}", caption, values, "AUC lost", errors=top["error"])
+    panel = bars(values, "AUC lost", lows=top["importance"] - top["error"], highs=top["importance"] + top["error"])
+    return Chart(f"Permutation importance: {name}", caption, [panel])
 
 
 def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:
@@ -68,17 +71,17 @@ def decision_boundary(subject: Subject) -> Files:
     steps, split = np.linspace(-_REACH, _REACH, _GRID_POINTS), scores.min() < 0 < scores.max()
     caption = "The last fold's classifier before calibration, with any other features at their mean. "
     if not split:
-        caption += f"It leans {'up' if scores.max() > 0 else 'down'} everywhere in this view. "
+        caption += f"It leans to {'yes' if scores.max() > 0 else 'no'} everywhere in this view. "
     ticks = {float(at): f"{at:+d}" if at else "mean" for at in range(-3, 4)}
     x, *rest = (Scale(-_REACH, _REACH, ticks, f"{shorten(name)} (standard deviations)") for name in chosen)
     title, box = f"Decision boundary: {subject.name}", (0.85, 0.55, WIDTH - 0.3, 3.75)
     if not rest:
-        sheet = Sheet(title, caption + "Above zero it says up.", 3.8)
+        sheet = Sheet(title, caption + "Above zero it says yes.", 3.8)
         axes = sheet.panel(box, x, Scale.over([0, *scores], "Score"))
         axes.plot(steps, scores, color=BLUE, lw=1.8)
         axes.axhline(0, color=INK, lw=0.8, ls="--")
-        return {"decision_boundary.png": sheet.png()}
-    key = [("Leans down", ORANGE), ("Leans up", BLUE)] + [("Boundary", INK)] * bool(split)
+        return {"decision_boundary.png": sheet}
+    key = [("Leans to no", ORANGE), ("Leans to yes", BLUE)] + [("Boundary", INK)] * bool(split)
     sheet = Sheet(title, caption + "Darker is surer.", 3.8, key=key)
     axes = sheet.panel(box, x, rest[0])
     levels = np.linspace(-1, 1, 13) * (np.abs(scores).max() or 1) * 1.001
@@ -86,7 +89,7 @@ def decision_boundary(subject: Subject) -> Files:
     axes.contourf(steps, steps, scores, levels, colors=shades[5::-1] + shades[6:])
     if split:
         axes.contour(steps, steps, scores, [0], colors=INK, linewidths=1.4)
-    return {"decision_boundary.png": sheet.png()}
+    return {"decision_boundary.png": sheet}
 
 
 def odds_ratios(subject: Subject) -> Files:
@@ -95,8 +98,10 @@ def odds_ratios(subject: Subject) -> Files:
         return {}
     weights = classifier.coef_[0].astype(float)
     table = _largest_first(subject.by_feature(weight=weights, odds_ratio=np.exp(weights)), "weight")
-    caption = f"How a rise of one standard deviation multiplies the odds of up, in the last fold. {_shown(table)}"
-    figure = bars(f"Odds ratios: {subject.name}", caption, _top(table, "odds_ratio"), "Odds ratio", centre=1)
+    caption = (
+        f"How a rise of one standard deviation multiplies the odds of the event, in the last fold. {_shown(table)}"
+    )
+    figure = Chart(f"Odds ratios: {subject.name}", caption, [bars(_top(table, "odds_ratio"), "Odds ratio", centre=1)])
     return {"odds_ratios.png": figure, "odds_ratios.csv": table}
 
 
@@ -107,8 +112,9 @@ def class_distributions(subject: Subject) -> Files:
     table = subject.by_feature(mean_down=means[0], mean_up=means[1], std_down=spreads[0], std_up=spreads[1])
     chosen = subject.importance["feature"].head(6)
     rows = -(-len(chosen) // 3)
-    caption = "The most important features as the last fold's model sees them, in standard deviations from the mean."
-    key = [("Before a down", ORANGE), ("Before an up", BLUE)]
+    which = "most important" if subject.importance["importance"].notna().any() else "first"
+    caption = f"The {which} features as the last fold's model sees them, in standard deviations from the mean."
+    key = [("Before no event", ORANGE), ("Before the event", BLUE)]
     sheet = Sheet(f"Features by class: {subject.name}", caption, 1.6 * rows, key=key)
     steps = np.linspace(-_REACH, _REACH, 81)
     for place, feature in enumerate(chosen):
@@ -119,7 +125,7 @@ def class_distributions(subject: Subject) -> Files:
         axes = sheet.panel((left, bottom, left + 2.05, bottom + 1), x, y, shorten(feature))
         for density, (_, colour) in zip(densities, key, strict=True):
             axes.plot(steps, density, color=colour, lw=1.3)
-    return {"class_distributions.png": sheet.png(), "class_distributions.csv": table}
+    return {"class_distributions.png": sheet, "class_distributions.csv": table}
 
 
 def svm_weights(subject: Subject) -> Files:
@@ -128,8 +134,8 @@ def svm_weights(subject: Subject) -> Files:
     if not (linear or isinstance(classifier, LinearSVC) or _is_sgd(classifier, "hinge", "squared_hinge")):
         return {}
     table = _largest_first(subject.by_feature(weight=classifier.coef_[0]), "weight")
-    caption = f"How a rise of one standard deviation moves the score towards up, in the last fold. {_shown(table)}"
-    figure = bars(f"Weights: {subject.name}", caption, _top(table, "weight"), "Weight")
+    caption = f"How a rise of one standard deviation moves the score towards yes, in the last fold. {_shown(table)}"
+    figure = Chart(f"Weights: {subject.name}", caption, [bars(_top(table, "weight"), "Weight")])
     return {"weights.png": figure, "weights.csv": table}
 
 
@@ -139,7 +145,7 @@ def support_vectors(subject: Subject) -> Files:
     caption = "The last fold's training rows. When nearly all are support vectors, the classes overlap almost entirely."
     shares = {f"Support vectors {share:.1%}": share, f"Outside margin {1 - share:.1%}": 1 - share}
     title = f"Support vectors: {subject.name}"
-    return {"support_vectors.png": bars(title, caption, shares, "Share of rows", show=percent)}
+    return {"support_vectors.png": Chart(title, caption, [bars(shares, "Share of rows", show=percent)])}
 
 
 def tree(subject: Subject) -> Files:
@@ -165,7 +171,7 @@ def impurity_importance(subject: Subject) -> Files:
         + _shown(table)
     )
     title, top = f"Impurity importance: {subject.name}", _top(table, "importance")
-    figure = bars(title, caption, top, "Share of the splits' gain", show=percent)
+    figure = Chart(title, caption, [bars(top, "Share of the splits' gain", show=percent)])
     return {"impurity_importance.png": figure, "impurity_importance.csv": table}
 
 
@@ -182,7 +188,7 @@ def out_of_bag(subject: Subject) -> Files:
         "It is not used to select a model."
     )
     labelled = {f"{measure} {value:.1%}": value for measure, value in errors.items()}
-    figure = bars(f"Out-of-bag error: {subject.name}", caption, labelled, "Error rate", show=percent)
+    figure = Chart(f"Out-of-bag error: {subject.name}", caption, [bars(labelled, "Error rate", show=percent)])
     return {"out_of_bag.png": figure, "out_of_bag.csv": pd.DataFrame(errors.items(), columns=["measure", "error"])}
 
 

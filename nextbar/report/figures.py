@@ -1,67 +1,124 @@
-"""The files that are logged with a run, a model and a backtest, as file name to content."""
+"""Every figure by name: as matplotlib figures for a notebook, and as the files that are logged with a run."""
 
+from calendar import month_abbr
+from collections.abc import Mapping
 from itertools import cycle
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from nextbar.backtest.results import Backtest
+from nextbar.errors import InputError, unknown
 from nextbar.models.fitting import FailedFit
 from nextbar.models.scores import auc_by, confusion
 from nextbar.output.storage import csv_text
 from nextbar.report import skill
+from nextbar.report.chart import BLUE, GREY, MUTED, ORANGE, PALETTE, Chart
 from nextbar.report.curves import Curves
-from nextbar.report.equity import equity_and_drawdown
+from nextbar.report.diagnostics import CHARTS, Diagnostics
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, permutation_importance
-from nextbar.report.sheet import GREY, PALETTE
+from nextbar.report.holdings import monthly_returns
+from nextbar.report.lettering import CENTRE
+from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
+from nextbar.report.trading import backtest_charts
 from nextbar.verdicts.comparison import BASELINE, Comparison
+
+
+def plot(comparison: Comparison, name: str, model: str | None = None) -> Figure:
+    """One figure of `model`. With no model: of them all where one figure can show that, or else of the selected."""
+    if model is not None and model not in comparison.probabilities:
+        raise InputError(unknown("model", model, comparison.probabilities))
+    drawings = _drawings(_model_files(comparison, model or comparison.selected))
+    if model is None:
+        drawings |= _overview(comparison)
+    if name == "importance" and name not in drawings and model != BASELINE:
+        raise InputError("Importance was not measured. Call evaluate with importance=True.")
+    return _chosen(drawings, name)
+
+
+def plot_backtest(backtest: Backtest, name: str = "equity") -> Figure:
+    return _chosen(_backtest_drawings(backtest), name)
 
 
 def model_artifacts(comparison: Comparison, name: str) -> dict[str, bytes]:
     """For a model that did not fail, or the baseline. An explanation that fails is named in `not_explained.txt`."""
-    known, labels = _known(comparison)
-    probabilities = comparison.probabilities[name][known]
-    trace = skill.Trace(name, comparison.leaderboard.set_index("name")["auc"][name], Curves.of(labels, probabilities))
-    files: Files = {
-        "roc.png": skill.roc(f"ROC: {name}", [trace]),
-        "confusion_matrix.png": skill.confusion_matrix(name, confusion(labels, probabilities)),
+    return _encoded(_model_files(comparison, name))
+
+
+def run_artifacts(comparison: Comparison) -> dict[str, bytes]:
+    """The figures of all the models, and the charts that this run's report and its backtests' will draw."""
+    overview = _overview(comparison)
+    charts = Diagnostics(overview, {name: _model_charts(comparison, name) for name in comparison.fits})
+    shown = charts.models[comparison.selected] | overview
+    return _encoded({f"{name}.png": chart for name, chart in shown.items()}) | {CHARTS: charts.to_json()}
+
+
+def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
+    return _encoded({f"{name}.png": drawing for name, drawing in _backtest_drawings(backtest).items()})
+
+
+def _overview(comparison: Comparison) -> dict[str, Chart]:
+    ranked = comparison.leaderboard[comparison.leaderboard["name"].isin(list(comparison.probabilities))]
+    colours = dict(zip(ranked["name"], cycle(PALETTE))) | {BASELINE: GREY}
+    traces = [_trace(comparison, name, colours[name], name == comparison.selected) for name in ranked["name"]]
+    return {
+        "auc_intervals": skill.auc_intervals(ranked, colours),
+        "roc": skill.roc("ROC of every model", traces),
+        "reliability": skill.reliability("Reliability", [trace for trace in traces if trace.name != BASELINE]),
     }
+
+
+def _model_charts(comparison: Comparison, name: str, trace: skill.Trace | None = None) -> dict[str, Chart]:
+    """Those that a report shows."""
+    trace = trace or _trace(comparison, name)
+    charts = {"roc": skill.roc(f"ROC: {name}", [trace])}
+    if name in comparison.fits:
+        charts["reliability"] = skill.reliability(f"Reliability: {name}", [trace])
+        if _has_importance(comparison, name):
+            charts["importance"] = permutation_importance(name, comparison.importance(name))
+    return charts
+
+
+def _model_files(comparison: Comparison, name: str) -> Files:
+    (known, labels), trace = _known(comparison), _trace(comparison, name)
+    probabilities = comparison.probabilities[name][known]
+    files: Files = {f"{stem}.png": chart for stem, chart in _model_charts(comparison, name, trace).items()}
+    files["confusion_matrix.png"] = skill.confusion_matrix(name, confusion(labels, probabilities))
     if name in comparison.fits:
         by_year = auc_by(comparison.rows["date"][known].dt.year, labels, probabilities)
         by_symbol = auc_by(comparison.rows["symbol"][known], labels, probabilities)
         files |= {
-            "reliability.png": skill.reliability(f"Reliability: {name}", [trace]),
             "thresholds.png": skill.thresholds(name, trace.curves),
-            "auc_by_year.png": skill.auc_by_year(name, by_year.to_dict()),
+            "auc_by_year.png": skill.auc_by_year(name, by_year),
             "auc_by_year.csv": by_year.rename_axis("year").reset_index(name="auc"),
             "auc_by_symbol.png": skill.auc_by_symbol(name, by_symbol),
             "auc_by_symbol.csv": by_symbol.rename_axis("symbol").reset_index(name="auc"),
             **_explain(comparison, name),
         }
-    return {file: csv_text(held).encode() if isinstance(held, pd.DataFrame) else held for file, held in files.items()}
+    return files
 
 
-def run_artifacts(comparison: Comparison) -> dict[str, bytes]:
+def _explain(comparison: Comparison, name: str) -> Files:
+    importance, last = comparison.importance(name), comparison.fits[name][-1]
+    files: Files = {"importance.csv": importance}
+    subject, failures = Subject(comparison, name, last.pipeline, last.facts, importance), []
+    for explanation in EXPLANATIONS:
+        try:
+            files |= explanation(subject)
+        except Exception as error:  # A user's classifier can raise anything, and its scores still stand.
+            failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {FailedFit.of(error).reason}\n")
+    return files | ({"not_explained.txt": "".join(failures)} if failures else {})
+
+
+def _has_importance(comparison: Comparison, name: str) -> bool:
+    return any(fit.importance is not None for fit in comparison.fits[name])
+
+
+def _trace(comparison: Comparison, name: str, colour: str = BLUE, leads: bool = True) -> skill.Trace:
     known, labels = _known(comparison)
-    selected = comparison.selected
-    ranked = comparison.leaderboard[comparison.leaderboard["name"].isin(list(comparison.probabilities))]
-    colours = dict(zip(ranked["name"], cycle(PALETTE))) | {BASELINE: GREY}
-    traces = [
-        skill.Trace(
-            name, auc, Curves.of(labels, comparison.probabilities[name][known]), colours[name], name == selected
-        )
-        for name, auc in zip(ranked["name"], ranked["auc"], strict=True)
-    ]
-    return {
-        "roc.png": skill.roc("ROC of every model", traces),
-        "reliability.png": skill.reliability("Reliability", [trace for trace in traces if trace.name != BASELINE]),
-        "importance.png": permutation_importance(selected, comparison.importance(selected)),
-        "auc_intervals.png": skill.auc_intervals(ranked, colours),
-    }
-
-
-def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
-    return {"equity.png": equity_and_drawdown(backtest.equity)}
+    auc = comparison.leaderboard.set_index("name")["auc"][name]
+    return skill.Trace(name, auc, Curves.of(labels, comparison.probabilities[name][known]), colour, leads)
 
 
 def _known(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
@@ -71,13 +128,40 @@ def _known(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     return known, labels[known].astype(np.int8)
 
 
-def _explain(comparison: Comparison, name: str) -> Files:
-    importance, last = comparison.importance(name), comparison.fits[name][-1]
-    files: Files = {"importance.png": permutation_importance(name, importance), "importance.csv": importance}
-    subject, failures = Subject(comparison, name, last.pipeline, last.facts, importance), []
-    for explanation in EXPLANATIONS:
-        try:
-            files |= explanation(subject)
-        except Exception as error:  # A user's classifier can raise anything, and its scores still stand.
-            failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {FailedFit.of(error).reason}\n")
-    return files | ({"not_explained.txt": "".join(failures).encode()} if failures else {})
+def _backtest_drawings(backtest: Backtest) -> dict[str, Drawing]:
+    return {**backtest_charts(backtest), "monthly_returns": _calendar(monthly_returns(backtest.equity))}
+
+
+def _calendar(months: pd.DataFrame) -> Sheet:
+    sheet = Sheet("Monthly returns", "In percent, after costs.", 0.35 + 0.23 * len(months))
+    largest = months.drop(columns="year").abs().max(axis=None) or 1
+    for column, heading in enumerate([*month_abbr[1:], "Year"]):
+        sheet.write(0.85 + 0.48 * column, sheet.height - 0.1, heading, size=8.5, colour=MUTED, align=CENTRE)
+    for row, (year, returns) in enumerate(months.iterrows()):
+        y = sheet.height - 0.33 - 0.23 * row
+        sheet.write(MARGIN, y, str(year), size=8.5, colour=MUTED)
+        for column, value in enumerate(returns):
+            if not np.isnan(value):
+                x = 0.85 + 0.48 * column
+                sheet.tile(x, y, 0.46, 0.21, ORANGE if value < 0 else BLUE, min(abs(value) / largest, 1))
+                sheet.write(x, y, f"{100 * value:z.1f}", size=8, align=CENTRE, bold=column == 12)
+    return sheet
+
+
+def _drawings(files: Files) -> dict[str, Drawing]:
+    return {file.removesuffix(".png"): held for file, held in files.items() if isinstance(held, Drawing)}
+
+
+def _chosen(drawings: Mapping[str, Drawing], name: str) -> Figure:
+    if name not in drawings:
+        raise InputError(unknown("figure", str(name), drawings))
+    return on_sheet(drawings[name]).figure()
+
+
+def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str]) -> dict[str, bytes]:
+    def encode(held: Drawing | pd.DataFrame | str) -> bytes:
+        if isinstance(held, Drawing):
+            return on_sheet(held).png()
+        return (held if isinstance(held, str) else csv_text(held)).encode()
+
+    return {file: encode(held) for file, held in files.items()}

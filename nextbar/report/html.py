@@ -1,46 +1,104 @@
-"""The report: one page with its styles and figures inside it, and no script."""
+"""The report, one page with its styles and charts inside it and no script, and short views for notebooks."""
 
 import base64
+from calendar import month_abbr
 from collections.abc import Mapping
 from functools import cache
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nextbar.backtest.results import ProfitVerdict, Sweep
+from nextbar.backtest.results import Backtest, ProfitVerdict, Sweep
+from nextbar.errors import some
 from nextbar.output.records import records
+from nextbar.report import svg
+from nextbar.report.chart import Chart
+from nextbar.report.diagnostics import CHARTS, Diagnostics
+from nextbar.report.holdings import monthly_returns
 from nextbar.report.summary import RunSummary
+from nextbar.report.trading import backtest_charts, describe_book, describe_strategy
+
+if TYPE_CHECKING:
+    from nextbar.verdicts.comparison import Comparison
+
+# A run that the first release stored has no charts, but has these pictures.
+_PICTURES = ("auc_intervals", "roc", "reliability", "importance")
 
 
 def run_report(summary: RunSummary, figures: Mapping[str, bytes]) -> str:
     """`figures` are the run's artifacts."""
-    return _templates().get_template("run.html").render(run=summary, figures=figures)
+    charts = _diagnostics(figures, summary.selected, with_rivals=True)
+    return _render("run.html", run=summary, charts=charts, model=summary.selected)
 
 
 def backtest_report(
-    summary: RunSummary, figures: Mapping[str, bytes], sweep: Sweep, verdict: ProfitVerdict, *, model: str
+    summary: RunSummary,
+    figures: Mapping[str, bytes],
+    sweep: Sweep,
+    verdict: ProfitVerdict,
+    *,
+    model: str,
+    run_id: str = "",
 ) -> str:
-    """`figures` are the run's artifacts and the backtest's. `model` is the one that the sweep's best trial traded."""
+    """`figures` are the training run's artifacts. `model` is the one that the sweep's best trial traded."""
     backtest = sweep.backtest
-    return (
-        _templates()
-        .get_template("backtest.html")
-        .render(
-            run=summary,
-            figures=figures,
-            sweep=sweep,
-            backtest=backtest,
-            profit=verdict,
-            model=model,
-            years=records(backtest.by_year),
-            symbols=records(backtest.by_symbol.sort_values("profit", ascending=False, kind="stable")),
-            trials=records(sweep.table.sort_values("sharpe", ascending=False, kind="stable")),
-        )
+    months = monthly_returns(backtest.equity)
+    return _render(
+        "backtest.html",
+        run=summary,
+        run_id=run_id,
+        charts=_diagnostics(figures, model, with_rivals=False) | backtest_charts(backtest),
+        sweep=sweep,
+        backtest=backtest,
+        profit=verdict,
+        model=model,
+        strategy=describe_strategy(backtest),
+        book=describe_book(backtest),
+        month_names=month_abbr[1:],
+        months=dict(zip(months.index, records(months), strict=True)),
+        widest_month=months.drop(columns="year").abs().max(axis=None) or 1,
+        years=records(backtest.by_year),
+        symbols=records(backtest.by_symbol.sort_values("profit", ascending=False, kind="stable")),
+        trials=records(sweep.table.sort_values("sharpe", ascending=False, kind="stable")),
     )
 
 
-def _figure(value: float | None, form: str) -> str:
+def evaluation_view(comparison: "Comparison") -> str:
+    """The verdict and the leaderboard, as a fragment whose styles touch nothing around it."""
+    return _render(
+        "evaluation_view.html",
+        verdict=comparison.verdict,
+        leaderboard=records(comparison.leaderboard),
+        selected=comparison.selected,
+    )
+
+
+def backtest_view(backtest: Backtest, verdict: ProfitVerdict) -> str:
+    """The verdict and the statistics, as a fragment whose styles touch nothing around it."""
+    return _render(
+        "backtest_view.html",
+        backtest=backtest,
+        profit=verdict,
+        strategy=describe_strategy(backtest),
+        book=describe_book(backtest),
+    )
+
+
+def _diagnostics(figures: Mapping[str, bytes], model: str, *, with_rivals: bool) -> dict[str, Chart | bytes]:
+    if CHARTS not in figures:
+        return {name: figures[f"{name}.png"] for name in _PICTURES if f"{name}.png" in figures}
+    stored = Diagnostics.from_json(figures[CHARTS])
+    own = stored.models[model]
+    return {**own, **stored.overview} if with_rivals else {**stored.overview, **own}
+
+
+def _render(template: str, **values: object) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def _figure(value: float | None, form: str, sign: str = "") -> str:
     # "z" keeps a small loss from showing as -0.00.
-    return "–" if value is None else format(value, f"z,{form}").replace("-", "−")
+    return "–" if value is None else format(value, f"{sign}z,{form}").replace("-", "−")
 
 
 @cache
@@ -52,10 +110,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals["svg"] = svg
+    templates.tests["picture"] = lambda held: isinstance(held, bytes)
     templates.filters |= {
         "number": lambda value, places=2: _figure(value, f".{places}f"),
         "percent": lambda value, places=1: _figure(value, f".{places}%"),
+        "change": lambda value, places=1: _figure(value, f".{places}%", "+"),
         "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "some": some,
         "day": lambda when: f"{when:%Y-%m-%d}" if when else "",
         "base64": lambda content: base64.b64encode(content).decode(),
     }

@@ -43,6 +43,7 @@ class ModelRow(_Record):
     recall: float | None
     f1: float | None
     statistic: float | None
+    rank_ic: float | None = None
     error: str | None
     shortcuts: tuple[str, ...]
 
@@ -83,6 +84,13 @@ class RunSummary(_Record):
     excluded: tuple[Exclusion, ...]
     notes: tuple[str, ...]
     close_fill_share: float
+    # The first release stored none of the fields below.
+    symbol_names: tuple[str, ...] = ()
+
+    @property
+    def event(self) -> str:
+        bars = "the next bar" if self.horizon == 1 else f"the next {self.horizon} bars"
+        return f"a symbol {'rises' if self.label == 'direction' else 'beats the median symbol'} over {bars}"
 
 
 def summarise(
@@ -131,4 +139,5 @@ def summarise(
         excluded=tuple(excluded),
         notes=tuple(notes),
         close_fill_share=close_fill_share,
+        symbol_names=tuple(sorted(rows["symbol"].unique())),
     )

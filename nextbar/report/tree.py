@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from sklearn.tree import DecisionTreeClassifier
 
+from nextbar.report.chart import BLUE, ORANGE
 from nextbar.report.lettering import CENTRE
-from nextbar.report.sheet import BLUE, MARGIN, ORANGE, WIDTH, Sheet, shorten
+from nextbar.report.scales import shorten
+from nextbar.report.sheet import MARGIN, WIDTH, Sheet
 
 LEVELS = 3
 _ROW, _COLUMN = 0.56, (WIDTH - 2 * MARGIN) / (LEVELS + 1)
 
 
-def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[str]) -> bytes:
+def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[str]) -> Sheet:
     tree = classifier.tree_
     nodes: list[tuple[int, int, float, tuple[str, str]]] = []  # number, level, row, the rule that leads to it
     links: list[tuple[int, float, float]] = []  # the parent's level and row, and the child's row
@@ -31,7 +33,7 @@ def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[
         return row
 
     place(0, 0, ("All", "training rows"))
-    caption = "The last fold's tree. Cuts are in standard deviations. Blue rises more often than average, orange less."
+    caption = "The last fold's tree. Cuts are in standard deviations. In blue the event is commoner, in orange rarer."
     if tree.max_depth > LEVELS:
         caption += f" The first {LEVELS} of {tree.max_depth} levels."
     sheet = Sheet(f"Decision tree: {name}", caption, 0.15 + _ROW * len(ends))
@@ -48,7 +50,7 @@ def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[
         (x, y), lean = centre(level, row), (ups[node] - ups[0]) / widest
         sheet.tile(x, y, _COLUMN - 0.12, _ROW - 0.06, ORANGE if lean < 0 else BLUE, abs(lean))
         for offset, line in zip(
-            (0.15, 0, -0.15), (*rule, f"{ups[node]:.1%} up, {shares[node]:.0%} of rows"), strict=True
+            (0.15, 0, -0.15), (*rule, f"{ups[node]:.1%} yes, {shares[node]:.0%} of rows"), strict=True
         ):
             sheet.write(x, y + offset, line, size=8, align=CENTRE)
-    return sheet.png()
+    return sheet

@@ -14,6 +14,7 @@ from nextbar.models.catalogue import CATALOGUE
 from nextbar.report.equity import equity_and_drawdown
 from nextbar.report.explanations import Subject, plane_scores
 from nextbar.report.figures import model_artifacts, run_artifacts
+from nextbar.report.sheet import on_sheet
 from nextbar.report.skill import auc_by_symbol
 from tests.report.cases import bars, compared
 
@@ -89,7 +90,7 @@ def test_each_model_gets_its_artifacts(model):
 def test_the_baseline_and_the_run_get_theirs():
     assert set(artifacts("baseline")) == BASIC
     files = run_artifacts(comparison())
-    assert set(files) == {"roc.png", "reliability.png", "importance.png", "auc_intervals.png"}
+    assert set(files) == {"roc.png", "reliability.png", "importance.png", "auc_intervals.png", "charts.json"}
     assert files["importance.png"] == artifacts(comparison().selected)["importance.png"]
     assert_drawn_within_the_edges(files | artifacts("baseline"))
 
@@ -173,7 +174,7 @@ def test_any_number_of_symbols_fits_on_a_screen(symbols):
     names = [f"A RATHER LONG NAME FOR SYMBOL {number}" for number in range(symbols)]
     aucs = pd.Series(np.random.default_rng(0).normal(0.51, 0.01, symbols), names)
     aucs.iloc[3:4] = np.nan
-    figure = auc_by_symbol("knn", aucs)
+    figure = on_sheet(auc_by_symbol("knn", aucs)).png()
     width, height = Image.open(io.BytesIO(figure)).size
     assert height <= width
     assert_drawn_within_the_edges({"auc_by_symbol.png": figure})
@@ -183,7 +184,7 @@ def test_any_number_of_symbols_fits_on_a_screen(symbols):
 def test_equity_over_orders_of_magnitude(final):
     equity = pd.DataFrame({"date": pd.bdate_range("2000", periods=6000), "equity": np.geomspace(1, final, 6000)})
     equity["drawdown"] = equity["equity"] / equity["equity"].cummax() - 1
-    figure = equity_and_drawdown(equity.assign(benchmark_equity=1.0, benchmark_drawdown=0.0))
+    figure = on_sheet(equity_and_drawdown(equity.assign(benchmark_equity=1.0, benchmark_drawdown=0.0), "Cash")).png()
     assert_drawn_within_the_edges({"equity.png": figure})
 
 

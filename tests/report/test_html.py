@@ -9,8 +9,9 @@ import pytest
 
 from nextbar.backtest.runner import sweep
 from nextbar.data.loaded import Exclusion
-from nextbar.report.figures import backtest_artifacts, run_artifacts
-from nextbar.report.html import backtest_report, run_report
+from nextbar.report.figures import run_artifacts
+from nextbar.report.html import backtest_report, backtest_view, evaluation_view, run_report
+from nextbar.report.summary import RunSummary
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
 from tests.browser import chromium
@@ -19,11 +20,16 @@ from tests.report.cases import ODD_SYMBOLS, bars, compared, summarised
 pytestmark = pytest.mark.filterwarnings("error")
 
 NAME = '</title><img src=x onerror="alert(1)"> {{ 7*7 }} ' + "w" * 50
+SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('figure :is(span, b, td, th, p)')]
+    .map(one => parseFloat(getComputedStyle(one).fontSize)))"""
+OVERLAPPING_TICKS = """[...document.querySelectorAll('.x + .x')]
+    .filter(one => one.getBoundingClientRect().left < one.previousElementSibling.getBoundingClientRect().right)
+    .map(one => one.textContent)"""
 
 
 @cache
 def run():
-    comparison = compared(models=["logistic", "tests.report.cases:Broken"])
+    comparison = compared(models=["logistic", "naive_bayes", "tests.report.cases:Broken"])
     finding = {"symbol": ODD_SYMBOLS[0], "date": pd.Timestamp("2001-02-05"), "check": "jump", "severity": "warning"}
     summary = summarised(
         comparison,
@@ -35,13 +41,12 @@ def run():
     return comparison, summary, run_artifacts(comparison)
 
 
-def backtested(*settings, prices=None):
-    comparison, summary, figures = run()
-    predictions = comparison.rows.assign(probability=comparison.probabilities["logistic"])
+def backtested(*settings, prices=None, model="logistic", stored=None):
+    comparison, (summary, figures) = run()[0], stored or run()[1:]
+    predictions = comparison.rows.assign(probability=comparison.probabilities[model])
     result = sweep(bars() if prices is None else prices, {one.key(): (predictions, one) for one in settings}, horizon=1)
     verdict = judge_profit(result.backtest, trials=3, trial_sharpes=[])
-    figures = figures | backtest_artifacts(result.backtest)
-    return result, backtest_report(summary, figures, result, verdict, model="logistic")
+    return result, backtest_report(summary, figures, result, verdict, model=model)
 
 
 def words(page):
@@ -54,11 +59,11 @@ def words(page):
 def test_a_run_report_starts_with_the_verdict_and_hides_no_failure():
     _, summary, figures = run()
     text = words(run_report(summary, figures))
-    order = ["Skill found", "Not tested here", "1 model failed", "Leaderboard", "Failed. RuntimeError", "ROC curves"]
-    order += ["Calibration", "Feature importance", "Data findings", "200 of 300 findings", "Survivorship"]
+    order = ["Skill found", "Not tested here", "1 model failed", "Leaderboard", "Failed. RuntimeError", "ROC of every"]
+    order += ["Reliability", "Feature importance", "Data findings", "200 of 300 findings", "Survivorship"]
     assert sorted(order, key=text.index) == order
     assert summary.verdict.sentence.partition(": ")[2] in text
-    assert f"logistic selected {summary.leaderboard[0].auc:.4f}" in text
+    assert f"logistic selected {summary.leaderboard[0].statistic:.2f} {summary.leaderboard[0].auc:.4f}" in text
 
 
 @pytest.mark.parametrize(
@@ -80,6 +85,38 @@ def test_a_backtest_report_gives_the_best_trial_beside_the_benchmark():
     assert f"At a cost of {best.break_even_bps:.1f} basis points a side, the strategy ends level with its start" in text
     for assumption in ("are 2 basis points a side", "Shorts pay 50", "Cash earns nothing", "filled at the next open"):
         assert assumption in text
+
+
+def test_a_backtest_report_leads_with_the_money_and_diagnoses_the_model_that_was_traded():
+    result, page = backtested(BacktestSettings(strategy="long_short"), model="naive_bayes")
+    best, text = result.backtest, words(page)
+    assert run()[1].selected == "logistic"
+    order = ["贵州茅台", "long_short", f"{best.start:%F} to {best.end:%F}", "run aaaaaaaa"]
+    order += [f"100 became {100 * best.equity['equity'].iloc[-1]:.0f}", "This backtest traded naive_bayes"]
+    order += ["Drawdown", "Monthly returns", "Rolling Sharpe", "Exposures", "Leaderboard", "naive_bayes traded"]
+    order += ["ROC: naive_bayes", "Reliability: naive_bayes", "Permutation importance: naive_bayes"]
+    assert sorted(order, key=text.index) == order
+
+
+@pytest.mark.parametrize(("model", "pictures"), [("logistic", 4), ("naive_bayes", 3)])
+def test_a_run_of_the_first_release_shows_its_pictures_but_not_another_models_importance(model, pictures):
+    _, summary, figures = run()
+    required = {name for name, field in RunSummary.model_fields.items() if field.is_required()}
+    old = RunSummary.model_validate_json(summary.model_dump_json(include=required))
+    pngs = {name: content for name, content in figures.items() if name.endswith(".png")}
+    page = backtested(BacktestSettings(), model=model, stored=(old, pngs))[1]
+    assert page.count("<img ") == pictures
+    assert "Monthly returns" in words(page)
+
+
+def test_notebook_views_escape_text_and_style_only_themselves():
+    backtest = backtested(BacktestSettings())[0].backtest
+    views = evaluation_view(run()[0]), backtest_view(backtest, judge_profit(backtest, trials=1, trial_sharpes=[]))
+    assert "&lt;b&gt;cannot fit&lt;/b&gt;" in views[0]
+    assert f"<td>{backtest.strategy.sharpe:.2f}</td>" in views[1]
+    for view in views:
+        selectors = ",".join(re.findall(r"([^{}]+)\{", re.search(r"<style>(.*)</style>", view, re.S)[1])).split(",")
+        assert {selector.split()[0] for selector in selectors} == {".nextbar-view"}
 
 
 def test_a_strategy_that_never_trades():
@@ -114,11 +151,16 @@ def test_reports_open_offline_in_a_browser_and_keep_text_as_text(tmp_path):
         for kind, content in pages.items():
             (tmp_path / f"{kind}.html").write_text(content, encoding="utf-8")
             page.goto((tmp_path / f"{kind}.html").as_uri())
-            page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+            last_finding = page.get_by_text("<i>A jump.</i>").last
+            assert not last_finding.is_visible()
+            page.emulate_media(media="print")
+            assert last_finding.is_visible()
+            page.emulate_media(media="screen")
+            page.get_by_text("Show 200 of 300 findings").click()
             assert page.evaluate("document.documentElement.scrollWidth") <= 360
-            widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-            assert len(widths) == (4 if kind == "run" else 5)
-            assert min(widths) > 700
+            assert page.locator("figure").count() == (4 if kind == "run" else 8)
+            assert page.evaluate(SMALLEST_TEXT) >= 12
+            assert page.evaluate(OVERLAPPING_TICKS) == []
             assert page.locator("script, i, u, em").count() == 0
             assert page.inner_text("h1") == NAME
             text = page.inner_text("main")

@@ -1,0 +1,110 @@
+import io
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.font_manager import findSystemFonts
+from matplotlib.text import Text
+
+from nextbar.backtest.runner import sweep
+from nextbar.errors import InputError
+from nextbar.report import svg
+from nextbar.report.chart import Line, Panel
+from nextbar.report.equity import rolling_sharpes
+from nextbar.report.figures import plot, plot_backtest
+from nextbar.report.holdings import daily_book, monthly_returns
+from nextbar.report.scales import MOST_TICKS, Scale
+from nextbar.report.trading import describe_book
+from nextbar.study.trading import BacktestSettings
+from tests.report.cases import bars, compared
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@cache
+def comparison():
+    return compared(models=["logistic", "naive_bayes"], explain=False)
+
+
+@cache
+def backtest():
+    predictions = comparison().rows.assign(probability=comparison().probabilities["logistic"])
+    return sweep(bars(), {"one": (predictions, BacktestSettings(strategy="top_bottom", top_k=1))}, horizon=5).backtest
+
+
+def texts(figure):
+    return {text.get_text() for text in figure.findobj(Text)}
+
+
+def test_a_plot_is_a_figure_with_its_own_text(tmp_path):
+    figure = plot(comparison(), "roc")
+    assert isinstance(figure, Figure)
+    assert {"ROC of every model", "False positive rate"} <= texts(figure)
+    assert "ROC: naive_bayes" in texts(plot(comparison(), "roc", "naive_bayes"))
+    figure.savefig(tmp_path / "roc.pdf")
+    assert (tmp_path / "roc.pdf").read_bytes().startswith(b"%PDF")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.mark.skipif(not any("CJK" in path for path in findSystemFonts()), reason="no CJK font is installed")
+def test_chinese_and_dollar_signs_are_drawn_as_typed():
+    figure = plot(comparison(), "auc_by_symbol")
+    assert {"贵州茅台", r"$\frac{$"} <= texts(figure)
+    figure.savefig(io.BytesIO())  # A missing letter would warn, and maths would raise.
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "message"),
+    [
+        ("rock", None, "Did you mean 'roc'.*confusion_matrix.*auc_intervals"),
+        ("odds_ratios", "naive_bayes", "Choose from: .*class_distributions"),
+        ("roc", "knn", "Choose from: logistic, naive_bayes"),
+        ("importance", None, "importance=True"),
+    ],
+)
+def test_a_figure_that_does_not_exist_names_the_choices(name, model, message):
+    with pytest.raises(InputError, match=message):
+        plot(comparison(), name, model)
+
+
+def test_a_backtests_plot_holds_its_equity():
+    assert plot_backtest(backtest()).axes[0].lines[-1].get_ydata() == pytest.approx(backtest().equity["equity"])
+    with pytest.raises(InputError, match="equity, rolling_sharpe, exposures, monthly_returns"):
+        plot_backtest(backtest(), "profit")
+
+
+def test_months_compound_to_the_backtests_own_years():
+    months, equity = monthly_returns(backtest().equity), backtest().equity.set_index("date")["equity"]
+    assert months["year"].tolist() == pytest.approx(backtest().by_year["total_return"].tolist())
+    assert months.loc[2002, 3] == pytest.approx(equity["2002-03-29"] / equity["2002-02-28"] - 1)
+    assert np.isnan(months.loc[2003, 12])
+
+
+def test_a_rolling_sharpe_over_a_calendar_year_is_that_years():
+    year = backtest().by_year.set_index("year").loc[2002]
+    assert year["days"] == backtest().periods_per_year
+    sharpes = rolling_sharpes(backtest().equity, backtest().periods_per_year).set_index(backtest().equity["date"])
+    assert sharpes.loc["2002-12-31"].tolist() == pytest.approx([year["benchmark_sharpe"], year["sharpe"]])
+
+
+def test_the_book_is_what_was_held_and_not_what_the_rule_says():
+    book = daily_book(backtest())
+    assert (book["long"] - book["short"]).tolist() == pytest.approx(backtest().equity["exposure"][1:].tolist())
+    assert "at most 4 at once" in describe_book(backtest())
+
+
+def test_thinning_a_long_line_keeps_a_spike_and_a_gap():
+    values = np.zeros(20_000)
+    values[12_345], values[500:600] = 1, np.nan
+    path = svg.line_path(Line.of(np.arange(20_000), values), Panel(Scale(0, 20_000, {}), Scale(0, 1, {})))
+    assert "L617.2 0.0" in path
+    assert path.count("M") == 2
+    assert path.count("L") <= svg.MOST_POINTS
+
+
+@pytest.mark.parametrize("days", [0, 3, 20, 84, 90, 200, 500, 900, 2000, 9000, 36_500])
+def test_any_span_of_dates_gets_a_few_ticks(days):
+    first = pd.Timestamp("1999-03-17")
+    assert 2 <= len(Scale.dates(first, first + pd.Timedelta(days=days)).ticks) <= MOST_TICKS
