@@ -10,7 +10,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "nextbar needs Python 3.11 or newer. Try: make PYTHON=python3.12")'
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 15) and "Great Expectations needs a Python below 3.15, so nextbar does too. Try: make PYTHON=python3.14")'
-	@echo "Installing nextbar and its libraries into .venv. This happens once, and takes about 3 to 5 minutes."
+	@echo "Installing nextbar and its libraries into .venv. This happens once, and takes about 2 to 5 minutes."
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
 	touch $@

@@ -62,6 +62,14 @@ CASES = {
     "one bar": (CLEAN[:1], []),
     "pence": (scaled(slice(100, None), 100), errors("unit_switch", 100)),
     "pence for a while": (scaled(slice(100, 104), 0.01), errors("unit_switch", 100, 105)),
+    "pence for a month": (scaled(slice(100, 124), 0.01), errors("unit_switch", 100, 125)),
+    "adjusted close at first": (scaled(slice(99), 0.9, ["close"]).drop(columns="adj_close"), errors("mixed_basis", 0)),
+    "closes on both sides": (
+        scaled(
+            slice(0, None, 2), 0.95, ["high", "low", "open"], scaled(slice(1, None, 2), 1.05, ["high", "low", "open"])
+        ),
+        warning("outside_range", 0),
+    ),
     "pence on the last bar": (scaled(199, 100), errors("unit_switch", 199)),
     "pence in one field": (scaled(100, 100, ["open"]), errors("impossible_bar", 100)),
     "declared split missed": (having(100, unsplit(1.5), split=1.5), errors("bad_split", 100)),
@@ -98,12 +106,12 @@ EVERY_CASE = panel(**{name: bars for name, (bars, _) in CASES.items()})
 
 @pytest.fixture(scope="module")
 def screened():
-    return screen_bars(EVERY_CASE)
+    return screen_bars(EVERY_CASE, on_error="exclude")
 
 
 @pytest.fixture(scope="module")
 def dropped():
-    return screen_bars(EVERY_CASE, on_error="drop")
+    return screen_bars(EVERY_CASE)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -118,7 +126,12 @@ def test_exclusion_removes_exactly_the_symbols_with_errors(screened):
     assert not screened.bars["after_drop"].any()
     assert screened.refusal is None
     told = " ".join(screened.notes)
-    for words in ("missing on 2 bars of zero opens", "Removed 1 repeated row", f"Excluded {len(faulty)} symbols"):
+    for words in (
+        "missing on 2 bars of zero opens",
+        "Removed 1 repeated row",
+        f"Excluded {len(faulty)} symbols",
+        "look-ahead",
+    ):
         assert words in told
 
 
@@ -127,6 +140,7 @@ def test_exclusion_removes_exactly_the_symbols_with_errors(screened):
     [
         ("pence", [], [100]),
         ("pence for a while", range(100, 105), [105]),
+        ("pence for a month", [], [100, 125]),
         ("spike", [100], [101]),
         ("zero closes", range(100, 103), [103]),
         ("conflict", [100], [101]),
@@ -137,7 +151,17 @@ def test_dropping_removes_the_span_and_breaks_the_series(dropped, case, gone, re
     bars = dropped.bars[dropped.bars["symbol"] == case]
     assert bars["date"].tolist() == DATES.drop(gone).tolist()
     assert bars["date"][bars["after_drop"]].tolist() == DATES[restarts].tolist()
-    assert any(note.startswith(f"{case}: ") for note in dropped.notes)
+
+
+def test_drops_are_told_by_symbol_or_all_at_once(dropped):
+    (note,) = screen_bars(panel(A=CLEAN, B=CASES["zero closes"][0])).notes
+    assert (
+        note.startswith("B: 3 bars dropped and 197 kept. Its history restarts on 2000-05-25") and "close is 0" in note
+    )
+    (note,) = [note for note in dropped.notes if "symbols have errors" in note]
+    errors = dropped.findings.query("severity == 'error' and symbol not in ['weekly', 'intraday']")["symbol"].unique()
+    had, has = (bars["symbol"].isin(errors).sum() for bars in (EVERY_CASE, dropped.bars))
+    assert note.startswith(f"{len(errors)} symbols") and f"lose {had - has} bars and keep {has:,}" in note
 
 
 def test_what_survives_is_safe_for_log_returns(dropped):
@@ -154,7 +178,8 @@ def test_what_survives_is_safe_for_log_returns(dropped):
     [
         (panel(A=CLEAN, B=unsplit(2)), "stop", ["B, 2000-05-22", "--on-error drop", "on_error"]),
         (panel(B=unsplit(2)), "exclude", ["No symbol passed", "split", "--on-error drop"]),
-        (panel(B=CLEAN[::5]), "drop", ["weekly", "another source"]),
+        (panel(B=CLEAN[::5]), "drop", ["weekly", "--interval week"]),
+        (panel(B=CLEAN.assign(close=0.0)), "drop", ["close is 0", "another source"]),
         (CLEAN[:0], "drop", ["no bars"]),
     ],
 )
@@ -228,7 +253,7 @@ def test_real_faults_are_found_and_their_repaired_twins_pass(shared_data):
 
 
 def test_real_crashes_exclude_nobody(shared_data):
-    result = screen_bars(read_bars(shared_data / "us350.parquet"))
-    assert result.excluded == ()
+    result = screen_bars(bars := read_bars(shared_data / "us350.parquet"))
+    assert len(result.bars) == len(bars) and not result.bars["after_drop"].any()
     moves = {f"{row.symbol} {row.date:%Y-%m-%d}" for row in result.findings.query("check == 'large_move'").itertuples()}
     assert {"AAPL 2000-09-29", "AIG 2008-09-15", "PCG 2019-01-14"} <= moves

@@ -2,9 +2,11 @@
 
 A real crash trades on the way down, on a burst of volume, and has aftershocks. A change of basis happens between
 two quiet bars, by a round or a declared ratio, and may be undone as suddenly.
+
+This is the one place where later bars help to judge an earlier one: NEARBY days of them, or LONGEST_BLOCK for a spike.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import bottleneck
 import numpy as np
@@ -12,10 +14,11 @@ import pandas as pd
 
 from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.suite import Check, Measured
+from nextbar.study.intervals import DAY, MONTH, WEEK, BarInterval
 
 SMALLEST_JUMP = 1.2
-NEARBY = 10  # bars
-LONGEST_BLOCK = 60  # bars
+NEARBY, LONGEST_BLOCK = 10, 60  # trading days
+LARGE = {DAY: 1.4, WEEK: 1.7, MONTH: 2.0}
 SPLIT_RATIOS = np.log([1.5, 2, 3, 4, 5, 6, 7, 8, 10])
 UNIT_RATIOS = np.log([100, 1000])
 
@@ -23,8 +26,8 @@ _SIZE = "the ratio of one adjusted close to the next, or its inverse"
 UNIT_SWITCH = Check("unit_switch", "error", 50, f"{_SIZE}, where it is near 100 or 1,000")
 BAD_SPLIT = Check("bad_split", "error", SMALLEST_JUMP, f"{_SIZE}, where a split explains it")
 PRICE_SPIKE = Check("price_spike", "error", 1.8, f"{_SIZE}, where it is soon undone in a calm market")
-POSSIBLE_SPLIT = Check("possible_split", "warning", 1.4, f"{_SIZE}, where it is a usual split ratio")
-LARGE_MOVE = Check("large_move", "warning", 1.4, _SIZE)
+POSSIBLE_SPLIT = Check("possible_split", "warning", LARGE[DAY], f"{_SIZE}, where it is a usual split ratio")
+LARGE_MOVE = Check("large_move", "warning", LARGE[DAY], _SIZE)
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class _Evidence:
     rows: np.ndarray
     move: np.ndarray  # signed
     size: np.ndarray
-    overnight: np.ndarray  # nothing traded along the way
+    overnight: np.ndarray  # nothing traded along the way, as far as the range tells
+    sudden: np.ndarray  # overnight, and known to be: a week or a month with no range may hide a real slide
     calm: np.ndarray  # the bars on both sides move little
     split_like: np.ndarray
     declared: np.ndarray  # the nearby split that explains it, or NaN
@@ -42,21 +46,25 @@ class _Evidence:
     volume_inverse: np.ndarray  # volume settles at the old level times the inverse ratio
 
 
-def measure_jumps(panel: Panel, prices: pd.DataFrame) -> list[Measured]:
+def measure_jumps(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> list[Measured]:
     """`prices` are the panel's adjusted prices. Each jump is measured by the first check that it fits."""
-    seen = _gather(panel, prices)
+    seen = _gather(panel, prices, interval)
     ratio, rows = np.exp(seen.size), seen.rows
     quiet = seen.overnight & ~(seen.burst > 3)
     declared = np.isfinite(seen.declared)
     unit = (_distance(seen.size, UNIT_RATIOS) < 0.3) & seen.overnight & ~declared
-    undeclared = quiet & (
-        (ratio > 7.5)
-        | (seen.split_like & (ratio > 2.5) & seen.calm & np.isfinite(seen.burst))
-        | (seen.split_like & (ratio > 1.8) & seen.calm & seen.volume_inverse)
+    undeclared = (
+        quiet
+        & seen.sudden
+        & (
+            (ratio > 7.5)
+            | (seen.split_like & (ratio > 2.5) & seen.calm & np.isfinite(seen.burst))
+            | (seen.split_like & (ratio > 1.8) & seen.calm & seen.volume_inverse)
+        )
     )
     split = (declared | undeclared) & ~unit
-    suspect = seen.overnight & seen.calm & (ratio > PRICE_SPIKE.limit)
-    spans, undone = _blocks(panel, seen, unit | split | suspect)
+    suspect = seen.sudden & seen.calm & (ratio > PRICE_SPIKE.limit)
+    spans, undone = _blocks(panel, seen, unit | split | suspect, interval)
     spike = undone & ~unit & ~split
     error = unit | split | spike
     possible = seen.split_like & quiet & ~error
@@ -84,18 +92,22 @@ def measure_jumps(panel: Panel, prices: pd.DataFrame) -> list[Measured]:
         cases(UNIT_SWITCH, unit, "This looks like a change of unit, such as pence to pounds."),
         cases(BAD_SPLIT, split),
         cases(PRICE_SPIKE, spike, "An opposite jump nearby cancels it, so the bars between are on another basis."),
-        cases(POSSIBLE_SPLIT, possible, "That is a usual split ratio: check that the prices are adjusted."),
-        cases(LARGE_MOVE, ~error & ~possible, "It may be real."),
+        cases(
+            replace(POSSIBLE_SPLIT, limit=LARGE[interval]),
+            possible,
+            "That is a usual split ratio: check that the prices are adjusted.",
+        ),
+        cases(replace(LARGE_MOVE, limit=LARGE[interval]), ~error & ~possible, "It may be real."),
     ]
 
 
-def _gather(panel: Panel, prices: pd.DataFrame) -> _Evidence:
+def _gather(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> _Evidence:
     close = prices["close"].to_numpy()
     returns = np.log(close / panel.previous(close))
     rows = np.flatnonzero(np.abs(returns) > np.log(SMALLEST_JUMP))
     move = returns[rows]
     size = np.abs(move)
-    before, after = np.arange(-NEARBY, 0), np.arange(1, NEARBY + 1)
+    before, after = np.arange(-NEARBY, 0), np.arange(1, interval.bars(NEARBY) + 1)
 
     def typical(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return bottleneck.nanmedian(np.abs(panel.window(values, rows, offsets)), axis=1)
@@ -109,11 +121,12 @@ def _gather(panel: Panel, prices: pd.DataFrame) -> _Evidence:
         move=move,
         size=size,
         overnight=~(covered < 0.75),
+        sudden=~(covered < 0.75) & (np.isfinite(covered) | (interval == DAY)),
         calm=~(np.fmax(typical(returns, before), typical(returns, after)) > size / 20),
         split_like=np.fmin(_distance(size, SPLIT_RATIOS), _distance(np.abs(opens), SPLIT_RATIOS)) < 0.04,
-        declared=_declared_split(panel, rows, size),
+        declared=_declared_split(panel, rows, move, interval),
         burst=volume[rows] / usual_volume / np.exp(np.maximum(-move, 0)),
-        volume_inverse=np.abs(np.log(typical(volume, np.arange(NEARBY)) / usual_volume) + move) < size / 2,
+        volume_inverse=np.abs(np.log(typical(volume, after - 1) / usual_volume) + move) < size / 2,
     )
 
 
@@ -121,19 +134,24 @@ def _distance(sizes: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     return np.abs(sizes[:, None] - ratios).min(axis=1)
 
 
-def _declared_split(panel: Panel, rows: np.ndarray, size: np.ndarray) -> np.ndarray:
-    offsets = np.arange(-NEARBY, NEARBY + 1)
+def _declared_split(panel: Panel, rows: np.ndarray, move: np.ndarray, interval: BarInterval) -> np.ndarray:
+    offsets, size = np.arange(-interval.bars(NEARBY), interval.bars(NEARBY) + 1), np.abs(move)
     splits = panel.window(panel.column("split"), rows, offsets)
     explains = np.abs(np.abs(np.log(splits)) - size[:, None]) < size[:, None] / 4
     # A move the size of a small split is common, so it counts only beside the split's own date.
-    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= 1)
+    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= (interval == DAY))
+    if interval != DAY:
+        # Companies split after a rally, so a month's rise as large as the split is no coincidence.
+        explains &= np.log(splits) * move[:, None] < 0
     return np.fmax.reduce(np.where(explains, splits, np.nan), axis=1)
 
 
-def _blocks(panel: Panel, seen: _Evidence, suspect: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _blocks(panel: Panel, seen: _Evidence, suspect: np.ndarray, interval: BarInterval) -> tuple[np.ndarray, np.ndarray]:
     """The rows to drop for each jump, and whether it is one of two that cancel.
 
-    Two that cancel enclose a block on another basis. A lone jump has an empty span: only the jump itself is wrong.
+    Two that cancel enclose a block on another basis. A short block is dropped: it is too short to get a prediction.
+    A longer one stays as a series of its own, since its returns are right and its end could not be foreseen.
+    Any other jump has an empty span: only the jump itself is wrong.
     """
     source_rows = panel.bars.index[seen.rows].to_numpy()
     spans = np.column_stack([source_rows, source_rows])
@@ -142,11 +160,12 @@ def _blocks(panel: Panel, seen: _Evidence, suspect: np.ndarray) -> tuple[np.ndar
     away, back = jumps[:-1], jumps[1:]
     cancel = (
         (panel.codes[seen.rows[away]] == panel.codes[seen.rows[back]])
-        & (seen.rows[back] - seen.rows[away] <= LONGEST_BLOCK)
+        & (seen.rows[back] - seen.rows[away] <= interval.bars(LONGEST_BLOCK))
         & (np.abs(seen.move[away] + seen.move[back]) < seen.size[away] / 8)
     )
     for start, end in zip(away[cancel], back[cancel], strict=True):
         if not undone[start]:
             undone[[start, end]] = True
-            spans[[start, end]] = source_rows[[start, end]]
+            if seen.rows[end] - seen.rows[start] <= NEARBY:
+                spans[[start, end]] = source_rows[[start, end]]
     return spans, undone

@@ -31,6 +31,21 @@ class Panel:
         """Each bar's date, in days since 1970."""
         return self.bars["date"].to_numpy("datetime64[D]").astype(np.int32)
 
+    @cached_property
+    def weekdays(self) -> np.ndarray:
+        """From 0 for Monday."""
+        return ((self.days + 3) % 7).astype(np.int8)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """The calendar days since the same symbol's bar before, or NaN."""
+        return (self.days - self.previous(self.days)).astype(np.float32)
+
+    @cached_property
+    def shares_date(self) -> np.ndarray:
+        again = self.steps == 0
+        return again | np.roll(again, -1)
+
     def column(self, name: str) -> np.ndarray:
         """A column's values, or NaN where the source has no such column."""
         return self.bars[name].to_numpy(float) if name in self.bars else np.broadcast_to(np.nan, len(self.bars))
@@ -47,6 +62,11 @@ class Panel:
 
     def symbol_sum(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes, weights=values)
+
+    def count_so_far(self, flagged: np.ndarray) -> np.ndarray:
+        """How many of the same symbol's bars are flagged, up to and including each one."""
+        total = np.cumsum(flagged, dtype=np.int32)
+        return total - (total - flagged)[self.starts][self.codes]
 
     def window(self, values: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """For each of `rows`, the values at `offsets` from it. NaN beyond the ends of its symbol."""

@@ -1,10 +1,13 @@
 """Warnings about prices that are usable, but not quite what they claim to be."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import Check, Measured
+from nextbar.study.intervals import DAY, BarInterval
 
 SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.
 
@@ -23,13 +26,14 @@ def measure_stale_opens(panel: Panel, prices: pd.DataFrame) -> Measured:
     )
 
 
-def measure_flat_runs(panel: Panel) -> Measured:
+def measure_flat_runs(panel: Panel, interval: BarInterval) -> Measured:
+    check = replace(FLAT_RUN, limit=interval.bars(int(FLAT_RUN.limit), least=3))
     close = panel.column("close")
     first, last = panel.runs(close == panel.previous(close))
     runs = pd.DataFrame({"row": first - 1, "bars": last - first + 2, "symbol": panel.codes[first]})
     longest = runs.loc[runs.groupby("symbol")["bars"].idxmax()]
     rows, bars, symbols = longest.to_numpy().T
-    long_runs = runs.loc[runs["bars"] > FLAT_RUN.limit, "symbol"].value_counts()
+    long_runs = runs.loc[runs["bars"] > check.limit, "symbol"].value_counts()
 
     def describe(case: int) -> str:
         count = long_runs[symbols[case]]
@@ -37,10 +41,10 @@ def measure_flat_runs(panel: Panel) -> Measured:
         end = panel.day(rows[case] + bars[case] - 1)
         return f"The close stays at {close[rows[case]]:g} for {bars[case]:,} bars, to {end}.{others}"
 
-    return panel.measured(FLAT_RUN, rows, bars, describe)
+    return panel.measured(check, rows, bars, describe)
 
 
-def measure_dividends(panel: Panel) -> Measured:
+def measure_dividends(panel: Panel, interval: BarInterval) -> Measured:
     paid = np.flatnonzero((panel.column("dividend") > 0) & ~panel.starts)
     close, adjusted = panel.column("close"), panel.column("adj_close")
     yields = panel.column("dividend")[paid] / close[paid - 1]
@@ -50,6 +54,7 @@ def measure_dividends(panel: Panel) -> Measured:
     opens = panel.column("open")[paid]
     fall = 1 - np.where(np.isfinite(opens), opens, close[paid]) / close[paid - 1]
     falls_by_dividends = np.bincount(panel.codes[paid], weights=fall - yields / 2)[panel.codes[paid]] > 0
+    falls_by_dividends &= interval == DAY  # A longer bar's own move drowns a dividend.
 
     missed = np.zeros(len(close), bool)
     missed[paid] = (yields > SMALLEST_YIELD) & np.where(np.isnan(step), falls_by_dividends, step < yields / 4)

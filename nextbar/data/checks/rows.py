@@ -1,7 +1,8 @@
-"""Checks of single rows: their values, their range, and whether each is one day's only bar."""
+"""Checks of single rows: their values, their range, and whether each is its date's only bar."""
 
 import numpy as np
 
+from nextbar.data.checks import basis
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.data.fills import UNCHANGED
@@ -10,14 +11,12 @@ from nextbar.data.loaded import VALUE_COLUMNS
 PRICES = ("close", "open", "high", "low", "adj_close")
 FAR_OUTSIDE_RANGE = 1.25
 WIDEST_BAR = 50
-SPARSE_DAYS, SPARSE_RUN = 4, 8
 
 PLACEHOLDER = Check("placeholder", "warning", 0, "a symbol's bars with a value that stands for a missing one")
 REPEATED = Check("repeated_bar", "warning", 0, "a symbol's rows that are exact copies")
-NOT_DAILY = Check("not_daily", "error", 0, "bars in a row that are intraday, weekly or monthly")
 CONFLICT = Check("conflicting_duplicate", "error", 0, "rows that share a date and differ")
 NON_POSITIVE = Check("non_positive_price", "error", 0, "bars in a row with a non-positive or infinite price")
-IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices cannot belong to one day")
+IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices cannot belong to one bar")
 OUTSIDE_RANGE = Check("outside_range", "warning", 0, "a symbol's bars that open or close outside their range")
 
 
@@ -38,7 +37,7 @@ def blank_placeholders(panel: Panel) -> tuple[Panel, Measured]:
 
 
 def remove_repeats(panel: Panel) -> tuple[Panel, Measured]:
-    shared = _shares_date(panel)
+    shared = panel.shares_date
     repeats = np.zeros(len(shared), bool)
     repeats[shared] = panel.bars[shared].filter(["symbol", "date", *VALUE_COLUMNS]).duplicated()
     measured = panel.by_symbol(
@@ -47,11 +46,9 @@ def remove_repeats(panel: Panel) -> tuple[Panel, Measured]:
     return panel.without(repeats), measured
 
 
-def set_aside_faults(panel: Panel) -> tuple[Panel, list[Measured]]:
-    """The errors that a row shows by itself, and the panel without them, so that one fault is reported once."""
-    shared = _shares_date(panel)
-    intraday = _intraday(panel)
-    not_daily = intraday | sparse(panel)
+def set_aside_faults(panel: Panel, off_interval: np.ndarray) -> tuple[Panel, list[Measured]]:
+    """The errors that rows show by themselves, and the panel without them, so that one fault is reported once."""
+    shared, mixed = panel.shares_date, basis.mixed_basis(panel)
     unusable = {name: (panel.column(name) <= 0) | np.isinf(panel.column(name)) for name in PRICES}
     non_positive = np.logical_or.reduce(list(unusable.values()))
 
@@ -59,12 +56,8 @@ def set_aside_faults(panel: Panel) -> tuple[Panel, list[Measured]]:
     top, bottom = np.fmax(opens, close), np.fmin(opens, close)
     excess = np.fmax(top / high, low / bottom)
     width = np.fmax(top, high) / np.fmin(bottom, low)
-    impossible = ((excess > FAR_OUTSIDE_RANGE) | (width > WIDEST_BAR)) & ~non_positive
-    faulty = shared | not_daily | non_positive | impossible
-
-    def frequency(row: int) -> str:
-        seen = "Most dates have several bars, as in intraday data."
-        return f"{seen if intraday[row] else 'The bars look weekly or monthly.'} Only daily bars can be used."
+    impossible = ((excess > FAR_OUTSIDE_RANGE) | (width > WIDEST_BAR)) & ~non_positive & ~mixed
+    faulty = shared | off_interval | non_positive | impossible | mixed
 
     def price(row: int) -> str:
         name = next(name for name in PRICES if unusable[name][row])
@@ -72,40 +65,18 @@ def set_aside_faults(panel: Panel) -> tuple[Panel, list[Measured]]:
 
     def prices(row: int) -> str:
         listed = ", ".join(f"{name} {value:g}" for name in PRICES[:4] if (value := panel.column(name)[row]) > 0)
-        return f"These prices cannot belong to one day: {listed}. Some may be in another unit, or unadjusted."
+        return f"These prices cannot belong to one bar: {listed}. Some may be in another unit, or unadjusted."
 
     return panel.without(faulty), [
-        panel.by_run(NOT_DAILY, not_daily, frequency),
-        panel.by_run(CONFLICT, shared & ~not_daily, lambda _: "Rows with the same date have different values."),
+        panel.by_run(CONFLICT, shared & ~off_interval, lambda _: "Rows with the same date have different values."),
         panel.by_run(NON_POSITIVE, non_positive, price),
         panel.by_run(IMPOSSIBLE, impossible, prices),
+        basis.measure_basis(panel, mixed),
         panel.by_symbol(
             OUTSIDE_RANGE,
             (excess > 1 + UNCHANGED) & ~faulty,
             lambda count, when: (
-                f"The open or close is outside the day's range on {counted(count, 'bar')} {when}. This is normal in FX."
+                f"The open or close is outside the bar's range on {counted(count, 'bar')} {when}. This is normal in FX."
             ),
         ),
     ]
-
-
-def _shares_date(panel: Panel) -> np.ndarray:
-    again = panel.days == panel.previous(panel.days)
-    return again | np.roll(again, -1)
-
-
-def _intraday(panel: Panel) -> np.ndarray:
-    """Every bar of a symbol that has, on average, three or more a date."""
-    dates = panel.symbol_sum(panel.days != panel.previous(panel.days))
-    return (np.bincount(panel.codes) >= 3 * dates)[panel.codes]
-
-
-def sparse(panel: Panel) -> np.ndarray:
-    """Long runs of bars that are about a week or more apart, and every bar of a symbol that is mostly so."""
-    apart = panel.days - panel.previous(panel.days) >= SPARSE_DAYS
-    gaps = panel.symbol_sum(apart)
-    flagged = ((gaps >= 3) & (gaps > 0.8 * (np.bincount(panel.codes) - 1)))[panel.codes]
-    first, last = panel.runs(apart)
-    for run in np.flatnonzero(last - first + 1 >= SPARSE_RUN):
-        flagged[first[run] - 1 : last[run]] = True
-    return flagged

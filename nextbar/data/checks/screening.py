@@ -8,17 +8,20 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks import jumps, quality, rows, sessions
+from nextbar.data.checks import fillers, jumps, quality, rows, sessions, spacing
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, validate
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, some, unknown
+from nextbar.study.intervals import DAY, BarInterval
 
 OnError = Literal["exclude", "drop", "stop"]
 
 _DROP_REMEDY = "pass --on-error drop (the setting on_error) to leave out only the affected bars"
+_LOOK_AHEAD = "That is look-ahead: a later fault removes earlier bars, which may flatter the results."
+_NOTES_BY_SYMBOL = 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Screened:
     excluded: tuple[Exclusion, ...]
     notes: tuple[str, ...]
     refusal: str | None  # why the run must stop, in which case there are no bars
+    interval: BarInterval  # of `bars`: the study's, or a shorter one that is still to be resampled
 
 
 def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
@@ -40,16 +44,25 @@ def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
     loaded = as_bars(bars)
     for note in loaded.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return as_findings(validate("bars", _measure(loaded.bars, None)[1], None))
+    return as_findings(validate("bars", _measure(loaded.bars, None, DAY, DAY)[1], None))
 
 
 def screen_bars(
-    bars: pd.DataFrame, *, on_error: OnError = "exclude", calendar: str | None = None, docs: Path | None = None
+    bars: pd.DataFrame,
+    *,
+    on_error: OnError = "drop",
+    calendar: str | None = None,
+    interval: BarInterval = DAY,
+    docs: Path | None = None,
 ) -> Screened:
-    """Check bars that keep the `Loaded` contract. Data Docs go to `docs / "bars"`."""
+    """Check bars that keep the `Loaded` contract, and leave out what `on_error` says. Other columns pass through.
+
+    `interval` is the study's. Shorter bars are screened as what they are. Data Docs go to `docs / "bars"`.
+    """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
-    tidied, measurements = _measure(bars, calendar)
+    own = DAY if interval == DAY else min(interval, spacing.bars_interval(bars), key=lambda one: one.trading_days)
+    tidied, measurements = _measure(bars, calendar, own, interval)
     failures = validate("bars", measurements, docs)
     findings = as_findings(failures)
     errors = findings[findings["severity"] == "error"]
@@ -58,41 +71,46 @@ def screen_bars(
 
     if reasons and on_error == "stop":
         refusal = f"The bars have errors. {_listed(reasons)} Correct the data, or {_DROP_REMEDY}."
-        return Screened(tidied[:0].assign(after_drop=False), findings, (), tuple(notes), refusal)
+        return Screened(tidied[:0].assign(after_drop=False), findings, (), tuple(notes), refusal, own)
 
     if on_error == "drop":
         kept = _drop_spans(tidied, len(bars), failures)
-        notes += _dropping_notes(tidied, kept, list(reasons))
+        notes += _dropping_notes(tidied, kept, reasons)
     else:
         kept = (tidied[~tidied["symbol"].isin(reasons)] if reasons else tidied).assign(after_drop=False)
     left = set(kept["symbol"].unique()) if reasons else set()
     excluded = tuple(Exclusion(symbol, reason) for symbol, reason in reasons.items() if symbol not in left)
     if excluded:
         names = some(exclusion.symbol for exclusion in excluded)
-        remedy = f" To keep the rest of their history, {_DROP_REMEDY}." if on_error == "exclude" else ""
+        remedy = f" {_LOOK_AHEAD} To keep the rest of their history, {_DROP_REMEDY}." if on_error == "exclude" else ""
         notes.append(f"Excluded {counted(len(excluded), 'symbol')} with errors: {names}.{remedy}")
     refusal_if_empty = _nothing_left(reasons, errors, on_error) if kept.empty else None
-    return Screened(kept.reset_index(drop=True), findings, excluded, tuple(notes), refusal_if_empty)
+    return Screened(kept.reset_index(drop=True), findings, excluded, tuple(notes), refusal_if_empty, own)
 
 
-def _measure(bars: pd.DataFrame, calendar: str | None) -> tuple[pd.DataFrame, list[Measured]]:
-    """The bars without placeholders and exact repeats, indexed by their rows in `bars`, and every measurement."""
+def _measure(
+    bars: pd.DataFrame, calendar: str | None, interval: BarInterval, wanted: BarInterval
+) -> tuple[pd.DataFrame, list[Measured]]:
+    """The bars without placeholders, repeats and fillers, indexed by their rows in `bars`, and every measurement."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
         panel, placeholders = rows.blank_placeholders(Panel(bars.reset_index(drop=True)))
         panel, repeats = rows.remove_repeats(panel)
-        sound, faults = rows.set_aside_faults(panel)
+        panel, closed_days = fillers.remove_fillers(panel, calendar)
+        off = spacing.off_interval(panel, interval)
+        sound, faults = rows.set_aside_faults(panel, off)
         prices = adjust(sound.bars)
-        # The gaps in bars that are not daily have been reported as that.
-        daily = ~rows.sparse(panel)
         return panel.bars, [
             placeholders,
             repeats,
+            closed_days,
+            spacing.measure_spacing(panel, off, interval, wanted),
             *faults,
-            *jumps.measure_jumps(sound, prices),
+            *jumps.measure_jumps(sound, prices, interval),
             quality.measure_stale_opens(sound, prices),
-            quality.measure_flat_runs(sound),
-            quality.measure_dividends(sound),
-            sessions.measure_missing_days(panel, calendar, daily & np.roll(daily, 1)),
+            quality.measure_flat_runs(sound, interval),
+            quality.measure_dividends(sound, interval),
+            # The gaps between bars of another length have been reported as that.
+            sessions.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), interval),
         ]
 
 
@@ -125,9 +143,10 @@ def _listed(reasons: dict[str, str]) -> str:
 def _nothing_left(reasons: dict[str, str], errors: pd.DataFrame, on_error: OnError) -> str:
     if not reasons:
         return "There are no bars to check. Widen the dates, or choose another source."
-    dropping_helps = on_error == "exclude" and (errors["check"] != rows.NOT_DAILY.name).any()
-    remedy = f"Correct the data, or {_DROP_REMEDY}." if dropping_helps else "Correct the data, or use another source."
-    return f"No symbol passed the checks. {_listed(reasons)} {remedy}"
+    cause = f"No symbol passed the checks. {_listed(reasons)}"
+    if errors["check"].isin([spacing.NOT_DAILY.name, spacing.WRONG_INTERVAL.name]).all():
+        return cause  # It names its own remedy.
+    return f"{cause} Correct the data, or {_DROP_REMEDY if on_error == 'exclude' else 'use another source'}."
 
 
 def _tidying_notes(failures: list[FailedCheck]) -> list[str]:
@@ -139,15 +158,29 @@ def _tidying_notes(failures: list[FailedCheck]) -> list[str]:
     for measured in (failure.measured for failure in failures if failure.measured.check in done):
         action, noun = done[measured.check]
         notes.append(f"{action} {counted(measured.values.sum(), noun)} of {some(measured.symbols)}.")
-    return notes
+    return notes + [fillers.filler_note(one.measured) for one in failures if one.measured.check == fillers.FILLER]
 
 
-def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, symbols: list[str]) -> list[str]:
+def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str, str]) -> list[str]:
+    """A note for each symbol that keeps some bars, or one for all when they are many."""
+    if not reasons:
+        return []
     had, has = before["symbol"].value_counts(), after["symbol"].value_counts()
-    breaks = after[after["after_drop"]].groupby("symbol")["date"].agg(lambda dates: some(dates.dt.date))
+    symbols = [symbol for symbol in reasons if symbol in has]
+    lost, restarts = (
+        (had[symbols] - has[symbols]).sort_values(ascending=False, kind="stable"),
+        after[after["after_drop"]],
+    )
+    if len(symbols) > _NOTES_BY_SYMBOL:
+        return [
+            f"{len(symbols):,} symbols have errors: {some(lost.index)}. They lose {counted(lost.sum(), 'bar')} "
+            f"and keep {has[symbols].sum():,}. Their histories restart {counted(len(restarts), 'time')}; no return "
+            "or label spans that. `nextbar check` lists the errors."
+        ]
+    breaks = restarts.groupby("symbol")["date"].agg(lambda dates: some(dates.dt.date))
     return [
-        f"{symbol}: {counted(had[symbol] - has[symbol], 'bar')} dropped and {has[symbol]:,} kept."
+        f"{symbol}: {counted(lost[symbol], 'bar')} dropped and {has[symbol]:,} kept."
         + (f" Its history restarts on {breaks[symbol]}; no return or label spans that." if symbol in breaks else "")
+        + f" The error on {reasons[symbol]}"
         for symbol in symbols
-        if symbol in has
     ]

@@ -6,14 +6,22 @@ import pandas as pd
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.errors import InputError, unknown
+from nextbar.study.intervals import DAY, WEEK, BarInterval
 
 LONGEST_HOLIDAY = 4  # weekdays
 
-MISSING_DAYS = Check("missing_days", "warning", 0, "a symbol's trading days with no bar")
+MISSING_DAYS = Check("missing_days", "warning", 0, "a symbol's trading days, weeks or months with no bar")
 
 
-def measure_missing_days(panel: Panel, calendar: str | None, judged: np.ndarray) -> Measured:
+def measure_missing_days(panel: Panel, calendar: str | None, judged: np.ndarray, interval: BarInterval) -> Measured:
     """Each gap is dated at the bar after it. Only gaps before the `judged` bars count."""
+    if interval != DAY:
+        periods = np.rint(np.nan_to_num(panel.steps) / (7 if interval == WEEK else 365.25 / 12))
+        return panel.by_symbol(
+            MISSING_DAYS,
+            (periods - 1).clip(0) * judged,
+            lambda count, when: f"No bar for {counted(count, interval.name)}. Bars resume {when}.",
+        )
     missing = np.zeros(len(panel.bars), int)
     if len(missing):
         missing = _skipped(panel, _exchange_days(panel, calendar)) if calendar else _skipped_without_calendar(panel)
@@ -23,6 +31,14 @@ def measure_missing_days(panel: Panel, calendar: str | None, judged: np.ndarray)
         missing * judged,
         lambda count, when: f"No bar on {counted(count, 'trading day')}, going by {basis}. Bars resume {when}.",
     )
+
+
+def closed_by_calendar(panel: Panel, calendar: str) -> np.ndarray:
+    """Bars dated on a day with no session, within the years that the calendar knows."""
+    sessions = _exchange_days(panel, calendar)
+    if not len(sessions):
+        return np.zeros(len(panel.days), bool)
+    return (panel.days > sessions[0]) & (panel.days < sessions[-1]) & ~np.isin(panel.days, sessions)
 
 
 def _skipped(panel: Panel, trading_days: np.ndarray) -> np.ndarray:
@@ -52,8 +68,7 @@ def _exchange_days(panel: Panel, name: str) -> np.ndarray:
 
 def _skipped_without_calendar(panel: Panel) -> np.ndarray:
     every_day = np.arange(panel.days.min(), panel.days.max() + 1)
-    weekday = (panel.days + 3) % 7
-    weekend_bars = np.minimum(panel.symbol_sum(weekday == 5), panel.symbol_sum(weekday == 6))
+    weekend_bars = np.minimum(panel.symbol_sum(panel.weekdays == 5), panel.symbol_sum(panel.weekdays == 6))
     always_open = (weekend_bars > 0.1 * np.bincount(panel.codes))[panel.codes]
 
     at = panel.days - every_day[0]
