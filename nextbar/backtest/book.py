@@ -1,28 +1,33 @@
-"""The account: it fills orders date by date, charges costs and marks equity at each close."""
+"""What an account held, traded and earned on each date."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.costs import Costs
 from nextbar.backtest.grid import PriceGrid
-from nextbar.study.trading import BASIS_POINTS
-
-# Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.
-_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
 class Book:
     """Arrays by date, or dates × symbols, in units of the starting equity."""
 
+    EXIT: ClassVar = np.dtype([("row", int), ("column", int), ("price", float), ("value", float), ("cost", float)])
+
     market: PriceGrid
     equity: np.ndarray  # at each close; 0 from ruin onwards
     held: np.ndarray  # the value of each position at each close
-    traded: np.ndarray  # value bought, or sold if negative
-    cost_rate: float
+    traded: np.ndarray  # value bought at the bar's fill price, or sold if negative
+    exits: np.ndarray  # one `EXIT` for each trade at a barrier's price
+    charges: Costs
     borrow_rate: np.ndarray  # the fee on a short position of 1 held since the date before
+    cash_return: np.ndarray  # the interest on cash of 1 held since the date before
+    # By symbol, at the last close: the tranche that the next order replaces, and what is still to be bought.
+    oldest_tranche: np.ndarray
+    unfilled: np.ndarray
 
     @property
     def ruined_on(self) -> pd.Timestamp | None:
@@ -33,8 +38,21 @@ class Book:
         return self.per_prior_equity(np.diff(self.equity, prepend=1.0))
 
     @cached_property
+    def excess_returns(self) -> np.ndarray:
+        """Over what cash earned."""
+        return self.returns - np.concatenate([[0], self.cash_return[1:]])
+
+    @cached_property
     def turnover(self) -> np.ndarray:
-        return self.per_prior_equity(np.abs(self.traded).sum(axis=1))
+        return self.per_prior_equity(self.turned_over().sum(axis=1))
+
+    def turned_over(self) -> np.ndarray:
+        """Value bought plus value sold."""
+        return self._with_exits(np.abs(self.traded), np.abs(self.exits["value"]))
+
+    def trade_counts(self) -> np.ndarray:
+        """By symbol."""
+        return self._with_exits((self.traded != 0).astype(int), 1).sum(axis=0)
 
     @cached_property
     def exposure(self) -> np.ndarray:
@@ -49,7 +67,8 @@ class Book:
         return (amounts.T / np.where(prior > 0, prior, np.inf)).T
 
     def costs(self) -> np.ndarray:
-        return self.cost_rate * np.abs(self.traded) - self.borrow_rate[:, None] * np.minimum(self._carried(), 0)
+        borrowing = -self.borrow_rate[:, None] * np.minimum(self._carried(), 0)
+        return self._with_exits(self.charges.of(self.traded) + borrowing, self.exits["cost"])
 
     def profits(self) -> np.ndarray:
         """What each symbol added to equity on each date, after costs."""
@@ -57,6 +76,9 @@ class Book:
         from_carried = self._carried() * (market.overnight * market.session - 1)
         from_open = self.traded * market.at_open * (market.session - 1)
         profits = from_carried + from_open - self.costs()
+        if len(self.exits):
+            to_the_close = market.close[self.exits["row"], self.exits["column"]] / self.exits["price"]
+            profits = self._with_exits(profits, self.exits["value"] * (to_the_close - 1))
         if self.ruined_on is not None:
             # No more than the equity can be lost. The symbols that were down at the open or the close share it.
             day = int(np.argmin(self.equity))
@@ -67,11 +89,22 @@ class Book:
 
     def trades(self) -> pd.DataFrame:
         row, column = np.nonzero(self.traded)
-        value, price = self.traded[row, column], self.market.fill_price[row, column]
-        fill = pd.Categorical.from_codes(self.market.at_open[row, column].astype(np.int8), ["close", "open"])
-        return self._rows(
-            row, column, fill=fill, price=price, shares=value / price, value=value, cost=self.cost_rate * np.abs(value)
+        fills = np.empty(len(row), dtype=self.EXIT)
+        fills["row"], fills["column"], fills["value"] = row, column, self.traded[row, column]
+        fills["price"], fills["cost"] = self.market.fill_price[row, column], self.charges.of(self.traded)[row, column]
+        kinds = ["close", "open", *["barrier"] * bool(len(self.exits))]
+        kind = np.concatenate([self.market.at_open[row, column], np.full(len(self.exits), 2)]).astype(np.int8)
+        every = np.concatenate([fills, self.exits])
+        trades = self._rows(
+            every["row"],
+            every["column"],
+            fill=pd.Categorical.from_codes(kind, kinds),
+            price=every["price"],
+            shares=every["value"] / every["price"],
+            value=every["value"],
+            cost=every["cost"],
         )
+        return trades.sort_values("date", kind="stable", ignore_index=True) if len(self.exits) else trades
 
     def positions(self) -> pd.DataFrame:
         row, column = np.nonzero(self.held)
@@ -83,56 +116,8 @@ class Book:
 
     def _carried(self) -> np.ndarray:
         """The positions brought into each date."""
-        return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]]) * ~self.market.delisted
+        return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]]) * ~self.market.cashed_out
 
-
-def trade(market: PriceGrid, orders: np.ndarray, *, cost_bps: float, borrow_bps: float, tranches: int = 1) -> Book:
-    """Fill `orders`: target shares of equity on the bars where they fill, NaN elsewhere. The first date is all cash.
-
-    A symbol's position is split into `tranches`. Each order replaces the oldest with 1/`tranches` of its target and
-    leaves the shares of the others alone, so a tranche earns the return of that many of the symbol's own bars.
-    """
-    days, symbols = orders.shape
-    cost_rate = cost_bps / BASIS_POINTS
-    elapsed_days = np.diff(market.dates, prepend=market.dates[:1]) / np.timedelta64(1, "D")
-    borrow_rate = borrow_bps / BASIS_POINTS * elapsed_days / 365
-
-    ordered = ~np.isnan(orders)
-    # The open is sized before any close of that date is known.
-    moments = [
-        (growth, fills, set(np.flatnonzero(fills.any(axis=1))))
-        for growth, fills in ((market.overnight, ordered & market.at_open), (market.session, ordered & ~market.at_open))
-    ]
-    delisting_days = set(np.nonzero(np.diff(market.delisted, axis=0, prepend=False))[0])
-
-    equity, held, traded = np.zeros(days), np.zeros((days, symbols)), np.zeros((days, symbols))
-    values = np.zeros((tranches, symbols))
-    cells, oldest = values.reshape(-1), np.arange(symbols)
-    cash = equity[0] = 1.0
-    for day in range(1, days):
-        if day in delisting_days:
-            cash += values[:, market.delisted[day]].sum()
-            values[:, market.delisted[day]] = 0
-        fee = -borrow_rate[day] * np.minimum(held[day - 1], 0) @ ~market.delisted[day] if borrow_bps else 0.0
-        for growth, fills, days_with_fills in moments:
-            values *= growth[day]
-            worth = cash + cells.sum()
-            if worth <= 0:
-                break
-            if day in days_with_fills:
-                before = cells[oldest]
-                after = np.where(fills[day], orders[day] * (worth / tranches), before)
-                cells[oldest] = after
-                bought = after - before
-                traded[day] += bought
-                cash -= bought.sum() + cost_rate * np.abs(bought).sum()
-                if tranches > 1:
-                    oldest = (oldest + fills[day] * symbols) % cells.size
-        cash -= fee
-        worth = cash + cells.sum()
-        if worth <= 0:
-            break
-        equity[day] = worth
-        values.sum(axis=0, out=held[day])
-    traded[np.abs(traded) < _ROUNDING * equity[:, None]] = 0
-    return Book(market, equity, held, traded, cost_rate, borrow_rate)
+    def _with_exits(self, amounts: np.ndarray, for_each_exit: np.ndarray | int) -> np.ndarray:
+        np.add.at(amounts, (self.exits["row"], self.exits["column"]), for_each_exit)
+        return amounts

@@ -1,16 +1,18 @@
 """Bars laid out as dates × symbols, and the rule for when an order fills."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from nextbar.data.fills import Fill
 from nextbar.data.prices import adjust, series_starts
 from nextbar.errors import InputError, some
+from nextbar.study.intervals import DAY, BarInterval
 
 DAYS_A_YEAR = 365.25
-# A symbol whose bars end this near to the last date may only be on holiday.
-_DELISTED_AFTER = pd.Timedelta(days=7)
+_HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date may only be on holiday.
+CALENDAR_DAYS = {"day": 0, "week": 7, "month": 31}  # by which one longer bar stretches such an allowance
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,55 +21,84 @@ class PriceGrid:
 
     dates: pd.DatetimeIndex
     symbols: pd.Index
+    interval: BarInterval
     has_bar: np.ndarray
+    tradable: np.ndarray  # the bars on which an order can fill
     at_open: np.ndarray  # an order that fills on this bar does so at its open, not its close
     fill_price: np.ndarray  # adjusted; NaN where there is no bar
     overnight: np.ndarray  # growth of a position from the last close to the open; 1 where the open cannot be traded
     session: np.ndarray  # growth from there to the close
     after_drop: np.ndarray
+    after_gap: np.ndarray  # the first bar of a new listing, after a long gap
     not_yet_listed: np.ndarray
-    delisted: np.ndarray  # from the date after a symbol's last bar onwards
+    delisted: np.ndarray  # from the date after a listing's last bar, until a new listing
+    cashed_out: np.ndarray  # the date after a listing's last bar, on which a position has become cash
 
     @property
     def listed(self) -> np.ndarray:
         return ~self.not_yet_listed & ~self.delisted
 
+    @property
+    def close(self) -> np.ndarray:
+        """Adjusted; NaN where there is no bar."""
+        return np.where(self.at_open, self.fill_price * self.session, self.fill_price)
+
     def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
-        rows = slice(first, last + 1)
-        return PriceGrid(**{name: value if name == "symbols" else value[rows] for name, value in vars(self).items()})
+        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "interval")}
+        return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def at_next_bar(self, decided: np.ndarray) -> np.ndarray:
-        """Move each order to its symbol's next bar. NaN is no order, and a later order replaces one still waiting."""
+        """Move each order to its symbol's next tradable bar.
+
+        NaN is no order. A later order replaces one that is still waiting, and a delisting cancels it.
+        """
         orders = np.full(decided.shape, np.nan)
         waiting = np.full(len(self.symbols), np.nan)
-        given = ~np.isnan(decided)
-        for row, has_bar in enumerate(self.has_bar):
-            np.copyto(orders[row], waiting, where=has_bar)
-            np.copyto(waiting, decided[row], where=has_bar | given[row])
+        given, delistings = ~np.isnan(decided), self.cashed_out.any(axis=1)
+        for row, tradable in enumerate(self.tradable):
+            if delistings[row]:
+                waiting[self.cashed_out[row]] = np.nan
+            np.copyto(orders[row], waiting, where=tradable)
+            np.copyto(waiting, decided[row], where=tradable | given[row])
         return orders
 
     def periods_per_year(self, first: int, last: int) -> int:
         """Dates a year between two rows. A shorter stretch is widened to a year, so that its weekends do not count."""
         first = min(first, int(self.dates.searchsorted(self.dates[last] - pd.Timedelta(weeks=52))))
-        return max(round((last - first) * DAYS_A_YEAR / (self.dates[last] - self.dates[first]).days), 1)
+        steps = elapsed_days(self.dates[first : last + 1])[1:]
+        if not len(steps):
+            return round(252 / self.interval.trading_days)
+        # A long gap in every symbol's bars is not part of any year of trading.
+        steps = steps[steps <= max(self.interval.longest_gap_days, 3 * np.median(steps))]
+        return max(round(DAYS_A_YEAR / steps.mean()), 1)
 
 
-def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> PriceGrid:
-    """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs."""
+def lay_out(
+    bars: pd.DataFrame,
+    dates: pd.DatetimeIndex,
+    *,
+    interval: BarInterval = DAY,
+    fill: Fill = "auto",
+    needs_volume: bool = False,
+) -> PriceGrid:
+    """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs.
+
+    With `needs_volume`, nothing fills on a bar with a volume of 0, once its symbol has reported any volume.
+    """
     _refuse_impossible_prices(bars)
-    prices = adjust(bars)
-    listing = series_starts(bars[["symbol"]])
-    column, symbols = np.cumsum(listing) - 1, bars["symbol"][listing]
+    prices = adjust(bars, fill)
+    first_bar = series_starts(bars[["symbol"]])
+    column, symbols = np.cumsum(first_bar) - 1, bars["symbol"][first_bar]
     row = dates.get_indexer(prices["date"])
-    repeated = ~listing & (np.diff(row, prepend=-1) == 0)
+    repeated = ~first_bar & (np.diff(row, prepend=-1) == 0)
     if repeated.any():
         raise InputError(f"More than one bar for {_places(bars[repeated])}. Keep one bar for each symbol and date.")
 
     opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
-    starts = series_starts(bars)
-    # The bar before decides where an order fills. A symbol's first bar has none, so it decides for itself.
-    at_open = (listing | np.roll(prices["fill_at_open"].to_numpy(), 1)) & ~np.isnan(opens)
+    starts, listing = series_starts(bars), series_starts(bars.filter(["symbol", "after_gap"]))
+    # The bar before decides where an order fills. A listing's first bar has none, so it decides for itself.
+    at_open = np.where(listing, fill != "close", np.roll(prices["fill_at_open"].to_numpy(), 1)) & ~np.isnan(opens)
     fill_price = np.where(at_open, opens, close)
     # No return spans a break: a position comes out of it at the value with which it went in.
     last_close = np.where(starts, fill_price, np.roll(close, 1))
@@ -80,19 +111,40 @@ def lay_out(bars: pd.DataFrame, dates: pd.DatetimeIndex) -> PriceGrid:
         laid[cells] = values
         return laid.reshape(len(dates), len(symbols))
 
-    every_row, last_row = np.arange(len(dates))[:, None], row[np.roll(listing, -1)]
+    has_bar = tradable = grid(True, False)
+    if needs_volume:
+        volume = prices["volume"].to_numpy()
+        tradable = has_bar & ~(grid(volume == 0, False) & np.logical_or.accumulate(grid(volume > 0, False), axis=0))
+
+    holiday = pd.Timedelta(days=_HOLIDAY_DAYS + CALENDAR_DAYS[interval.name])
+    still_listed = np.roll(first_bar, -1) & (row >= dates.searchsorted(dates[-1] - holiday))
+    cashed_out = np.roll(grid(np.roll(listing, -1) & ~still_listed, False), 1, axis=0)
     return PriceGrid(
         dates=dates,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
-        has_bar=grid(True, False),
+        interval=interval,
+        has_bar=has_bar,
+        tradable=tradable,
         at_open=grid(at_open, False),
         fill_price=grid(fill_price, np.nan),
         overnight=grid(opening / last_close, 1.0),
         session=grid(close / opening, 1.0),
         after_drop=grid(starts & ~listing, False),
-        not_yet_listed=every_row < row[listing],
-        delisted=(every_row > last_row) & (dates[-1] - dates[last_row] > _DELISTED_AFTER),
+        after_gap=grid(listing & ~first_bar, False),
+        not_yet_listed=np.arange(len(dates))[:, None] < row[first_bar],
+        delisted=latest_row(cashed_out) > latest_row(has_bar),
+        cashed_out=cashed_out,
     )
+
+
+def latest_row(happened: np.ndarray) -> np.ndarray:
+    """For each date and symbol, the last row so far on which it `happened`, or -1."""
+    return np.maximum.accumulate(np.where(happened, np.arange(len(happened), dtype=np.int32)[:, None], -1), axis=0)
+
+
+def elapsed_days(dates: pd.DatetimeIndex) -> np.ndarray:
+    """Calendar days since the date before; 0 for the first."""
+    return np.diff(dates, prepend=dates[:1]) / np.timedelta64(1, "D")
 
 
 def calendar(bars: pd.DataFrame) -> pd.DatetimeIndex:

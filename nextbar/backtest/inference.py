@@ -9,6 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from nextbar.backtest.performance import NO_VARIATION, period_sharpe
 from nextbar.backtest.results import Interval
+from nextbar.study.intervals import DAY, BarInterval
 
 DRAWS = 2000
 MIN_BLOCKS = 10
@@ -17,10 +18,16 @@ CSCV_MIN_PART = 5  # dates
 
 
 def sharpe_intervals(
-    returns: np.ndarray, benchmark: np.ndarray, *, periods_per_year: int, horizon: int, seed: int
+    returns: np.ndarray,
+    benchmark: np.ndarray,
+    *,
+    periods_per_year: int,
+    horizon: int,
+    seed: int,
+    interval: BarInterval = DAY,
 ) -> tuple[Interval | None, Interval | None]:
     """95% intervals for the yearly Sharpe ratio and for its gap to the benchmark's, from the same blocks of dates."""
-    block = max(10, 4 * horizon)
+    block = interval.block_length(horizon)
     if len(returns) < MIN_BLOCKS * block or period_sharpe(returns) is None:
         return None, None
 

@@ -12,8 +12,10 @@ def describe(book: Book) -> list[str]:
     by_symbol = {
         "Listed late, and not traded before the first bar": market.not_yet_listed,
         "Bars end early. A position became cash at the last close, though a real delisting can pay far less": (
-            market.delisted
+            market.delisted[-1:]
         ),
+        "A long gap in the bars counts as a delisting at the last close before it, and a new listing": market.after_gap,
+        "Some bars had no volume. Nothing filled on them, and orders waited": market.has_bar & ~market.tradable,
         "No bar on some dates when other symbols have one. Positions kept their last price and orders waited": (
             market.listed & ~market.has_bar
         ),
@@ -23,6 +25,14 @@ def describe(book: Book) -> list[str]:
         ),
     }
     notes = [f"{text}: {_symbols(market, where)}." for text, where in by_symbol.items() if where.any()]
+    if book.charges.capital and book.charges.most is not None:
+        capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, book.charges.most)
+        if capped.any():
+            share = capped.sum() / np.count_nonzero(book.traded)
+            notes.append(
+                f"{capped.sum():,} trades ({share:.1%}) met the participation cap, and the rest of each waited for "
+                f"later bars: {_symbols(market, capped)}."
+            )
     if not book.traded.any():
         notes.append("Nothing was traded, so equity stayed in cash.")
     if book.ruined_on is not None:

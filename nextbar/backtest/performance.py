@@ -29,23 +29,24 @@ def drawdown(equity: np.ndarray) -> np.ndarray:
 def measure(
     book: Book, periods_per_year: int, benchmark: Book | None = None, rows: slice | np.ndarray = _AFTER_FIRST_CLOSE
 ) -> Statistics:
-    returns = book.returns[rows]
+    """Sharpe, Sortino, alpha and beta read returns over what cash earned."""
+    returns, excess = book.returns[rows], book.excess_returns[rows]
     growth = np.cumprod(1 + returns)
     has_spread = len(returns) > 1 and growth[-1] > 0
-    downside = math.sqrt(np.mean(np.minimum(returns, 0) ** 2))
+    downside = math.sqrt(np.mean(np.minimum(excess, 0) ** 2))
     root_year = math.sqrt(periods_per_year)
 
     alpha = beta = None
-    if has_spread and benchmark is not None and benchmark.returns[rows].std() >= NO_VARIATION:
-        covariance = np.cov(returns, benchmark.returns[rows])
+    if has_spread and benchmark is not None and benchmark.excess_returns[rows].std() >= NO_VARIATION:
+        covariance = np.cov(excess, benchmark.excess_returns[rows])
         beta = float(covariance[0, 1] / covariance[1, 1])
-        alpha = _compound(1 + np.mean(returns - beta * benchmark.returns[rows]), periods_per_year)
+        alpha = _compound(1 + np.mean(excess - beta * benchmark.excess_returns[rows]), periods_per_year)
     return Statistics(
         total_return=float(growth[-1] - 1),
         cagr=_compound(growth[-1], periods_per_year / len(returns)),
         volatility=float(returns.std(ddof=1) * root_year) if has_spread else None,
-        sharpe=_yearly_sharpe(returns, periods_per_year),
-        sortino=float(returns.mean() / downside * root_year) if has_spread and downside >= NO_VARIATION else None,
+        sharpe=_yearly_sharpe(excess, periods_per_year) if has_spread else None,
+        sortino=float(excess.mean() / downside * root_year) if has_spread and downside >= NO_VARIATION else None,
         max_drawdown=float(drawdown(growth).min()),
         turnover=float(book.turnover[rows].mean() * periods_per_year),
         exposure=float(book.exposure[rows].mean()),
@@ -55,7 +56,8 @@ def measure(
     )
 
 
-def by_year(book: Book, benchmark: Book, periods_per_year: int) -> pd.DataFrame:
+def by_year(book: Book, benchmark: Book, yardstick: Book, periods_per_year: int) -> pd.DataFrame:
+    """Alpha and beta are against `yardstick`."""
     years = book.market.dates.year.to_numpy()[1:]
     table = []
     for year in np.unique(years):
@@ -63,7 +65,7 @@ def by_year(book: Book, benchmark: Book, periods_per_year: int) -> pd.DataFrame:
         held = asdict(measure(benchmark, periods_per_year, rows=rows))
         table.append(
             {"year": year, "days": len(rows)}
-            | asdict(measure(book, periods_per_year, benchmark, rows))
+            | asdict(measure(book, periods_per_year, yardstick, rows))
             | {f"benchmark_{name}": held[name] for name in ("total_return", "sharpe", "max_drawdown")}
         )
     return pd.DataFrame(table, dtype=float).astype({"year": int, "days": int})
@@ -87,9 +89,9 @@ def by_symbol(book: Book, benchmark: Book, periods_per_year: int) -> pd.DataFram
             "symbol": book.market.symbols,
             "profit": profit,
             "costs": book.costs().sum(axis=0),
-            "trades": np.count_nonzero(book.traded, axis=0),
+            "trades": book.trade_counts(),
             "sharpe": sharpe,
-            "turnover": book.per_prior_equity(np.abs(book.traded))[1:].mean(axis=0) * periods_per_year,
+            "turnover": book.per_prior_equity(book.turned_over())[1:].mean(axis=0) * periods_per_year,
             "exposure": np.abs(book.weights())[1:].mean(axis=0),
             "hit_rate": np.array(list(map(_hit_rate, returns)), dtype=float),
             "benchmark_profit": benchmark_profit,

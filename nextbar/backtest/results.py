@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from nextbar.study.intervals import BarInterval
 from nextbar.study.trading import BacktestSettings
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """The performance of one portfolio after costs, with a risk-free rate of zero."""
+    """The performance of one portfolio after costs. The risk-free rate is what cash earns: by default, zero."""
 
     total_return: float
     cagr: float | None
@@ -24,7 +25,7 @@ class Statistics:
     turnover: float  # value bought plus value sold in a year, as a multiple of equity
     exposure: float  # mean of long plus short value, as a share of equity
     hit_rate: float | None  # days that gained, as a share of those that gained or lost
-    alpha: float | None  # a year, against the benchmark
+    alpha: float | None  # a year, against the benchmark; against buy and hold if the benchmark is cash
     beta: float | None
 
 
@@ -36,28 +37,45 @@ class Interval:
     high: float
 
 
+@dataclass(frozen=True)
+class BookShape:
+    """What was really held, as means over the closes. Tranches make it more names than one date's picks."""
+
+    names_long: float
+    names_short: float
+    long: float  # a share of equity
+    short: float  # a share of equity, positive
+    tranches: int
+
+
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """One strategy beside equal-weight buy and hold. Every frame has a range index, ready for export.
+    """One strategy beside its benchmark. Every frame has a range index, ready for export.
 
     - `equity`: date, equity, return, drawdown, exposure, turnover, benchmark_equity, benchmark_return,
-      benchmark_drawdown. The first row is the close before `start`, at 1.0.
+      benchmark_drawdown, holding_equity (of buy and hold), long, short (positive), net, names_long, names_short,
+      cash_return. The first row is the close before `start`, at 1.0.
     - `positions`: date, symbol, weight, value. One row for each position held at a close; shorts are negative.
-    - `trades`: date, symbol, fill ("open" or "close"), price (adjusted), shares, value, cost. Sales are negative.
+    - `trades`: date, symbol, fill ("open", "close" or "barrier"), price (adjusted), shares, value, cost. Sales are
+      negative.
     - `by_year`: year, days, each field of `Statistics`, benchmark_total_return, benchmark_sharpe,
       benchmark_max_drawdown.
-    - `by_symbol`: symbol, profit (after costs; sums to the total return), costs, trades, sharpe, turnover, exposure,
-      hit_rate, benchmark_profit, benchmark_sharpe.
+    - `by_symbol`: symbol, profit (after costs; sums to the total return, less interest), costs, trades, sharpe,
+      turnover, exposure, hit_rate, and its part in buy and hold: benchmark_profit, benchmark_sharpe.
+    - `capacity`: capital, sharpe, cagr, turnover, exposure, for several sizes of account. Empty without `capital`.
     """
 
     settings: BacktestSettings
     horizon: int
+    interval: BarInterval
     start: pd.Timestamp  # the first traded date
     end: pd.Timestamp
     periods_per_year: int
     fills: str  # "next open", "next close" or "next open or close"
     strategy: Statistics
-    benchmark: Statistics
+    benchmark_name: str  # "buy and hold", "cash" or a symbol
+    benchmark: Statistics  # cash has a Sharpe ratio of 0
+    holding: Statistics  # equal-weight buy and hold, whatever the benchmark
     day_late: Statistics  # the strategy, had every order filled one bar later
     period_sharpe: float | None  # not annualised: what the deflated Sharpe ratio reads
     sharpe_interval: Interval | None
@@ -72,6 +90,10 @@ class Backtest:
     trades: pd.DataFrame
     by_year: pd.DataFrame
     by_symbol: pd.DataFrame
+    capacity: pd.DataFrame
+    shape: BookShape
+    description: str  # the strategy and its real book, in plain sentences
+    cost_description: str
     notes: tuple[str, ...]
 
 
@@ -81,12 +103,14 @@ class Sweep:
 
     `table` has a row for each trial, in the order given: trial (its label), settings (their key), period_sharpe,
     total_return, cagr, volatility, sharpe, sortino, max_drawdown, turnover, exposure, hit_rate.
+    `returns` is dates × labels: each trial's return over cash, NaN on dates that it did not trade.
     """
 
     table: pd.DataFrame
     best: str  # a label
     backtest: Backtest
     overfitting_probability: float | None  # None for a single trial, or too few dates
+    returns: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -95,3 +119,5 @@ class ProfitVerdict:
     deflated_sharpe: float | None  # a probability
     trials: int
     sentence: str
+    p_value: float | None = None  # how often luck alone gives the best of `trials` this lead; None if it is not judged
+    benchmark: str = "buy and hold"

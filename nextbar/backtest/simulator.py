@@ -8,12 +8,15 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.book import Book, trade
+from nextbar.backtest.account import Orders, trade
+from nextbar.backtest.book import Book
+from nextbar.backtest.costs import Costs
 from nextbar.backtest.grid import PriceGrid, calendar, lay_out
 from nextbar.backtest.notes import describe
 from nextbar.data.files import as_bars
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
+from nextbar.study.intervals import DAY, MONTH, WEEK
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -57,7 +60,7 @@ def simulate(
     bars, notes = _as_bars_with_breaks(bars)
     market = _market_for(bars, weights.columns)
     decided, timing_notes = _on_calendar(weights, market)
-    book = trade(market, market.at_next_bar(decided), cost_bps=cost_bps, borrow_bps=borrow_bps)
+    book = trade(market, Orders(market.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
 
     notes += timing_notes + describe(book)
     invested = np.nansum(decided, axis=1).max()
@@ -78,7 +81,19 @@ def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
         keys = ["date", "symbol"]
         bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
-    return bars, list(loaded.notes)
+    return bars.assign(after_gap=_after_long_gaps(bars)), list(loaded.notes)
+
+
+def _after_long_gaps(bars: pd.DataFrame) -> np.ndarray:
+    """Long as a study measures it, for the length that a symbol's bars seem to have. Longer bars have no such gaps."""
+    first_bar = series_starts(bars[["symbol"]])
+    days = bars["date"].diff().dt.days.mask(first_bar)
+    gaps = days > DAY.longest_gap_days
+    if gaps.any():
+        usual = days.groupby(np.cumsum(first_bar)).transform("median")
+        limits = [interval.longest_gap_days for interval in (DAY, WEEK, MONTH)]
+        gaps = days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)
+    return gaps.to_numpy()
 
 
 def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:

@@ -1,61 +1,51 @@
 """Probabilities to target weights. Arrays are dates × symbols, and a row reads nothing later than its date."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.grid import PriceGrid
-from nextbar.errors import InputError, some
-from nextbar.study.trading import BacktestSettings
+from nextbar.backtest import ranking
+from nextbar.backtest.market import Market, or_typical, typical
+from nextbar.backtest.schedule import bars_between_rebalances, rebalance_dates
+from nextbar.backtest.signals import Signals
+from nextbar.errors import InputError
+from nextbar.study.trading import BETA, BacktestSettings
 
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
+# A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
+CALMEST = 0.25
+MOST_CATEGORIES = 500
 
 
-@dataclass(frozen=True, eq=False)
-class Signals:
-    """One model's predictions. Where a symbol's market is closed, those of its last bar stand."""
+def target_weights(market: Market, signals: Signals, settings: BacktestSettings, first_row: int = 0) -> np.ndarray:
+    """The share of equity wanted in each symbol, decided at each close. NaN is no order: the shares are kept.
 
-    probability: np.ndarray
-    up_rate: np.ndarray
-    predicted: np.ndarray  # the bars that have a prediction
-    listed: np.ndarray  # from a symbol's first prediction until it is delisted
-
-
-def lay_signals(market: PriceGrid, predictions: pd.DataFrame) -> Signals:
-    predictions = predictions[predictions["probability"].notna()]
-    if predictions.empty:
-        raise InputError("There are no out-of-sample predictions to trade. Train on more history.")
-    codes, symbols = pd.factorize(predictions["symbol"])
-    column = market.symbols.get_indexer(symbols.astype("str"))[codes]
-    row = market.dates.get_indexer(predictions["date"])
-    without_bar = (row < 0) | (column < 0) | ~market.has_bar[row, column]
-    if without_bar.any():
-        raise InputError(
-            f"Some predictions for {some(predictions['symbol'][without_bar].unique())} have no bar. "
-            "Backtest on the bars that the model was tested on."
-        )
-    predicted = np.zeros_like(market.has_bar)
-    predicted[row, column] = True
-    if predicted.sum() < len(predictions):
-        raise InputError("Some dates and symbols have more than one prediction. Backtest one model's rows at a time.")
-
-    listed = np.logical_or.accumulate(predicted, axis=0) & ~market.delisted
-    last_bar = np.maximum.accumulate(market.has_bar * np.arange(len(market.dates))[:, None], axis=0)
-
-    def standing(name: str) -> np.ndarray:
-        values = np.full(predicted.shape, np.nan)
-        values[row, column] = predictions[name].to_numpy(dtype=float)
-        return np.where(listed, np.take_along_axis(values, last_bar, axis=0), np.nan)
-
-    return Signals(standing("probability"), standing("up_rate"), predicted, listed)
+    Backtests, orders and the paper account all trade these. The steps are: smooth the signal, choose sides, size,
+    cap, and balance. `first_row` is the close at which the account opens, which is always a rebalance.
+    """
+    grid = market.grid
+    due = rebalance_dates(grid.dates, settings, grid.interval)
+    due[first_row] = True
+    if settings.is_neutral:
+        weights = _neutral_book(market, signals, settings, due)
+    else:
+        weights = _capped(_timed_book(market, signals, settings), settings)
+    if bars_between_rebalances(settings, grid.interval) == 1:
+        # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
+        return np.where(grid.has_bar, weights, np.nan)
+    # A symbol that leaves the universe is sold without waiting for the next rebalance.
+    return np.where(due[:, None] | (grid.has_bar & ~signals.admitted), weights, np.nan)
 
 
-def target_weights(signals: Signals, settings: BacktestSettings) -> np.ndarray:
-    """The share of equity wanted in each symbol: 0 where there is no prediction or no threshold."""
-    if settings.strategy == "top_bottom":
-        return _top_and_bottom(signals.probability, settings.top_k)
-    edge = np.nan_to_num(signals.probability - (signals.up_rate if settings.threshold is None else settings.threshold))
+def buy_and_hold(listed: np.ndarray) -> np.ndarray:
+    """Equal weights on the first date and whenever a symbol joins or leaves, and no order in between."""
+    changed = np.diff(listed, axis=0, prepend=False).any(axis=1, keepdims=True)
+    return np.where(changed, _shares_of_one(listed), np.nan)
+
+
+def _timed_book(market: Market, signals: Signals, settings: BacktestSettings) -> np.ndarray:
+    """Each symbol has its share of the equity, and its own probability says what to do with it."""
+    threshold = signals.up_rate if settings.threshold is None else settings.threshold
+    edge = np.nan_to_num(_smoothed(signals.probability - threshold, market, signals, settings.smoothing))
     if settings.strategy == "long_flat":
         side = edge > 0
     elif settings.strategy == "long_short":
@@ -63,33 +53,101 @@ def target_weights(signals: Signals, settings: BacktestSettings) -> np.ndarray:
         side = np.sign(edge) * (np.abs(edge).round(12) > settings.band)
     else:
         side = np.clip(edge / FULL_SIZE_EDGE, -1, 1)
-    return side * _equal_share(signals.listed)
+    return side * _shares_of_one(signals.eligible * _sizes(market, signals, settings))
 
 
-def buy_and_hold(listed: np.ndarray) -> np.ndarray:
-    """Equal weights on the first date and whenever a symbol joins or leaves, and no order in between."""
-    changed = np.diff(listed, axis=0, prepend=False).any(axis=1, keepdims=True)
-    return np.where(changed & listed, _equal_share(listed), np.nan)
+def _neutral_book(market: Market, signals: Signals, settings: BacktestSettings, due: np.ndarray) -> np.ndarray:
+    """Long the better ranks and short the worse, with half the equity on each side."""
+    scores = signals.probability
+    if settings.smoothing or settings.strategy == "rank":
+        scores = _smoothed(ranking.centred_ranks(scores), market, signals, settings.smoothing)
+    categories = None if settings.neutral in (None, BETA) else market.categories(str(settings.neutral))
+    _refuse_too_few(scores, categories, settings)
+
+    weights = np.zeros(scores.shape)
+    for columns, own in ranking.each_category(scores, categories):
+        if settings.strategy == "top_bottom":
+            places = ranking.places_wanted(own, settings.top_k)
+            weights[:, columns] += ranking.top_less_bottom(own, places, settings.buffer, due)
+        elif settings.neutral == BETA:
+            weights = ranking.unexplained_by(market.beta, own)
+        else:
+            weights[:, columns] += ranking.from_the_mean(own)
+
+    def balanced(weights: np.ndarray) -> np.ndarray:
+        return _balanced(weights, categories, market.beta if settings.neutral == BETA else 1.0)
+
+    # A count of places that the symbols cannot fill leaves the rest in cash.
+    gross: float | np.ndarray = 1.0
+    if settings.strategy == "top_bottom" and categories is None:
+        gross = np.abs(weights).sum(axis=1, keepdims=True) / (2 * ranking.places_wanted(scores, settings.top_k))
+    if settings.sizing != "equal" or settings.neutral == BETA:
+        weights = balanced(weights * _sizes(market, signals, settings))
+    weights = gross * _shares_of_one(weights)
+    return balanced(_capped(weights, settings)) if settings.max_weight else weights
 
 
-def _equal_share(listed: np.ndarray) -> np.ndarray:
-    return 1 / np.maximum(listed.sum(axis=1, keepdims=True), 1)
+def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: float) -> np.ndarray:
+    """The mean of a symbol's values so far, each counting half as much as one `half_life` of its own bars later.
+
+    The first value is its own mean, so no history is needed to begin. A symbol that joins anew begins anew.
+    """
+    if not half_life:
+        return values
+    decay = 0.5 ** (1 / half_life)
+    fresh = signals.predicted & ~np.isnan(values)
+    total, count = np.zeros((2, values.shape[1]))
+    smoothed = np.full(values.shape, np.nan)
+    continues = signals.eligible & ~market.grid.after_gap
+    for row in range(int(fresh.any(axis=1).argmax()), len(values)):
+        kept = np.where(fresh[row], decay, 1) * continues[row]
+        total, count = kept * total + np.where(fresh[row], values[row], 0), kept * count + fresh[row]
+        np.divide(total, count, out=smoothed[row], where=(count > 0) & ~np.isnan(values[row]))
+    return smoothed.round(12)
 
 
-def _top_and_bottom(probability: np.ndarray, k: int) -> np.ndarray:
-    most = int((~np.isnan(probability)).sum(axis=1).max())
-    if 2 * k > most:
-        remedy = f"Set top_k to {most // 2} or less." if most > 1 else "Choose another strategy."
+def _sizes(market: Market, signals: Signals, settings: BacktestSettings) -> float | np.ndarray:
+    if settings.sizing == "equal":
+        return 1.0
+    floor = np.maximum(CALMEST * typical(market.volatility, signals.eligible), 1e-6)
+    return np.nan_to_num(1 / np.maximum(or_typical(market.volatility, signals.eligible), floor), nan=1.0)
+
+
+def _capped(weights: np.ndarray, settings: BacktestSettings) -> np.ndarray:
+    return np.clip(weights, -settings.max_weight, settings.max_weight) if settings.max_weight else weights
+
+
+def _balanced(weights: np.ndarray, categories: np.ndarray | None, per_unit: float | np.ndarray) -> np.ndarray:
+    """Shrink the heavier side of each category until its exposure is zero. No weight grows, so a cap still holds."""
+    result = weights.copy()
+    for columns, exposure in ranking.each_category(weights * per_unit, categories):
+        long, short = (np.nansum(np.maximum(side * exposure, 0), axis=1, keepdims=True) for side in (1, -1))
+        lighter = np.minimum(long, short)
+        for heavier, on_this_side in ((long, exposure > 0), (short, exposure < 0)):
+            result[:, columns] *= np.where(on_this_side, lighter / np.where(heavier > 0, heavier, 1), 1)
+    return result
+
+
+def _shares_of_one(sizes: np.ndarray) -> np.ndarray:
+    total = np.abs(sizes).sum(axis=1, keepdims=True)
+    return sizes / np.where(total > 0, total, 1)
+
+
+def _refuse_too_few(scores: np.ndarray, categories: np.ndarray | None, settings: BacktestSettings) -> None:
+    if categories is not None and (count := len(pd.unique(categories[~np.isnan(scores)]))) > MOST_CATEGORIES:
         raise InputError(
-            f"top_k={k} needs {2 * k} symbols to rank, but no date has predictions for more than {most}. {remedy}"
+            f"neutral={settings.neutral} has {count:,} different values, and the limit is {MOST_CATEGORIES}. "
+            "Name a column of categories, such as a sector."
         )
-    return (_places_among_lowest(-probability, k) - _places_among_lowest(probability, k)) / (2 * k)
-
-
-def _places_among_lowest(values: np.ndarray, k: int) -> np.ndarray:
-    """1 for each row's k lowest values. Those tied for the last places share them, so that names decide nothing."""
-    known = ~np.isnan(values)
-    cut = np.partition(np.where(known, values, np.inf), k - 1, axis=1)[:, [k - 1]]
-    inside, tied = values < cut, values == cut
-    places_left = k - inside.sum(axis=1, keepdims=True)
-    return inside + tied * places_left / np.maximum(tied.sum(axis=1, keepdims=True), 1)
+    groups = ranking.each_category(scores, categories)
+    most = max(int((~np.isnan(own)).sum(axis=1).max()) for _, own in groups)
+    by_count = settings.strategy == "top_bottom" and settings.top_k >= 1
+    needed = 2 * int(settings.top_k) if by_count else 2
+    if most < needed:
+        subject = f"top_k={settings.top_k}" if by_count else settings.strategy
+        where = "" if categories is None else f" in one category of {settings.neutral}"
+        other = "Choose another strategy." if categories is None else "Name a column that symbols share."
+        raise InputError(
+            f"{subject} needs {needed} symbols to rank{where}, but no date has predictions for more than {most}. "
+            + (f"Set top_k to {most // 2} or less." if most > 1 else other)
+        )

@@ -1,60 +1,221 @@
-"""The settings of one backtest. Light to import: the command line reads it for `--help`."""
+"""The settings of one backtest. Light to import: the command line reads it for `--help`.
 
+The fields of `BacktestSettings` are the one declaration of these settings. Flags, the flow's form, sweeps, the
+notebook and a study's `trading` block all follow from it.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
+from itertools import product
+from math import prod
 from typing import Any, Literal
+from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from nextbar.errors import InputError, unknown
 
-Strategy = Literal["long_flat", "long_short", "top_bottom", "sized"]
+Strategy = Literal["long_flat", "long_short", "top_bottom", "sized", "rank"]
+Rebalance = Literal["daily", "weekly", "monthly"]
+Sizing = Literal["equal", "inverse_volatility"]
 
 BASIS_POINTS = 10_000
 MAX_COST_BPS = BASIS_POINTS  # The whole value of a trade.
+MOST_TRIALS = 500
+BETA, ESTIMATE, HOLD, CASH = "beta", "estimate", "hold", "cash"
 
 _READ_BY_STRATEGY = {
     "long_flat": ("threshold",),
     "long_short": ("threshold", "band", "borrow_bps"),
     "top_bottom": ("top_k", "borrow_bps"),
     "sized": ("threshold", "borrow_bps"),
+    "rank": ("borrow_bps",),
 }
+_CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
+_MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
+# These describe the market and are no choice of strategy, so trials that differ only in them are one try.
+COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS)
+# Each setting that a sweep can vary, and the parameter that lists its values.
+SWEEPS = {"strategy": "sweep_strategies", "threshold": "sweep_thresholds"} | {
+    name: f"sweep_{name}" for name in ("band", "top_k", *_CONTROLS)
+}
+_KEYWORDS = {"neutral": (BETA,), "spread": (ESTIMATE,)}
 
 
 class BacktestSettings(BaseModel):
-    """How probabilities become positions, what trading costs, and which dates are traded."""
+    """How probabilities become positions, what trading costs, and which dates are traded. Values may be text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    strategy: Strategy = "long_flat"
+    strategy: Strategy = Field(default="long_flat", description="How probabilities become positions.")
     threshold: float | None = Field(
         default=None, ge=0, le=1, description="The probability above which to buy. Default: the training up rate."
     )
     band: float = Field(default=0.01, ge=0, le=1, description="long_short stays out this close to the threshold.")
-    top_k: int = Field(default=1, ge=1, description="top_bottom buys this many symbols and shorts as many.")
+    top_k: int | float = Field(
+        default=1, description="top_bottom buys this many symbols, or this share (0.1), and shorts as many."
+    )
+    smoothing: float = Field(default=0.0, ge=0, le=1000, description="Smooth the signal, with this half-life in bars.")
+    rebalance: Rebalance = Field(default="daily", description="How often to trade. daily is every bar.")
+    buffer: float = Field(
+        default=0.0, ge=0, description="top_bottom keeps a symbol until it leaves the top_k × (1 + buffer) places."
+    )
+    neutral: str | None = Field(
+        default=None, description="Balance longs and shorts in each category of this column, or in beta."
+    )
+    sizing: Sizing = Field(default="equal", description="inverse_volatility holds less of what moves more.")
+    max_weight: float | None = Field(
+        default=None, gt=0, le=1, description="The cap on one symbol, as a share of equity. The excess stays in cash."
+    )
     cost_bps: float = Field(
         default=5.0, ge=0, le=MAX_COST_BPS, description="Commission plus slippage per side, in basis points."
     )
     borrow_bps: float = Field(default=50.0, ge=0, description="The yearly fee on short positions, in basis points.")
+    spread: str | None = Field(
+        default=None, description="Also pay half the bid-ask spread: a column of it in basis points, or estimate."
+    )
+    capital: float | None = Field(
+        default=None, gt=0, le=1e15, description="The starting equity. It turns on price impact and participation."
+    )
+    impact: float = Field(
+        default=1.0, ge=0, le=100, description="The cost of trading a whole bar's usual volume, in bar volatilities."
+    )
+    participation: float = Field(default=0.1, gt=0, le=1, description="The largest share of a bar's volume to trade.")
+    cash_rate: float | str = Field(
+        default=0.0, description="What cash earns, in percent a year: a number, or a column of the bars or a table."
+    )
+    benchmark: str | None = Field(
+        default=None, description="What to beat: hold, cash or a symbol. Default: cash for a neutral book, else hold."
+    )
     start: date | None = Field(default=None, description="The first traded date.")
     end: date | None = Field(default=None, description="The last traded date.")
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         for name in settings.keys() - type(self).model_fields.keys():
             raise InputError(unknown("backtest setting", name, type(self).model_fields))
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            causes = (f"{found['loc'][0]} is {found['input']!r}. {found['msg']}." for found in error.errors())
+            reasons = {str(found["loc"][0]): found["msg"].removeprefix("Value error, ") for found in error.errors()}
+            causes = (f"{name} is {settings[name]!r}. {reason}." for name, reason in reasons.items())
             raise InputError(" ".join(causes)) from None
+        self._refuse_impossible_mixes()
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """Read values as people type them: Top-Bottom, 10%, none."""
+        name = str(info.field_name)
+        if isinstance(value, bool):
+            raise ValueError("It cannot be true or false")
+        if not isinstance(value, str):
+            return value
+        text = value.strip()
+        if text.lower() in ("", "none"):
+            return cls.model_fields[name].default
+        if name in ("strategy", "rebalance", "sizing") or text.lower() in _KEYWORDS.get(name, ()):
+            return text.lower().replace("-", "_")
+        if name == "cash_rate":
+            with suppress(ValueError):
+                return float(text.removesuffix("%"))
+        if name in ("top_k", "buffer", "max_weight", "participation") and text.endswith("%"):
+            with suppress(ValueError):
+                return float(text[:-1]) / 100
+        return text
+
+    @field_validator("top_k")
+    @classmethod
+    def _count_or_share(cls, value: float) -> float:
+        if 0 < value <= 0.5:
+            return value
+        if value >= 1 and value == int(value):
+            return int(value)
+        raise ValueError("It must be a whole number of symbols, or a share of them up to 0.5")
+
+    @field_validator("cash_rate", mode="wrap")
+    @classmethod
+    def _rate_or_column(cls, value: Any, validate: Any) -> float | str:
+        if not isinstance(value, str | int | float) or not (isinstance(value, str) or -50 <= value <= 1000):
+            raise ValueError("It must be a rate from -50 to 1000 percent a year, or the name of a column")
+        return validate(value)
+
+    def _refuse_impossible_mixes(self) -> None:
         if self.start and self.end and self.start > self.end:
             raise InputError(f"start ({self.start}) is after end ({self.end}). Swap them.")
+        if self.neutral and not self.is_neutral:
+            raise InputError(
+                f"neutral={self.neutral} needs a book that is always both long and short, and {self.strategy} is not. "
+                "Choose the strategy rank or top_bottom, or set neutral to none."
+            )
+        if self.buffer and self.strategy != "top_bottom":
+            raise InputError(
+                f"buffer keeps symbols in top_bottom's places, and {self.strategy} has none. "
+                "Set buffer to 0, and slow this strategy with smoothing or rebalance."
+            )
+        if self.capital is None and (changed := self._changed("impact", "participation")):
+            raise InputError(f"{changed[0]} depends on the size of the account. Give capital too.")
+
+    @property
+    def is_neutral(self) -> bool:
+        """Whether the book is built to be as much short as long."""
+        return self.strategy in ("rank", "top_bottom")
+
+    @property
+    def judged_against(self) -> str:
+        return self.benchmark or (CASH if self.is_neutral else HOLD)
 
     def key(self) -> str:
-        """A text that is equal for equal trials. Settings that the strategy ignores are left out."""
-        values = {name: getattr(self, name) for name in (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")}
-        shown = (
-            f"{name}={abs(value):.12g}" if isinstance(value, float) else f"{name}={value}"  # abs: -0.0 is 0.0
-            for name, value in values.items()
-            if value is not None
-        )
+        """A text that is equal for equal trials. Settings that the strategy ignores are left out.
+
+        Stored trials are known by it, so a setting that is added later appears only away from its default.
+        """
+        read = (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")
+        values = {name: getattr(self, name) for name in (*read, *self._changed(*_CONTROLS, *_MARKET_COSTS))}
+        shown = (f"{name}={_in_key(value)}" for name, value in values.items() if value is not None)
         return " ".join((self.strategy, *shown))
+
+    def _changed(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
+
+def _in_key(value: object) -> str:
+    # Adding 0 turns -0.0 into 0.0. Quoting keeps a column's name to one word.
+    return f"{value + 0.0:.12g}" if isinstance(value, float) else quote(str(value))
+
+
+def choice_in(key: str) -> str:
+    """The part of a trial's key that makes it a try: all but its costs."""
+    return " ".join(part for part in key.split() if part.partition("=")[0] not in COSTS)
+
+
+def costs_in(key: str) -> str:
+    """The costs in a trial's key that every strategy pays, which leaves out the borrow fee."""
+    return " ".join(part for part in key.split() if part.partition("=")[0] in set(COSTS) - {"borrow_bps"})
+
+
+def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:
+    """Every distinct combination of the `given` settings and sweeps, over a study's `trading`. None is not given."""
+    fixed = {name: value for name, value in given.items() if value is not None}
+    swept = {name: as_list(fixed.pop(parameter, ())) for name, parameter in SWEEPS.items()}
+    # A list in place of one value is a sweep too.
+    swept = {name: values or as_list(fixed.get(name, ())) for name, values in swept.items()}
+    swept = {name: values for name, values in swept.items() if values}
+    if (count := prod(map(len, swept.values()))) > MOST_TRIALS:
+        raise InputError(too_many_trials(count))
+    fixed = {name: value for name, value in fixed.items() if name not in SWEEPS}
+    combinations = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
+    settings = (BacktestSettings(**{**trading, **fixed, **one}) for one in combinations)
+    return list({one.key(): one for one in settings}.values())
+
+
+def as_list(value: Any) -> list[Any]:
+    """The values in a list, in text with commas, or alone."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    values = value.tolist() if hasattr(value, "tolist") else value
+    return [one for part in values for one in as_list(part)] if isinstance(values, Sequence) else [values]
+
+
+def too_many_trials(count: int) -> str:
+    return f"This sweep has {count:,} trials, and the limit is {MOST_TRIALS}. Try fewer."

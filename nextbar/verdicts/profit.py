@@ -1,32 +1,103 @@
-"""The profit verdict: did the strategy beat holding, beyond what luck and repeated tries explain?"""
+"""The profit verdict: did the strategy beat its benchmark, beyond what luck and repeated tries explain?"""
 
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from nextbar.backtest.inference import deflated_sharpe
+from nextbar.backtest.performance import NO_VARIATION
 from nextbar.backtest.results import Backtest, ProfitVerdict
 from nextbar.errors import InputError
+from nextbar.study.trading import CASH
+from nextbar.verdicts.bootstrap import DRAWS, max_test
 
-CONFIDENCE = 0.95
+# One-sided, so that a single try passes about when its 95% interval lies above zero.
+PROFIT_LEVEL = 0.025
+# A try on other dates is a fresh chance, however alike its returns are on the dates that the two share.
+_SAME_DATES = 0.9
 # A strategy that is the benchmark differs from it by rounding alone.
 _NO_GAP = 1e-9
 
 
-def judge_profit(backtest: Backtest, *, trials: int, trial_sharpes: Sequence[float | None]) -> ProfitVerdict:
-    """`trials` counts every distinct try, this one included. `trial_sharpes` are per period, of those backtested."""
+def judge_profit(
+    backtest: Backtest,
+    *,
+    trials: int,
+    trial_sharpes: Sequence[float | None],
+    other_returns: pd.DataFrame | None = None,
+    seed: int = 0,
+) -> ProfitVerdict:
+    """`trials` counts every distinct try, this one included.
+
+    `other_returns` is dates × the other tries whose returns over cash were stored. `trial_sharpes` are per period, of
+    the tries that were backtested at these costs; only the deflated Sharpe ratio reads them.
+    """
     if trials < 1:
         raise InputError(f"trials is {trials}. It counts this backtest too, so it is at least 1.")
+    p_value = None
+    if backtest.period_sharpe is not None:
+        curves = backtest.equity.set_index("date")[1:]
+        p_value = chance_of_lead(
+            curves["return"] - curves["cash_return"],
+            curves["benchmark_return"] - curves["cash_return"],
+            other_returns,
+            trials=trials,
+            block=backtest.interval.block_length(backtest.horizon),
+            fewest_dates=backtest.interval.fewest_to_judge,
+            seed=seed,
+        )
+    profitable, sentence = _conclude(backtest, p_value, trials)
     deflated = _deflate(backtest, trials, trial_sharpes)
-    profitable, sentence = _conclude(backtest, deflated, trials)
-    return ProfitVerdict(profitable, deflated, trials, sentence)
+    return ProfitVerdict(profitable, deflated, trials, sentence, p_value, backtest.benchmark_name)
+
+
+def chance_of_lead(
+    returns: pd.Series,
+    benchmark: pd.Series,
+    others: pd.DataFrame | None,
+    *,
+    trials: int,
+    block: int,
+    fewest_dates: int,
+    seed: int,
+) -> float | None:
+    """How often the best of `trials` tries, none better than the benchmark, would lead it in Sharpe ratio by this much.
+
+    All returns are over cash. The `others` matter only through how they move with this try and with each other, never
+    through their means, so a try that failed, or was charged absurd costs, weighs as much as any. Tries whose returns
+    are unknown count as independent of the rest, which can only raise the result. None if the dates are too few.
+    """
+    tries = [returns]
+    for _, other in () if others is None else others.items():
+        dates = other.dropna().index
+        if len(dates.intersection(returns.index)) >= _SAME_DATES * len(dates.union(returns.index)):
+            tries.append(other.reindex(returns.index))
+    leads = pd.concat(tries, axis=1, ignore_index=True)
+    if benchmark.std() >= NO_VARIATION:
+        leads = _sharpe_by_date(leads).sub(_sharpe_by_date(benchmark.to_frame()).iloc[:, 0], axis=0)
+        leads = leads * (leads.std() > _NO_GAP)
+    test = max_test(leads, block, seed=seed, fewest_dates=fewest_dates)
+    if np.isnan(test.p_values[0]):
+        return None
+    # The bootstrap cannot resolve the small chances that matter here, so Student's t stands in (Šidák's correction).
+    alone = stats.t.sf(test.statistics[0], len(returns) // block - 1)
+    return float(1 - (1 - test.p_values[0]) * (1 - alone) ** max(trials - len(tries), 0))
+
+
+def _sharpe_by_date(returns: pd.DataFrame) -> pd.DataFrame:
+    """A series whose mean is the Sharpe ratio, and which varies as each date moves it, through mean and variance."""
+    spread = returns.std(ddof=0)
+    spread = spread.where(spread >= NO_VARIATION, np.inf)
+    sharpe, standard = returns.mean() / spread, (returns - returns.mean()) / spread
+    return sharpe + standard - sharpe / 2 * (standard**2 - 1)
 
 
 def _deflate(backtest: Backtest, trials: int, trial_sharpes: Sequence[float | None]) -> float | None:
     if backtest.period_sharpe is None:
         return None
-    returns = backtest.equity["return"].to_numpy()[1:]
+    returns = (backtest.equity["return"] - backtest.equity["cash_return"]).to_numpy()[1:]
     sharpes = np.array(trial_sharpes, dtype=float)
     sharpes = sharpes[np.isfinite(sharpes)]
     # Few or near-identical trials vary little, which would switch the deflation off. Luck alone varies this much.
@@ -41,40 +112,46 @@ def _deflate(backtest: Backtest, trials: int, trial_sharpes: Sequence[float | No
     )
 
 
-def _conclude(backtest: Backtest, deflated: float | None, trials: int) -> tuple[bool, str]:
-    ours, theirs, gap = backtest.strategy.sharpe, backtest.benchmark.sharpe, backtest.gap_interval
+def _conclude(backtest: Backtest, p_value: float | None, trials: int) -> tuple[bool, str]:
+    ours, theirs, name = backtest.strategy, backtest.benchmark, backtest.benchmark_name
     if backtest.ruined_on is not None:
         return False, f"No profit: the strategy lost everything on {backtest.ruined_on:%Y-%m-%d}."
     if backtest.trades.empty:
         return False, "No profit: the strategy never traded."
-    if ours is None or theirs is None or deflated is None or gap is None:
-        days = len(backtest.equity) - 1
-        return (
-            False,
-            f"No verdict on profit: the traded dates ({days:,}) are too few, or too flat, to tell it from luck.",
-        )
 
-    sharpes = f"Sharpe {ours:.2f} against {theirs:.2f}"
-    interval = f"95% interval of the gap {gap.low:.2f} to {gap.high:.2f}"
-    tries = f"{trials:,} trial{'s' * (trials > 1)}"
-    # Rounded down, so that a figure below the bar is never shown as reaching it.
-    deflation = f"deflated Sharpe {np.floor(deflated * 100) / 100:.2f}"
-    if backtest.strategy.total_return <= 0:
-        lost = -backtest.strategy.total_return
-        return False, f"No profit: the strategy lost {lost:.1%} after costs ({sharpes} for buy and hold)."
-    if gap.high < -_NO_GAP:
-        return False, f"No edge: the strategy made money after costs, but did worse than holding ({sharpes})."
-    if gap.low <= _NO_GAP:
-        return False, (
-            f"No edge shown: the strategy made money after costs, but cannot be told apart from holding "
-            f"({sharpes}; {interval})."
-        )
-    if deflated < CONFIDENCE:
-        return False, (
-            f"Not proven: the strategy beat holding after costs ({sharpes}), but with {tries} its result could be "
-            f"luck ({deflation}, where {CONFIDENCE} is needed)."
-        )
-    return True, (
-        f"Profitable: the strategy beat holding after costs ({sharpes}; {interval}), and that stands after "
-        f"allowing for {tries} ({deflation})."
-    )
+    rival = name if name == CASH else "holding" if name == "buy and hold" else f"holding {name}"
+    happened = f"the strategy {_result(ours.total_return)} after costs, while {rival} {_result(theirs.total_return)}"
+    if ours.sharpe is None or theirs.sharpe is None or p_value is None:
+        days = len(backtest.equity) - 1
+        reason = f"the traded dates ({days:,}) are too few, or too flat, to tell that from luck"
+        return False, f"No verdict on profit: {happened}, but {reason}."
+    if ours.total_return <= 0:
+        return False, f"No profit: {happened}."
+
+    sharpes = f"Sharpe {ours.sharpe:.2f}" + ("" if name == CASH else f" against {theirs.sharpe:.2f}")
+    behind = ours.total_return < theirs.total_return
+    if name == CASH and behind:
+        return False, f"No edge: {happened}."
+    if ours.sharpe <= theirs.sharpe + _NO_GAP:
+        compared = "no better" if ours.sharpe > theirs.sharpe - 0.005 else "worse"
+        return False, f"No edge: {happened}. For the risk taken, it did {compared} than {rival} ({sharpes})."
+
+    lead = f"For the risk taken, it beat {rival} ({sharpes})"
+    if behind:
+        lead = f"It earned less but took less risk, and for the risk taken it beat {rival} ({sharpes})"
+    among = f" the best of {trials:,} trials" if trials > 1 else ""
+    luck = f"luck alone would give{among} such a lead {_how_often(p_value)}"
+    if p_value >= PROFIT_LEVEL:
+        return False, f"Not proven: {happened}. {lead}, but that could be luck: {luck}."
+    return True, f"Profitable: {happened}. {lead}, and {luck}."
+
+
+def _result(total_return: float) -> str:
+    size = f"{abs(total_return):,.0%}" if abs(total_return) >= 0.1 else f"{abs(total_return):.1%}"
+    return "earned nothing" if total_return == 0 else f"made {size}" if total_return > 0 else f"lost {size}"
+
+
+def _how_often(chance: float) -> str:
+    if chance <= 2 / (1 + DRAWS):
+        return "at most 1 time in 1,000"
+    return f"about {chance:.0%} of the time" if chance >= 0.1 else f"about 1 time in {float(f'{1 / chance:.2g}'):,.0f}"

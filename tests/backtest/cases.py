@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.market import MarketData
+
 
 def bars_of(symbol, closes, opens=None, dates=None, **columns):
     """One symbol's bars, on business days from Monday 2024-01-01 unless `dates` are given."""
@@ -28,6 +30,40 @@ def weights_of(**by_symbol):
 
 def predicted(bars, probability, up_rate=0.5):
     return bars[["date", "symbol"]].assign(probability=probability, up_rate=up_rate)
+
+
+def rich_bars(seed, symbols=7, days=90):
+    """Holidays, halts, dividends, a late listing, a delisting, a long gap, changing members and extra columns."""
+    rng = np.random.default_rng(seed)
+    dates = pd.bdate_range("2024-01-01", periods=days).delete([9, 22])  # a Friday, and a month's last weekday
+    common, frames = pd.Series(rng.normal(0, 0.01, len(dates)), dates), []
+    for number in range(symbols):
+        own = [dates, dates[12:], dates[:-25], dates.delete(slice(25, 62))][number] if number < 4 else dates
+        own = own[rng.random(len(own)) > 0.04 * (number > 0)]
+        size = len(own)
+        close = 50 * np.exp(np.cumsum(common[own].to_numpy() * number / 3 + rng.normal(0, 0.005 * (1 + number), size)))
+        opens = close * np.exp(rng.normal(0, 0.01, size))
+        dividends = np.cumprod(np.where(rng.random(size) < 0.05, 1.02, 1))
+        columns = {
+            "open": opens if number != 4 else np.nan,
+            "high": np.maximum(opens, close) * (1 + rng.uniform(0, 0.01, size)),
+            "low": np.minimum(opens, close) * (1 - rng.uniform(0, 0.01, size)),
+            "close": close,
+            "adj_close": close * dividends / dividends[-1],
+            "volume": rng.uniform(1e3, 2e4, size) * (rng.random(size) > 0.1) * (number != 5),
+            "after_gap": np.diff(own, prepend=own[:1]) > np.timedelta64(45, "D"),
+            "member": np.cumsum(rng.random(size) < 0.02 * (number > 3)) % 2 == 0,
+            "sector": np.where((np.arange(size) < 40) | (number != 6), "ab"[number % 2], "b"),
+            "spread": rng.uniform(5, 80, size),
+            "bills": 2 + own.day_of_year.to_numpy() / 50,
+        }
+        frames.append(pd.DataFrame({"date": own.as_unit("ns"), "symbol": f"S{number}", **columns}))
+    return panel(*frames)
+
+
+def as_market(bars, **given):
+    """The `member` column becomes the universe."""
+    return MarketData(bars, **given)
 
 
 def coin_flips(bars, seed=0):

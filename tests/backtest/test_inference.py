@@ -1,4 +1,3 @@
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +7,6 @@ from scipy import stats
 
 from nextbar.backtest import inference
 from nextbar.backtest.inference import deflated_sharpe, overfitting_probability, probabilistic_sharpe, sharpe_intervals
-from nextbar.backtest.results import Interval
 from nextbar.backtest.runner import run_backtest
 from nextbar.data.simulated import simulate_market
 from nextbar.study.trading import BacktestSettings
@@ -93,22 +91,6 @@ def test_alike_trials_do_not_switch_deflation_off(winner):
         found = judge_profit(winner, trials=50, trial_sharpes=sharpes).deflated_sharpe
         assert 1 - found == pytest.approx(1 - expected)
         assert found < judge_profit(winner, trials=1, trial_sharpes=sharpes).deflated_sharpe
-
-
-@pytest.mark.parametrize(
-    ("gap", "sharpes", "words"),
-    [
-        (Interval(0.1, 1), [-0.2, 0.2], "could be luck"),
-        (Interval(-0.1, 1), [], "cannot be told apart from holding"),
-        (Interval(1e-15, 1e-14), [], "cannot be told apart from holding"),
-        (Interval(-1, -0.1), [], "worse than holding"),
-        (None, [], "too few"),
-    ],
-)
-def test_profit_needs_both_the_gap_and_the_deflated_sharpe(winner, gap, sharpes, words):
-    verdict = judge_profit(replace(winner, gap_interval=gap), trials=20, trial_sharpes=sharpes)
-    assert not verdict.profitable
-    assert words in verdict.sentence
 
 
 def test_coin_flips_lose_their_costs():

@@ -1,55 +1,19 @@
 """The simulator against a ledger that counts shares and cash, one order at a time."""
 
-import math
-
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nextbar import simulate
-from nextbar.data.prices import adjust
-
-
-def ledger(bars, weights, cost_bps, borrow_bps):
-    bars = bars.assign(fill_at_open=adjust(bars)["fill_at_open"])
-    last_date = bars.groupby("symbol")["date"].max()
-    shares, marks, waiting, previous_bar = dict.fromkeys(weights, 0.0), dict.fromkeys(weights, 0.0), {}, {}
-    cash, equity, yesterday = 1.0, {}, None
-
-    def worth():
-        return cash + sum(shares[symbol] * marks[symbol] for symbol in shares)
-
-    for date, today in bars.groupby("date"):
-        for symbol in shares:
-            if last_date[symbol] < date and (last_date.max() - last_date[symbol]).days > 7:
-                cash, shares[symbol] = cash + shares[symbol] * marks[symbol], 0.0
-        short = -sum(min(shares[symbol], 0) * marks[symbol] for symbol in shares)
-        fee = short * borrow_bps / 1e4 * (date - (yesterday or date)).days / 365
-
-        opens, closes, broken = {}, {}, set()
-        for bar in today.itertuples():
-            if previous_bar.get(bar.symbol, bar).fill_at_open and not math.isnan(bar.open):
-                opens[bar.symbol] = bar.open * bar.adj_close / bar.close
-            closes[bar.symbol], previous_bar[bar.symbol] = bar.adj_close, bar
-            if bar.after_drop:
-                broken.add(bar.symbol)
-
-        for prices in (opens, closes):
-            for symbol, price in prices.items():
-                if symbol in broken:
-                    shares[symbol] *= marks[symbol] / price
-                    broken.remove(symbol)
-                marks[symbol] = price
-            before_costs = worth()
-            for symbol in prices.keys() & waiting.keys():
-                bought = waiting.pop(symbol) * before_costs / prices[symbol] - shares[symbol]
-                shares[symbol] += bought
-                cash -= (bought + abs(bought) * cost_bps / 1e4) * prices[symbol]
-        cash -= fee
-        equity[date], yesterday = worth(), date
-        waiting |= weights.loc[date].dropna().to_dict()
-    return pd.Series(equity)
+from nextbar.backtest.market import Market
+from nextbar.backtest.signals import lay_signals
+from nextbar.backtest.trial import plan
+from nextbar.study.trading import BacktestSettings
+from tests.backtest.cases import as_market, coin_flips, rich_bars
+from tests.backtest.ledger import ledger
+from tests.backtest.slow_weights import slow_weights
 
 
 def awkward_bars(symbol, dates, rng):
@@ -88,3 +52,62 @@ def test_equity_equals_a_share_by_share_ledger(seed, symbols, no_order, cost_bps
     assert list(result.equity.index) == list(expected.index)
     np.testing.assert_allclose(result.equity, expected, rtol=0, atol=1e-9)
     assert len(result.trades.merge(bars, on=["date", "symbol"])) == len(result.trades)
+
+
+STRATEGIES = [
+    {"strategy": "long_flat", "smoothing": 3, "sizing": "inverse_volatility"},
+    {"strategy": "long_short", "rebalance": "weekly", "max_weight": 0.15},
+    {"strategy": "sized", "rebalance": "monthly", "smoothing": 2},
+    {"strategy": "top_bottom", "top_k": 2},
+    {"strategy": "top_bottom", "top_k": 0.3, "buffer": 1, "smoothing": 2},
+    {"strategy": "top_bottom", "buffer": 1.5, "rebalance": "weekly", "neutral": "sector"},
+    {"strategy": "top_bottom", "top_k": 2, "neutral": "beta", "sizing": "inverse_volatility"},
+    {"strategy": "rank"},
+    {"strategy": "rank", "smoothing": 5, "rebalance": "weekly", "neutral": "sector", "max_weight": 0.2},
+    {"strategy": "rank", "neutral": "beta", "max_weight": 0.25},
+    {"strategy": "rank", "neutral": "sector", "sizing": "inverse_volatility"},
+]
+COSTS = [
+    {"spread": "spread", "cash_rate": 4},
+    {"spread": "estimate", "cash_rate": "bills"},
+    {"capital": 1e6, "impact": 0.7, "participation": 0.2},
+]
+
+
+def check_against_the_ledger(bars, predictions, horizon, tranches, **chosen):
+    chosen = BacktestSettings(**chosen)
+    market = Market(as_market(bars), set(bars["symbol"]))
+    trial = plan(market, lay_signals(market, predictions), chosen, horizon)
+    book = trial.run()
+
+    weights = slow_weights(bars, predictions, chosen)
+    np.testing.assert_allclose(trial.decided, weights, atol=1e-7)
+    exits = predictions.dropna() if "exit_date" in predictions else None
+    decided = pd.DataFrame(trial.decided, weights.index, weights.columns)
+    expected = ledger(bars, decided, chosen.cost_bps, chosen.borrow_bps, chosen, tranches, exits)
+    np.testing.assert_allclose(book.equity, expected, rtol=0, atol=1e-9)
+    if not chosen.cash_rate:
+        assert book.profits().sum() == pytest.approx(expected.iloc[-1] - 1, abs=1e-9)
+    assert len(book.trades()) > 10
+    return book
+
+
+@pytest.mark.parametrize("case", range(len(STRATEGIES)))
+def test_each_strategy_and_cost_equals_the_ledger(case):
+    bars, chosen = rich_bars(case), STRATEGIES[case]
+    tranches = 1 if chosen["strategy"] == "rank" else {"weekly": 2, "monthly": 1}.get(chosen.get("rebalance"), 7)
+    check_against_the_ledger(bars, coin_flips(bars, case), 7, tranches, **chosen, **COSTS[case % len(COSTS)])
+
+
+@pytest.mark.parametrize("costs", [{}, COSTS[2]])
+def test_positions_leave_at_the_labels_barriers(costs):
+    bars, rng = rich_bars(0), np.random.default_rng(0)
+    soon = rng.integers(1, 9, len(bars))
+    later = bars.iloc[np.minimum(np.arange(len(bars)) + soon, len(bars) - 1)].set_axis(bars.index)
+    touched = (soon <= 4) & (later["symbol"] == bars["symbol"]) & (later["date"] > bars["date"])
+    price = later["high"] * later["adj_close"] / later["close"]
+    predictions = coin_flips(bars).assign(exit_date=later["date"].where(touched), exit_price=price.where(touched))
+    book = check_against_the_ledger(bars, predictions, 4, 4, strategy="long_short", **costs)
+    trades = book.trades()
+    assert (trades["fill"] == "barrier").sum() > 50
+    assert trades["value"].abs().sum() == pytest.approx(book.turned_over().sum())

@@ -1,0 +1,84 @@
+"""A strategy, the book that it really held and its costs, in plain sentences."""
+
+import numpy as np
+
+from nextbar.backtest.book import Book
+from nextbar.backtest.results import BookShape
+from nextbar.study.intervals import BarInterval
+from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
+
+
+def describe_strategy(settings: BacktestSettings, shape: BookShape, interval: BarInterval, *, barriers: bool) -> str:
+    sentences = [_rule(settings)]
+    if settings.smoothing:
+        signal = "Ranks" if settings.is_neutral else "Probabilities"
+        sentences.append(f"{signal} are smoothed, with a half-life of {_counted(settings.smoothing, interval.name)}.")
+    if settings.buffer:
+        sentences.append(f"A symbol keeps its place until it is {1 + settings.buffer:g} times as far down the ranking.")
+    if settings.neutral == BETA:
+        sentences.append("Longs and shorts are balanced so that their betas to the market cancel.")
+    elif settings.neutral:
+        sentences.append(f"It does this within each {settings.neutral}, so that longs and shorts cancel there.")
+    if settings.sizing == "inverse_volatility":
+        sentences.append("It holds less of a symbol the more that symbol moves.")
+    if settings.max_weight:
+        sentences.append(f"No target is over {100 * settings.max_weight:g}% of the equity.")
+    if settings.rebalance != "daily":
+        sentences.append(f"It trades {settings.rebalance}.")
+    if shape.tranches > 1:
+        sentences.append(
+            f"The money is in {shape.tranches} parts (tranches), and each decision renews only the oldest, "
+            "so the picks of several dates are held at once."
+        )
+    if barriers:
+        sentences.append("A position is closed early when the price touches one of the label's barriers.")
+    held = f"On average it was long {_names(shape.names_long)}, worth {shape.long:.0%} of the equity"
+    if shape.names_short:
+        held += f", and short {_names(shape.names_short)}, worth {shape.short:.0%}"
+    return " ".join([*sentences, f"{held}."])
+
+
+def describe_costs(settings: BacktestSettings, book: Book) -> str:
+    sentences = [f"Commission and slippage are {settings.cost_bps:g} basis points a side on everything traded."]
+    if settings.spread:
+        source = "estimated from the bars" if settings.spread == ESTIMATE else f"from the column {settings.spread}"
+        sentences.append(f"Each trade also pays half the bid-ask spread, {source}.")
+    if settings.capital:
+        sentences.append(
+            f"The account starts with {settings.capital:,.0f}. Its trades move the price, and take at most "
+            f"{100 * settings.participation:g}% of a bar's volume."
+        )
+    else:
+        sentences.append("There is no price impact.")
+    if (settings.spread or settings.capital) and book.traded.any():
+        paid = book.charges.of(book.traded).sum() / np.abs(book.traded).sum()
+        sentences.append(f"In all, trades paid {paid * BASIS_POINTS:,.1f} basis points on average.")
+    if settings.strategy != "long_flat":
+        sentences.append(f"Shorts pay {settings.borrow_bps:g} basis points a year to borrow.")
+    if not settings.cash_rate:
+        return " ".join([*sentences, "Cash earns nothing, and there is no tax."])
+    rate = settings.cash_rate
+    earns = f"the rate in the column {rate}" if isinstance(rate, str) else f"{rate:g}% a year"
+    return " ".join(
+        [*sentences, f"Cash earns {earns}, and Sharpe ratios count only what is above it. There is no tax."]
+    )
+
+
+def _rule(settings: BacktestSettings) -> str:
+    threshold = "the share of ups in its training data" if settings.threshold is None else f"{settings.threshold:g}"
+    picks = f"{100 * settings.top_k:g}% of symbols" if settings.top_k < 1 else _counted(settings.top_k, "symbol")
+    return {
+        "long_flat": f"It holds a part of each symbol whose probability is above {threshold}, and cash otherwise.",
+        "long_short": f"It is long more than {settings.band:g} above {threshold}, short as far below, else in cash.",
+        "top_bottom": f"It buys the {picks} with the highest probability, and shorts as many with the lowest.",
+        "sized": f"It is long above {threshold} and short below, in proportion to the distance.",
+        "rank": "It ranks the symbols by probability, buys the upper half and shorts the lower, most at the ends.",
+    }[settings.strategy]
+
+
+def _names(mean: float) -> str:
+    return _counted(round(mean, 1 if mean < 10 else 0), "symbol")
+
+
+def _counted(number: float, noun: str) -> str:
+    return f"{number:,g} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,171 @@
+"""What strategies and costs know about a market, as dates × symbols. A row reads nothing later than its close."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
+from nextbar.data.fills import Fill
+from nextbar.data.prices import adjust, series_starts
+from nextbar.errors import InputError, some
+from nextbar.study.intervals import DAY, BarInterval
+
+# Trailing windows, in trading days.
+VOLUME_DAYS, VOLATILITY_DAYS, BETA_DAYS, SPREAD_DAYS = 21, 63, 252, 252
+
+
+@dataclass(frozen=True, eq=False)
+class MarketData:
+    bars: pd.DataFrame
+    interval: BarInterval = DAY
+    fill: Fill = "auto"
+
+    @cached_property
+    def prices(self) -> pd.DataFrame:
+        return adjust(self.bars, self.fill)
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        return self.bars["member"].to_numpy() if "member" in self.bars else np.ones(len(self.bars), bool)
+
+    def column(self, name: str) -> pd.Series:
+        if name not in self.bars:
+            raise InputError(f"There is no column {name!r} in the bars.")
+        return self.bars[name]
+
+
+class Market:
+    """Some symbols of a study's data. Where one has no bar, what was known at its last bar stands.
+
+    Each measure is worked out on first use, so a plain backtest pays for none of them.
+    """
+
+    def __init__(
+        self,
+        data: MarketData,
+        symbols: Collection[str],
+        dates: pd.DatetimeIndex | None = None,
+        *,
+        needs_volume: bool = True,
+    ) -> None:
+        self.data = data
+        self._chosen = data.bars["symbol"].isin(symbols).to_numpy()
+        if not self._chosen.any():
+            raise InputError("No symbol has both bars and out-of-sample predictions, so there is nothing to trade.")
+        bars = data.bars if self._chosen.all() else data.bars[self._chosen]
+        dates = calendar(bars) if dates is None else dates
+        self.grid: PriceGrid = lay_out(bars, dates, interval=data.interval, fill=data.fill, needs_volume=needs_volume)
+
+    @cached_property
+    def last_bar(self) -> np.ndarray:
+        """The row of each symbol's latest bar, or -1."""
+        return latest_row(self.grid.has_bar)
+
+    def standing(self, values: np.ndarray | pd.Series) -> np.ndarray:
+        """Lay out numbers that are row for row with the data's bars."""
+        laid = np.full(self.grid.has_bar.shape, np.nan)
+        # Bars are in order of symbol and then date, as the cells of the transposed grid are.
+        laid.T[self.grid.has_bar.T] = np.asarray(values, dtype=float)[self._chosen]
+        return np.take_along_axis(laid, np.maximum(self.last_bar, 0), axis=0)
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        return ~self.grid.not_yet_listed if self.data.members.all() else self.standing(self.data.members) == 1
+
+    def numbers(self, setting: str, column: str) -> pd.Series:
+        """A column that a setting names, row for row with the data's bars."""
+        values = self._column(setting, column)
+        if not pd.api.types.is_numeric_dtype(values) or np.isinf(values).any():
+            held = some(values.dropna().unique(), 3)
+            raise InputError(f"{setting}={column} needs a column of finite numbers, and it holds {held}. Name another.")
+        return values.astype(float)
+
+    def categories(self, column: str) -> np.ndarray:
+        """A number for each category of a column, and 0 where a symbol has none."""
+        codes, _ = pd.factorize(self._column("neutral", column))
+        return np.nan_to_num(self.standing(codes + 1)).astype(np.int32)
+
+    def _column(self, setting: str, column: str) -> pd.Series:
+        try:
+            values = self.data.column(column)
+        except InputError as error:
+            raise InputError(f"{setting}={column} cannot be used. {error}") from None
+        if values[self._chosen].isna().all():
+            raise InputError(f"{setting}={column} names a column with no value for the traded symbols. Name another.")
+        return values
+
+    @cached_property
+    def volatility(self) -> np.ndarray:
+        """The standard deviation of one bar's return. NaN until there are enough bars."""
+        mean, squares = (self._trailing_mean(self._returns**power, VOLATILITY_DAYS) for power in (1, 2))
+        return self.standing(np.sqrt(np.maximum(squares - mean**2, 0)))
+
+    @cached_property
+    def beta(self) -> np.ndarray:
+        """To the members' equal-weight return. 1 until there are enough bars."""
+        own = self._returns
+        common = own.where(self.data.members).groupby(self.data.prices["date"]).transform("mean")
+        own, common = own.where(common.notna()), common.where(own.notna())
+        x, y, xx, xy = (self._trailing_mean(part, BETA_DAYS) for part in (common, own, common**2, common * own))
+        variance = xx - x**2
+        return np.nan_to_num(self.standing((xy - x * y) / variance.where(variance > 1e-12)), nan=1.0)
+
+    @cached_property
+    def usual_value_traded(self) -> np.ndarray:
+        """In a bar, in the prices' currency. NaN where no volume is reported."""
+        usual = self._trailing_mean(self.data.prices["volume"] * self._closes, VOLUME_DAYS, fewest=1)
+        return self.standing(usual.where(usual > 0))
+
+    @cached_property
+    def value_traded(self) -> np.ndarray:
+        """The bar's own volume at its fill price. NaN where no volume is reported."""
+        prices = self.data.prices
+        adjusted_shares = prices["volume"].where(prices["volume"] > 0) * self._closes / prices["close"]
+        return self.standing(adjusted_shares) * self.grid.fill_price
+
+    @cached_property
+    def estimated_spread(self) -> np.ndarray:
+        """The bid-ask spread as a share of the price, from closes, highs and lows (Abdi and Ranaldo, 2017).
+
+        A close at the bid or the ask lies half a spread from the middle of its own bar, and from that of the next.
+        """
+        prices = self.data.prices
+        middle = np.log(prices["high"] * prices["low"]) / 2
+        if middle.isna().all():
+            raise InputError("spread=estimate needs highs and lows, and the bars have none. Name a column of spreads.")
+        close = np.log(prices["close"]).shift().mask(series_starts(self.data.bars))
+        squared = self._trailing_mean(4 * (close - middle.shift()) * (close - middle), SPREAD_DAYS)
+        return self.standing(np.sqrt(squared.clip(lower=0)))
+
+    @cached_property
+    def unadjusted_close(self) -> np.ndarray:
+        return self.standing(self._closes)
+
+    @property
+    def _closes(self) -> np.ndarray:
+        return self.data.bars["close"].to_numpy(dtype=float)
+
+    @cached_property
+    def _returns(self) -> pd.Series:
+        return self.data.prices["close"].pct_change().mask(series_starts(self.data.bars))
+
+    def _trailing_mean(self, values: pd.Series, days: int, fewest: int | None = None) -> pd.Series:
+        """Over each unbroken series' own bars."""
+        window = self.data.interval.bars(days, least=12)
+        trailing = values.groupby(self.data.prices["series"]).rolling(
+            window, min_periods=fewest or min(window // 2, 20)
+        )
+        return trailing.mean().droplevel(0)
+
+
+def or_typical(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """With the date's median over `among` in place of each missing value. NaN where the date has none."""
+    return np.where(np.isnan(values), typical(values, among), values)
+
+
+def typical(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Each date's median, as a column."""
+    return pd.DataFrame(np.where(among, values, np.nan)).median(axis=1).to_numpy()[:, None]

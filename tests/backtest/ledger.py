@@ -1,0 +1,163 @@
+"""An oracle for the simulator: a ledger that counts shares and cash, one order at a time."""
+
+import itertools
+import math
+from collections import deque
+from dataclasses import dataclass
+from statistics import fmean, median, pstdev
+from types import SimpleNamespace
+
+import pandas as pd
+
+from nextbar.data.prices import adjust
+
+
+@dataclass
+class Lot:
+    shares: float = 0.0
+    exit: tuple = (None, None)  # date and price
+
+
+def rows_by_date(bars):
+    dates = {}
+    for bar in bars.to_dict("records"):
+        dates.setdefault(bar["date"], []).append(SimpleNamespace(**{"after_drop": False, "after_gap": False} | bar))
+    return dict(sorted(dates.items()))
+
+
+def returns_of(history):
+    return [later.adj_close / earlier.adj_close - 1 for earlier, later in itertools.pairwise(history)]
+
+
+def volatility(history):
+    returns = returns_of(history)[-63:]
+    return pstdev(returns) if len(returns) >= 20 else None
+
+
+def estimated_spread(history):
+    def middle(bar):
+        return math.log(math.sqrt(bar.high * bar.low) * bar.adj_close / bar.close)
+
+    products = [
+        4 * (math.log(bar.adj_close) - middle(bar)) * (math.log(bar.adj_close) - middle(following))
+        for bar, following in itertools.pairwise(history)
+    ]
+    return math.sqrt(max(fmean(products), 0)) if len(products) >= 20 else None
+
+
+def or_median(values, among):
+    known = [values[symbol] for symbol in among if values[symbol] is not None]
+    return {symbol: (median(known) if known else 0) if value is None else value for symbol, value in values.items()}
+
+
+def rates_at_the_close(histories, open_today, settings):
+    """By symbol: half the spread, and the impact of trading one unit of money."""
+    spreads = dict.fromkeys(histories, 0)
+    if settings and settings.spread:
+        measure = estimated_spread if settings.spread == "estimate" else lambda history: history[-1].spread / 1e4
+        spreads = or_median({symbol: measure(past) if past else None for symbol, past in histories.items()}, open_today)
+    impacts = dict.fromkeys(histories, 0)
+    if settings and settings.capital:
+        moves = or_median({symbol: volatility(history) for symbol, history in histories.items()}, open_today)
+        for symbol, history in histories.items():
+            if usual := history and fmean(bar.volume * bar.close for bar in history[-21:]):
+                impacts[symbol] = settings.impact * moves[symbol] / math.sqrt(usual)
+    return {symbol: (spreads[symbol] / 2, impacts[symbol]) for symbol in histories}
+
+
+def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits=None):
+    """Equity by date, from 1. With `settings` it is a backtest's account, which also minds volume and membership."""
+    bars = bars.assign(fill_at_open=adjust(bars)["fill_at_open"])
+    symbols, last_date = list(weights), bars.groupby("symbol")["date"].max()
+    before_gap = bars[bars["after_gap"].shift(-1, fill_value=False)] if "after_gap" in bars else bars[:0]
+    last_bars = set(zip(before_gap["symbol"], before_gap["date"], strict=True))
+    last_bars |= {(symbol, date) for symbol, date in last_date.items() if (last_date.max() - date).days > 7}
+    exit_of = {} if exits is None else {(r.symbol, r.date): (r.exit_date, r.exit_price) for r in exits.itertuples()}
+    capital = (settings and settings.capital) or 1.0
+
+    shares, marks = dict.fromkeys(symbols, 0.0), dict.fromkeys(symbols, 0.0)
+    lots = {symbol: deque(Lot() for _ in range(tranches)) for symbol in symbols}
+    histories, waiting, reports_volume = {symbol: [] for symbol in symbols}, {}, set()
+    cash, equity, yesterday, rates, yearly = capital, {}, None, {}, 0
+
+    def worth():
+        return cash + sum(shares[symbol] * marks[symbol] for symbol in symbols)
+
+    def buy(symbol, count, price):
+        nonlocal cash
+        value, (half_spread, impact) = abs(count) * price, rates.get(symbol, (0, 0))
+        shares[symbol] += count
+        cash -= count * price + value * (cost_bps / 1e4 + half_spread + impact * math.sqrt(value))
+
+    def fill(bar, price, before_costs):
+        symbol = bar.symbol
+        if symbol in waiting:
+            weight, exit, member = waiting.pop(symbol)
+            lots[symbol].popleft()
+            lots[symbol].append(Lot(weight * before_costs / tranches / price, exit))
+            for lot in () if member else lots[symbol]:
+                lot.shares = 0
+        count = sum(lot.shares for lot in lots[symbol]) - shares[symbol]
+        if settings and settings.capital and bar.volume:
+            most = settings.participation * bar.volume * bar.close / bar.adj_close
+            count = max(min(count, most), -most)
+        buy(symbol, count, price)
+
+    def leave_at_barriers(bar):
+        for lot in sorted(lots[bar.symbol], key=lambda lot: lot.exit[1] or 0):
+            if lot.exit[0] == bar.date:
+                unfilled = sum(one.shares for one in lots[bar.symbol]) - shares[bar.symbol]
+                never_bought = max(min(unfilled, max(lot.shares, 0)), min(lot.shares, 0))
+                buy(bar.symbol, never_bought - lot.shares, lot.exit[1])
+                lot.shares = 0
+
+    for date, today in rows_by_date(bars).items():
+        days = (date - (yesterday or date)).days
+        interest = cash * yearly / 100 * days / 365
+        for symbol in symbols:
+            if (symbol, yesterday) in last_bars:
+                cash, shares[symbol] = cash + shares[symbol] * marks[symbol], 0.0
+                lots[symbol] = deque(Lot() for _ in range(tranches))
+                waiting.pop(symbol, None)
+        fee = -sum(min(shares[symbol], 0) * marks[symbol] for symbol in symbols) * borrow_bps / 1e4 * days / 365
+
+        opens, closes, broken, tradable = [], [], set(), set()
+        for bar in today:
+            history = histories[bar.symbol] = [] if bar.after_gap else histories[bar.symbol]
+            if (not history or history[-1].fill_at_open) and not math.isnan(bar.open):
+                opens.append((bar, bar.open * bar.adj_close / bar.close))
+            closes.append((bar, bar.adj_close))
+            history.append(bar)
+            broken |= {bar.symbol} if bar.after_drop else set()
+            reports_volume |= {bar.symbol} if settings and bar.volume else set()
+            tradable |= {bar.symbol} if bar.symbol not in reports_volume or bar.volume else set()
+
+        unfilled = set(tradable)
+        for prices in (opens, closes):
+            for bar, price in prices:
+                if bar.symbol in broken:
+                    broken.remove(bar.symbol)
+                    shares[bar.symbol] *= marks[bar.symbol] / price
+                    for lot in lots[bar.symbol]:
+                        lot.shares *= marks[bar.symbol] / price
+                marks[bar.symbol] = price
+            before_costs = worth()
+            for bar, price in prices:
+                if bar.symbol in unfilled:
+                    unfilled.remove(bar.symbol)
+                    fill(bar, price, before_costs)
+            for bar in today if prices is opens else ():
+                if bar.symbol in tradable:
+                    leave_at_barriers(bar)
+        cash += interest - fee
+        equity[date], yesterday = worth() / capital, date
+
+        for symbol, weight in weights.loc[date].dropna().items():
+            last = histories[symbol][-1] if histories[symbol] else None
+            waiting[symbol] = weight, exit_of.get((symbol, date), (None, None)), getattr(last, "member", True)
+        rates = rates_at_the_close(histories, [bar.symbol for bar in today], settings)
+        if settings:
+            yearly = (
+                getattr(today[0], settings.cash_rate) if isinstance(settings.cash_rate, str) else settings.cash_rate
+            )
+    return pd.Series(equity)
