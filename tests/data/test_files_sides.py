@@ -73,6 +73,8 @@ def test_every_form_of_a_table_reads_alike(saved, tmp_path):
         (",Symbol,Sector\n0,DAY,Industrials\n1,NA,Banks", {}, ["symbol,Sector", "DAY,Industrials", "NA,Banks"]),
         ("symbol,date,x\nKO,2024-03-13,1", {"known": "date"}, ["symbol,published,x", "KO,2024-03-13,1.0"]),
         ("symbol,Listed\nKO,1919-09-05", {"columns": {"date": ""}}, ["symbol,Listed", "KO,1919-09-05"]),
+        ("```\nsymbol,x\n,in USD\nKO,1\n```", {}, ["symbol,x", "KO,1.0"]),
+        ("symbol,x\nA,Caf\u00e9 1\nB,Cafe\u0301\u00a01", {}, ["symbol,x", "A,Café 1", "B,Café 1"]),
         ("symbol,a,b\nKO,010,x", {"extra": Extra(categories=("a",))}, ["symbol,a", "KO,010"]),
     ],
 )
@@ -116,6 +118,12 @@ def test_repeats_and_early_publication_are_told(saved):
 def test_bad_tables(saved, text, settings, message):
     with pytest.raises(InputError, match=f"^t.csv: .*{message}"):
         read_side_table(saved(text), **settings)
+
+
+def test_spellings_that_may_be_slips_are_told(saved):
+    symbols, sectors = read_side_table(saved("symbol,sector\nKO,Banks\nko,BANKS")).notes
+    assert symbols.endswith("kept apart: KO and ko.")
+    assert sectors.endswith("kept apart: Banks and BANKS.")
 
 
 def test_members(saved):

@@ -1,14 +1,22 @@
-"""Which rows are bars. Every other row, and every cell that is not a number, ends in a note or an error."""
+"""Which rows are data. Every other row, and every cell that is not a number, ends in a note or an error."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nextbar.data.files.cells import not_a_date, not_a_number
+from nextbar.data.files.dates import Dates
+from nextbar.data.files.keys import Keys
 from nextbar.data.files.numbers import Numbers
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.table import Body, Layout, counted, flags, quoted
 from nextbar.errors import InputError, some
+
+_STILL_IN = r"(?i)^(|-+|n/?a|#n/a|nan|nat|null|none|present|current|.*\b9999\b.*|99991231)$"
+_TOTAL = r"(?i)^(grand |account )?totals?:?$"
+_REMARK = r"\pL.* |^[^\pL\d]+$"  # a sentence, or a rule of dashes
 
 
 def undated_rows(
@@ -82,3 +90,34 @@ def _remedy(layout: Layout, settings: Settings) -> str:
         "No column is named as a close, so each was taken for one symbol's closes. "
         "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
     )
+
+
+def keyed_rows(body: Body, keys: Keys, dates: dict[str, Dates], settings: Settings, notes: list[str]) -> np.ndarray:
+    """Flags the rows of a table that holds no bars. Units, repeated headers and footers are skipped with a note."""
+    texts = {at: body.text(at) for at in body.columns}
+
+    def holds(pattern: str, columns: Iterable[int] = texts) -> np.ndarray:
+        """How many of each row's cells match."""
+        return np.sum([flags(pc.match_substring_regex(texts[at], pattern)) for at in columns], axis=0)
+
+    filled = holds(".")
+    has_date = np.any([~np.isnat(found.days) for found in dates.values()], axis=0)
+    kept = has_date | (holds(r"^\W?\d") > 0)
+    if keys.symbol is not None:
+        kept |= holds(".", [keys.symbol]) > 0
+    kept &= ~np.all([flags(pc.equal(cells, keys.header[at])) for at, cells in texts.items()], axis=0)
+    if not settings.in_memory:
+        closing = ~kept | (~has_date & ((holds(_TOTAL) > 0) | ((filled == 1) & (holds(_REMARK) > 0))))
+        kept &= ~np.logical_and.accumulate(closing[::-1])[::-1]
+    for name, at in keys.dates.items():
+        lost = kept & np.isnat(dates[name].days)
+        if name == "last":
+            lost &= holds(_STILL_IN, [at]) == 0
+        if lost.any():
+            raise not_a_date(body, at, int(lost.argmax()), f"no date under {quoted(keys.header[at])}", settings)
+    if (skipped := np.flatnonzero(~kept & (filled > 0))).size:
+        example = quoted(next(filter(None, (cells[skipped[0]].as_py() for cells in texts.values()))))
+        notes.append(
+            f"skipped {counted(len(skipped), 'row')} with no data, starting with {body.place(skipped[0])}: {example}."
+        )
+    return kept

@@ -6,16 +6,17 @@ import unicodedata
 # Where a file has two names of one field, the earlier wins: NSE India has both Close and Last.
 _NAMES = {
     "date": """
-        date, trade date, trading date, trading day, price date, TradDt, date1, datetime, date time, timestamp,
-        open time, time, dtyyyymmdd, observation date, Gmt time, local time, Datum, Fecha, Data, Tarih, Tanggal,
-        Ngày, Дата, 日期, 交易日期, 日付, 日付け, 날짜, 일자, dates, day, unix, unix timestamp""",
+        date, trade date, trading date, trading day, price date, TradDt, date1, datetime, date time, time open,
+        timestamp, open time, time, dtyyyymmdd, observation date, Gmt time, local time, snapped at, DlyCalDt,
+        Datum, Fecha, Data, Tarih, Tanggal, Ngày, Дата, 日期, 交易日期, 日付, 日付け, 날짜, 일자, dates, day, unix,
+        unix timestamp""",
     "symbol": """
         symbol, ticker, ticker symbol, TckrSymb, stock symbol, tic, symbols, tickers, Símbolo, Symbole, Simbolo,
-        ts code, stock code, code, 股票代码, 代码, instrument, security, stock, asset, pair, name""",
+        ts code, stock code, code, 股票代码, 代码, permno, instrument, security, stock, asset, pair, name""",
     "open": """
         open, open price, opening price, opening, OpnPric, px open, Eröffnung, Eröffn., Eröffnungskurs, Erster,
         Apertura, Abertura, Ouverture, Ouv., Otwarcie, Açılış, Öppen, Pembukaan, Mở, Откр., Открытие, 开盘, 开盘价,
-        開市, 開盤, 始値, 시가, o""",
+        開市, 開盤, 始値, 시가, OpenPrc, o""",
     "high": """
         high, high price, HghPric, px high, day high, Hoch, Tageshoch, Máximo, Máxima, Massimo, Plus Haut, Haut,
         Hoog, Najwyższy, Max., Maks., Yüksek, Högst, Högsta, Tertinggi, Cao, Макс., 高, 最高, 最高价, 高値, 고가, h""",
@@ -26,7 +27,7 @@ _NAMES = {
         close, close price, closing price, closing, Close/Last, ClsPric, Close Close price adjusted for splits,
         px last, Schluss, Schlusskurs, Cierre, Fechamento, Clôture, Chiusura, Slot, Slotkoers, Zamknięcie, Kapanış,
         Закрытие, 收盘, 收盘价, 收市, 收盤, 終値, 종가, last, last price, price, Zuletzt, Último, Dernier, Laatste,
-        Ostatnio, Şimdi, Senaste, Terakhir, Lần cuối, Цена, Kurs, settle, nav, c""",
+        Ostatnio, Şimdi, Senaste, Terakhir, Lần cuối, Цена, Kurs, settle, nav, prc, c""",
     "adj_close": """
         adj close, adjusted close, close adj, close adjusted, adjusted, adj close price, adjusted close price,
         adjusted closing price, Adj Close Adjusted close price adjusted for splits and dividend and/or capital gain
@@ -34,7 +35,7 @@ _NAMES = {
     "volume": """
         volume, tickvol, tick volume, vol, total traded quantity, TotTrdQty, ttl trd qnty, TtlTradgVol,
         shares traded, no of shares, px volume, Volumen, Volumi, Wolumen, Wol., Hac., Hacim, Volym, KL, Объём,
-        交易量, 成交量, 出来高, 거래량, v""",
+        交易量, 成交量, 出来高, 거래량, total volume, v""",
     "dividend": "dividend, dividends, dividend amount, divCash, ex-dividend",
     "split": "split, splits, stock splits, split coefficient, split factor, split ratio",
 }
@@ -52,6 +53,13 @@ _SPELLS = {
         until, thru, through, ending, out date, MbrEndDt""",
 }
 _SHARES = "shares, number of shares, shares held, quantity, qty, units, position"
+
+# Words that show a column of a wide table to hold something other than closes.
+_MEASURES = """
+    ask, beta, bid, cap, change, chg, count, cusip, div, dividend, dividends, dvd, earnings, ebitda, eps, gvkey, id,
+    marketcap, mcap, pb, pct, pe, permco, ratio, ret, retx, return, returns, revenue, score, sentiment, shares, shrout,
+    signal, spread, turnover, vol, volatility, volume, weight, yield, yields, yld"""
+MEASURES = frozenset(re.findall(r"\w+", _MEASURES))
 
 # Exports with no header, known by a row's cells joined with "|". Fields follow the columns; "" is not used.
 HEADERLESS = {
@@ -79,6 +87,11 @@ def key(header: str) -> str:
     """A header without its case, accents, spaces and punctuation. A % stays: `Close %` is not a close."""
     plain = unicodedata.normalize("NFKD", re.sub(r"^\d[a-z]?\. ", "", header.strip())).casefold().replace("ı", "i")
     return "".join(character for character in plain if character.isalnum() or character == "%")
+
+
+def is_named(header: str) -> bool:
+    """Whether a header names its column. pandas heads a saved index "Unnamed: 0"."""
+    return bool(key(header)) and not header.startswith("Unnamed: ")
 
 
 Vocabulary = dict[str, tuple[str, int]]

@@ -1,12 +1,13 @@
 """A table's columns as numbers, symbols and days, and the errors for cells that are none of these."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from nextbar.data.files import limits
-from nextbar.data.files.dates import DAY, next_day
+from nextbar.data.files.dates import DAY, LATE, MAYBE_LATE, weekday_signs
 from nextbar.data.files.numbers import Numbers, all_match, first_doubtful, read_numbers, shown_mark
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.symbols import clean_symbol
@@ -64,16 +65,24 @@ def symbols_at(body: Body, at: int, rows: np.ndarray) -> tuple[np.ndarray, list[
 def exchange_days(
     days: np.ndarray, late: np.ndarray, codes: np.ndarray, symbols: list[str], notes: list[str]
 ) -> np.ndarray:
-    moved, unsure = next_day(days, late, codes)
+    """The days, moved on by one where late stamps fall on Sundays instead of Fridays."""
+    if not late.any():
+        return days
+
+    def named(rows: np.ndarray) -> str:
+        return some(symbols[at] for at in np.unique(codes[rows]))
+
+    moved, unsure = weekday_signs(days, late == LATE, codes)
+    unsure |= weekday_signs(days, late == MAYBE_LATE, codes)[0]
     if moved.any():
         notes.append(
-            f"dated {counted(moved.sum(), 'bar')} of {some(symbols[at] for at in np.unique(codes[moved]))} one day "
-            "after their stamps, which fall from Sunday to Thursday, when the exchange's next day begins."
+            f"dated {counted(moved.sum(), 'bar')} of {named(moved)} one day after their stamps, which fall from Sunday "
+            "to Thursday, when the exchange's next day begins. If that is wrong, write plain dates instead."
         )
-    if len(unsure):
+    if unsure.any():
         notes.append(
-            f"the bars of {some(symbols[at] for at in unsure)} are stamped late in the day, and keep the date of "
-            "the stamp. If the exchange is by then on the next day, write plain dates instead."
+            f"the bars of {named(unsure)} are stamped late in the day, and keep the date of the stamp. "
+            "If the exchange is by then on the next day, write plain dates instead."
         )
     return days + moved * DAY
 
@@ -95,7 +104,8 @@ def not_a_date(body: Body, at: int, row: int, lack: str, settings: Settings) -> 
     if cell is None:
         return InputError(f"{body.place(row)} has {lack}. Fill in the date or remove the row.")
     form = f" in the form {settings.date_format!r}" if settings.date_format else ""
+    example = "'%y%m%d' or '%d%m%y'" if re.fullmatch(r"\d{6}", str(cell)) else "'%d/%m/%Y' or the like"
     return InputError(
         f"{body.place(row)}: {quoted(cell)} is not a date{form}. Correct it, or state how dates are written. "
-        + settings.remedy("date_format", "'%d/%m/%Y' or the like")
+        + settings.remedy("date_format", example)
     )

@@ -1,12 +1,13 @@
 """What the columns under one row of names hold."""
 
 import re
+from dataclasses import replace
 
-from nextbar.data.files.aliases import PRICES, Vocabulary, field_of, key, meaning
-from nextbar.data.files.numbers import looks_like_number
+from nextbar.data.files.aliases import PRICES, Vocabulary, field_of, is_named, key, meaning
 from nextbar.data.files.rows import Row, date_cell
-from nextbar.data.files.settings import Settings
+from nextbar.data.files.settings import FIELDS, Settings
 from nextbar.data.files.table import Layout, NoTable, Series, counted, quoted
+from nextbar.data.files.wide import refuse_measures, stated_closes, wide_layout
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.errors import InputError, some
 
@@ -69,7 +70,12 @@ def value_fields(fields: dict[str, int]) -> dict[str, int]:
 
 def flat_layout(header: Row, start: int, sample: Row, settings: Settings) -> Layout:
     """A header of fields, of fields joined to symbols, or of symbols alone. `sample` is the first bar, if any."""
-    fields = match_fields(_ticker_blind(header, settings), settings)
+    patterned = stated_closes(header, settings) is not None
+    if patterned:
+        ignored = {field: "" for field in FIELDS if field != "date"}
+        fields = match_fields(header, replace(settings, columns={**settings.columns, **ignored}))
+    else:
+        fields = match_fields(_ticker_blind(header, settings), settings)
     date, seen = fields.get("date"), date_cell(sample, settings)
     # DAY and DATA are tickers too.
     if date is None or (seen == 0 and not header[0] and "date" not in settings.columns):
@@ -88,36 +94,18 @@ def flat_layout(header: Row, start: int, sample: Row, settings: Settings) -> Lay
         return Layout(start, header, date, symbol, {None: values}, tuple(notes))
     if values or symbol is not None:
         raise missing("close", header, settings)
-    if joined := _joined(header):
+    if not patterned and (joined := _joined(header)):
         return Layout(start, header, date, None, joined)
-    return _wide(header, start, date, sample, settings)
-
-
-def _wide(header: Row, start: int, date: int, sample: Row, settings: Settings) -> Layout:
-    names = {at: cell for at, cell in enumerate(header) if cell and at != date and not cell.startswith("Unnamed: ")}
-    if not names or settings.in_memory:
+    names = {at: cell for at, cell in enumerate(header) if is_named(cell) and at != date}
+    if not names or (settings.in_memory and not patterned):
         raise missing("close", header, settings)
     if re.match(r"\d+[-/.]\d", header[date]):
         raise InputError(f"it has no header, and {quoted(header[date])} is not a date. Correct it.")
-    if len(names) == 1:
-        [(at, name)] = names.items()
-        if name != name.upper() or name == "VALUE":
-            return Layout(start, header, date, None, {None: {"close": at}}, (f"took {quoted(name)} for the close.",))
-    if sample and sum(name == name.upper() for name in names.values()) > 1:
-        # Among tickers, a column of words under a word is someone's remarks.
-        names = {
-            at: name
-            for at, name in names.items()
-            if name == name.upper() or not sample[at] or looks_like_number(sample[at])
-        }
-    series: Series = {}
-    for at, name in names.items():
-        if series.setdefault(name, {"close": at})["close"] != at:
-            raise InputError(f"two columns are headed {quoted(name)}. Remove or rename one.")
-    notes = [f"no column is named as a close, so each was read as one symbol's closes: {some(series)}."]
-    if unused := [header[at] or at + 1 for at, cell in enumerate(sample) if cell and at != date and at not in names]:
-        notes.append(f"left out columns that are not one symbol's prices: {some(unused)}.")
-    return Layout(start, header, date, None, series, tuple(notes), wide=True)
+    [(at, name), *others] = names.items()
+    if not others and not patterned and (name != name.upper() or name == "VALUE"):
+        refuse_measures([name], settings)
+        return Layout(start, header, date, None, {None: {"close": at}}, (f"took {quoted(name)} for the close.",))
+    return wide_layout(header, start, date, names, sample, settings)
 
 
 def _ticker_blind(header: Row, settings: Settings) -> Row:
@@ -128,7 +116,8 @@ def _ticker_blind(header: Row, settings: Settings) -> Row:
     one_case = all(cell == cell.upper() for cell in named) or all(cell == cell.lower() for cell in named)
     short = all(len(cell) <= 4 and key(cell) not in ("last", "vol", "tic") and cell.isascii() for cell in fields)
     priced = {"open", "high", "low"} <= {field_of(cell) for cell in fields if len(cell) > 1}
-    tickers = one_case and short and not priced and (len(fields) < len(named) or "low" in map(key, fields))
+    long = "symbol" in map(field_of, header[:1])
+    tickers = one_case and short and not priced and not long and (len(fields) < len(named) or "low" in map(key, fields))
     if (lone_letters or tickers) and not settings.columns.keys() - {"date"}:
         return [cell if at == 0 or cell not in fields else "" for at, cell in enumerate(header)]
     return header

@@ -14,9 +14,12 @@ from nextbar.data.files.settings import Settings
 from nextbar.data.files.table import distinct, flags
 
 DAY = np.timedelta64(1, "D")
+# Stamped so late in the day that the exchange may be on the next one, or so late only if the stamp is in UTC.
+LATE, MAYBE_LATE = 2, 1
 
 # Midnight in Auckland, the first large market to start a day, is 11:00 UTC in summer.
 _LATE_HOUR = 11
+_EVENING_HOUR = 18
 _SERIALS = (10_000, 80_000)
 _WEEKDAY_SHARE = 0.1
 
@@ -24,7 +27,7 @@ _WEEKDAY_SHARE = 0.1
 @dataclass(frozen=True)
 class Dates:
     days: np.ndarray  # datetime64[ns] at midnight, NaT where there is no date
-    late: np.ndarray  # stamped so late, in UTC or west of it, that the exchange may be on the next day
+    late: np.ndarray  # LATE, MAYBE_LATE or 0
     notes: list[str] = field(default_factory=list)
     zone: str | None = None
 
@@ -40,19 +43,27 @@ def read_dates(column: pa.ChunkedArray, settings: Settings) -> Dates:
     return replace(dates, days=dates.days[codes], late=dates.late[codes])
 
 
-def next_day(days: np.ndarray, late: np.ndarray, symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that belong to the day after their stamp, and the symbols for which the weekdays cannot tell.
+def weekday_signs(days: np.ndarray, chosen: np.ndarray, symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen rows that seem to belong to the next day, and those for which their symbol's weekdays cannot tell.
 
     16:00 UTC is both midnight in Hong Kong and an afternoon in Europe. Only the first falls on Sundays and never
     on Fridays.
     """
-    weekday = pd.DatetimeIndex(days[late]).day_of_week.to_numpy()
+    weekday = pd.DatetimeIndex(days[chosen]).day_of_week.to_numpy()
     stamps, fridays, sundays = (
-        np.bincount(symbols[late][chosen], minlength=symbols.max() + 1)
-        for chosen in (slice(None), weekday == 4, weekday == 6)
+        np.bincount(symbols[chosen][which], minlength=symbols.max() + 1)
+        for which in (slice(None), weekday == 4, weekday == 6)
     )
     clear = np.abs(sundays - fridays) > _WEEKDAY_SHARE * stamps
-    return late & (clear & (sundays > fridays))[symbols], np.flatnonzero(~clear & (stamps > 0))
+    return chosen & (clear & (sundays > fridays))[symbols], chosen & ~clear[symbols]
+
+
+def _lateness(
+    hours: np.ndarray, minutes: np.ndarray, western: np.ndarray | bool, naive: np.ndarray | bool
+) -> np.ndarray:
+    # With no offset, an afternoon may be the close in Riyadh or Cairo, and 23:59 the end of their day.
+    evening = naive & (hours >= _EVENING_HOUR) & (minutes % 30 == 0)
+    return np.select([hours < _LATE_HOUR, western | evening, naive], [0, LATE, MAYBE_LATE]).astype(np.int8)
 
 
 def _midnights(times: np.ndarray) -> np.ndarray:
@@ -64,9 +75,8 @@ def _midnights(times: np.ndarray) -> np.ndarray:
 def _from_times(times: pd.DatetimeIndex) -> Dates:
     local = times.tz_localize(None)
     days = _midnights(local.to_numpy())
-    if times.tz is None:
-        return Dates(days, np.zeros(len(days), bool))
-    late = (local <= times.tz_convert(None)) & (local.hour >= _LATE_HOUR)
+    western = times.tz is not None and local <= times.tz_convert(None)
+    late = _lateness(local.hour.to_numpy(), local.minute.to_numpy(), western, times.tz is None)
     zone = str(times.tz)
     return Dates(days, late, zone=zone if "/" in zone and not zone.startswith("Etc/") else None)
 
@@ -74,6 +84,7 @@ def _from_times(times: pd.DatetimeIndex) -> Dates:
 def _from_text(cells: pa.Array, settings: Settings) -> Dates:
     # 1.71029E+12 is not accepted: a spreadsheet has rounded its day away.
     numeric = flags(pc.match_substring_regex(cells, r"^-?\d{1,19}([.,]\d*|\.\d{9,}[eE]\+?\d\d?)?$"))
+    numeric &= ~flags(pc.match_substring_regex(cells, r"^0\d"))  # 050109 is a date of six digits, not a serial number.
     compact = flags(pc.match_substring_regex(cells, rf"^{COMPACT}(\d{{4}}|\d{{6}}|\.0+| \d{{6}})?$"))
     if not settings.date_format:
         if compact.sum() * 2 > numeric.sum():
@@ -82,7 +93,7 @@ def _from_text(cells: pa.Array, settings: Settings) -> Dates:
             numbers = pc.replace_substring(pc.if_else(numeric, cells, None), ",", ".").cast(pa.float64())
             return _from_numbers(numbers.to_numpy(zero_copy_only=False))
 
-    day, hour, _, half, zone = pc.extract_regex(cells, STAMP).flatten()
+    day, hour, minute, half, zone = pc.extract_regex(cells, STAMP).flatten()
     codes, spelled = distinct(pa.chunked_array([day.fill_null("")]))
     known, notes = _calendar_days(spelled, settings)
     days = _midnights(known)[codes]
@@ -91,11 +102,14 @@ def _from_text(cells: pa.Array, settings: Settings) -> Dates:
             if time := stated_time(cell, settings.date_format):
                 days[at] = np.datetime64(time.date())
 
-    hours = pc.if_else(pc.equal(hour, ""), None, hour).cast(pa.int32()).fill_null(0).to_numpy()
+    hours, minutes = (
+        pc.if_else(pc.equal(part, ""), None, part).cast(pa.int32()).fill_null(0).to_numpy() for part in (hour, minute)
+    )
     twelve_hour = flags(pc.not_equal(half, ""))
     hours = np.where(twelve_hour, hours % 12 + 12 * flags(pc.equal(pc.utf8_lower(half), "pm")), hours)
     western = flags(pc.match_substring_regex(zone, r"^(Z|UTC|GMT)$|\+00(:?00)?$|-\d"))
-    return Dates(days, western & (hours >= _LATE_HOUR), notes)
+    naive = flags(pc.equal(zone, "")) & (not settings.date_format)
+    return Dates(days, _lateness(hours, minutes, western, naive), notes)
 
 
 def _calendar_days(cells: pa.Array, settings: Settings) -> tuple[np.ndarray, list[str]]:

@@ -1,30 +1,26 @@
 """Columns that hold no field, such as a P/E or a sector."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nextbar.data.files.aliases import key
+from nextbar.data.files.aliases import is_named, key
 from nextbar.data.files.cells import decimal_mark, not_a_number, numbers_at
 from nextbar.data.files.numbers import in_digits
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import Body, Table, counted, quoted
+from nextbar.data.files.symbols import clean_symbol, lookalike_notes
+from nextbar.data.files.table import Body, Table, counted, distinct, quoted
 from nextbar.data.loaded import Extra
 from nextbar.errors import InputError, some
 
 # NA and None are left as they are: one may be North America, and the other a rating.
-_NO_CATEGORY = r"(?i)^(|-|n/a|#n/a.*|nan|nat|null|<na>)$"
+_NO_CATEGORY = re.compile(r"|-|n/a|#n/a.*|nan|nat|null|<na>", re.IGNORECASE)
 # Among names, a few such as 3M read as numbers.
 _FEW = 0.05
-
-
-def is_named(header: str) -> bool:
-    """Whether a header names its column. pandas heads a saved index "Unnamed: 0"."""
-    return bool(key(header)) and not header.startswith("Unnamed: ")
 
 
 def choose(headers: dict[int, str], extra: Extra, reserved: Iterable[str], notes: list[str]) -> dict[str, int]:
@@ -63,7 +59,7 @@ def read_extras(
     columns: dict[str, np.ndarray | pd.Series] = {}
     for name, at in chosen.items():
         if at not in numeric:
-            columns[name] = _categories(body.text(at))
+            columns[name] = _categories(body.text(at), name, notes)
             continue
         found = numbers_at(digits, at, mark)
         if found.unreadable.size:
@@ -94,8 +90,11 @@ def _holds_numbers(body: Body, name: str, at: int, notes: list[str]) -> bool:
     return not words.size
 
 
-def _categories(cells: pa.ChunkedArray) -> pd.Series:
-    return pd.Series(pc.if_else(pc.match_substring_regex(cells, _NO_CATEGORY), None, cells), dtype="str")
+def _categories(column: pa.ChunkedArray, name: str, notes: list[str]) -> pd.Series:
+    codes, cells = distinct(column)
+    names = [None if _NO_CATEGORY.fullmatch(cell) else cell for cell in map(clean_symbol, cells.to_pylist())]
+    notes += lookalike_notes(dict.fromkeys(filter(None, names)), f"values of {quoted(name)}")
+    return pd.Series(pd.array(names, dtype="str").take(codes))
 
 
 def stack(frames: Sequence[pd.DataFrame], lengths: Collection[int], notes: list[str]) -> pd.DataFrame:

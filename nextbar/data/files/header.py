@@ -6,7 +6,9 @@ from statistics import median
 
 from nextbar.data.files import limits
 from nextbar.data.files.aliases import HEADERLESS, field_of, key
+from nextbar.data.files.blocks import block_layouts, find_blocks
 from nextbar.data.files.columns import flat_layout, match_fields, value_fields
+from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.rows import Row, date_cell, extent, is_dated
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.stacked import stacked_layout
@@ -14,38 +16,42 @@ from nextbar.data.files.table import Layout, NoTable, Table, counted, quoted
 from nextbar.errors import InputError
 
 
-def find_layout(table: Table, settings: Settings) -> Layout:
+def find_layouts(table: Table, settings: Settings) -> list[Layout]:
+    """One layout, unless tables stand side by side."""
     rows = table.first_rows()
-    layout = _declared(rows, table.header_rows, settings) if table.header_rows else _searched(rows, settings)
-    limits.require(len(layout.series), limits.SYMBOLS, "symbols")
-    return layout
+    layouts = _declared(rows, table.header_rows, settings) if table.header_rows else _searched(rows, settings)
+    limits.require(sum(len(layout.series) for layout in layouts), limits.SYMBOLS, "symbols")
+    return layouts
 
 
-def _declared(rows: list[Row], header_rows: int, settings: Settings) -> Layout:
+def _declared(rows: list[Row], header_rows: int, settings: Settings) -> list[Layout]:
     sample = next((row for row in rows[header_rows:] if date_cell(row, settings) is not None), [])
     if header_rows == 1:
-        return flat_layout(rows[0], 1, sample, settings)
+        if not settings.in_memory and (blocks := find_blocks(rows[0], rows[1:], settings)):
+            return block_layouts(rows[0], 1, blocks, settings)
+        return [flat_layout(rows[0], 1, sample, settings)]
     for at in range(2) if header_rows == 2 else ():
         if found := stacked_layout(rows[:2], at, sample, settings):
-            return found[1]
+            return [found[1]]
     raise InputError("columns with several levels need dates in the index, one level of fields and one of symbols.")
 
 
-def _searched(rows: list[Row], settings: Settings) -> Layout:
+def _searched(rows: list[Row], settings: Settings) -> list[Layout]:
     if not any(map(any, rows)):
         raise NoTable("it is empty. Export or download it again.")
     dated = [is_dated(row, settings) for row in rows]
     at = _header_row(rows, dated, settings)
     if at is None:
         top = dated.index(True)
-        layout = _headerless(rows[top], top, settings)
+        layouts = [_headerless(rows[top], top, settings)]
+    elif blocks := find_blocks(rows[at], rows[at + 1 :], settings):
+        top, layouts = at, block_layouts(rows[at], at + 1, blocks, settings)
     else:
         sample = next((row for row, is_bar in zip(rows[at:], dated[at:], strict=True) if is_bar), [])
-        top, layout = stacked_layout(rows, at, sample, settings) or (
-            at,
-            flat_layout(rows[at], at + 1, sample, settings),
-        )
-    return replace(layout, notes=(*title_notes(rows[:top]), *layout.notes))
+        stacked = stacked_layout(rows, at, sample, settings)
+        top, layout = stacked or (at, flat_layout(rows[at], at + 1, sample, settings))
+        layouts = [layout]
+    return [replace(layout, notes=(*title_notes(rows[:top]), *layout.notes)) for layout in layouts]
 
 
 def title_notes(above: list[Row]) -> list[str]:
@@ -58,10 +64,13 @@ def _header_row(rows: list[Row], dated: list[bool], settings: Settings) -> int |
     bars = [row for row, is_bar in zip(rows, dated, strict=True) if is_bar]
     least = max(2, median(map(extent, bars)) / 2) if bars else 2
     names = [at for at, row in enumerate(rows) if extent(row) >= least and date_cell(row, settings) is None]
-    stated = {key(str(header)): field for field, header in settings.columns.items() if header}
+    stated = {key(str(header)): field for field, header in settings.columns.items() if key(str(header))}
 
     def score(at: int) -> tuple[bool, int, int]:
-        fields = {stated.get(key(cell)) or field_of(cell) for cell in set(rows[at]) if not cell.isdigit()} - {None}
+        # Beside numbers, a lone letter is a code and not the name of a field.
+        shortest = 2 if any(map(looks_like_number, rows[at])) else 1
+        cells = {cell for cell in rows[at] if len(cell) >= shortest and not cell.isdigit()}
+        fields = {stated.get(key(cell)) or field_of(cell) for cell in cells} - {None}
         return "close" in fields, len(fields), sum(map(bool, rows[at]))
 
     best = max(names, key=score, default=None)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nextbar.data.files import limits
-from nextbar.data.files.cells import exchange_days, not_a_date, symbols_at
+from nextbar.data.files.accounting import keyed_rows
+from nextbar.data.files.cells import exchange_days, symbols_at
 from nextbar.data.files.dates import Dates, read_dates
 from nextbar.data.files.extras import read_extras, stack
 from nextbar.data.files.frames import open_frame
@@ -19,14 +19,12 @@ from nextbar.data.files.keys import TABLE_KEYS, Keys
 from nextbar.data.files.opening import labelled, open_file
 from nextbar.data.files.paths import expand
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.symbols import clean_symbol, symbol_of
-from nextbar.data.files.table import Body, NoTable, Table, Wanted, counted, flags, quoted
+from nextbar.data.files.symbols import clean_symbol, lookalike_notes, symbol_of
+from nextbar.data.files.table import Body, NoTable, Table, Wanted
 from nextbar.errors import InputError, some
 
 Source = str | Path | pd.DataFrame
 FindKeys = Callable[[Table, Settings], Keys]
-
-_STILL_IN = r"(?i)^(|-+|n/?a|#n/a|nan|nat|null|none|present|current|.*\b9999\b.*|99991231)$"
 
 
 @dataclass(frozen=True)
@@ -124,17 +122,19 @@ def _read(table: Table, label: str, find_keys: FindKeys, settings: Settings) -> 
     else:
         body = Body(dict.fromkeys(wanted.columns, pa.chunked_array([[]], pa.string())), str)
     limits.require(len(body.columns[keys.columns[0]]), limits.ROWS, "rows")
+    notes += body.notes
     dates = _read_dates(body, keys, settings)
     notes += dict.fromkeys(note for found in dates.values() for note in found.notes)
-    kept = _rows_of_data(body, keys, dates, settings, notes)
+    kept = keyed_rows(body, keys, dates, settings, notes)
 
     columns = {name: found.days[kept] for name, found in dates.items()}
     codes, symbols = np.zeros(kept.sum(), int), ["the table"]
     if keys.symbol is not None:
         codes, symbols = symbols_at(body, keys.symbol, kept)
+        notes += lookalike_notes(dict.fromkeys(symbols[at] for at in np.unique(codes)), "symbols")
         columns["symbol"] = pd.array(symbols, dtype="str").take(codes)
-    if "date" in dates and (late := dates["date"].late[kept]).any():
-        columns["date"] = exchange_days(columns["date"], late, codes, symbols, notes)
+    if "date" in dates:
+        columns["date"] = exchange_days(columns["date"], dates["date"].late[kept], codes, symbols, notes)
     body = body.only(kept, values)
     rows = pd.DataFrame({name: columns[name] for name in sorted(columns, key=("date", "symbol", *dates).index)})
     if values:
@@ -154,34 +154,3 @@ def _read_dates(body: Body, keys: Keys, settings: Settings) -> dict[str, Dates]:
     )
     halves = zip(keys.dates, np.split(both.days, 2), np.split(both.late, 2), strict=True)
     return {name: replace(both, days=days, late=late) for name, days, late in halves}
-
-
-def _rows_of_data(body: Body, keys: Keys, dates: dict[str, Dates], settings: Settings, notes: list[str]) -> np.ndarray:
-    """Flags the rows to keep. Units, repeated headers and footers get a note, and a row that lacks a date an error."""
-    texts = {at: body.text(at) for at in body.columns}
-
-    def holds(at: int, pattern: str) -> np.ndarray:
-        return flags(pc.match_substring_regex(texts[at], pattern))
-
-    filled = np.sum([holds(at, ".") for at in texts], axis=0)
-    dated = {name: ~np.isnat(found.days) for name, found in dates.items()}
-    has_date = np.any([np.zeros(len(filled), bool), *dated.values()], axis=0)
-    repeats = np.all([flags(pc.equal(texts[at], keys.header[at])) for at in keys.columns if keys.header[at]], axis=0)
-    remarks = ~has_date & (filled > 0) & repeats & (filled > 1) & any(keys.header[at] for at in keys.columns)
-    if not settings.in_memory:
-        total = np.any([holds(at, r"(?i)^(grand |account )?totals?:?$") for at in texts], axis=0)
-        sentence = (filled == 1) & np.any([holds(at, r"\pL.* ") for at in texts], axis=0)
-        closing = (filled == 0) | (~has_date & (total | sentence))
-        remarks |= np.logical_and.accumulate(closing[::-1])[::-1]
-    telling = has_date | np.any([holds(at, "." if at == keys.symbol else r"^\W?\d") for at in texts], axis=0)
-    kept = (telling if dates else filled > 0) & ~remarks
-    for name, at in keys.dates.items():
-        lost = kept & ~dated[name] & (~holds(at, _STILL_IN) if name == "last" else True)
-        if lost.any():
-            raise not_a_date(body, at, int(lost.argmax()), f"no date under {quoted(keys.header[at])}", settings)
-    if (skipped := np.flatnonzero(~kept & (filled > 0))).size:
-        example = quoted(next(filter(None, (cells[skipped[0]].as_py() for cells in texts.values()))))
-        notes.append(
-            f"skipped {counted(len(skipped), 'row')} with no data, starting with {body.place(skipped[0])}: {example}."
-        )
-    return kept

@@ -5,11 +5,10 @@ from statistics import median
 
 from nextbar.data.files.aliases import HOLDINGS, MEMBERS, SIDE_TABLE, Vocabulary, field_of, key
 from nextbar.data.files.columns import match_fields
-from nextbar.data.files.days import looks_like_date
 from nextbar.data.files.extras import choose
 from nextbar.data.files.header import title_notes
 from nextbar.data.files.numbers import looks_like_number
-from nextbar.data.files.rows import Row, date_cell, extent
+from nextbar.data.files.rows import Row, date_cell, date_columns, extent
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.stacked import stacked_layout
 from nextbar.data.files.table import NoTable, Table, quoted
@@ -38,7 +37,7 @@ def table_keys(table: Table, settings: Settings) -> Keys:
     """A side table's. `settings.columns` has the header of its publication dates under "published"."""
     start, header, notes = _download_header(table, settings) or _header(table, SIDE_TABLE, settings)
     fields = match_fields(header, settings, SIDE_TABLE)
-    dated = [at for at in _date_columns(table.first_rows()[start:], settings) if at not in fields.values()]
+    dated = [at for at in date_columns(table.first_rows()[start:], settings) if at not in fields.values()]
     if "date" not in settings.columns and dated:
         if "date" not in fields and not header[dated[0]]:
             fields["date"] = dated.pop(0)  # A saved index.
@@ -131,12 +130,3 @@ def _download_header(table: Table, settings: Settings) -> tuple[int, Row, list[s
             [names] = layout.own.values()
             return layout.start, [(names | {layout.date: "Date"}).get(at, "") for at in range(len(sample))], []
     return None
-
-
-def _date_columns(rows: list[Row], settings: Settings) -> list[int]:
-    def is_date(cell: str) -> bool:
-        # A number of eight digits may be 20240313, but a longer one is as likely to be a company's value as a time.
-        return looks_like_date(cell, settings.date_format, bare_numbers=len(cell) == 8)
-
-    columns = [[cell for cell in column if cell] for column in zip(*rows, strict=True)]
-    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_date, cells)) > len(cells)]

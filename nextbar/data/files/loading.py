@@ -13,7 +13,7 @@ from nextbar.data.files import limits
 from nextbar.data.files.aliases import key
 from nextbar.data.files.bars import Part, read_table
 from nextbar.data.files.frames import open_frame
-from nextbar.data.files.header import find_layout
+from nextbar.data.files.header import find_layouts
 from nextbar.data.files.merging import merge
 from nextbar.data.files.opening import labelled, open_file
 from nextbar.data.files.paths import expand
@@ -99,9 +99,9 @@ def as_bars(
     table = open_frame(frame, settings)
     try:
         if not len(frame):
-            return _no_bars(find_layout(table, settings))
-        part = read_table(table, UNNAMED, "Bars", settings)
-        return merge([part], [f"Bars: {note}" for note in part.notes])
+            return _no_bars(find_layouts(table, settings)[0])
+        parts = read_table(table, UNNAMED, "Bars", settings)
+        return merge(parts, _notes(parts))
     except InputError as error:
         raise InputError(f"Bars: {error}") from None
 
@@ -171,20 +171,24 @@ def _read_file(file: Path, label: str, settings: Settings, reading: _Reading) ->
     if len(tables) != 1:
         _read_sheets(tables, symbol_of(file), label, settings, reading)
         return
-    part = read_table(tables[0], symbol_of(file), label, settings)
-    reading.parts.append(part)
-    reading.notes += [f"{label}: {note}" for note in part.notes]
+    parts = read_table(tables[0], symbol_of(file), label, settings)
+    reading.parts += parts
+    reading.notes += _notes(parts)
+
+
+def _notes(parts: list[Part]) -> list[str]:
+    return list(dict.fromkeys(f"{part.label}: {note}" for part in parts for note in part.notes))
 
 
 def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Settings, reading: _Reading) -> None:
-    parts, skipped = [], []
+    parts: list[Part] = []
+    skipped = []
     failed: list[Exclusion] = []
     for sheet in sheets:
         name = clean_symbol(sheet.sheet)
         where = f"{label}, sheet {name}"
         try:
-            parts.append(read_table(sheet, name, where, settings))
-            reading.notes += [f"{where}: {note}" for note in parts[-1].notes]
+            parts += read_table(sheet, name, where, settings)
         except limits.PastLimit:
             raise
         except InputError as error:
@@ -197,6 +201,7 @@ def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Setting
             "no sheet has a table of dates and prices. "
             + settings.remedy("columns", "date=HEADER --column close=HEADER")
         )
+    reading.notes += _notes(parts)
     if skipped:
         reading.notes.append(f"{label}: skipped sheets with no table of prices: {some(skipped)}.")
     if len(parts) == 1 and not failed and not parts[0].named:

@@ -120,7 +120,7 @@ def _plain(column: pa.ChunkedArray) -> np.ndarray | None:
 def _tidy(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_lower(pc.utf8_normalize(cells.cast(pa.string()).fill_null(""), "NFKC"))
     cells = pc.replace_substring(pc.utf8_trim(cells, ' \t\r\n"\u200b\u200e\u200f'), "−", "-")
-    return pc.replace_substring_regex(cells, r"^\((.+)\)$", r"-\1")
+    return pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
 
 
 def _digits(cells: pa.Array) -> pa.Array:

@@ -21,3 +21,14 @@ def extent(row: Row) -> int:
 def date_cell(row: Row, settings: Settings) -> int | None:
     # A date written as a bare number is believed only in the first column: elsewhere it may be a volume.
     return next((at for at, cell in enumerate(row) if looks_like_date(cell, settings.date_format, at == 0)), None)
+
+
+def date_columns(rows: list[Row], settings: Settings) -> list[int]:
+    """The columns whose first cells are mostly dates."""
+
+    def is_date(cell: str) -> bool:
+        # A number of eight digits may be 20240313, but a longer one is as likely to be a company's value as a time.
+        return looks_like_date(cell, settings.date_format, bare_numbers=len(cell) == 8)
+
+    columns = [[cell for cell in column if any(map(str.isdigit, cell))][:5] for column in zip(*rows, strict=True)]
+    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_date, cells)) > len(cells)]

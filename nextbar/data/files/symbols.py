@@ -25,10 +25,10 @@ def symbol_of(path: Path) -> str:
     return clean_symbol(unquote(name.encode(errors="surrogateescape").decode(errors="replace"))) or path.name
 
 
-def lookalike_notes(symbols: Iterable[str]) -> list[str]:
+def lookalike_notes(symbols: Iterable[str], what: str = "Symbols") -> list[str]:
     spellings: dict[str, list[str]] = {}
     for symbol in symbols:
         spellings.setdefault(symbol.casefold().rstrip("."), []).append(symbol)
     alike = [" and ".join(group) for group in spellings.values() if len(group) > 1]
-    note = f"Symbols that differ only in letter case or a final period were kept apart: {some(alike)}."
+    note = f"{what} that differ only in letter case or a final period were kept apart: {some(alike)}."
     return [note] if alike else []

@@ -74,6 +74,7 @@ class Body:
     columns: dict[int, pa.ChunkedArray]
     place: Callable[[int], str]  # names a row as the user sees it, such as "line 7"
     stored: dict[int, np.ndarray] = field(default_factory=dict)  # a workbook's numeric cells, NaN elsewhere
+    notes: tuple[str, ...] = ()
 
     def only(self, rows: np.ndarray, columns: Collection[int]) -> "Body":
         """These columns of the rows that are flagged."""

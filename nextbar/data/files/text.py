@@ -72,7 +72,7 @@ def _read(path: Path, separator: str, head: list[list[str]], settings: Settings,
     width = widths.most_common(1)[0][0] if widths else named
     # Cells under no header are read too: they show that a row has slipped sideways.
     spare = range(named, width)
-    columns = sorted({*wanted.columns, *spare, width - 1})
+    columns = sorted({*wanted.columns, wanted.first_value, *spare, width - 1})
     table, ragged = _parse(path, separator, wanted.start, width, columns, settings)
     lines = np.arange(table.num_rows + len(ragged)) + wanted.start + 1
 
@@ -96,15 +96,31 @@ def _read(path: Path, separator: str, head: list[list[str]], settings: Settings,
         )
         regular = np.delete(lines, np.array(list(rows)) - lines[0])
         table = pa.concat_tables([table, patch]).take(np.argsort(np.append(regular, list(rows)), kind="stable"))
+    notes = []
     for at in spare:
-        if (slipped := flags(pc.match_substring_regex(table[str(at)], r"^\s*\d"))).any():
-            raise misaligned(lines[slipped.argmax()], width)
+        filled = _has_digits(table[str(at)])
+        if not filled.any():
+            continue
+        if at >= len(head[wanted.start - 1] if wanted.start else []):
+            raise misaligned(lines[filled.argmax()], width)
+        # The header has an empty cell for it. A spreadsheet pads the header of a slipped row too, but few rows slip.
+        if not filled[_has_digits(table[str(wanted.first_value)])].all():
+            raise InputError(
+                f"line {lines[filled.argmax()]} has a number in column {at + 1}, which has no header. If the row has "
+                "slipped sideways, correct it. If not, give the column a header."
+            )
+        notes.append(f"left out column {at + 1}, which has no header.")
     last = table[str(width - 1)]
     swallowed = flags(pc.match_substring_regex(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}"))
     if swallowed.any():
         at = int(swallowed.argmax())
         raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
-    return Body({at: table[str(at)] for at in wanted.columns}, lambda row: f"line {row + wanted.start + 1}")
+    cells = {at: table[str(at)] for at in wanted.columns}
+    return Body(cells, lambda row: f"line {row + wanted.start + 1}", notes=tuple(notes))
+
+
+def _has_digits(column: pa.ChunkedArray) -> np.ndarray:
+    return flags(pc.match_substring_regex(column, r"^\s*-?\d"))
 
 
 def _is_data(row: list[str], wanted: Wanted, settings: Settings) -> bool:
