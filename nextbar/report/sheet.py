@@ -3,11 +3,12 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
@@ -15,6 +16,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.transforms import Bbox, BboxTransformTo, TransformedBbox
 from PIL import Image
 
 from nextbar.report.chart import GREY, GRID, INK, MUTED, Chart, Panel
@@ -50,7 +52,8 @@ class Sheet:
         self._figure = ShownFigure(dpi=DPI, facecolor="white")
         self._inches = self._figure.dpi_scale_trans
         self._labels: list[tuple[Label, float, float]] = []
-        self._panels: list[tuple[Axes, Corners, Scale, Scale]] = []
+        self._panels: dict[Corners, Panel] = {}
+        self._axes: dict[Corners, Axes] = {}
 
     @classmethod
     def of(cls, chart: Chart) -> Self:
@@ -67,7 +70,7 @@ class Sheet:
             left, bottom = (number * width, 0.0) if chart.abreast else (0.0, sum(heights[number + 1 :]))
             bottom += below[number]
             corners = (left + indent, bottom, left + width - 0.2, bottom + panel.height)
-            _draw(sheet.panel(corners, panel.x, panel.y, panel.heading), panel)
+            sheet._panels[corners] = panel
         return sheet
 
     def write(self, x: float, y: float, text: str, *, size: float = 9, colour: str = INK, **style: Any) -> None:
@@ -76,14 +79,9 @@ class Sheet:
             self._labels.append((Label(text, size, colour, **style), x, y))
 
     def panel(self, corners: Corners, x: Scale, y: Scale, heading: str = "") -> Axes:
-        axes = self._figure.add_axes((0, 0, 1, 1))
-        for scale, set_scale, set_limits in ((x, axes.set_xscale, axes.set_xlim), (y, axes.set_yscale, axes.set_ylim)):
-            if scale.log:
-                set_scale("log")
-            set_limits(scale.low, scale.high)
-        self._panels.append((axes, corners, x, y))
-        self.write(corners[0], corners[3] + 0.13, heading, bold=True)
-        return axes
+        """Axes for what a `Chart` cannot describe."""
+        self._panels[corners] = Panel(x, y, heading=heading)
+        return self._add_axes(corners)
 
     def tile(self, x: float, y: float, width: float, height: float, colour: str, depth: float) -> None:
         """A box centred on x and y. `depth` runs from 0, the palest shade of the colour, to 1."""
@@ -96,8 +94,10 @@ class Sheet:
 
     def figure(self) -> Figure:
         """With matplotlib's own text and ticks, for the caller to restyle or save in any format."""
-        self._lay_out()
-        for axes, _, *scales in self._panels:
+        for corners, panel in self._panels.items():
+            axes, scales = self._axes.get(corners) or self._add_axes(corners), (panel.x, panel.y)
+            for artist in _artists(panel, list, list):
+                axes.add_artist(artist)
             axes.spines[:].set_visible(False)
             axes.minorticks_off()
             axes.tick_params(length=0)
@@ -108,6 +108,7 @@ class Sheet:
                 axis.set_label_text(scale.title, **Label(scale.title, 9, INK).style)
                 for text in axis.get_ticklabels():
                     text.update(Label(text.get_text(), 8.5, MUTED).style)
+        self._lay_out()
         width, height = self._figure.get_size_inches()
         for label, x, y in self._labels:
             side = {LEFT: "left", CENTRE: "center", RIGHT: "right"}[label.align]
@@ -115,10 +116,10 @@ class Sheet:
         return self._figure
 
     def png(self) -> bytes:
-        """The same picture in a fraction of the time, with all text left to `lettering`."""
+        """The same picture in a fraction of the time, with text left to `lettering`, and no costly axes for a chart."""
         self._lay_out()
-        for panel in self._panels:
-            self._rule(*panel)
+        for corners, panel in self._panels.items():
+            self._draw_bare(corners, panel)
         canvas = FigureCanvasAgg(self._figure)
         canvas.draw()
         image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
@@ -127,6 +128,12 @@ class Sheet:
         file = io.BytesIO()
         image.save(file, "png", compress_level=1)
         return file.getvalue()
+
+    def _add_axes(self, corners: Corners) -> Axes:
+        x, y = self._panels[corners].x, self._panels[corners].y
+        logs = {f"{side}scale": "log" for side, scale in (("x", x), ("y", y)) if scale.log}
+        self._axes[corners] = self._figure.add_axes((0, 0, 1, 1), **logs, xlim=(x.low, x.high), ylim=(y.low, y.high))
+        return self._axes[corners]
 
     def _lay_out(self) -> None:
         lines = textwrap.wrap(self.caption, _CAPTION_LETTERS)
@@ -142,16 +149,24 @@ class Sheet:
             self.connect([x + 0.02, x + 0.18], [y, y], colour, 3)
             self.write(x + 0.27, y, shorten(name, 30))
         size = np.tile(self._figure.get_size_inches(), 2)
-        for axes, (left, bottom, right, upper), *_ in self._panels:
+        for (left, _, _, upper), panel in self._panels.items():
+            self.write(left, upper + 0.13, panel.heading, bold=True)
+        for (left, bottom, right, upper), axes in self._axes.items():
             axes.set_position(tuple(np.array([left, bottom, right - left, upper - bottom]) / size))
 
-    def _rule(self, axes: Axes, corners: Corners, x: Scale, y: Scale) -> None:
-        """The grid as one line, and the ticks and titles as labels."""
-        left, bottom, right, top = corners
-        axes.set_axis_off()
+    def _draw_bare(self, corners: Corners, panel: Panel) -> None:
+        """The grid as one line, the marks straight on the figure, and the ticks and titles as labels."""
+        (left, bottom, right, top), x, y = corners, panel.x, panel.y
+        if corners in self._axes:
+            self._axes[corners].set_axis_off()
+        frame = TransformedBbox(Bbox.from_extents(*corners), self._inches)
         ends = [((at, y.low), (at, y.high)) for at in x.ticks] + [((x.low, at), (x.high, at)) for at in y.ticks]
-        path = np.array([point for pair in ends for point in (*pair, (np.nan, np.nan))])
-        axes.add_line(Line2D(path[:, 0], path[:, 1], color=GRID, lw=0.7, zorder=0))
+        path = np.array([point for pair in ends for point in (*pair, (np.nan, np.nan))]).reshape(-1, 2)
+        grid = Line2D(x.share(path[:, 0]), y.share(path[:, 1]), color=GRID, lw=0.7, zorder=-1)
+        for artist in (grid, *_artists(panel, x.share, y.share)):
+            artist.set_transform(BboxTransformTo(frame))
+            artist.set_clip_box(frame)
+            self._figure.add_artist(artist)
         for at, text in x.ticks.items():
             self.write(left + (right - left) * x.share(at), bottom - 0.12, text, size=8.5, colour=MUTED, align=CENTRE)
         for at, text in y.ticks.items():
@@ -171,11 +186,13 @@ def on_sheet(drawing: Drawing, note: str = "") -> Sheet:
     return drawing
 
 
-def _draw(axes: Axes, panel: Panel) -> None:
+def _artists(panel: Panel, across: Callable[[Any], Any], up: Callable[[Any], Any]) -> Iterator[Artist]:
+    """`across` and `up` turn the chart's values into the coordinates that the artists will have."""
     if boxes := panel.boxes:
-        corners = [[(b.left, b.bottom), (b.right, b.bottom), (b.right, b.top), (b.left, b.top)] for b in boxes]
-        axes.add_collection(PolyCollection(corners, facecolors=[box.colour for box in boxes], lw=0), autolim=False)
+        xs = across([(box.left, box.right, box.right, box.left) for box in boxes])
+        ys = up([(box.bottom, box.bottom, box.top, box.top) for box in boxes])
+        yield PolyCollection(list(np.dstack([xs, ys])), facecolors=[box.colour for box in boxes], lw=0)
     for line in panel.lines:
         look: dict[str, Any] = {"color": line.colour, "lw": line.width, "alpha": line.opacity}
         look |= {"ls": "--" if line.dashed else "-", "marker": "o" if line.dot else "", "ms": line.dot}
-        axes.add_line(Line2D(line.x, line.y, **look))
+        yield Line2D(across(line.x), up(line.y), **look)
