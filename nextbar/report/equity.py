@@ -1,10 +1,11 @@
-"""Charts of a backtest through time, beside its benchmark."""
+"""A backtest through time, beside its benchmark."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.results import Backtest
 from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Line, Panel
 from nextbar.report.scales import Scale, days, percent
 
@@ -12,6 +13,26 @@ from nextbar.report.scales import Scale, days, percent
 _LOG_RATIO = 8
 # With more, a book that changes every day would be drawn as a solid block.
 _MOST_CLOSES = 130
+
+
+def backtest_charts(backtest: Backtest) -> dict[str, Chart]:
+    """By name. One that this backtest has nothing to show in is left out."""
+    benchmark = backtest.benchmark_name[0].upper() + backtest.benchmark_name[1:]
+    charts = {
+        "equity": equity_and_drawdown(backtest.equity, benchmark),
+        "rolling_sharpe": rolling_sharpe(backtest.equity, backtest.periods_per_year, benchmark),
+        "exposures": exposures(backtest.equity.iloc[1:]),
+        "capacity": capacity(backtest.capacity) if len(backtest.capacity) else None,
+    }
+    return {name: chart for name, chart in charts.items() if chart}
+
+
+def monthly_returns(equity: pd.DataFrame) -> pd.DataFrame:
+    """A row a year, with a column for each month from 1 to 12 and one for the "year". NaN outside the backtest."""
+    traded = equity.iloc[1:]
+    growth, dates = 1 + traded["return"], traded["date"].dt
+    table = growth.groupby([dates.year.rename("year"), dates.month]).prod().unstack().reindex(columns=range(1, 13))
+    return table.assign(year=table.prod(axis=1)) - 1
 
 
 def equity_and_drawdown(equity: pd.DataFrame, benchmark: str) -> Chart:
@@ -30,7 +51,9 @@ def equity_and_drawdown(equity: pd.DataFrame, benchmark: str) -> Chart:
 
 def rolling_sharpes(equity: pd.DataFrame, periods_per_year: int) -> pd.DataFrame:
     """The benchmark's and the strategy's over the year to each date. NaN before that, and while in cash."""
-    window = equity[["benchmark_return", "return"]].iloc[1:].rolling(periods_per_year)
+    window = (
+        equity[["benchmark_return", "return"]].sub(equity["cash_return"], axis=0).iloc[1:].rolling(periods_per_year)
+    )
     spread = window.std()
     return (window.mean() / spread.where(spread > 1e-9) * np.sqrt(periods_per_year)).reindex(equity.index)
 
@@ -47,29 +70,46 @@ def rolling_sharpe(equity: pd.DataFrame, periods_per_year: int, benchmark: str) 
         "of the time. Luck alone moves a one-year figure by about 1."
     )
     panel = Panel(x, Scale.over([0, *sharpes.to_numpy().ravel()]), lines, height=1.8)
-    return Chart("Rolling Sharpe ratio", caption, [panel], [("Strategy", BLUE), (benchmark, GREY)])
+    key = [("Strategy", BLUE), (benchmark, GREY)] if sharpes["benchmark_return"].notna().any() else []
+    return Chart("Rolling Sharpe ratio", caption, [panel], key)
 
 
 def exposures(book: pd.DataFrame) -> Chart:
-    """`book` is from `holdings.daily_book`."""
     x, caption = _dates(book), "What the strategy held at each close."
     if len(book) > _MOST_CLOSES:
         book = book.groupby(book["date"].dt.to_period("M")).mean()
         caption = "What the strategy held at the close, on average in each month."
     when = days(book["date"])
-    sides = [("Long", BLUE, book["long"], book["longs"])]
-    if book["shorts"].any():
-        sides += [("Short", ORANGE, book["short"], book["shorts"]), ("Net", INK, book["long"] + book["short"], None)]
+    sides = [("Long", BLUE, book["long"], book["names_long"])]
+    if book["names_short"].any():
+        sides += [("Short", ORANGE, -book["short"], book["names_short"]), ("Net", INK, book["net"], None)]
     weights = [Line.of(when, weight, colour, width=1.2) for _, colour, weight, _ in sides]
     counts = [Line.of(when, count, colour, width=1.2) for _, colour, _, count in sides if count is not None]
-    y = Scale.over([0, 0.01, book["long"].max(), book["short"].min()], show=percent)
-    held = Scale.over([0, 1, book["longs"].max(), book["shorts"].max()])
+    y = Scale.over([0, 0.01, book["long"].max(), -book["short"].max()], show=percent)
+    held = Scale.over([0, 1, book["names_long"].max(), book["names_short"].max()])
     held = replace(held, ticks={at: text for at, text in held.ticks.items() if at.is_integer()})
     panels = [
         Panel(x, y, weights, heading="Share of equity", height=1.6),
         Panel(x, held, counts, heading="Symbols held", height=1.0),
     ]
     return Chart("Exposures", caption, panels, [side[:2] for side in sides])
+
+
+def capacity(table: pd.DataFrame) -> Chart:
+    x = Scale.ratios(table["capital"], "Starting capital", show=_money)
+    sharpes = Line.of(table["capital"], table["sharpe"], dot=4.5)
+    invested = Line.of(table["capital"], table["exposure"], dot=4.5)
+    panels = [
+        Panel(x, Scale.over([0, *sharpes.y]), [Line.level(x, 0), sharpes], heading="Sharpe ratio", height=1.6),
+        Panel(x, Scale.over([0, *invested.y], show=percent), [invested], heading="Equity invested", height=1.6),
+    ]
+    caption = "A larger account moves prices more, and can fill less of its orders."
+    return Chart("Sharpe ratio against capital", caption, panels, abreast=True)
+
+
+def _money(amount: float) -> str:
+    power = int(np.clip(np.log10(amount) // 3, 0, 4))
+    return f"{amount / 1000**power:g}{('', 'k', 'M', 'B', 'T')[power]}"
 
 
 def _dates(table: pd.DataFrame) -> Scale:

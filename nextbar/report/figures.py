@@ -17,11 +17,10 @@ from nextbar.report import skill
 from nextbar.report.chart import BLUE, GREY, MUTED, ORANGE, PALETTE, Chart
 from nextbar.report.curves import Curves
 from nextbar.report.diagnostics import CHARTS, Diagnostics
+from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, permutation_importance
-from nextbar.report.holdings import monthly_returns
 from nextbar.report.lettering import CENTRE
 from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
-from nextbar.report.trading import backtest_charts
 from nextbar.verdicts.comparison import BASELINE, Comparison
 
 

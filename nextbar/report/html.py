@@ -14,9 +14,8 @@ from nextbar.output.records import records
 from nextbar.report import svg
 from nextbar.report.chart import Chart
 from nextbar.report.diagnostics import CHARTS, Diagnostics
-from nextbar.report.holdings import monthly_returns
+from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.summary import RunSummary
-from nextbar.report.trading import backtest_charts, describe_book, describe_strategy
 
 if TYPE_CHECKING:
     from nextbar.verdicts.comparison import Comparison
@@ -52,8 +51,6 @@ def backtest_report(
         backtest=backtest,
         profit=verdict,
         model=model,
-        strategy=describe_strategy(backtest),
-        book=describe_book(backtest),
         month_names=month_abbr[1:],
         months=dict(zip(months.index, records(months), strict=True)),
         widest_month=months.drop(columns="year").abs().max(axis=None) or 1,
@@ -75,13 +72,7 @@ def evaluation_view(comparison: "Comparison") -> str:
 
 def backtest_view(backtest: Backtest, verdict: ProfitVerdict) -> str:
     """The verdict and the statistics, as a fragment whose styles touch nothing around it."""
-    return _render(
-        "backtest_view.html",
-        backtest=backtest,
-        profit=verdict,
-        strategy=describe_strategy(backtest),
-        book=describe_book(backtest),
-    )
+    return _render("backtest_view.html", backtest=backtest, profit=verdict)
 
 
 def _diagnostics(figures: Mapping[str, bytes], model: str, *, with_rivals: bool) -> dict[str, Chart | bytes]:
@@ -118,6 +109,7 @@ def _templates() -> Environment:
         "change": lambda value, places=1: _figure(value, f".{places}%", "+"),
         "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "some": some,
+        "sentence": lambda text: text[:1].upper() + text[1:],
         "day": lambda when: f"{when:%Y-%m-%d}" if when else "",
         "base64": lambda content: base64.b64encode(content).decode(),
     }

@@ -15,6 +15,7 @@ from nextbar.verdicts.ranks import CrossSections, among, quantiles, rank_ic
 
 QUANTILES, MOST_CATEGORIES = 5, 20
 DECAY_BARS = (1, 2, 3, 5, 10, 15, 20)
+ALONE, HELD = "that bar alone", "held that long"
 LIQUIDITY = ("least traded third", "middle third", "most traded third")
 
 # Row for row, the return between two fills. Fill 0 is the entry, and fill 1 comes a bar after it.
@@ -32,7 +33,7 @@ class FactorAnalysis:
     rank_ic: pd.DataFrame  # rank_ic
     by_year: pd.DataFrame  # year, rank_ic
     by_quantile: pd.DataFrame  # quantile (1 has the lowest scores), excess_return over the date's mean, before costs
-    decay: pd.DataFrame  # bars, returns ("that bar alone" or "held that long"), rank_ic
+    decay: pd.DataFrame  # bars, returns (ALONE or HELD), rank_ic
     by_category: pd.DataFrame  # category, rank_ic within it
     by_liquidity: pd.DataFrame  # liquidity, rank_ic within that third
 
@@ -67,7 +68,7 @@ def analyse_factors(
             daily_ic(returns_between(first, bars)), block_length(max(bars - first, horizon)), bars=bars, returns=kind
         )
         for bars in DECAY_BARS
-        for first, kind in ((bars - 1, "that bar alone"), (0, "held that long"))
+        for first, kind in ((bars - 1, ALONE), (0, HELD))
     ]
     categories, thirds = {}, {}
     if "category" in rows:

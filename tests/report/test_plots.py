@@ -12,11 +12,9 @@ from nextbar.backtest.runner import sweep
 from nextbar.errors import InputError
 from nextbar.report import svg
 from nextbar.report.chart import Line, Panel
-from nextbar.report.equity import rolling_sharpes
+from nextbar.report.equity import monthly_returns, rolling_sharpes
 from nextbar.report.figures import plot, plot_backtest
-from nextbar.report.holdings import daily_book, monthly_returns
 from nextbar.report.scales import MOST_TICKS, Scale
-from nextbar.report.trading import describe_book
 from nextbar.study.trading import BacktestSettings
 from tests.report.cases import bars, compared
 
@@ -31,7 +29,8 @@ def comparison():
 @cache
 def backtest():
     predictions = comparison().rows.assign(probability=comparison().probabilities["logistic"])
-    return sweep(bars(), {"one": (predictions, BacktestSettings(strategy="top_bottom", top_k=1))}, horizon=5).backtest
+    settings = BacktestSettings(strategy="top_bottom", top_k=1, capital=1e6, cash_rate=3)
+    return sweep(bars(), {"one": (predictions, settings)}, horizon=5).backtest
 
 
 def texts(figure):
@@ -71,7 +70,7 @@ def test_a_figure_that_does_not_exist_names_the_choices(name, model, message):
 
 def test_a_backtests_plot_holds_its_equity():
     assert plot_backtest(backtest()).axes[0].lines[-1].get_ydata() == pytest.approx(backtest().equity["equity"])
-    with pytest.raises(InputError, match="equity, rolling_sharpe, exposures, monthly_returns"):
+    with pytest.raises(InputError, match="equity, rolling_sharpe, exposures, capacity, monthly_returns"):
         plot_backtest(backtest(), "profit")
 
 
@@ -86,13 +85,13 @@ def test_a_rolling_sharpe_over_a_calendar_year_is_that_years():
     year = backtest().by_year.set_index("year").loc[2002]
     assert year["days"] == backtest().periods_per_year
     sharpes = rolling_sharpes(backtest().equity, backtest().periods_per_year).set_index(backtest().equity["date"])
-    assert sharpes.loc["2002-12-31"].tolist() == pytest.approx([year["benchmark_sharpe"], year["sharpe"]])
+    assert sharpes.loc["2002-12-31"].tolist() == pytest.approx([np.nan, year["sharpe"]], nan_ok=True)
 
 
-def test_the_book_is_what_was_held_and_not_what_the_rule_says():
-    book = daily_book(backtest())
-    assert (book["long"] - book["short"]).tolist() == pytest.approx(backtest().equity["exposure"][1:].tolist())
-    assert "at most 4 at once" in describe_book(backtest())
+def test_sharpe_is_plotted_against_capital():
+    axes, table = plot_backtest(backtest(), "capacity").axes[0], backtest().capacity
+    assert axes.lines[-1].get_xydata() == pytest.approx(table[["capital", "sharpe"]].to_numpy())
+    assert "1M" in texts(axes)
 
 
 def test_thinning_a_long_line_keeps_a_spike_and_a_gap():
