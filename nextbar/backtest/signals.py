@@ -11,6 +11,7 @@ from nextbar.errors import InputError, some
 
 # On the day, nobody can tell a delisting from a holiday. Past this many days with no bar, a symbol loses its place.
 LONGEST_HOLIDAY_DAYS = 10
+EXIT_COLUMNS = ("exit_date", "exit_price", "short_exit_price")
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +20,7 @@ class Exits:
 
     row: np.ndarray
     price: np.ndarray  # adjusted
+    short_price: np.ndarray | None = None  # where a bar touched both barriers, each side leaves at its worse one
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Signals:
 
 
 def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
-    """`predictions` has date, symbol, probability and up_rate, and may have exit_date and exit_price."""
+    """`predictions` has date, symbol, probability and up_rate, and may have the `EXIT_COLUMNS`."""
     grid = market.grid
     predictions = predictions[predictions["probability"].notna()]
     if predictions.empty:
@@ -68,6 +70,7 @@ def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
     exits = None
     if "exit_date" in predictions and predictions["exit_date"].notna().any():
         exit_row = grid.dates.get_indexer(predictions["exit_date"])
-        exits = Exits(standing(np.where(exit_row < 0, np.nan, exit_row)), standing(predictions["exit_price"]))
+        prices = (standing(predictions[name]) for name in EXIT_COLUMNS[1:] if name in predictions)
+        exits = Exits(standing(np.where(exit_row < 0, np.nan, exit_row)), *prices)
     probability, up_rate = standing(predictions["probability"]), standing(predictions["up_rate"])
     return Signals(probability, up_rate, predicted, admitted, eligible, exits)

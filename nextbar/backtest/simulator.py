@@ -13,6 +13,7 @@ from nextbar.backtest.book import Book
 from nextbar.backtest.costs import Costs
 from nextbar.backtest.grid import PriceGrid, calendar, lay_out
 from nextbar.backtest.notes import describe
+from nextbar.data.checks import without_fillers
 from nextbar.data.files import as_bars
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
@@ -76,12 +77,12 @@ def simulate(
 
 def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     loaded = as_bars(frame)
-    bars = loaded.bars
+    bars, notes = without_fillers(loaded.bars)
     if "after_drop" in frame and frame["after_drop"].any():
         breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
         keys = ["date", "symbol"]
         bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
-    return bars.assign(after_gap=_after_long_gaps(bars)), list(loaded.notes)
+    return bars.assign(after_gap=_after_long_gaps(bars)), [*loaded.notes, *notes]
 
 
 def _after_long_gaps(bars: pd.DataFrame) -> np.ndarray:

@@ -16,24 +16,27 @@ CALMEST = 0.25
 MOST_CATEGORIES = 500
 
 
-def target_weights(market: Market, signals: Signals, settings: BacktestSettings, first_row: int = 0) -> np.ndarray:
+def target_weights(
+    market: Market, signals: Signals, settings: BacktestSettings, deciding: slice | np.ndarray = slice(None)
+) -> np.ndarray:
     """The share of equity wanted in each symbol, decided at each close. NaN is no order: the shares are kept.
 
     Backtests, orders and the paper account all trade these. The steps are: smooth the signal, choose sides, size,
-    cap, and balance. `first_row` is the close at which the account opens, which is always a rebalance.
+    cap, and balance. Only the `deciding` rows place orders, and the first of them is always a rebalance.
     """
     grid = market.grid
-    due = rebalance_dates(grid.dates, settings, grid.interval)
-    due[first_row] = True
+    active, due = np.zeros((2, len(grid.dates)), dtype=bool)
+    active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.interval)
+    has_bar = grid.has_bar & active[:, None]
     if settings.is_neutral:
         weights = _neutral_book(market, signals, settings, due)
     else:
         weights = _capped(_timed_book(market, signals, settings), settings)
     if bars_between_rebalances(settings, grid.interval) == 1:
         # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
-        return np.where(grid.has_bar, weights, np.nan)
+        return np.where(has_bar, weights, np.nan)
     # A symbol that leaves the universe is sold without waiting for the next rebalance.
-    return np.where(due[:, None] | (grid.has_bar & ~signals.admitted), weights, np.nan)
+    return np.where(due[:, None] | (has_bar & ~signals.admitted), weights, np.nan)
 
 
 def buy_and_hold(listed: np.ndarray) -> np.ndarray:

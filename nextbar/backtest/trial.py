@@ -66,19 +66,20 @@ class Trial:
         return [solve(np.log(equity)) if equity > 0 else None for equity in final_equities]
 
 
-def plan(
-    market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, to_the_end: bool = False
-) -> Trial:
-    """With `to_the_end` the account is live: it runs to the last bar, and may have had no time to trade."""
+def plan(market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, live: bool = False) -> Trial:
+    """A `live` account runs to the last bar, and may have had no time to trade."""
     grid = market.grid
     prior_close, last = int(signals.predicted.any(axis=1).argmax()), len(grid.dates) - 1
-    if not to_the_end:
+    if not live:
         prior_close, last = _traded_rows(grid, signals, settings, horizon)
     rows, traded = slice(prior_close, last + 1), grid.between(prior_close, last)
 
-    weights = target_weights(market, signals, settings, prior_close)
+    # A live account places no order on a date whose forecasts were never made.
+    weights = target_weights(market, signals, settings, signals.predicted.any(axis=1) if live else rows)
     tranches = count_tranches(settings, horizon, grid.interval)
-    exits = _early_exits(grid, signals.exits, horizon) if signals.exits and settings.strategy != "rank" else None
+    exits = (
+        _early_exits(grid, signals.exits, weights, horizon) if signals.exits and settings.strategy != "rank" else None
+    )
     orders = _at_next_bar(grid, Orders(weights, tranches, ~signals.admitted if tranches > 1 else None, exits))
     return Trial(
         settings=settings,
@@ -121,13 +122,14 @@ def _at_next_bar(grid: PriceGrid, orders: Orders) -> Orders:
     )
 
 
-def _early_exits(grid: PriceGrid, exits: Exits, horizon: int) -> Exits:
+def _early_exits(grid: PriceGrid, exits: Exits, weights: np.ndarray, horizon: int) -> Exits:
     """Without those at the end of the horizon, where the closing tranche nets against the one that opens."""
+    price = exits.price if exits.short_price is None else np.where(weights < 0, exits.short_price, exits.price)
     row = np.nan_to_num(exits.row).astype(np.int32)
     bar_number = grid.has_bar.cumsum(axis=0)
     at_the_end = np.take_along_axis(bar_number, row, axis=0) > bar_number + horizon
-    at_the_end &= np.isclose(exits.price, np.take_along_axis(grid.fill_price, row, axis=0), rtol=1e-6, atol=0)
-    return Exits(np.where(at_the_end | np.isnan(exits.price), np.nan, exits.row), exits.price)
+    at_the_end &= np.isclose(price, np.take_along_axis(grid.fill_price, row, axis=0), rtol=1e-6, atol=0)
+    return Exits(np.where(at_the_end | np.isnan(price), np.nan, exits.row), price)
 
 
 def _exits_a_bar_later(grid: PriceGrid, exits: Exits) -> Exits:

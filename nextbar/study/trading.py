@@ -4,11 +4,8 @@ The fields of `BacktestSettings` are the one declaration of these settings. Flag
 notebook and a study's `trading` block all follow from it.
 """
 
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import product
-from math import prod
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -22,7 +19,6 @@ Sizing = Literal["equal", "inverse_volatility"]
 
 BASIS_POINTS = 10_000
 MAX_COST_BPS = BASIS_POINTS  # The whole value of a trade.
-MOST_TRIALS = 500
 BETA, ESTIMATE, HOLD, CASH = "beta", "estimate", "hold", "cash"
 
 _READ_BY_STRATEGY = {
@@ -32,14 +28,10 @@ _READ_BY_STRATEGY = {
     "sized": ("threshold", "borrow_bps"),
     "rank": ("borrow_bps",),
 }
-_CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
+CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
 _MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
 # These describe the market and are no choice of strategy, so trials that differ only in them are one try.
 COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS)
-# Each setting that a sweep can vary, and the parameter that lists its values.
-SWEEPS = {"strategy": "sweep_strategies", "threshold": "sweep_thresholds"} | {
-    name: f"sweep_{name}" for name in ("band", "top_k", *_CONTROLS)
-}
 _KEYWORDS = {"neutral": (BETA,), "spread": (ESTIMATE,)}
 
 
@@ -171,15 +163,15 @@ class BacktestSettings(BaseModel):
         Stored trials are known by it, so a setting that is added later appears only away from its default.
         """
         read = (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")
-        values = {name: getattr(self, name) for name in (*read, *self._changed(*_CONTROLS, *_MARKET_COSTS))}
-        shown = (f"{name}={_in_key(value)}" for name, value in values.items() if value is not None)
+        values = {name: getattr(self, name) for name in (*read, *self._changed(*CONTROLS, *_MARKET_COSTS))}
+        shown = (f"{name}={as_word(value)}" for name, value in values.items() if value is not None)
         return " ".join((self.strategy, *shown))
 
     def _changed(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
 
 
-def _in_key(value: object) -> str:
+def as_word(value: object) -> str:
     # Adding 0 turns -0.0 into 0.0. Quoting keeps a column's name to one word.
     return f"{value + 0.0:.12g}" if isinstance(value, float) else quote(str(value))
 
@@ -192,30 +184,3 @@ def choice_in(key: str) -> str:
 def costs_in(key: str) -> str:
     """The costs in a trial's key that every strategy pays, which leaves out the borrow fee."""
     return " ".join(part for part in key.split() if part.partition("=")[0] in set(COSTS) - {"borrow_bps"})
-
-
-def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:
-    """Every distinct combination of the `given` settings and sweeps, over a study's `trading`. None is not given."""
-    fixed = {name: value for name, value in given.items() if value is not None}
-    swept = {name: as_list(fixed.pop(parameter, ())) for name, parameter in SWEEPS.items()}
-    # A list in place of one value is a sweep too.
-    swept = {name: values or as_list(fixed.get(name, ())) for name, values in swept.items()}
-    swept = {name: values for name, values in swept.items() if values}
-    if (count := prod(map(len, swept.values()))) > MOST_TRIALS:
-        raise InputError(too_many_trials(count))
-    fixed = {name: value for name, value in fixed.items() if name not in SWEEPS}
-    combinations = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
-    settings = (BacktestSettings(**{**trading, **fixed, **one}) for one in combinations)
-    return list({one.key(): one for one in settings}.values())
-
-
-def as_list(value: Any) -> list[Any]:
-    """The values in a list, in text with commas, or alone."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    values = value.tolist() if hasattr(value, "tolist") else value
-    return [one for part in values for one in as_list(part)] if isinstance(values, Sequence) else [values]
-
-
-def too_many_trials(count: int) -> str:
-    return f"This sweep has {count:,} trials, and the limit is {MOST_TRIALS}. Try fewer."

@@ -72,7 +72,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
     before_gap = bars[bars["after_gap"].shift(-1, fill_value=False)] if "after_gap" in bars else bars[:0]
     last_bars = set(zip(before_gap["symbol"], before_gap["date"], strict=True))
     last_bars |= {(symbol, date) for symbol, date in last_date.items() if (last_date.max() - date).days > 7}
-    exit_of = {} if exits is None else {(r.symbol, r.date): (r.exit_date, r.exit_price) for r in exits.itertuples()}
+    exit_of = {} if exits is None else {(row.symbol, row.date): row for row in exits.itertuples()}
     capital = (settings and settings.capital) or 1.0
 
     shares, marks = dict.fromkeys(symbols, 0.0), dict.fromkeys(symbols, 0.0)
@@ -154,7 +154,9 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
 
         for symbol, weight in weights.loc[date].dropna().items():
             last = histories[symbol][-1] if histories[symbol] else None
-            waiting[symbol] = weight, exit_of.get((symbol, date), (None, None)), getattr(last, "member", True)
+            row = exit_of.get((symbol, date))
+            exit = (row.exit_date, row.short_exit_price if weight < 0 else row.exit_price) if row else (None, None)
+            waiting[symbol] = weight, exit, getattr(last, "member", True)
         rates = rates_at_the_close(histories, [bar.symbol for bar in today], settings)
         if settings:
             yearly = (

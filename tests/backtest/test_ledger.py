@@ -107,6 +107,7 @@ def test_positions_leave_at_the_labels_barriers(costs):
     touched = (soon <= 4) & (later["symbol"] == bars["symbol"]) & (later["date"] > bars["date"])
     price = later["high"] * later["adj_close"] / later["close"]
     predictions = coin_flips(bars).assign(exit_date=later["date"].where(touched), exit_price=price.where(touched))
+    predictions["short_exit_price"] = predictions["exit_price"] * rng.choice([1, 1.02], len(bars))
     book = check_against_the_ledger(bars, predictions, 4, 4, strategy="long_short", **costs)
     trades = book.trades()
     assert (trades["fill"] == "barrier").sum() > 50

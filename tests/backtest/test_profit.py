@@ -80,7 +80,8 @@ def test_a_neutral_book_is_judged_against_cash_and_measured_over_it():
     assert result.benchmark.total_return == pytest.approx(np.exp(0.05 * years) - 1, rel=1e-3)
     excess = (result.equity["return"] - result.equity["benchmark_return"])[1:]
     assert result.strategy.sharpe == pytest.approx(excess.mean() / excess.std() * np.sqrt(result.periods_per_year))
-    assert abs(result.strategy.beta) < 0.1
+    holding = (result.equity["holding_equity"].pct_change() - result.equity["benchmark_return"])[1:]
+    assert result.strategy.beta == pytest.approx(stats.linregress(holding, excess).slope)
 
 
 def test_a_symbol_is_a_benchmark_whether_or_not_it_is_traded():

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from nextbar import InputError
-from nextbar.study.trading import BacktestSettings, choice_in, costs_in, settings_to_try
+from nextbar.study.sweeps import settings_to_try
+from nextbar.study.trading import BacktestSettings, choice_in, costs_in
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,85 @@
+"""Backtest settings as flat parameters, any of which may list several values to try."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from inspect import Parameter, getdoc, signature
+from itertools import product
+from math import prod
+from types import GenericAlias
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from nextbar.errors import InputError
+from nextbar.study.trading import CONTROLS, BacktestSettings, as_word
+
+_Result = TypeVar("_Result")
+
+MOST_TRIALS = 500
+# Each setting that a sweep can vary, and the parameter that lists its values.
+SWEEPS = {"strategy": "sweep_strategies", "threshold": "sweep_thresholds"} | {
+    name: f"sweep_{name}" for name in ("band", "top_k", *CONTROLS)
+}
+# The first release's flow took these, in this order.
+_FIRST_PARAMETERS = ["strategy", "threshold", "band", "top_k", "cost_bps", "borrow_bps", "start", "end"]
+_FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
+
+
+def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:
+    """Every distinct combination of the `given` settings and sweeps, over a study's `trading`. None is not given."""
+    fixed = {name: value for name, value in given.items() if value is not None}
+    swept = {name: as_list(fixed.pop(parameter, ())) for name, parameter in SWEEPS.items()}
+    # A list in place of one value is a sweep too.
+    swept = {name: values or as_list(fixed.get(name, ())) for name, values in swept.items()}
+    swept = {name: values for name, values in swept.items() if values}
+    if (count := prod(map(len, swept.values()))) > MOST_TRIALS:
+        raise InputError(too_many_trials(count))
+    fixed = {name: value for name, value in fixed.items() if name not in SWEEPS}
+    combinations = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
+    settings = (BacktestSettings(**{**trading, **fixed, **one}) for one in combinations)
+    return list({one.key(): one for one in settings}.values())
+
+
+def with_trading_parameters(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Spell out a function's `**settings` in its signature and docstring, from which forms and notebooks read."""
+    fields, own = BacktestSettings.model_fields, list(signature(function).parameters.values())[:-1]
+    kinds: dict[str, Any] = {name: field.annotation for name, field in fields.items()}
+    texts = {name: described(name) for name in fields}
+    for name, parameter in ({"model": "sweep_models"} | SWEEPS).items():
+        kind = {"model": str, "threshold": float, "max_weight": float, "neutral": str}.get(name) or kinds[name]
+        kinds[parameter], texts[parameter] = GenericAlias(list, kind), f"Try each of these in place of one {name}."
+    added = [
+        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=kinds[name] | None)
+        for name in dict.fromkeys((*_FIRST_PARAMETERS, *kinds))
+    ]
+    spelled_out = signature(function).replace(parameters=[*own, *added])
+
+    @wraps(function)
+    def with_settings(*arguments: Any, **keywords: Any) -> _Result:
+        return function(**dict(zip(spelled_out.parameters, arguments, strict=False)), **keywords)
+
+    with_settings.__signature__ = spelled_out  # type: ignore[attr-defined]
+    with_settings.__annotations__ = {
+        one.name: one.annotation for one in (*own, *added) if one.annotation is not one.empty
+    }
+    with_settings.__doc__ = "\n    ".join(
+        [getdoc(function) or "", *(f"{one.name}: {texts[one.name]}" for one in added)]
+    )
+    return with_settings
+
+
+def described(name: str) -> str:
+    """A setting's description, with its choices and its default."""
+    field = BacktestSettings.model_fields[name]
+    choices = f" One of {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
+    return f"{field.description}{choices}" + ("" if field.default is None else f" Default: {as_word(field.default)}.")
+
+
+def as_list(value: Any) -> list[Any]:
+    """The values in a list, in text with commas, or alone."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    values = value.tolist() if hasattr(value, "tolist") else value
+    return [one for part in values for one in as_list(part)] if isinstance(values, Sequence) else [values]
+
+
+def too_many_trials(count: int) -> str:
+    return f"This sweep has {count:,} trials, and the limit is {MOST_TRIALS}. Try fewer."
