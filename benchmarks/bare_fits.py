@@ -10,26 +10,25 @@ import time
 from dataclasses import replace
 
 import nextbar
-from nextbar.features.dataset import build_dataset
-from nextbar.models.candidates import choose_candidates
-from nextbar.models.folds import walk_forward
-from nextbar.models.preparation import FoldData
-from nextbar.pipeline.compare import compare_locally
+from nextbar.data.market import MarketData
+from nextbar.pipeline.compare import compare
+from nextbar.pipeline.plan import Plan
+from nextbar.pipeline.prepare import prepare
 from nextbar.study.settings import Study
 
 
 def main(path, estimators):
     every_row = {"random_forest": {"max_samples": None}} if estimators == "unbounded" else {}
     study = Study(models="naive_bayes,logistic,linear_svm,random_forest", tune=False, params=every_row)
-    dataset = build_dataset(nextbar.read_bars(path), study)
-    data = FoldData(dataset, study, walk_forward(dataset.keys, study))
+    plan = Plan.from_study(study)
+    ready = prepare(MarketData(nextbar.read_bars(path)), plan, checked=False)
     seconds, auc = {}, {}
-    for candidate in choose_candidates(study):
+    for model in plan.models:
         if every_row:
-            candidate = replace(candidate, model=replace(candidate.model, most_rows=len(dataset.keys)))
+            model = replace(model, most_rows=len(ready.dataset.keys))
         started = time.perf_counter()
-        auc[candidate.name] = compare_locally(data, [candidate]).leaderboard["auc"][0]
-        seconds[candidate.name] = round(time.perf_counter() - started, 1)
+        auc[model.name] = compare(replace(ready, plan=replace(plan, models=(model,)))).comparison.leaderboard["auc"][0]
+        seconds[model.name] = round(time.perf_counter() - started, 1)
     print(json.dumps({"seconds": seconds, "auc": auc}))
 
 

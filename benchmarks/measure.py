@@ -63,7 +63,7 @@ def stages(result):
     from mlflow import MlflowClient
 
     logged = MlflowClient(result.output["tracking_uri"]).get_run(result.output["run_id"]).data.metrics
-    order = ("load", "check", "features", "fit", "verdict", "log", "register")
+    order = ("load", "prepare", "fit", "log", "register")
     seconds = {name: logged[f"seconds_{name}"] for name in order}
     seconds["start-up and shut-down"] = result.seconds - sum(seconds.values())
     return ", ".join(f"{name} {value:.1f}" for name, value in seconds.items())

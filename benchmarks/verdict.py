@@ -3,6 +3,7 @@
 import argparse
 import re
 
+from nextbar.pipeline.plan import Plan
 from nextbar.pipeline.selfcheck import claim_rate, strength_for
 from nextbar.study.settings import Study
 
@@ -31,8 +32,8 @@ def main():
     for row, (title, (settings, symbols, edge, auc)) in enumerate(MARKETS.items()):
         if re.search(options.only, title):
             seeds = range(row * 100_000, row * 100_000 + options.markets)
-            study = Study(**models, **settings)
-            found = claim_rate(study, seeds=seeds, symbols=symbols, days=3000, edge=edge, strength=strength_for(auc))
+            plan = Plan.from_study(Study(**models, **settings))
+            found = claim_rate(plan, seeds=seeds, symbols=symbols, days=3000, edge=edge, strength=strength_for(auc))
             interval = f"{found.low:.1%} to {found.high:.1%}"
             print(f"| {title} | {found.markets} | {found.rate:.1%} | {interval} | {found.auc:.3f} |", flush=True)
 

@@ -14,9 +14,19 @@ if TYPE_CHECKING:
     from nextbar.backtest.simulator import simulate
     from nextbar.data.checks import check_bars
     from nextbar.data.files import read_bars
+    from nextbar.features.functions import panel_feature
 
 __version__ = "0.1.0"
-__all__ = ["DataWarning", "InputError", "NextbarError", "check_bars", "evaluate", "read_bars", "simulate"]
+__all__ = [
+    "DataWarning",
+    "InputError",
+    "NextbarError",
+    "check_bars",
+    "evaluate",
+    "panel_feature",
+    "read_bars",
+    "simulate",
+]
 
 # The libraries read these when they are imported, so they are set first.
 for _name, _value in {
@@ -33,6 +43,7 @@ for _name, _value in {
 _HOMES = {
     "check_bars": "nextbar.data.checks",
     "evaluate": "nextbar.api.evaluation",
+    "panel_feature": "nextbar.features.functions",
     "read_bars": "nextbar.data.files",
     "simulate": "nextbar.backtest.simulator",
 }

@@ -20,10 +20,10 @@ class DataWarning(UserWarning):
     """Rows or symbols were left out, or something else that the caller should know."""
 
 
-def unknown(kind: str, given: str, known: Iterable[str]) -> str:
-    """The message for a name that does not exist, with the nearest one that does."""
+def unknown(kind: str, given: str, known: Iterable[str], *, also: Iterable[str] = ()) -> str:
+    """The message for a name that does not exist, with the nearest one that does. `also` are too many to list."""
     choices = list(known)
-    nearest = get_close_matches(given.lower(), choices, n=1)
+    nearest = get_close_matches(given.lower(), [*choices, *also], n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(choices) or '(none yet)'}."
 

@@ -86,7 +86,7 @@ def test_a_faulty_symbol_is_excluded_by_name():
     faulty = BARS.copy()
     faulty.loc[300:310, ["open", "high", "low", "close"]] *= 100
     with pytest.warns(nextbar.DataWarning) as told:
-        result = nextbar.evaluate(pd.concat([faulty, BARS[:10].assign(symbol="NEW")]), **QUICK)
+        result = nextbar.evaluate(pd.concat([faulty, BARS[:10].assign(symbol="NEW")]), **QUICK, on_error="exclude")
     assert {str(warning.message).partition(":")[0] for warning in told} >= {"S0000 is excluded", "NEW is excluded"}
     assert set(result.predictions["symbol"]) == {"S0001", "S0002"}
 

@@ -1,65 +1,154 @@
-"""`evaluate`: the train flow's steps from Python, with no server and no workspace."""
+"""`evaluate`: the train flow's stages from Python, with no server."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nextbar.data.checks import screen_bars
-from nextbar.data.files import as_bars
-from nextbar.data.sources import within
-from nextbar.errors import DataWarning, InputError
-from nextbar.pipeline.compare import compare_locally
-from nextbar.pipeline.prepare import check_settings, checked_folds
-from nextbar.study.settings import Study, validated
+from nextbar.api.objects import plan_and_frames
+from nextbar.data.sources import load_market
+from nextbar.errors import DataWarning
+from nextbar.models.forecaster import Forecaster
+from nextbar.pipeline.compare import Result, compare
+from nextbar.pipeline.prepare import prepare
 from nextbar.verdicts.skill import Verdict
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Feature = str | Callable[[pd.DataFrame], Any]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """docs/python.md lists the columns of each frame."""
+    """What `evaluate` found. docs/python.md lists the columns of each frame."""
 
-    leaderboard: pd.DataFrame
-    predictions: pd.DataFrame
+    leaderboard: pd.DataFrame = field(repr=False)
+    predictions: pd.DataFrame = field(repr=False)
     verdict: Verdict
     selected: str
-    findings: pd.DataFrame
-    importance: pd.DataFrame | None
+    findings: pd.DataFrame = field(repr=False)
+    importance: pd.DataFrame | None = field(repr=False)
+    _result: Result = field(repr=False, compare=False)
+
+    @cached_property
+    def features(self) -> pd.DataFrame:
+        """Date, symbol, label and a column a feature, before imputing and scaling. A category shows as its text."""
+        ready = self._result.ready
+        matrix, keys = ready.dataset.matrix, ready.dataset.keys[["date", "symbol", "label"]]
+        values = pd.DataFrame(matrix.values, columns=matrix.names, copy=True)
+        for name, feature in zip(matrix.names, matrix.sources, strict=True):
+            if feature.is_category:
+                values[name] = ready.data.column(feature.categories[0]).take(matrix.rows).to_numpy()
+        return keys.astype({"symbol": "str"}).join(values, rsuffix="_feature")
+
+    @property
+    def inputs(self) -> list[str]:
+        """A sentence for each input, and when its values count as known."""
+        return self._result.ready.data.inputs
+
+    def forecaster(self, model: str | None = None) -> Forecaster:
+        """A model, by default the selected one, refitted on all the data. Its `predict(bars)` gives probabilities."""
+        return self._result.forecaster(model)
+
+    def plot(self, name: str = "roc", model: str | None = None) -> "Figure":
+        """A figure such as "roc", "reliability" or "auc_by_year". An unknown name lists them all."""
+        # Imported here, as matplotlib is slow to load.
+        from nextbar.report.figures import plot
+
+        return plot(self._result.comparison, name, model)
+
+    def _repr_html_(self) -> str:
+        from nextbar.report.html import evaluation_view
+
+        return evaluation_view(self._result.comparison)
 
 
-def evaluate(bars: pd.DataFrame, *, importance: bool = False, **settings: Any) -> Evaluation:
+def evaluate(
+    bars: pd.DataFrame,
+    *,
+    models: str | Sequence[Any] | Mapping[str, Any] | None = None,
+    features: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
+    label: str | None = None,
+    horizon: int | None = None,
+    dead_band: float | None = None,
+    preset: str | None = None,
+    tables: Mapping[str, Any] | None = None,
+    universe: Any = None,
+    interval: str | None = None,
+    fill: str | None = None,
+    start: date | str | None = None,
+    end: date | str | None = None,
+    holdout: date | str | None = None,
+    folds: int | None = None,
+    window: int | None = None,
+    tune: bool | None = None,
+    params: Mapping[str, Mapping[str, Any]] | None = None,
+    search: Mapping[str, Mapping[str, Sequence[Any]]] | None = None,
+    regimes: bool | None = None,
+    lag_context: bool | None = None,
+    on_error: str | None = None,
+    seed: int | None = None,
+    importance: bool = False,
+    name: str | None = None,
+    workspace: str | Path | None = None,
+    **settings: Any,
+) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
 
-    `settings` are those of a study file, such as `models`, `horizon`, `folds` and `tune`.
-    Excluded symbols, dropped rows and failed models are each reported with a `DataWarning`.
-    """
-    study = validated(Study, settings).anchored(Path.cwd())
-    if study.files or study.demo or study.symbols:
-        raise InputError("evaluate works on the bars that you pass. Leave out symbols, files and demo.")
-    candidates = check_settings(study)
-    loaded = within(as_bars(bars), study)
-    screened = screen_bars(loaded.bars, on_error=study.on_error, calendar=study.calendar)
-    if screened.refusal:
-        raise InputError(screened.refusal)
-    data, findings, notes = checked_folds(screened.bars, study, {})
-    comparison = compare_locally(data, candidates, explain=importance)
+    An argument that is left out takes its default, or the preset's value. Excluded symbols, dropped rows and failed
+    models are each reported with a `DataWarning`.
 
-    failed = comparison.leaderboard.dropna(subset="error")
-    for note in (
-        *loaded.notes,
-        *map(str, loaded.excluded + screened.excluded + data.dataset.excluded),
-        *screened.notes,
-        *notes,
-        *(f"{name} failed: {error}" for name, error in zip(failed["name"], failed["error"], strict=True)),
-    ):
+    Args:
+        bars: Date, symbol and close; open, high, low, adj_close and volume where you have them; and your own columns.
+        models: Names, import paths or scikit-learn-compatible estimators, in a list or by name.
+        features: Groups, single features, "column:NAME", "category:NAME" or functions of one symbol's bars, in a list
+            or by name. Default: "all".
+        label: What to predict. Default: "direction".
+        horizon: The bars that a label spans. Default: 1.
+        dead_band: Moves within this fraction get no label.
+        preset: A bundle of settings, such as "selection".
+        tables: Side tables by name, each as {"file": frame_or_path, "lag": 1} or {"file": ..., "known": "published"}.
+        universe: A frame or file of symbol, first date and last date; or a rule such as {"top": 500, "min_price": 5}.
+        interval: "day", "week" or "month".
+        fill: Where in the next bar orders fill: "auto", "open" or "close".
+        start: The first bar.
+        end: The last bar.
+        holdout: Seal this date and all later ones.
+        folds: Walk-forward folds. Default: 5.
+        window: Train on only this many of the latest dates.
+        tune: Whether to search each model's parameters. Default: yes.
+        params: By model, parameters to fix.
+        search: By model, lists of values to search.
+        regimes: Add market regimes as features.
+        lag_context: Whether features that compare symbols lag a bar. Default: judged from the symbols.
+        on_error: What a faulty price does: "drop", "exclude" or "stop".
+        seed: The same bars, settings and libraries give the same predictions.
+        importance: Also measure what each feature adds.
+        name: What to call this try in the workspace.
+        workspace: Record this try there, and allow for the tries that it already holds.
+        settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `expectations`.
+    """
+    given = {
+        key: value for key, value in locals().items() if key not in ("bars", "importance", "workspace", "settings")
+    }
+    plan, frames = plan_and_frames(bars, {key: value for key, value in (given | settings).items() if value is not None})
+    ready = prepare(load_market(plan.study, plan.extra, frames=frames), plan)
+    result = compare(ready, explain=importance)
+    for note in (*ready.remarks.sentences, *result.warnings):
         warnings.warn(note, DataWarning, stacklevel=2)
+    comparison = result.comparison
     return Evaluation(
         comparison.leaderboard,
         comparison.predictions().astype({"symbol": "str", "model": "str"}),
         comparison.verdict,
         comparison.selected,
-        pd.concat([screened.findings, findings], ignore_index=True),
-        pd.concat(comparison.importance(name).assign(model=name) for name in comparison.fits) if importance else None,
+        ready.remarks.findings,
+        pd.concat(comparison.importance(one).assign(model=one) for one in comparison.fits) if importance else None,
+        result,
     )

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nextbar.cli.harness import Result, printable
+from nextbar.cli.terminal import Result, printable
 from nextbar.study.workspace import slug
 
 _FINDINGS_PER_CHECK, _FORECASTS_SHOWN, _TRIALS_SHOWN, _DRIFT_SHOWN = 5, 40, 10, 3
@@ -73,6 +73,8 @@ def show_run(result: Result) -> None:
 
 def show_check(result: Result) -> None:
     _line(f"{result['bars']:,} bars of {result['symbols']:,} symbols, {result['first_date']} to {result['last_date']}")
+    for sentence in (*result["fields"][:_FINDINGS_PER_CHECK], *result["inputs"]):
+        _line(sentence, "dim")
     ordered = sorted(result["findings"], key=lambda found: (found["severity"], found["check"]))
     for (severity, check), group in groupby(ordered, lambda found: (found["severity"], found["check"])):
         findings = list(group)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from nextbar.cli.terminal import Result, printable
 from nextbar.errors import NextbarError
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger
@@ -24,7 +25,6 @@ from nextbar.output.progress import logger
 if TYPE_CHECKING:
     from nextbar.study.workspace import Workspace
 
-Result = dict[str, Any]
 INTERRUPTED = 130
 _QUIET_SECONDS = 5
 
@@ -51,11 +51,6 @@ class _Terminal(logging.Handler):
         elif not is_count or time.monotonic() - self._last_line > _QUIET_SECONDS:
             click.echo(f"Note: {text}" if record.levelno > logging.INFO else text, err=True)
             self._last_line = time.monotonic()
-
-
-def printable(text: str) -> str:
-    """Users' text cannot carry terminal control codes."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 @contextmanager

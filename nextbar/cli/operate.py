@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from nextbar.cli.harness import Result, command, name_option, reporting, run_flow, workspace_option
+from nextbar.cli.harness import command, name_option, reporting, run_flow, workspace_option
 from nextbar.cli.settings import day_option
+from nextbar.cli.terminal import Result
 
 _PORT = click.IntRange(1, 65535)
 

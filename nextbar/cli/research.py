@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from nextbar.cli.harness import Result, command, name_option, run_flow
+from nextbar.cli.harness import command, name_option, run_flow
 from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
+from nextbar.cli.terminal import Result
 from nextbar.errors import InputError
 
 
@@ -26,9 +27,9 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
     study = study_from(workspace, **options)
 
     def refuse_early() -> None:
-        from nextbar.pipeline.prepare import check_settings
+        from nextbar.pipeline.plan import Plan
 
-        check_settings(study)
+        Plan.from_study(study)
 
     return run_flow(
         "train",
@@ -46,13 +47,18 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
 @source_options
 @study_options
 def check(workspace: str | None, **options: Any) -> Result:
-    """Check the data alone, and say how many rows each step would lose. Exits 2 on an error."""
+    """Do all that a run does before its first fit, and say how many rows each step would lose. Exits 2 on an error."""
     study = study_from(workspace, **options)
 
-    from nextbar.pipeline.inspection import inspect_data
+    from nextbar.data.sources import load_market
+    from nextbar.pipeline.inspection import inspect
+    from nextbar.pipeline.plan import Plan
     from nextbar.study.workspace import Workspace
 
-    return inspect_data(study, Workspace.open(workspace, create=True).cache if study.symbols else None)
+    plan = Plan.from_study(study)
+    downloads = study.symbols or any(table.symbol for table in study.tables.values())
+    data = load_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
+    return inspect(data, plan).as_json()
 
 
 @command("show_backtest")
@@ -106,12 +112,12 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     study = study_from(workspace, needs_source=False, **options)
 
     from nextbar.output import progress
-    from nextbar.pipeline.prepare import check_settings
+    from nextbar.pipeline.plan import Plan
     from nextbar.pipeline.selfcheck import claim_rate, strength_for
 
-    check_settings(study)
+    plan = Plan.from_study(study)
     first = study.seed * 2 * markets
-    rate = partial(claim_rate, study, symbols=width, days=days)
+    rate = partial(claim_rate, plan, symbols=width, days=days)
     progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
     false_alarms = rate(
         seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")

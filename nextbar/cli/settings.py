@@ -29,6 +29,10 @@ def _options(*decorators: _Decorator) -> _Decorator:
 study_options = _options(
     click.option("--study", "study_file", metavar="FILE", help="A YAML study file. Flags override it."),
     click.option("--name", help="The study's name. Alone, it picks a saved study.  [default: from the source]"),
+    click.option("--preset", metavar="selection", help="A bundle of settings, which any other overrides."),
+    click.option("--label", metavar="NAME", help="What to predict, such as beats_median.  [default: direction]"),
+    click.option("--features", metavar="A,B", help="Groups, features, column:NAME and so on.  [default: all]"),
+    click.option("--interval", metavar="day|week|month", help="The length of a bar.  [default: day]"),
     click.option("--horizon", metavar="BARS", help="How many bars the label spans.  [default: 1]"),
     click.option("--folds", metavar="N", help="Walk-forward folds.  [default: 5]"),
 )
@@ -42,9 +46,13 @@ source_options = _options(
     click.option("--demo", is_flag=True, default=None, help="Real S&P 500 and Nasdaq bars, with no network."),
     click.option("--start", metavar="DATE", help="The first bar of this run."),
     click.option("--end", metavar="DATE", help="The last bar of this run."),
-    click.option("--on-error", metavar="exclude|drop|stop", help="What to do with faulty prices.  [default: exclude]"),
+    click.option("--on-error", metavar="exclude|drop|stop", help="What to do with faulty prices.  [default: drop]"),
     click.option("--date-format", metavar="FORMAT", help="The files' dates, such as %d/%m/%Y."),
     click.option("--decimal", metavar=".|,", help="The files' decimal mark."),
+    click.option("--encoding", metavar="NAME", help="The files' text encoding, such as shift_jis.  [default: UTF-8]"),
+    click.option("--universe", metavar="FILE", help="Dated membership: symbol, first date, last date."),
+    click.option("--fill", metavar="auto|open|close", help="Where in the next bar orders fill.  [default: auto]"),
+    click.option("--holdout", metavar="DATE", help="Seal this date and all later ones for `nextbar holdout`."),
     click.option("--column", "columns", multiple=True, metavar="close=Last", help="Name a file's column. Repeatable."),
 )
 
@@ -61,7 +69,8 @@ def day_option(flag: str, text: str | None) -> date | None:
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
     """The flags over the study file; or, where neither names a source, over the saved study."""
     from nextbar.study.file import read_study
-    from nextbar.study.settings import Study, validated
+    from nextbar.study.presets import PRESETS
+    from nextbar.study.settings import Study, keyword, validated
     from nextbar.study.workspace import Workspace
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
@@ -76,12 +85,14 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
 
     has_source = bool(given.keys() & _SOURCES.keys())
     if study_file:
-        base = read_study(Path(study_file))
+        base = read_study(Path(study_file)).model_dump(exclude_unset=True)
     elif not has_source and "name" in given:
-        base = Workspace.open(workspace).study(given.pop("name"))
+        saved = Workspace.open(workspace).study(given.pop("name"))
+        # A saved study spells out every setting, which would leave a preset nothing to set.
+        base = saved.model_dump(exclude=set(PRESETS.get(keyword(given.get("preset")), ())))
     else:
-        base = Study()
-    study = validated(Study, base.model_dump() | (_SOURCES if has_source else {}) | given).anchored(Path.cwd())
+        base = {}
+    study = validated(Study, base | (_SOURCES if has_source else {}) | given).anchored(Path.cwd())
     if needs_source and not (study.symbols or study.files or study.demo):
         raise InputError(
             "There are no bars to use. Give Yahoo symbols, --file PATH or --demo; or --name a saved study."

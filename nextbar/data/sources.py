@@ -1,47 +1,186 @@
-"""A study's bars, from whichever source it names."""
+"""A study's market data, from whichever sources it names."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pandas as pd
 
 from nextbar.data.demo import load_demo
-from nextbar.data.files import load_files
-from nextbar.data.loaded import Exclusion, Loaded
-from nextbar.errors import InputError
+from nextbar.data.files import as_bars, load_files, read_members, read_side_table
+from nextbar.data.loaded import ALL_EXTRA, Exclusion, Extra, Loaded
+from nextbar.data.market import MarketData
+from nextbar.data.remarks import Remarks
+from nextbar.data.spellings import respell
+from nextbar.data.tables import SideTable
+from nextbar.data.universe import Universe
+from nextbar.errors import InputError, some
 from nextbar.output import progress
+from nextbar.study.inputs import TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 
+_READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
 
-def load_source(study: Study, cache: Path) -> Loaded:
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A notebook's own frames, which stand in for the study's files."""
+
+    bars: pd.DataFrame | None = None
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    members: pd.DataFrame | None = None
+
+
+def load_market(
+    study: Study, extra: Extra = ALL_EXTRA, *, cache: Path | None = None, frames: Frames | None = None
+) -> MarketData:
+    """Read the study's bars, tables and members, as they are: nothing is checked yet.
+
+    `extra` says which of the user's columns must be numbers, and which text.
+    """
+    loaded, origin = _load_bars(study, extra, cache, frames)
+    unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
+    data = MarketData(
+        loaded.bars,
+        interval=study.bar_interval,
+        timezones=loaded.timezones,
+        kinds=loaded.kinds,
+        fill=study.fill,
+        remarks=Remarks((*loaded.notes, *unread), loaded.excluded),
+        origin=origin,
+        fields=loaded.fields,
+    )
+    data, frames = within(data, study.start, study.end), frames or Frames()
+    notes, tables, universe = [], [], None
+    for name, settings in study.tables.items():
+        table, told = load_table(name, settings, data.bars, extra, frames.tables.get(name), cache)
+        tables.append(table)
+        notes += told
+    if study.universe:
+        universe, told = load_universe(study.universe, data.bars, frames.members)
+        notes += told
+    data = replace(data, tables=tuple(tables), universe=universe).noting(Remarks(tuple(notes)))
+    return data.as_of(pd.Timestamp(study.end)) if study.end and (tables or universe) else data
+
+
+def _load_bars(study: Study, extra: Extra, cache: Path | None, frames: Frames | None) -> tuple[Loaded, str]:
+    reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
+    if frames:
+        return as_bars(frames.bars, decimal=study.decimal, **reading), "the frame"
     if study.symbols:
-        from nextbar.data.yahoo import load_yahoo
-
-        counter = partial(progress.count, "Downloaded")
-        loaded = load_yahoo(study.symbols, start=study.start, end=study.end, cache=cache / "yahoo", progress=counter)
-    elif study.files:
-        loaded = load_files(
-            study.files, columns=study.columns or None, date_format=study.date_format, decimal=study.decimal
-        )
-    else:
-        loaded = load_demo()
-    return within(loaded, study)
+        progress.say("Downloading bars from Yahoo")
+        return _from_yahoo(study.symbols, study.start, study.end, cache), "Yahoo"
+    progress.say("Reading bars")
+    if study.files:
+        loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, **reading)
+        return loaded, some((Path(file).name for file in study.files), 3)
+    return load_demo(), "the demo"
 
 
-def within(loaded: Loaded, study: Study) -> Loaded:
+def _from_yahoo(symbols: tuple[str, ...], start: date | None, end: date | None, cache: Path | None) -> Loaded:
+    from nextbar.data.yahoo import load_yahoo
+
+    with TemporaryDirectory() as scratch:
+        folder = (cache or Path(scratch)) / "yahoo"
+        return load_yahoo(symbols, start=start, end=end, cache=folder, progress=partial(progress.count, "Downloaded"))
+
+
+def within(data: MarketData, start: date | None, end: date | None) -> MarketData:
     """The bars from `start` to `end`, both included."""
-    if not (study.start or study.end):
-        return loaded
-    dates = loaded.bars["date"]
-    span = f"between {study.start or 'the start'} and {study.end or 'the end'}"
-    inside = dates.between(pd.Timestamp(study.start or dates.min()), pd.Timestamp(study.end or dates.max()))
+    if not (start or end):
+        return data
+    dates = data.bars["date"]
+    span = f"between {start or 'the start'} and {end or 'the end'}"
+    inside = dates.between(pd.Timestamp(start or dates.min()), pd.Timestamp(end or dates.max()))
     if not inside.any():
         raise InputError(
             f"No bars lie {span}: they run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}. "
             "Choose dates in that range."
         )
-    bars = loaded.bars[inside].reset_index(drop=True)
-    outside = sorted(set(loaded.bars["symbol"].unique()) - set(bars["symbol"].unique()))
+    bars = data.bars[inside].reset_index(drop=True)
+    outside = sorted(set(data.bars["symbol"].unique()) - set(bars["symbol"].unique()))
     excluded = tuple(Exclusion(symbol, f"It has no bars {span}.") for symbol in outside)
-    return replace(loaded, bars=bars, excluded=loaded.excluded + excluded)
+    return replace(data, bars=bars).noting(Remarks(excluded=excluded))
+
+
+def load_table(
+    name: str, settings: TableSettings, bars: pd.DataFrame, extra: Extra, given: Any = None, cache: Path | None = None
+) -> tuple[SideTable, list[str]]:
+    """A side table that fits these bars, and notes. `given` is a frame or file in place of the settings' own."""
+    first, last = bars["date"].min(), bars["date"].max()
+    if given is None and settings.symbol:
+        # From a little earlier, so that the first bars have a value too.
+        loaded = _from_yahoo((settings.symbol.upper(),), (first - pd.Timedelta(days=31)).date(), last.date(), cache)
+        rows, notes, origin = loaded.bars.drop(columns="symbol"), list(loaded.notes), f"{settings.symbol} on Yahoo"
+    else:
+        read = read_side_table(
+            settings.file if given is None else given,
+            known=settings.known,
+            extra=replace(extra, others=True),
+            **settings.model_dump(include=_READER_SETTINGS),
+        )
+        rows, notes, origin = read.rows, list(read.notes), read.origin
+    if "symbol" in rows:
+        rows, told = _with_the_bars_symbols(rows, bars, origin)
+        notes += told
+    table = SideTable(name, rows.reset_index(drop=True), settings, origin)
+    _require_timing(table)
+    if table.dated_by:
+        dates = rows[table.dated_by]
+        if dates.min() > last or dates.max() < first:
+            raise InputError(
+                f"{origin} runs from {dates.min():%F} to {dates.max():%F} and the bars from {first:%F} to {last:%F}, "
+                f"so the table {name} matches no date. Correct its dates or its `date_format`, or leave it out."
+            )
+    else:
+        notes.append(f"The table {name} has no dates, so today's values stand for every date. That can flatter.")
+    return table, notes
+
+
+def _require_timing(table: SideTable) -> None:
+    settings = table.settings
+    if table.dated_by and settings.lag is None and not settings.known:
+        raise InputError(
+            f"{table.origin} has dates, and the table {table.name} does not say when its values became known. Give "
+            "`lag: 1` for the bar after a row's date (0: at that close), or `known: COLUMN` for a publication date."
+        )
+    if not table.dated_by and (settings.lag is not None or settings.max_age is not None):
+        raise InputError(
+            f"{table.origin} has no column of dates, so the table {table.name} can have no `lag` or `max_age`. "
+            "Leave them out, or name the column, as in `columns: {date: HEADER}`."
+        )
+
+
+def load_universe(settings: UniverseSettings, bars: pd.DataFrame, given: Any = None) -> tuple[Universe, list[str]]:
+    """A universe that fits these bars, and notes. `given` is a frame or file in place of the settings' own."""
+    if settings.top and not ("volume" in bars and (bars["volume"] > 0).any()):
+        raise InputError("A universe of the `top` symbols goes by value traded, and the bars have no volume. Add it.")
+    if not settings.file:
+        return Universe(settings), []
+    read = read_members(settings.file if given is None else given, **settings.model_dump(include=_READER_SETTINGS))
+    spells, notes = _with_the_bars_symbols(read.rows, bars, read.origin)
+    universe = Universe(settings, spells, read.origin)
+    if universe.share_without_bars(bars) == 1:
+        raise InputError(
+            f"{read.origin} makes no symbol a member on a date that it has a bar ({bars['date'].min():%F} to "
+            f"{bars['date'].max():%F}). Correct its dates or its `date_format`."
+        )
+    return universe, [*read.notes, *notes]
+
+
+def _with_the_bars_symbols(rows: pd.DataFrame, bars: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, list[str]]:
+    ours = pd.Index(bars["symbol"].unique())
+    symbols, notes = respell(rows["symbol"], ours, origin)
+    absent = ours.difference(symbols.unique())
+    if len(absent) == len(ours):
+        raise InputError(
+            f"{origin} matches no symbol of the bars: it has {some(symbols.unique(), 3)}, and they have "
+            f"{some(ours, 3)}. Spell them alike, or name its column, as in `columns: {{symbol: HEADER}}`."
+        )
+    if len(absent):
+        notes.append(f"{origin} has no row for {some(absent)}.")
+    return rows.assign(symbol=symbols), notes

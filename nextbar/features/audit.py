@@ -1,80 +1,119 @@
-"""The look-ahead audit: a feature at a date must not change when later bars do."""
+"""The look-ahead audit: a feature at a date must not change when later data does."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import adjust
+from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
-from nextbar.features.matrix import PRICE_COLUMNS, WARM_UP, Recipe, compute_features
+from nextbar.features.feature import Feature
+from nextbar.features.feature_set import FeatureSet
+from nextbar.features.functions import wants_panel
+from nextbar.features.futures import other_futures
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5
 MONTH, CLOSER_DATES = 31, 20
+PANEL_ROWS, FEWEST_PANEL_DATES = 100_000, 600
+
+_Leaks = dict[str, pd.Timestamp]
 
 
-def audit_features(bars: pd.DataFrame, recipe: Recipe, *, seed: int) -> list[str]:
-    """Raise InputError naming every feature that leaks. Return warnings about features that use price levels."""
+def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list[str]:
+    """Raise InputError naming every feature that leaks. Return warnings about functions that use price levels."""
     rng = np.random.default_rng(seed)
-    counts = bars["symbol"].value_counts().sort_index()
-    symbols = rng.permutation(counts.index[counts > WARM_UP + 1].to_numpy())[:AUDITED_SYMBOLS]
-    sample = bars[bars["symbol"].isin(symbols)].reset_index(drop=True)
+    # A minimum price undoes later splits, and so rightly depends on them.
+    data = replace(data, bars=data.bars.drop(columns="split", errors="ignore"))
+    counts = data.bars["symbol"][data.members].value_counts().sort_index()
+    symbols = rng.permutation(counts.index[counts > data.interval.warm_up + 1].to_numpy())[:AUDITED_SYMBOLS]
 
-    original = _features(sample, recipe)
-    leaks: dict[str, pd.Timestamp] = {}
-    dates = _dates(original)
-    # Not cut near the start, where an honest function may need more bars than would be left.
-    for cut in _spread(dates[len(dates) // 4 :], AUDITED_DATES, rng):
-        for altered in (sample[sample["date"] <= cut], _scrambled(sample, cut, rng)):
-            leaks = dict.fromkeys(_changed(original.loc[:cut], _features(altered, recipe)), cut) | leaks
-    if recipe.custom:
-        leaks = _closer_look(bars[bars["symbol"] == counts.idxmax()], Recipe((), recipe.custom), rng) | leaks
+    def only(chosen: Iterable[Feature]) -> FeatureSet:
+        return replace(features, features=tuple(chosen))
+
+    of_panel = only(filter(wants_panel, features.features))
+    others = only(feature for feature in features.features if not wants_panel(feature))
+    functions = only(feature for feature in others.features if feature.function)
+    leaks: _Leaks = {}
+    levels = []
+    if others.features and len(symbols):
+        leaks |= _leaks_at_a_few_dates(sample := data.only(list(symbols)), others, rng)
+        if functions.features:
+            # A rank among one symbol never changes.
+            longest = sample if functions.across_symbols else data.only([counts.idxmax()])
+            leaks |= _leaks_on_rare_dates(longest, functions, rng)
+            levels += _price_levels(sample, functions)
+    if of_panel.features:
+        # Such a function may name any symbol, so it gets them all, over fewer dates.
+        recent = _latest_dates(data)
+        leaks |= _leaks_at_a_few_dates(recent, of_panel, rng) | _leaks_on_rare_dates(recent, of_panel, rng)
+        levels += _price_levels(recent, of_panel)
     if leaks:
         first, cut = next(iter(leaks.items()))
         raise InputError(
-            f"Look-ahead in {some(leaks)}: {first} changes on or before {cut:%Y-%m-%d} when only later bars change. "
+            f"Look-ahead in {some(leaks)}: {first} changes on or before {cut:%Y-%m-%d} when only later data changes. "
             "Use trailing windows alone: no negative shift, centred window, back-fill or whole-sample statistic."
         )
-    rebased = sample.assign(adj_close=sample.get("adj_close", sample["close"]) * 0.5)
-    levels = _changed(original, _features(rebased, recipe), tolerance=1e-3) if recipe.custom else []
-    return [
-        f"{name} depends on the price level, which later splits and dividends rewrite. Make it a ratio."
-        for name in levels
-        if name not in recipe.built_in
-    ]
+    return [price_level_warning(name) for name in levels]
 
 
-def _closer_look(bars: pd.DataFrame, recipe: Recipe, rng: np.random.Generator) -> dict[str, pd.Timestamp]:
+def price_level_warning(name: str) -> str:
+    return f"{name} depends on the price level, which later splits and dividends rewrite. Make it a ratio."
+
+
+def _leaks_at_a_few_dates(data: MarketData, features: FeatureSet, rng: np.random.Generator) -> _Leaks:
+    original = _values(data, features)
+    dates = _dates(original)
+    # Not cut near the start, where an honest function may need more bars than would be left.
+    cuts = _spread(dates[len(dates) // 4 :], AUDITED_DATES, rng)
+    trials = ((cut, other) for cut in cuts for other in (data.as_of(cut), other_futures(data, cut, rng)[0]))
+    return _leaks(original, features, trials)
+
+
+def _leaks_on_rare_dates(data: MarketData, features: FeatureSet, rng: np.random.Generator) -> _Leaks:
     """A user's function may leak on few dates: try the first, a whole month of them, and many more."""
-    original = _features(bars, recipe)
-    dates, leaks = _dates(original), dict[str, pd.Timestamp]()
-    for cut in (dates[0], *dates[len(dates) // 2 :][:MONTH], *_spread(dates, CLOSER_DATES, rng)):
-        leaks |= dict.fromkeys(_changed(original.loc[:cut], _features(_scrambled(bars, cut, rng), recipe)), cut)
+    original = _values(data, features)
+    dates = _dates(original)
+    cuts = (*dates[:1], *dates[len(dates) // 2 :][:MONTH], *_spread(dates, CLOSER_DATES, rng))
+    return _leaks(original, features, ((cut, other) for cut in cuts for other in other_futures(data, cut, rng)))
+
+
+def _leaks(original: pd.DataFrame, features: FeatureSet, trials: Iterator[tuple[pd.Timestamp, MarketData]]) -> _Leaks:
+    leaks: _Leaks = {}
+    for cut, altered in trials:
+        leaks = dict.fromkeys(_changed(original.loc[:cut], _values(altered, features)), cut) | leaks
+        if leaks and len(leaks) == original.shape[1]:
+            break
     return leaks
 
 
-def _features(bars: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
-    prices = adjust(bars)
-    matrix = compute_features(prices, recipe)
-    index = pd.MultiIndex.from_frame(prices[["date", "symbol"]].take(matrix.rows))
-    return pd.DataFrame(matrix.values, index=index, columns=matrix.names).sort_index()
+def _price_levels(data: MarketData, features: FeatureSet) -> list[str]:
+    # Each symbol by its own factor, so that a ranking by price changes too.
+    factor = 0.5 * 0.2 ** (pd.factorize(data.bars["symbol"])[0] % 3)
+    rebased = replace(data, bars=data.bars.assign(adj_close=data.bars.get("adj_close", data.bars["close"]) * factor))
+    return _changed(_values(data, features), _values(rebased, features), tolerance=1e-3)
 
 
-def _dates(features: pd.DataFrame) -> pd.Index:
+def _latest_dates(data: MarketData) -> MarketData:
+    dates = np.sort(data.bars["date"].unique())
+    first = dates[-max(PANEL_ROWS // data.bars["symbol"].nunique(), FEWEST_PANEL_DATES) :][0]
+    return replace(data, bars=data.bars[data.bars["date"] >= first].reset_index(drop=True))
+
+
+def _values(data: MarketData, features: FeatureSet) -> pd.DataFrame:
+    matrix = features.compute(data)
+    index = pd.MultiIndex.from_frame(data.prices[["date", "symbol"]].take(matrix.rows))
+    return pd.DataFrame(matrix.values, index=index, columns=matrix.names)
+
+
+def _dates(values: pd.DataFrame) -> pd.Index:
     """Those that have a future."""
-    return features.index.get_level_values("date").unique()[:-1]
+    return values.index.get_level_values("date").unique()[:-1]
 
 
 def _spread(dates: pd.Index, count: int, rng: np.random.Generator) -> list[pd.Timestamp]:
     """One date from each of `count` stretches."""
     return [dates[rng.choice(stretch)] for stretch in np.array_split(np.arange(len(dates)), count) if len(stretch)]
-
-
-def _scrambled(bars: pd.DataFrame, cut: pd.Timestamp, rng: np.random.Generator) -> pd.DataFrame:
-    """The same past with a different future."""
-    later = (bars["date"] > cut).to_numpy()
-    factor = np.where(later, np.exp(rng.normal(0, 0.5, len(bars))), 1)
-    return bars.assign(
-        **{column: bars[column] * factor for column in (*PRICE_COLUMNS, "adj_close", "volume") if column in bars}
-    )
 
 
 def _changed(before: pd.DataFrame, after: pd.DataFrame, tolerance: float = 1e-6) -> list[str]:

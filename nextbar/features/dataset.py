@@ -1,38 +1,43 @@
 """Features and labels, row for row."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data.loaded import Exclusion
-from nextbar.data.prices import adjust
+from nextbar.data.market import MarketData
+from nextbar.data.remarks import Remarks
 from nextbar.errors import InputError
-from nextbar.features.labels import compute_labels
-from nextbar.features.matrix import WARM_UP, Recipe, choose_recipe, compute_features
-from nextbar.study.settings import Study
+from nextbar.features.feature_set import FeatureMatrix, FeatureSet
+from nextbar.features.labels import Label
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
-    keys: pd.DataFrame  # date, symbol, label, label_end; in order of date and then symbol
-    features: np.ndarray
-    names: tuple[str, ...]
-    recipe: Recipe
+    keys: pd.DataFrame  # date, symbol and the columns of `Label.compute`; in order of date and then symbol
+    matrix: FeatureMatrix
     close_fill_share: float
-    excluded: tuple[Exclusion, ...]
-    notes: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.matrix.names
+
+    def take(self, rows: np.ndarray | slice) -> np.ndarray:
+        """The features of these rows, as a new array."""
+        return self.matrix.take(rows)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any value that a model could see, whatever code or bar produced it."""
+        """Changes with any value that a model could see, whatever code, bar or table produced it."""
         hashed = hashlib.sha256(repr(self.names).encode())
-        hashed.update(self.features.data)
-        for column in ("date", "label", "label_end"):
-            hashed.update(self.keys[column].to_numpy().tobytes())
+        for values in self.matrix.values.T:
+            hashed.update(values.data)
+        for _, column in self.keys.assign(symbol=self.keys["symbol"].cat.codes).items():
+            hashed.update(column.to_numpy().tobytes())
         return hashed.hexdigest()
 
     @property
@@ -45,15 +50,27 @@ class Dataset:
         }
 
 
-def build_dataset(bars: pd.DataFrame, study: Study, timezones: Mapping[str, str] | None = None) -> Dataset:
-    if study.label == "beats_median" and bars["symbol"].nunique() < 2:
-        raise InputError("The label beats_median compares symbols, and there is one. Add symbols, or use direction.")
-    recipe, notes = choose_recipe(bars, study, timezones or {})
-    prices = adjust(bars)
-    matrix = compute_features(prices, recipe)
-    keys = compute_labels(prices, study).assign(date=prices["date"], symbol=prices["symbol"].astype("category"))
-    keys = keys[["date", "symbol", "label", "label_end"]].take(matrix.rows).reset_index(drop=True)
-    too_short = keys["symbol"].cat.categories.difference(list(keys["symbol"].unique()))
-    excluded = tuple(Exclusion(symbol, f"Features need more than {WARM_UP} bars in a row.") for symbol in too_short)
-    at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(keys) else 0.0
-    return Dataset(keys, matrix.values, matrix.names, recipe, at_close, excluded, tuple(notes))
+def build_dataset(data: MarketData, features: FeatureSet, label: Label) -> Dataset:
+    """The rows that get a prediction, with their features and labels."""
+    if label.question == "selection" and data.bars["symbol"].nunique() < 2:
+        raise InputError(f"The label {label.name} compares symbols, and there is one. Add symbols, or use direction.")
+    matrix, prices = features.compute(data), data.prices
+    keys = prices[["date"]].assign(symbol=prices["symbol"].astype("category")).join(label.compute(data))
+    at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(matrix.rows) else 0.0
+    return Dataset(keys.take(matrix.rows).reset_index(drop=True), matrix, at_close)
+
+
+def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settled: FeatureSet) -> Remarks:
+    """The symbols that got no row, and what was decided from the data."""
+    symbols = dataset.keys["symbol"]
+    members = set(data.bars["symbol"][data.members].unique())
+    too_short = f"Features need more than {data.interval.warm_up} bars in a row."
+    excluded = tuple(
+        Exclusion(symbol, too_short if symbol in members else "It is never in the universe.")
+        for symbol in symbols.cat.categories.difference(list(symbols.unique()))
+    )
+    notes = []
+    if asked.lag_context is None and (lag := settled.lag_context):
+        since = f" from {lag} on" if isinstance(lag, date) else ""
+        notes.append(f"The symbols seem to close at different hours, so cross-symbol features lag one bar{since}.")
+    return Remarks(tuple(notes), excluded)

@@ -32,14 +32,15 @@ class Drift:
         return self.psi > self.limit
 
 
-def reference(features: np.ndarray, dates: pd.Series, *, seed: int) -> list[Reference]:
+def reference(features: np.ndarray, dates: pd.Series, *, seed: int, window_dates: int = DRIFT_DATES) -> list[Reference]:
     """Slow features such as volatility always fail the usual limit of 0.25, so each one's history sets its limit."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(features))[:_REFERENCE_ROWS])
     day = pd.factorize(dates, sort=True)[0][rows]
     # Counted from the end, so that the window the model was trained up to is one of them.
-    window = (day.max() - day) // DRIFT_DATES
+    window = (day.max() - day) // window_dates
     references = []
-    for values in np.ascontiguousarray(features[rows].T):
+    for column in features.T:
+        values = column[rows]
         known = values[~np.isnan(values)]
         edges = np.quantile(known, np.linspace(0, 1, _BINS - 1)) if len(known) else np.zeros(_BINS - 1)
         cells = window * (_BINS + 1) + _bins(values, edges)
@@ -52,9 +53,11 @@ def reference(features: np.ndarray, dates: pd.Series, *, seed: int) -> list[Refe
     return references
 
 
-def measure_drift(features: np.ndarray, dates: pd.Series, references: dict[str, Reference]) -> list[Drift]:
-    """Of the last `DRIFT_DATES` dates, nearest to drifting first."""
-    recent = features[(dates >= dates.unique()[-DRIFT_DATES:][0]).to_numpy()]
+def measure_drift(
+    features: np.ndarray, dates: pd.Series, references: dict[str, Reference], window_dates: int = DRIFT_DATES
+) -> list[Drift]:
+    """Of the last `window_dates` dates, nearest to drifting first."""
+    recent = features[(dates >= dates.unique()[-window_dates:][0]).to_numpy()]
     drifts = []
     for values, (name, known) in zip(recent.T, references.items(), strict=True):
         counts = np.bincount(_bins(values, np.array(known.edges)), minlength=_BINS + 1)

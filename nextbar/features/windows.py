@@ -20,6 +20,7 @@ class LogBars:
     low: np.ndarray
     close: np.ndarray
     volume: np.ndarray
+    volatility_window: int
 
     @cached_property
     def step(self) -> np.ndarray:
@@ -27,7 +28,7 @@ class LogBars:
 
     @cached_property
     def volatility(self) -> np.ndarray:
-        return realised(self.step, 21)
+        return realised(self.step, self.volatility_window)
 
 
 def lag(values: np.ndarray, bars: int) -> np.ndarray:

@@ -8,12 +8,13 @@ from prefect import flow
 
 from nextbar.output.progress import warn
 from nextbar.output.records import records
+from nextbar.pipeline.backtesting import plan_attempts
+from nextbar.pipeline.provenance import REPORT
 from nextbar.study.trading import BacktestSettings, Strategy
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.artifacts import publish_summary
-from nextbar.tasks.backtesting import judge_trials, load_run, plan_attempts, trade, write_backtest
-from nextbar.tasks.recording import REPORT
-from nextbar.tasks.session import announcing_failure, study_session
+from nextbar.tasks.backtesting import judge_trials, load_run, trade, write_backtest
+from nextbar.tasks.context import announcing_failure, study_context
 
 _DEFAULT = BacktestSettings()
 
@@ -72,13 +73,13 @@ def backtest(
         ]
         space = Workspace.open(workspace)
         title = space.study(name or space.owner_of(run)).title
-        with study_session(space, title) as session:
-            tracker = session.tracker
+        with study_context(space, title) as context:
+            tracker = context.tracker
             stored = load_run(tracker, run, sweep_models or ([model] if model else []))
             attempts = plan_attempts(stored, settings)
             result = trade(stored, attempts)
             best, traded = result.backtest, attempts[result.best].model
-            with session.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
+            with context.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
                 verdict = judge_trials(tracker, run_id, stored, attempts, result)
                 write_backtest(tracker, run_id, folder, stored, traded, result, verdict)
 

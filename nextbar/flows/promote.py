@@ -5,8 +5,8 @@ from typing import Any
 from prefect import flow
 
 from nextbar.study.workspace import Workspace
-from nextbar.tasks.promotion import assign_role, tell_role
-from nextbar.tasks.session import announcing_failure, study_session
+from nextbar.tasks.context import announcing_failure, study_context
+from nextbar.tasks.roles import assign_role, tell_role
 from nextbar.tracking.registry import Registry
 
 
@@ -16,8 +16,8 @@ def promote(name: str | None = None, workspace: str | None = None, version: int 
     with announcing_failure(name):
         space = Workspace.open(workspace)
         study = space.study(name)
-        with study_session(space, study.title) as session:
-            registry = Registry(session.tracker, study)
+        with study_context(space, study.title) as context:
+            registry = Registry(context.tracker, study)
             if version is None:
                 chosen = registry.roll_back()
                 tell_role(registry, chosen, "champion", "A rollback restored it.")
@@ -26,5 +26,5 @@ def promote(name: str | None = None, workspace: str | None = None, version: int 
                 assign_role(registry, chosen, "champion", "It was promoted by hand.")
         return {
             "name": study.title,
-            "champion": {"version": chosen.number, "kind": chosen.kind, "model_uri": chosen.uri},
+            "champion": {"version": chosen.number, "kind": chosen.record.model, "model_uri": chosen.uri},
         }

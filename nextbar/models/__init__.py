@@ -1,1 +1,1 @@
-"""Internal: the catalogue, folds, tuning, calibration, scores and the verdict."""
+"""Internal: the catalogue, folds, tuning, calibration, scores and forecasters."""

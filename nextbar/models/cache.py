@@ -7,8 +7,9 @@ from pathlib import Path
 import cloudpickle
 
 import nextbar
-from nextbar.models.candidates import Candidate
 from nextbar.models.fitting import Fit
+from nextbar.models.folds import Fold
+from nextbar.models.model import Model
 from nextbar.models.preparation import FoldData
 from nextbar.output.storage import write_bytes
 from nextbar.study.settings import digest
@@ -28,20 +29,20 @@ class FitCache:
         study = data.study
         self._context = [data.dataset.fingerprint, study.regimes, study.seed, data.folds, code_version()]
 
-    def _path(self, candidate: Candidate, number: int) -> Path | None:
+    def _path(self, model: Model, fold: Fold) -> Path | None:
         # What a user's own classifier imports or reads cannot be known, so it is always fitted afresh.
-        if candidate.import_path and not candidate.import_path.startswith("sklearn."):
+        if model.is_users and not model.key.startswith("sklearn."):
             return None
-        key = digest([self._context, number, candidate.name, candidate.model.defaults, candidate.model.space])
+        key = digest([self._context, fold.number, model.name, model.defaults, model.space])
         return self._folder / f"{key[:32]}.pickle"
 
-    def get(self, candidate: Candidate, number: int) -> Fit | None:
-        path = self._path(candidate, number)
+    def get(self, model: Model, fold: Fold) -> Fit | None:
+        path = self._path(model, fold)
         try:
             return cloudpickle.loads(path.read_bytes()) if path else None
         except Exception:  # Absent or damaged, it is simply fitted again.
             return None
 
-    def put(self, candidate: Candidate, number: int, fit: Fit) -> None:
-        if path := self._path(candidate, number):
+    def put(self, model: Model, fold: Fold, fit: Fit) -> None:
+        if path := self._path(model, fold):
             write_bytes(path, cloudpickle.dumps(fit))

@@ -1,8 +1,6 @@
-"""The classifiers: how each is built, what is searched, and how much data it is given."""
+"""The built-in models."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from sklearn.ensemble import RandomForestClassifier
@@ -14,30 +12,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-MOST_ROWS = 1_000_000
+from nextbar.models.model import Model, Params, Shape
+
 EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
 ROWS_PER_TREE = 10_000
-
-Params = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What a model is about to be fitted on."""
-
-    rows: int
-    features: int
-    seed: int
-
-
-@dataclass(frozen=True)
-class Model:
-    build: Callable[[Params, Shape], Any]
-    defaults: Params = field(default_factory=dict)
-    space: Mapping[str, list[Any]] = field(default_factory=dict)
-    most_rows: int = MOST_ROWS
-    cost: int = 1  # the rough order of fitting times, so that the longest start first
-    while_tuning: Params = field(default_factory=dict)
 
 
 def _logistic(params: Params, shape: Shape) -> Any:
@@ -81,27 +59,35 @@ def _knn(params: Params, shape: Shape) -> Any:
     return KNeighborsClassifier(**params | {"n_neighbors": min(params["n_neighbors"], max(shape.rows // 4, 1))})
 
 
-CATALOGUE: dict[str, Model] = {
-    "naive_bayes": Model(lambda params, _: GaussianNB(**params)),
-    "logistic": Model(_logistic, {"C": 0.001}, {"C": [0.0001, 0.001, 0.1]}, cost=2),
-    "linear_svm": Model(
-        _linear_svm, {"C": 0.0001, "loss": "squared_hinge"}, {"C": [0.00001, 0.0001, 0.01]}, most_rows=200_000, cost=3
+_MODELS = (
+    Model("naive_bayes", lambda params, _: GaussianNB(**params)),
+    Model("logistic", _logistic, {"C": 0.001}, {"C": [0.0001, 0.001, 0.1]}, cost=2),
+    Model(
+        "linear_svm",
+        _linear_svm,
+        {"C": 0.0001, "loss": "squared_hinge"},
+        {"C": [0.00001, 0.0001, 0.01]},
+        most_rows=200_000,
+        cost=3,
     ),
-    "rbf_svm": Model(
+    Model(
+        "rbf_svm",
         lambda params, shape: _kernel_svm("rbf", params, shape),
         {"C": 0.1, "gamma": "scale"},
         {"C": [0.01, 0.3], "gamma": [0.01, "scale"]},
         most_rows=200_000,
         cost=5,
     ),
-    "poly_svm": Model(
+    Model(
+        "poly_svm",
         lambda params, shape: _kernel_svm("poly", params, shape),
         {"C": 0.01, "gamma": "scale", "degree": 2, "coef0": 1.0},
         {"C": [0.003, 0.1], "degree": [2, 3]},
         most_rows=200_000,
         cost=5,
     ),
-    "random_forest": Model(
+    Model(
+        "random_forest",
         _forest,
         {"n_estimators": 100, "max_depth": 6, "min_samples_leaf": 30, "max_features": "sqrt"},
         {"max_depth": [3, 6], "max_features": [2, "sqrt"]},
@@ -109,22 +95,25 @@ CATALOGUE: dict[str, Model] = {
         while_tuning={"n_estimators": 20},
     ),
     # A forest that may split on every feature is bagging.
-    "bagged_trees": Model(
+    Model(
+        "bagged_trees",
         _forest,
         {"n_estimators": 30, "max_depth": 4, "min_samples_leaf": 30, "max_features": None},
         {"max_depth": [3, 5]},
         cost=7,
         while_tuning={"n_estimators": 8},
     ),
-    "decision_tree": Model(
+    Model(
+        "decision_tree",
         lambda params, shape: DecisionTreeClassifier(**{"random_state": shape.seed} | params),
         {"criterion": "gini", "max_depth": 4, "min_samples_leaf": 0.02},
         {"max_depth": [2, 4], "min_samples_leaf": [0.01, 0.05]},
         most_rows=200_000,
         cost=4,
     ),
-    "knn": Model(_knn, {"n_neighbors": 100}, {"n_neighbors": [25, 100, 250]}, most_rows=20_000, cost=8),
-}
+    Model("knn", _knn, {"n_neighbors": 100}, {"n_neighbors": [25, 100, 250]}, most_rows=20_000, cost=8),
+)
+CATALOGUE = {model.name: model for model in _MODELS}
 
 
 def approximation(classifier: Any) -> str | None:

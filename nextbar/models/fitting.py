@@ -1,6 +1,7 @@
 """One model on one fold: the unit of parallel work."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,31 +12,37 @@ from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
 from nextbar.models.calibration import ScoreScaler
-from nextbar.models.candidates import Candidate
-from nextbar.models.catalogue import Params, Shape, approximation
-from nextbar.models.folds import Fold
+from nextbar.models.catalogue import approximation
+from nextbar.models.chatter import Chatter, overheard
+from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts, permutation_importance
+from nextbar.models.model import Model, Params, Shape
 from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
 from nextbar.models.tuning import Combination, search
+from nextbar.study.user_code import without_exit
 
-RULER_ROWS, AUDITED_ROWS = 5_000, 200
+SCALED_ROWS, AUDITED_ROWS = 5_000, 200
+MOST_OUTPUT = 100_000  # characters
 
 
 @dataclass(frozen=True)
 class Fit:
-    scores: np.ndarray  # of the test rows, on the ruler's scale
-    training_scores: np.ndarray  # a sample, on the ruler's scale
-    ruler: ScoreScaler
+    role: Role
+    scores: np.ndarray  # of the test rows, scaled
+    training_scores: np.ndarray  # a sample, scaled
+    scaler: ScoreScaler
     up_rate: float
     params: Params
-    trials: list[Combination]
+    searched: list[Combination]
     shortcuts: list[str]
     importance: np.ndarray | None
     facts: dict[str, float]
     pipeline: Pipeline | None  # kept for the last test fold, to explain, and for the refit
     seconds: float
+    unconverged: tuple[str, ...]  # the classifier's convergence warnings
+    output: str  # the end of what it printed
 
 
 @dataclass(frozen=True)
@@ -52,66 +59,74 @@ def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def in_running_order(candidates: list[Candidate], folds: list[Fold]) -> list[tuple[Candidate, int]]:
+def in_running_order(models: Sequence[Model], folds: Folds) -> list[tuple[Model, Fold]]:
     """Largest fold and slowest model first, a fold at a time so that its prepared rows can be let go."""
-    by_cost = sorted(candidates, key=lambda candidate: -candidate.model.cost)
-    return [(candidate, fold.number) for fold in reversed(folds) if not fold.is_refit for candidate in by_cost]
+    by_cost = sorted(models, key=lambda model: -model.cost)
+    return [(model, fold) for fold in reversed(folds.scored) for model in by_cost]
 
 
-def fit_fold(data: FoldData, candidate: Candidate, number: int, *, explain: bool) -> Fit:
+def fit_fold(data: FoldData, model: Model, fold: Fold, *, explain: bool) -> Fit:
+    """Tune and fit the model on the fold's past, and score its test rows. `explain` adds importance and facts."""
     # OpenMP's limit is per thread. Threads within busy tasks slow them down, and change the order of sums.
-    with thread_pools().limit(limits=1, user_api="openmp"):
-        return _fit(data, candidate, number, explain)
+    with (
+        thread_pools().limit(limits=1, user_api="openmp"),
+        without_exit(),
+        overheard(output=model.is_users or bool(model.defaults.get("verbose"))) as chatter,
+    ):
+        return _fit(data, model, fold, explain, chatter)
 
 
-def _fit(data: FoldData, candidate: Candidate, number: int, explain: bool) -> Fit:
-    fold, seed = data.prepared(number), data.study.seed
+def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatter) -> Fit:
+    prepared, seed = data.prepared(fold), data.study.seed
     started = time.perf_counter()
-    rows = sample(len(fold.labels), candidate.model.most_rows, seed)
-    features, labels = fold.train[rows], fold.labels[rows]
+    rows = sample(len(prepared.labels), model.most_rows, seed)
+    features, labels = prepared.train[rows], prepared.labels[rows]
     shape = Shape(len(labels), features.shape[1], seed)
 
-    trials = search(candidate, fold, shape)
-    best = max(trials, key=lambda trial: trial.auc).params if trials else {}
-    classifier = candidate.build(best, shape)
+    searched = search(model, prepared, shape)
+    best = max(searched, key=lambda combination: combination.auc).params if searched else {}
+    chatter.unconverged.clear()  # Combinations that lost need not have converged.
+    classifier = model.classifier(best, shape)
     if type(classifier) is RandomForestClassifier:
         grow(classifier, features, labels, seed)
     else:
-        classifier.fit(features, labels)
-    training_scores = raw_scores(classifier, features[sample(len(labels), RULER_ROWS, seed)])
-    ruler = ScoreScaler.of(training_scores)
+        # Copies, since a classifier may write to what it is given. Features are large, and ours never do.
+        classifier.fit(features.copy() if model.is_users else features, labels.copy())
+    training_scores = raw_scores(classifier, features[sample(len(labels), SCALED_ROWS, seed)])
+    scaler = ScoreScaler.of(training_scores)
 
-    test_scores = raw_scores(classifier, fold.test)
-    if candidate.import_path:
-        _require_independent_rows(classifier, fold.test, test_scores, ruler, seed)
+    test_scores = raw_scores(classifier, prepared.test)
+    if model.is_users:
+        _require_independent_rows(classifier, prepared.test, test_scores, scaler, seed)
 
     shortcuts = [note] if (note := approximation(classifier)) else []
-    if len(labels) < fold.available_rows:
+    if len(labels) < prepared.available_rows:
         shortcuts.append(f"fitted on a seeded sample of {len(labels):,} rows")
-    is_last = number == data.study.folds
+    is_last = fold == data.folds.tested[-1]
     return Fit(
-        scores=ruler(test_scores).astype(np.float32),
-        training_scores=ruler(training_scores),
-        ruler=ruler,
-        up_rate=float(fold.labels.mean()),
-        params=candidate.model.defaults | best,
-        trials=trials,
+        role=fold.role,
+        scores=scaler(test_scores).astype(np.float32),
+        training_scores=scaler(training_scores),
+        scaler=scaler,
+        up_rate=float(prepared.labels.mean()),
+        params=model.defaults | best,
+        searched=searched,
         shortcuts=shortcuts,
-        importance=permutation_importance(classifier, fold, seed)
-        if explain and 0 < number <= data.study.folds
-        else None,
+        importance=permutation_importance(classifier, prepared, seed) if explain and fold.role == "test" else None,
         facts=fit_facts(classifier, features, labels, seed) if explain and is_last else {},
-        pipeline=Pipeline([*fold.steps, ("classify", classifier)]) if number >= data.study.folds else None,
+        pipeline=Pipeline([*prepared.steps, ("classify", classifier)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,
+        unconverged=tuple(dict.fromkeys(chatter.unconverged)),
+        output=chatter.printed.getvalue()[-MOST_OUTPUT:],
     )
 
 
 def _require_independent_rows(
-    classifier: Any, test: np.ndarray, scores: np.ndarray, ruler: ScoreScaler, seed: int
+    classifier: Any, test: np.ndarray, scores: np.ndarray, scaler: ScoreScaler, seed: int
 ) -> None:
     """A fold's test rows are scored in one batch, so a classifier that looks across its rows sees the future."""
     rows = np.random.default_rng(seed).permutation(len(test) // 2)[:AUDITED_ROWS]
-    if not np.allclose(raw_scores(classifier, test[rows]), scores[rows], rtol=1e-4, atol=1e-3 * ruler.spread):
+    if not np.allclose(raw_scores(classifier, test[rows]), scores[rows], rtol=1e-4, atol=1e-3 * scaler.spread):
         raise ValueError(
             "look-ahead: its score for a row changes with the other rows that it is given. Score each row alone."
         )

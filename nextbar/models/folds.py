@@ -1,7 +1,9 @@
 """Purged walk-forward folds, by date, over all symbols together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,18 +16,20 @@ HELD_OUT_SHARE = 0.25
 _END_OF_TIME = pd.Timestamp.max.normalize()
 
 
+Role = Literal["calibration", "test", "refit"]
+
+
 @dataclass(frozen=True)
 class Fold:
-    """Fold 0 tests inside the first training window, only to calibrate. The last has no test: it is the refit."""
-
     number: int
+    role: Role
     past: slice
     test: slice
     test_start: pd.Timestamp
 
     @property
-    def is_refit(self) -> bool:
-        return self.test.start == self.test.stop
+    def title(self) -> str:
+        return "refit" if self.role == "refit" else f"fold {self.number}"
 
     def training_rows(self, keys: pd.DataFrame) -> np.ndarray:
         past = keys.iloc[self.past]
@@ -33,31 +37,50 @@ class Fold:
         return self.past.start + np.flatnonzero(past["label"].notna() & (past["label_end"] < self.test_start))
 
 
+@dataclass(frozen=True)
+class Folds:
+    calibration: Fold  # number 0. It tests inside the first training window, only to calibrate fold 1
+    tested: tuple[Fold, ...]  # the study's folds, which give the out-of-sample predictions
+    refit: Fold  # all the data and no test, for forecasts
+
+    def __iter__(self) -> Iterator[Fold]:
+        return iter((*self.scored, self.refit))
+
+    @property
+    def scored(self) -> tuple[Fold, ...]:
+        """Those that every model is fitted on."""
+        return self.calibration, *self.tested
+
+
 def fewest_dates(study: Study) -> int:
-    """Enough for each training window to outlast its purge and for each fold to hold two weeks."""
-    return max(190 + 10 * study.horizon, 15 * study.folds)
+    """Enough for each training window to outlast its purge, and for each fold to hold a few dates."""
+    interval = study.bar_interval
+    return max(interval.fewest_to_train + 10 * study.horizon, interval.fewest_in_fold * study.folds)
 
 
-def walk_forward(keys: pd.DataFrame, study: Study) -> list[Fold]:
-    """Fold 0, the study's folds, and the refit. Only dates place the cuts, so prices cannot move them."""
+def walk_forward(keys: pd.DataFrame, study: Study) -> Folds:
+    """Cut the rows into folds. Only dates place the cuts, so prices cannot move them."""
     dates, first_rows = np.unique(keys["date"].to_numpy(), return_index=True)
     rows = np.append(first_rows, len(keys)).tolist()
+
+    def fold(number: int, role: Role, start: int, stop: int) -> Fold:
+        past = slice(rows[max(start - study.window, 0) if study.window else 0], rows[start])
+        test_start = pd.Timestamp(dates[start]) if start < len(dates) else _END_OF_TIME
+        return Fold(number, role, past, slice(rows[start], rows[stop]), test_start)
+
     first = int(len(dates) * FIRST_TRAINING_SHARE)
-    cuts = [int(first * (1 - HELD_OUT_SHARE)), *np.linspace(first, len(dates), study.folds + 1).astype(int), len(dates)]
-    folds = [
-        Fold(
-            number,
-            past=slice(rows[max(start - study.window, 0) if study.window else 0], rows[start]),
-            test=slice(rows[start], rows[stop]),
-            test_start=pd.Timestamp(dates[start]) if start < len(dates) else _END_OF_TIME,
-        )
-        for number, (start, stop) in enumerate(pairwise(cuts))
-    ]
+    windows = pairwise(np.linspace(first, len(dates), study.folds + 1).astype(int))
+    tested = tuple(fold(number, "test", start, stop) for number, (start, stop) in enumerate(windows, 1))
+    folds = Folds(
+        calibration=fold(0, "calibration", int(first * (1 - HELD_OUT_SHARE)), first),
+        tested=tested,
+        refit=fold(tested[-1].number + 1, "refit", len(dates), len(dates)),
+    )
     labels = keys["label"].to_numpy()
-    for fold in folds:
-        _require_both_classes(labels[fold.training_rows(keys)], fold, "training", keys["date"].iloc[fold.past])
-        if fold.number and not fold.is_refit:
-            _require_both_classes(labels[fold.test], fold, "test", keys["date"].iloc[fold.test])
+    for one in folds:
+        _require_both_classes(labels[one.training_rows(keys)], one, "training", keys["date"].iloc[one.past])
+        if one.role == "test":
+            _require_both_classes(labels[one.test], one, "test", keys["date"].iloc[one.test])
     return folds
 
 

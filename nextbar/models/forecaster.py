@@ -1,105 +1,94 @@
-"""A fitted model with everything it needs to go from bars to probabilities, and its form on disk."""
+"""A fitted model with everything it needs to go from market data to probabilities, and its form on disk."""
 
-import json
-import shutil
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import Pipeline
 
-from nextbar.data.prices import adjust
-from nextbar.errors import InputError, NextbarError
-from nextbar.features.catalogue import FEATURES
-from nextbar.features.drift import Drift, Reference, measure_drift, reference
-from nextbar.features.matrix import Recipe, compute_features
-from nextbar.models.calibration import Calibration, ScoreScaler
+from nextbar.data.gate import screen
+from nextbar.data.loaded import Extra
+from nextbar.data.market import MarketData
+from nextbar.data.sources import Frames, load_market, load_table, load_universe
+from nextbar.data.tables import SideTable
+from nextbar.data.universe import Universe
+from nextbar.errors import DataWarning, InputError, NextbarError, some
+from nextbar.features.drift import DRIFT_DATES, Drift, measure_drift, reference
+from nextbar.features.feature_set import FeatureSet
+from nextbar.models.card import Card, Recipe
+from nextbar.models.chatter import overheard
 from nextbar.models.fitting import Fit
 from nextbar.models.preparation import FoldData
+from nextbar.models.probabilities import calibration_for
 from nextbar.models.scores import raw_scores
 from nextbar.study import user_code
-from nextbar.study.settings import Study
-from nextbar.study.workspace import require_format
-from nextbar.verdicts.comparison import calibration_for
-
-MODEL_FORMAT = 1
 
 
 class UnloadableModel(NextbarError):
     """The installed libraries cannot restore the fitted pipeline. Its card is still readable."""
 
 
-class Card(BaseModel):
-    """All of a model but its fitted pipeline, as JSON that any later release can read."""
-
-    model_config = ConfigDict(frozen=True)
-
-    format: int = MODEL_FORMAT
-    kind: str
-    study: Study
-    recipe: Recipe
-    features: dict[str, Reference]  # in the order that the pipeline takes them
-    ruler: ScoreScaler
-    calibration: Calibration
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        """With the user's code pointed at the copies that were stored with the model."""
-        stored = json.loads((folder / "card.json").read_bytes())
-        require_format("This model", stored["format"], MODEL_FORMAT)
-        card = cls.model_validate(stored)
-        copies = {path: user_code.with_file(path, folder / copy) for path, copy in card.code_files().items()}
-        features, custom = (
-            tuple(copies.get(name, name) for name in names) for names in (card.study.features, card.recipe.custom)
-        )
-        study = card.study.model_copy(update={"features": features})
-        return card.model_copy(update={"study": study, "recipe": replace(card.recipe, custom=custom)})
-
-    def code_files(self) -> dict[str, Path]:
-        """Where in the model's folder each feature function's file is kept."""
-        files = {path: user_code.source_file(path) for path in self.recipe.custom}
-        return {path: Path("code", str(number), file.name) for number, (path, file) in enumerate(files.items()) if file}
-
-    @property
-    def needs(self) -> list[str]:
-        """The columns beyond the close that its features are made from."""
-        return sorted({need for name in self.recipe.built_in if name in FEATURES for need in FEATURES[name].needs})
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Forecaster:
+    """One model, refitted on all the data. `predict` is its public method."""
+
     card: Card
     pipeline: Pipeline
+    features: FeatureSet
+    sources: Mapping[str, bytes] = field(default_factory=dict)  # the user's files, by import path
+    tables: tuple[SideTable, ...] = ()  # as they were in training
+    universe: Universe | None = None
 
     @classmethod
-    def of(cls, kind: str, data: FoldData, fits: list[Fit]) -> Self:
+    def of(
+        cls,
+        name: str,
+        fits: list[Fit],
+        folds: FoldData,
+        features: FeatureSet,
+        data: MarketData,
+        sources: Mapping[str, bytes],
+    ) -> Self:
         """From a model's fits on every fold, the refit last."""
-        dataset, refit = data.dataset, fits[-1]
-        assert refit.pipeline is not None
-        references = reference(dataset.features, dataset.keys["date"], seed=data.study.seed)
+        dataset, study, refit = folds.dataset, folds.study, fits[folds.folds.refit.number]
+        assert refit.pipeline is not None and features.lag_context is not None
+        keys, window = dataset.keys, data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
+        references = reference(dataset.matrix.values, keys["date"], seed=study.seed, window_dates=window)
+        built_in = tuple(one.key for one in features.features if not one.setting)
         card = Card(
-            kind=kind,
-            study=data.study,
-            recipe=dataset.recipe,
+            model=name,
+            study=study,
+            recipe=Recipe(built_in, tuple(one.key for one in features.features if one.setting), features.lag_context),
             features=dict(zip(dataset.names, references, strict=True)),
-            ruler=refit.ruler,
-            calibration=calibration_for(data, fits, len(fits) - 1),
+            scaler=refit.scaler,
+            calibration=calibration_for(folds, fits, folds.folds.refit),
+            code={path: f"code/{at}/{Path(str(user_code.source_file(path))).name}" for at, path in enumerate(sources)},
+            symbols=tuple(sorted(keys["symbol"].unique())),
+            latest_symbols=tuple(keys.loc[keys["date"] == keys["date"].iloc[-1], "symbol"]),
+            data_end=keys["date"].iloc[-1].date(),
         )
-        return cls(card, refit.pipeline)
+        return cls(card, refit.pipeline, features, sources, data.tables, data.universe)
+
+    def __repr__(self) -> str:
+        return f"<Forecaster {self.card.model}, trained to {self.card.data_end}>"
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
+        (folder / "tables").mkdir(parents=True)
         (folder / "card.json").write_text(self.card.model_dump_json(), encoding="utf-8")
         (folder / "pipeline.pickle").write_bytes(cloudpickle.dumps(self.pipeline))
-        for path, copy in self.card.code_files().items():
+        for path, copy in self.card.code.items():
             (folder / copy).parent.mkdir(parents=True)
-            shutil.copyfile(str(user_code.source_file(path)), folder / copy)
+            (folder / copy).write_bytes(self.sources[path])
+        for table in self.tables:
+            table.rows.to_parquet(folder / "tables" / f"{table.name}.parquet", compression="zstd")
+        if self.universe and self.universe.spells is not None:
+            self.universe.spells.to_parquet(folder / "members.parquet")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -108,30 +97,138 @@ class Forecaster:
             with warnings.catch_warnings():
                 # scikit-learn does not promise that another version's pickle predicts correctly.
                 warnings.simplefilter("error", InconsistentVersionWarning)
-                return cls(card, cloudpickle.loads((folder / "pipeline.pickle").read_bytes()))
+                pipeline = cloudpickle.loads((folder / "pipeline.pickle").read_bytes())
         except Exception as error:
             raise UnloadableModel(
                 f"The installed libraries cannot load this model ({type(error).__name__}). "
                 "`nextbar daily` refits it from its snapshot; or install the versions in its requirements.txt."
             ) from error
+        sources, recipe = card.sources(folder), card.recipe
+        keys, interval = (*recipe.built_in, *recipe.custom), card.study.bar_interval
+        features = FeatureSet.of(keys, interval, recipe.lag_context, sources=sources, exact=True)
+        return cls(card, pipeline, features, sources, *stored_inputs(card, folder))
+
+    @property
+    def needs(self) -> list[str]:
+        """The fields of the bars, beyond the close, that its features are made from."""
+        return sorted({need for feature in self.features.features for need in feature.needs})
+
+    @property
+    def extra(self) -> Extra:
+        """The user's own columns that it reads."""
+        # Functions of the first release saw prices alone.
+        return Extra(
+            self.features.numbers, self.features.categories, self.features.has_functions and self.card.format > 1
+        )
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         if not len(features):
             return np.empty(0)
-        scores = raw_scores(self.pipeline[-1], self.pipeline[:-1].transform(features))
-        return self.card.calibration(self.card.ruler(scores))
+        with user_code.without_exit(), overheard(output=not type(self.pipeline[-1]).__module__.startswith("sklearn.")):
+            scores = raw_scores(self.pipeline[-1], self.pipeline[:-1].transform(features))
+        return self.card.calibration(self.card.scaler(scores))
 
-    def forecast(self, bars: pd.DataFrame, since: pd.Timestamp | None = None) -> tuple[pd.DataFrame, list[Drift]]:
-        """Date, symbol and probability for the screened bars from `since` on, and the drift up to their last date."""
-        if missing := [column for column in self.card.needs if column not in bars]:
+    def forecast(self, data: MarketData, since: pd.Timestamp | None = None) -> tuple[pd.DataFrame, list[Drift]]:
+        """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
+        if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
-        prices = adjust(bars)
-        matrix = compute_features(prices, self.card.recipe)
+        matrix = self.features.compute(data)
+        if not len(matrix.rows):
+            raise InputError(f"There are too few bars to compute features. Pass each symbol's last {self.lookback:,}.")
         if matrix.names != tuple(self.card.features):
             raise InputError("The feature functions return other columns than the model was trained on. Train again.")
-        if not len(matrix.rows):
-            raise InputError("There are too few bars to compute features. Pass each symbol's last 300 or more.")
-        keys = prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True)
-        first = 0 if since is None else int(keys["date"].searchsorted(since))
-        forecasts = keys.iloc[first:].assign(probability=self.probabilities(matrix.values[first:]))
-        return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features)
+        keys = data.prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True)
+        wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
+        forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
+        window = data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
+        return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features, window)
+
+    @property
+    def lookback(self) -> int:
+        """The bars that each symbol needs for every feature to be as it was in training."""
+        return 1 + max(self.card.study.bar_interval.warm_up, *(one.lookback for one in self.features.features))
+
+    def predict(
+        self, bars: pd.DataFrame, *, tables: Mapping[str, Any] | None = None, universe: Any = None
+    ) -> pd.DataFrame:
+        """Date, symbol and probability for each bar past its symbol's warm-up.
+
+        On dates that the model was trained on, the probabilities are in-sample and not fit to trade.
+
+        Args:
+            bars: Bars of all the study's symbols, with the columns that it used.
+            tables: By name, a newer frame or file for any of the study's tables.
+            universe: A newer frame or file of members.
+        """
+        study = self.card.study.model_copy(update={"start": None, "end": None, "tables": {}, "universe": None})
+        data = load_market(study, self.extra, frames=Frames(bars))
+        data = screen(self._with_other_inputs(data, tables or {}, universe), study)
+        self._require_the_same_symbols(data)
+        notes = data.remarks.sentences
+        if (dates := data.bars["date"].nunique()) < self.lookback:
+            notes.append(f"The features look back {self.lookback:,} bars and there are {dates:,}, so some will differ.")
+        for note in notes:
+            warnings.warn(note, DataWarning, stacklevel=2)
+        return self.forecast(data)[0]
+
+    def _with_other_inputs(self, data: MarketData, given: Mapping[str, Any], members: Any) -> MarketData:
+        """What was given; or else the copies from training, read afresh if the bars have gone past them."""
+        if strangers := given.keys() - {table.name for table in self.tables}:
+            raise InputError(f"The model has no table {some(strangers)}. Leave it out.")
+        is_later = bool(self.card.data_end and len(data.bars) and data.bars["date"].max().date() > self.card.data_end)
+        tables, universe = [], self.universe
+        for table in self.tables:
+            if table.name in given or (is_later and table.dated_by and self._reads(table, data)):
+                try:
+                    table = load_table(table.name, table.settings, data.bars, self.extra, given.get(table.name))[0]
+                except InputError as error:
+                    if table.name in given:
+                        raise
+                    raise InputError(
+                        f"The model's copy of the table {table.name} ends with its training, on {self.card.data_end}. "
+                        f"Pass a newer one, or add its columns to the bars as they were known. {error}"
+                    ) from error
+            tables.append(table)
+        if universe and universe.spells is not None:
+            if members is not None or (is_later and Path(str(universe.settings.file)).exists()):
+                universe = load_universe(universe.settings, data.bars, members)[0]
+            elif is_later:
+                warnings.warn(f"The members are taken to be those of {self.card.data_end}.", DataWarning, stacklevel=3)
+        return replace(data, tables=tuple(tables), universe=universe)
+
+    def _reads(self, table: SideTable, data: MarketData) -> bool:
+        complete = replace(data, tables=self.tables)
+        columns = (*self.features.numbers, *self.features.categories)
+        return self.features.has_functions or any(complete.find(name).table is table for name in columns)
+
+    def _require_the_same_symbols(self, data: MarketData) -> None:
+        """Features that compare symbols mean something else among other symbols."""
+        if not self.features.across_symbols:
+            return
+        given, card = set(data.bars["symbol"].unique()), self.card
+        left_out = {one.symbol for one in data.remarks.excluded}
+        missing = sorted(set(card.latest_symbols or card.study.symbols) - given - left_out)
+        # Earlier bars cannot hold the symbols that were listed later.
+        is_current = card.data_end is None or data.bars["date"].max().date() >= card.data_end
+        if len(given) < 2 or (missing and is_current and card.latest_symbols):
+            raise InputError(
+                f"This model compares symbols, so its answers change without {some(missing) or 'the others'}. "
+                "Pass the bars of all the study's symbols, or train one without the `market` features."
+            )
+        strangers = sorted(given.difference(card.symbols, data.bars["symbol"][~data.members])) if card.symbols else []
+        for symbols, how in ((missing, "lack"), (strangers, "add")):
+            if symbols:
+                message = f"These bars {how} {some(symbols)}, which changes the features that compare symbols."
+                warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def stored_inputs(card: Card, folder: Path) -> tuple[tuple[SideTable, ...], Universe | None]:
+    """The tables and the universe that were saved with a model."""
+    tables = tuple(
+        SideTable(name, pd.read_parquet(folder / "tables" / f"{name}.parquet"), settings, f"the table {name}")
+        for name, settings in card.study.tables.items()
+    )
+    rule = card.study.universe
+    if rule is None or not rule.file:
+        return tables, Universe(rule) if rule else None
+    return tables, Universe(rule, pd.read_parquet(folder / "members.parquet"), Path(rule.file).name)

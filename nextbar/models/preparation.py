@@ -1,4 +1,4 @@
-"""Imputation, scaling and regimes, fitted on each fold's past and shared by all its models."""
+"""Category encoding, imputation, scaling and regimes, fitted on each fold's past and shared by all its models."""
 
 import threading
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from nextbar.features.categories import CategoryUpRates
 from nextbar.features.dataset import Dataset
 from nextbar.features.regimes import REGIME_NAMES, Regimes, state_columns
-from nextbar.models.catalogue import MOST_ROWS
-from nextbar.models.folds import Fold
+from nextbar.models.folds import Fold, Folds
+from nextbar.models.model import MOST_ROWS
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
@@ -21,7 +22,10 @@ SCALER_ROWS = 50_000
 
 @dataclass(frozen=True)
 class Prepared:
+    """One fold, ready for any model. Models share these arrays across threads, so none can be written to."""
+
     steps: list[tuple[str, Any]]
+    rows: np.ndarray  # the position in the dataset of each training row
     train: np.ndarray
     labels: np.ndarray
     dates: np.ndarray
@@ -29,6 +33,11 @@ class Prepared:
     available_rows: int
     test: np.ndarray
     test_labels: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
 
 def sample(count: int, most: int, seed: int) -> np.ndarray | slice:
@@ -45,44 +54,44 @@ def prepared_names(dataset: Dataset, study: Study) -> tuple[str, ...]:
 class FoldData:
     """Prepares each fold once for all its models, and holds two at a time."""
 
-    def __init__(self, dataset: Dataset, study: Study, folds: list[Fold]) -> None:
+    def __init__(self, dataset: Dataset, study: Study, folds: Folds) -> None:
         self.dataset, self.study, self.folds = dataset, study, folds
-        self._locks = [threading.Lock() for _ in folds]
-        self._recent = lru_cache(maxsize=2)(lambda number: _prepare(dataset, study, folds[number]))
+        by_number = {fold.number: fold for fold in folds}
+        self._locks = {number: threading.Lock() for number in by_number}
+        self._recent = lru_cache(maxsize=2)(lambda number: _prepare(dataset, study, by_number[number]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FoldData, (self.dataset, self.study, self.folds)
 
-    def prepared(self, number: int) -> Prepared:
-        with self._locks[number]:
-            return self._recent(number)
+    def prepared(self, fold: Fold) -> Prepared:
+        with self._locks[fold.number]:
+            return self._recent(fold.number)
 
 
 def _prepare(dataset: Dataset, study: Study, fold: Fold) -> Prepared:
     available = fold.training_rows(dataset.keys)
     rows = available[sample(len(available), MOST_ROWS, study.seed)]
-    steps: list[tuple[str, Any]] = [
-        ("impute", SimpleImputer(keep_empty_features=True)),
-        ("scale", StandardScaler(copy=False)),
-    ]
+    labels, train, test = dataset.keys["label"].to_numpy(), dataset.take(rows), dataset.take(fold.test)
+    steps: list[tuple[str, Any]] = []
+    if categories := [at for at, feature in enumerate(dataset.matrix.sources) if feature.is_category]:
+        steps.append(("categories", encoder := CategoryUpRates(categories).fit(train, labels[rows])))
+        train, test = encoder.transform(train), encoder.transform(test)
+    scaling = [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler(copy=False))]
     if study.regimes:
-        steps.append(("regimes", Regimes(state_columns(dataset.names), study.seed)))
-    pipeline = Pipeline(steps).fit(dataset.features[rows[sample(len(rows), SCALER_ROWS, study.seed)]])
+        scaling.append(("regimes", Regimes(state_columns(dataset.names), study.seed)))
+    pipeline = Pipeline(scaling).fit(train[sample(len(rows), SCALER_ROWS, study.seed)].copy())
 
     def transform(features: np.ndarray) -> np.ndarray:
-        ready = np.ascontiguousarray(pipeline.transform(features) if len(features) else features)
-        # Models share these arrays across threads.
-        ready.flags.writeable = False
-        return ready
+        return np.ascontiguousarray(pipeline.transform(features) if len(features) else features)
 
-    labels = dataset.keys["label"].to_numpy()
     return Prepared(
-        steps,
-        transform(dataset.features[rows]),
+        steps + scaling,
+        rows,
+        transform(train),
         labels[rows].astype(np.int8),
         dataset.keys["date"].to_numpy()[rows],
         dataset.keys["label_end"].to_numpy()[rows],
         len(available),
-        transform(dataset.features[fold.test]),
-        labels[fold.test],
+        transform(test),
+        labels[fold.test].copy(),
     )

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nextbar.models.candidates import Candidate
-from nextbar.models.catalogue import Params, Shape
 from nextbar.models.folds import HELD_OUT_SHARE
+from nextbar.models.model import Model, Params, Shape
 from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
 
@@ -26,17 +25,18 @@ def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, 
     return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
 
 
-def search(candidate: Candidate, fold: Prepared, shape: Shape) -> list[Combination]:
+def search(model: Model, fold: Prepared, shape: Shape) -> list[Combination]:
     """Every combination's validation AUC. Empty if there is nothing to search or a side has one class."""
-    if not candidate.model.space:
+    if not model.space:
         return []
-    most = min(TUNING_ROWS, candidate.model.most_rows)
+    most = min(TUNING_ROWS, model.most_rows)
     fit, validate = (rows[sample(len(rows), most, shape.seed)] for rows in inner_split(fold.dates, fold.label_ends))
     if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
         return []
     past, held_out = fold.train[fit], fold.train[validate]
-    trials = []
-    for params in candidate.trials:
-        classifier = candidate.build(candidate.model.while_tuning | params, shape).fit(past, fold.labels[fit])
-        trials.append(Combination(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
-    return trials
+    searched = []
+    for params in model.grid:
+        classifier = model.classifier(model.while_tuning | params, shape)
+        classifier.fit(past.copy() if model.is_users else past, fold.labels[fit])
+        searched.append(Combination(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
+    return searched

@@ -1,23 +1,27 @@
-"""What a run tells the person watching it, in the terminal and in Prefect's log."""
+"""What a run tells the person watching it. The command line and the Prefect tasks each listen to this logger."""
 
 import logging
+from collections.abc import Sequence
 
 logger = logging.getLogger("nextbar")
+logger.addHandler(logging.NullHandler())
+
+_SHOWN = 10
 
 
-def say(message: str, *, level: int = logging.INFO) -> None:
-    from prefect.exceptions import MissingContextError
-    from prefect.logging import get_run_logger
-
-    logger.log(level, message)
-    try:
-        get_run_logger().log(level, message)
-    except MissingContextError:
-        return
+def say(message: str) -> None:
+    logger.info(message)
 
 
 def warn(message: str) -> None:
-    say(message, level=logging.WARNING)
+    logger.warning(message)
+
+
+def warn_of_each(notes: Sequence[object]) -> None:
+    for note in notes[:_SHOWN]:
+        warn(str(note))
+    if len(notes) > _SHOWN:
+        warn(f"There are {len(notes) - _SHOWN:,} more notes like these. `nextbar check` prints them all.")
 
 
 def count(what: str, done: int, total: int) -> None:

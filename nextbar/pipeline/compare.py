@@ -1,34 +1,134 @@
-"""Runs the fits in this process, with no Prefect: for `evaluate` and for simulations."""
+"""Fits every model on every fold, wherever the executor runs them, and judges the result."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 
 from joblib import cpu_count
 
-from nextbar.models.candidates import Candidate
+from nextbar.errors import InputError, NextbarError, unknown
+from nextbar.models.cache import FitCache
+from nextbar.models.chatter import convergence_hook
 from nextbar.models.fitting import FailedFit, Fit, fit_fold, in_running_order, thread_pools
+from nextbar.models.folds import Fold
+from nextbar.models.forecaster import Forecaster
+from nextbar.models.model import Model
 from nextbar.models.preparation import FoldData
-from nextbar.verdicts.comparison import Comparison, compare
+from nextbar.output import progress
+from nextbar.pipeline.prepare import Ready
+from nextbar.verdicts.comparison import Comparison, judge_models
+
+Job = Callable[[FoldData], Fit]
+# Starts a job under a title, and returns a function that waits for its fit or raises its error.
+Executor = Callable[[str, FoldData, Job], Callable[[], Fit]]
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """BLAS's limit is per process, so it is set around all the fits, not within each."""
-    with thread_pools().limit(limits=1, user_api="blas"):
+def fitting_in_this_process() -> Iterator[None]:
+    """BLAS's limit and the hook on warnings are per process, so they are set around all the fits, not within each."""
+    with thread_pools().limit(limits=1, user_api="blas"), convergence_hook:
         yield
 
 
-def compare_locally(
-    data: FoldData, candidates: list[Candidate], *, explain: bool = False, threads: int | None = None
-) -> Comparison:
-    def attempt(job: tuple[Candidate, int]) -> Fit | FailedFit:
+@contextmanager
+def threads(count: int | None = None) -> Iterator[Executor]:
+    """An executor that needs no Prefect: for notebooks and simulations."""
+    with fitting_in_this_process(), ThreadPoolExecutor(count or cpu_count()) as pool:
         try:
-            return fit_fold(data, *job, explain=explain)
-        except Exception as error:
-            return FailedFit.of(error)
+            yield lambda title, data, job: pool.submit(job, data).result
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    jobs = in_running_order(candidates, data.folds)
-    with one_blas_thread(), ThreadPoolExecutor(threads or cpu_count()) as pool:
-        outcomes = dict(zip([(one.name, number) for one, number in jobs], pool.map(attempt, jobs), strict=True))
-        return compare(data, outcomes, [candidate.name for candidate in candidates])
+
+class Fitter:
+    """Starts the fits that the cache does not hold, and caches each as it ends, so that a cut-short run resumes."""
+
+    def __init__(self, data: FoldData, cache: FitCache | None, explain: bool) -> None:
+        self._data, self._cache, self._explain = data, cache, explain
+        self.counts = Counter(fitted=0, cached=0)
+
+    def start(self, model: Model, fold: Fold, executor: Executor) -> Callable[[], Fit | FailedFit]:
+        if self._cache and (cached := self._cache.get(model, fold)):
+            self.counts["cached"] += 1
+            return lambda: cached
+        self.counts["fitted"] += 1
+        job = partial(fit_fold, model=model, fold=fold, explain=self._explain)
+        wait = executor(f"{model.name} {fold.title}", self._data, job)
+
+        def finish() -> Fit | FailedFit:
+            try:
+                fit = wait()
+            except Exception as error:  # A user's classifier can raise anything, and the other models go on.
+                return FailedFit.of(error)
+            if self._cache:
+                self._cache.put(model, fold, fit)
+            return fit
+
+        return finish
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    ready: Ready
+    comparison: Comparison
+    fitter: Fitter
+
+    def start_refit(self, name: str, executor: Executor) -> Callable[[], tuple[Forecaster, Fit]]:
+        """Begin fitting a model on all the data. Returns a function that waits for its forecaster."""
+        ready, fits = self.ready, self.comparison.fits
+        if name not in fits:
+            raise InputError(unknown("fitted model", name, fits))
+        finish = self.fitter.start(ready.plan.model(name), ready.folds.folds.refit, executor)
+
+        @cache
+        def wait() -> tuple[Forecaster, Fit]:
+            if isinstance(refit := finish(), FailedFit):
+                raise NextbarError(f"{name} failed on all the data ({refit.reason}). Correct it, or leave it out.")
+            made = Forecaster.of(
+                name, [*fits[name], refit], ready.folds, ready.features, ready.data, ready.plan.sources
+            )
+            return made, refit
+
+        return wait
+
+    def forecaster(self, name: str | None = None) -> Forecaster:
+        """A model, by default the selected one, refitted on all the data."""
+        with threads(1) as executor:
+            return self.start_refit(name or self.comparison.selected, executor)()[0]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Of the models that failed or did not converge."""
+        failed = self.comparison.leaderboard.dropna(subset="error")
+        told = [f"{name} failed: {error}" for name, error in zip(failed["name"], failed["error"], strict=True)]
+        for name, fits in self.comparison.fits.items():
+            if unconverged := [fit.unconverged[0] for fit in fits if fit.unconverged]:
+                told.append(
+                    f"{name} did not converge in {len(unconverged)} of {len(fits)} fits ({unconverged[0]}). "
+                    "Raise its max_iter in `params`."
+                )
+        return told
+
+
+def compare(
+    ready: Ready, executor: Executor | None = None, *, cache: FitCache | None = None, explain: bool = False
+) -> Result:
+    """Fit the plan's models by purged walk-forward, and judge the best against luck. `explain` adds importance."""
+    if executor is None:
+        with threads() as pool:
+            return compare(ready, pool, cache=cache, explain=explain)
+    models, data = ready.plan.models, ready.folds
+    fitter = Fitter(data, cache, explain)
+    jobs = in_running_order(models, data.folds)
+    started = {(model.name, fold.number): fitter.start(model, fold, executor) for model, fold in jobs}
+    cached = f" ({fitter.counts['cached']} of {len(jobs)} fits are cached)" if fitter.counts["cached"] else ""
+    progress.say(f"Fitting {', '.join(model.name for model in models)} on {len(data.folds.tested)} folds{cached}")
+    outcomes = {}
+    for done, (job, finish) in enumerate(started.items(), 1):
+        outcomes[job] = finish()
+        progress.count("Fitted", done, len(jobs))
+    by_model = {model.name: [outcomes[model.name, fold.number] for fold in data.folds.scored] for model in models}
+    return Result(ready, judge_models(data, by_model, ready.plan.label), fitter)

@@ -1,46 +1,63 @@
-"""`nextbar check`: both gates with no training, and an account of every row."""
+"""`nextbar check`: all that a run does before its first fit, and an account of every row."""
 
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import pandas as pd
-
-from nextbar.data.checks import screen_bars
-from nextbar.data.sessions import check_calendar
-from nextbar.data.sources import load_source
-from nextbar.features.dataset import build_dataset
-from nextbar.features.matrix import WARM_UP, check_feature_settings
+from nextbar.data.market import MarketData
+from nextbar.errors import InputError
 from nextbar.output.records import records
-from nextbar.pipeline.prepare import dataset_findings
-from nextbar.study.settings import Study
+from nextbar.pipeline.plan import Plan
+from nextbar.pipeline.prepare import Preparation, prepare
 
 
-def inspect_data(study: Study, cache: Path | None) -> dict[str, Any]:
-    check_calendar(study)
-    check_feature_settings(study)
-    loaded = load_source(study, cache or Path())
-    screened = screen_bars(loaded.bars, on_error=study.on_error, calendar=study.calendar)
-    findings, notes = screened.findings, [*loaded.notes, *screened.notes]
-    excluded = loaded.excluded + screened.excluded
-    losses = {f"errors and repeats in the bars (on_error: {study.on_error})": len(loaded.bars) - len(screened.bars)}
-    if not screened.refusal:
-        dataset = build_dataset(screened.bars, study, loaded.timezones)
-        findings = pd.concat([findings, dataset_findings(dataset, study)], ignore_index=True)
-        notes += dataset.notes
-        excluded += dataset.excluded
-        losses[f"warm-up: the first {WARM_UP} bars of each symbol"] = len(screened.bars) - len(dataset.keys)
-        losses |= dataset.row_losses
-    errors = int((findings["severity"] == "error").sum())
-    return {
-        "symbols": loaded.bars["symbol"].nunique(),
-        "bars": len(loaded.bars),
-        "first_date": f"{loaded.bars['date'].min():%F}",
-        "last_date": f"{loaded.bars['date'].max():%F}",
-        "findings": records(findings),
-        "excluded": [asdict(one) for one in excluded],
-        "notes": notes,
-        "losses": [{"reason": reason, "rows": rows} for reason, rows in losses.items()],
-        "usable_rows": len(loaded.bars) - sum(losses.values()),
-        "error": screened.refusal or (f"The checks found {errors:,} error{'s' * (errors > 1)}." if errors else None),
-    }
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    data: MarketData  # as it was read
+    plan: Plan
+    reached: Preparation
+    refusal: str | None
+
+    @property
+    def losses(self) -> dict[str, int]:
+        """Rows by the reason that they are not fitted and scored."""
+        study, reached, screened = self.plan.study, self.reached, self.reached.screened
+        losses = {"the sealed hold-out": len(self.data.bars) - reached.unsealed_bars} if study.holdout else {}
+        also = "" if study.interval == "day" else f", and resampling by the {study.interval}"
+        kept = len(screened.bars) if screened else 0
+        losses[f"errors and repeats in the bars (on_error: {study.on_error}){also}"] = reached.unsealed_bars - kept
+        if screened and reached.dataset:
+            members = int(screened.members.sum())
+            if screened.universe:
+                losses["outside the universe"] = kept - members
+            losses[f"warm-up: the first {screened.interval.warm_up} bars of each symbol"] = members - len(
+                reached.dataset.keys
+            )
+            losses |= reached.dataset.row_losses
+        return losses
+
+    def as_json(self) -> dict[str, Any]:
+        bars, remarks, losses = self.data.bars, self.reached.remarks, self.losses
+        errors = int((remarks.findings["severity"] == "error").sum())
+        return {
+            "symbols": bars["symbol"].nunique(),
+            "bars": len(bars),
+            "first_date": f"{bars['date'].min():%F}",
+            "last_date": f"{bars['date'].max():%F}",
+            "fields": [str(one) for one in self.data.fields],
+            "inputs": (self.reached.screened or self.data).inputs,
+            "findings": records(remarks.findings),
+            "excluded": [asdict(one) for one in remarks.excluded],
+            "notes": list(remarks.notes),
+            "losses": [{"reason": reason, "rows": rows} for reason, rows in losses.items()],
+            "usable_rows": len(bars) - sum(losses.values()),
+            "error": self.refusal or (f"The checks found {errors:,} error{'s' * (errors > 1)}." if errors else None),
+        }
+
+
+def inspect(data: MarketData, plan: Plan) -> Inspection:
+    reached = Preparation(data.remarks)
+    try:
+        prepare(data, plan, log=reached)
+    except InputError as refusal:
+        return Inspection(data, plan, reached, str(refusal))
+    return Inspection(data, plan, reached, None)

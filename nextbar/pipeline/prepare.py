@@ -1,40 +1,126 @@
-"""The steps from settings to folds, which the train flow and `evaluate` share."""
+"""From market data and a plan to folds: both gates, the features and labels, and the look-ahead audit."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from nextbar.data.checks import check_dataset
-from nextbar.data.sessions import check_calendar
-from nextbar.errors import InputError
+from nextbar.data.gate import screen
+from nextbar.data.market import Column, MarketData
+from nextbar.data.remarks import FailedGate, Remarks
+from nextbar.data.sources import within
+from nextbar.errors import InputError, some
 from nextbar.features.audit import audit_features
-from nextbar.features.dataset import Dataset, build_dataset
-from nextbar.features.matrix import check_feature_settings
-from nextbar.models.candidates import Candidate, choose_candidates
+from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
+from nextbar.features.feature_set import FeatureSet
+from nextbar.features.foresight import foresight_warnings
 from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.preparation import FoldData
-from nextbar.study.settings import Study
+from nextbar.output import progress
+from nextbar.pipeline.plan import Plan
 
 
-def check_settings(study: Study) -> list[Candidate]:
-    """Refuse what cannot work, before any download or fit."""
-    check_feature_settings(study)
-    check_calendar(study)
-    return choose_candidates(study)
+@dataclass(frozen=True, eq=False)
+class Ready:
+    """All that the models need."""
+
+    plan: Plan
+    data: MarketData  # screened, and with no bar of the hold-out
+    features: FeatureSet  # those of the plan that the data supports, with their lag decided
+    folds: FoldData
+    remarks: Remarks
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.folds.dataset
 
 
-def dataset_findings(dataset: Dataset, study: Study, docs: Path | None = None) -> pd.DataFrame:
-    return check_dataset(dataset.features, dataset.names, dataset.keys, min_dates=fewest_dates(study), docs=docs)
+@dataclass(eq=False)
+class Preparation:
+    """How far `prepare` got, for `nextbar check` to account for even after a refusal."""
+
+    remarks: Remarks
+    unsealed_bars: int = 0
+    screened: MarketData | None = None
+    dataset: Dataset | None = None
 
 
-def checked_folds(
-    bars: pd.DataFrame, study: Study, timezones: Mapping[str, str], docs: Path | None = None
-) -> tuple[FoldData, pd.DataFrame, list[str]]:
-    """Features and labels that passed their gate and the look-ahead audit, with the findings and notes."""
-    dataset = build_dataset(bars, study, timezones)
-    findings = dataset_findings(dataset, study, docs)
-    if len(errors := findings.loc[findings["severity"] == "error", "message"]):
-        raise InputError(" ".join(errors.head(3)))
-    notes = [*dataset.notes, *audit_features(bars, dataset.recipe, seed=study.seed)]
-    return FoldData(dataset, study, walk_forward(dataset.keys, study)), findings, notes
+def prepare(
+    data: MarketData, plan: Plan, *, docs: Path | None = None, checked: bool = True, log: Preparation | None = None
+) -> Ready:
+    """Everything before the first fit. Raises InputError for whatever should stop a run.
+
+    Data Docs go to `docs`. Without `checked`, the gates and the audit are skipped: only for simulated bars.
+    """
+    study, log = plan.study, log or Preparation(data.remarks)
+    if study.holdout:
+        data = _sealed(data, pd.Timestamp(study.holdout))
+    log.unsealed_bars = len(data.bars)
+    if checked:
+        progress.say(f"Checking {len(data.bars):,} bars")
+        try:
+            data = screen(data, study, docs)
+        except FailedGate as refusal:
+            log.remarks = refusal.remarks
+            raise
+        progress.say("Building features and labels, and auditing them for look-ahead")
+    log.screened, log.remarks = data, data.remarks
+
+    supported, notes = plan.features.supported_by(data)
+    features = supported.settled_on(data)
+    dataset = log.dataset = build_dataset(data, features, plan.label)
+    log.remarks += Remarks((*notes, *_column_notes(data, plan), *data.universe_notes()))
+    log.remarks += dataset_remarks(dataset, data, supported, features)
+    if checked:
+        findings = check_dataset(
+            dataset.matrix.values, dataset.names, dataset.keys, min_dates=fewest_dates(study), docs=docs
+        )
+        log.remarks += Remarks(findings=findings)
+        if len(errors := findings.loc[findings["severity"] == "error", "message"]):
+            raise FailedGate(" ".join(errors.head(3)), log.remarks)
+        # With its lag undecided, so that the rule which decides it is audited too.
+        log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
+        log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
+    return Ready(plan, data, features, FoldData(dataset, study, walk_forward(dataset.keys, study)), log.remarks)
+
+
+def _sealed(data: MarketData, holdout: pd.Timestamp) -> MarketData:
+    first, last_open = data.bars["date"].min(), holdout - pd.Timedelta(days=1)
+    if first > last_open:
+        raise InputError(
+            f"The hold-out from {holdout:%F} seals every bar: they begin on {first:%F}. Choose a later date."
+        )
+    note = f"Everything from {holdout:%F} on is sealed. `nextbar holdout` judges the chosen model there."
+    return within(data, None, last_open.date()).as_of(last_open).noting(Remarks((note,)))
+
+
+def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
+    """Those that a feature names."""
+    return list(dict.fromkeys(data.find(name) for name in (*features.numbers, *features.categories)))
+
+
+def _column_notes(data: MarketData, plan: Plan) -> list[str]:
+    used = columns_in_use(data, plan.features)
+    # A table is often a file of prices, of which one column is wanted.
+    tables_in_use = {column.table for column in used} - {None}
+    unused = [column.name for column in data.columns if column not in used and column.table not in tables_in_use]
+    if not unused:
+        return []
+    but = "Your functions can read them. " if plan.features.has_functions else ""
+    return [
+        f"These columns are not features: {some(unused, 10)}. "
+        f"{but}To make one a feature, add column:NAME or category:NAME to `features`."
+    ]
+
+
+def tell(remarks: Remarks) -> None:
+    """Show the remarks to whoever is watching."""
+    progress.warn_of_each(remarks.excluded)
+    progress.warn_of_each(remarks.notes)
+    warnings = remarks.findings[remarks.findings["severity"] == "warning"]
+    of_bars = warnings.loc[warnings["symbol"] != "", "check"].value_counts()
+    if len(of_bars):
+        counts = ", ".join(f"{count:,} {check.replace('_', ' ')}" for check, count in of_bars.items())
+        progress.warn(f"Warnings on the bars: {counts}. `nextbar check` lists them.")
+    progress.warn_of_each(warnings.loc[warnings["symbol"] == "", "message"].tolist())

@@ -12,6 +12,8 @@ from nextbar.study.settings import Study, validated
 
 MOST_BYTES, MOST_DEPTH = 1_000_000, 10
 _NOTHING = ("", "~", "null", "none")
+# Blocks whose values go to a library, or to the backtest, as YAML types them.
+_TYPED = ("params", "search", "kwargs", "trading")
 
 
 def read_study(path: Path) -> Study:
@@ -31,7 +33,10 @@ def read_study(path: Path) -> Study:
 
 def write_study(path: Path, study: Study) -> None:
     # Defaults are written too, so that the study means the same if a later release changes one.
-    write_text(path, yaml.safe_dump(study.model_dump(mode="json"), sort_keys=False, allow_unicode=True))
+    settings = study.model_dump(mode="json") | study.model_dump(
+        mode="json", include={"tables", "universe"}, exclude_none=True
+    )
+    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 
 def _settings(path: Path) -> dict[str, Any]:
@@ -45,9 +50,13 @@ def _settings(path: Path) -> dict[str, Any]:
         raise InputError("It holds no settings. Write lines such as `symbols: [AAPL, MSFT]`.")
     settings = {}
     for key, node in _pairs(root, fold_case=True).items():
-        if not (isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in _NOTHING):
-            settings[key] = _value(node, typed=key in ("params", "search"))
+        if not _is_nothing(node):
+            settings[key] = _value(node, typed=key in _TYPED)
     return settings
+
+
+def _is_nothing(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in _NOTHING
 
 
 def _refuse_expansion(source: bytes) -> None:
@@ -74,7 +83,7 @@ def _pairs(node: yaml.MappingNode, *, fold_case: bool = False) -> dict[str, yaml
 def _value(node: yaml.Node, *, typed: bool) -> Any:
     """Scalars stay text, for the study to convert: YAML itself reads the symbols ON and 0700 as True and 448."""
     if isinstance(node, yaml.MappingNode):
-        return {key: _value(child, typed=typed) for key, child in _pairs(node).items()}
+        return {key: _value(child, typed=typed or key in _TYPED) for key, child in _pairs(node).items()}
     if isinstance(node, yaml.SequenceNode):
         return [_value(child, typed=typed) for child in node.value]
     if not typed or getattr(node, "style", None):

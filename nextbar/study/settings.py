@@ -14,12 +14,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from nextbar.errors import InputError, unknown
 from nextbar.study import user_code
 from nextbar.study.dates import parse_date
+from nextbar.study.inputs import Expectation, TableSettings, UniverseSettings
+from nextbar.study.intervals import INTERVALS, BarInterval, IntervalName
+from nextbar.study.presets import PRESETS
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
 
 STUDY_FORMAT = 1
 MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
+# The settings that say what a forecast is a forecast of.
+OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval"}
 
 
 def _listed(value: Any) -> Any:
@@ -27,16 +32,17 @@ def _listed(value: Any) -> Any:
     return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part] if isinstance(value, str) else value
 
 
-def _keyword(value: Any) -> Any:
+def keyword(value: Any) -> Any:
+    """A name as the catalogues spell it, however it was typed."""
     if callable(value) or hasattr(value, "fit"):
-        raise ValueError("name it by import path, as file.py:name, or __main__:name in a notebook")
-    if isinstance(value, str) and not user_code.is_import_path(value):
+        raise ValueError("name it by import path, as file.py:name")
+    if isinstance(value, str) and not re.search("[:.]", value):
         return re.sub(r"[\s-]+", "_", value.strip().lower())
     return value
 
 
-Keyword = BeforeValidator(_keyword)
-Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=100)]
+Keyword = BeforeValidator(keyword)
+Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
 OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
@@ -47,6 +53,7 @@ class Study(BaseModel):
 
     format: int = STUDY_FORMAT
     name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
+    preset: Annotated[str, Keyword] | None = None
 
     symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
     files: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
@@ -56,13 +63,20 @@ class Study(BaseModel):
     columns: dict[Annotated[str, Keyword], str] = {}
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
     calendar: str | None = None
-    on_error: Annotated[Literal["exclude", "drop", "stop"], Keyword] = "exclude"
+    on_error: Annotated[Literal["exclude", "drop", "stop"], Keyword] = "drop"
+    interval: Annotated[IntervalName, Keyword] = "day"
+    fill: Annotated[Literal["auto", "open", "close"], Keyword] = "auto"
+    tables: Annotated[dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], TableSettings], Field(max_length=100)] = {}
+    universe: UniverseSettings | None = None
+    expectations: Annotated[tuple[Expectation, ...], Field(max_length=200)] = ()
+    holdout: OptionalDate = None
 
     features: Names = ("all",)
     regimes: bool = False
     lag_context: bool | None = None
-    label: Annotated[Literal["direction", "beats_median"], Keyword] = "direction"
+    label: Annotated[str, Keyword] = "direction"
     horizon: int = Field(default=1, ge=1, le=260)
     dead_band: float = Field(default=0.0, ge=0, lt=1)
 
@@ -74,9 +88,21 @@ class Study(BaseModel):
     window: int | None = Field(default=None, ge=60)
     seed: int = Field(default=0, ge=0, lt=2**32)
 
+    trading: dict[Annotated[str, Keyword], Any] = {}
+
     daily_at: time = time(18, 0)
     timezone: str = "America/New_York"
     retrain_after: int = Field(default=21, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_the_preset(cls, given: Any) -> Any:
+        preset = keyword(given.get("preset")) if isinstance(given, Mapping) else None
+        if preset is None:
+            return given
+        if str(preset) not in PRESETS:
+            raise ValueError(unknown("preset", str(preset), PRESETS))
+        return PRESETS[preset] | dict(given)
 
     @field_validator("format")
     @classmethod
@@ -114,6 +140,8 @@ class Study(BaseModel):
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
             raise ValueError(f"start ({self.start}) is after end ({self.end}), so swap them")
+        if self.start and self.holdout and self.start >= self.holdout:
+            raise ValueError(f"holdout ({self.holdout}) is not after start ({self.start}), so move one of them")
         if sum(map(bool, (self.symbols, self.files, self.demo))) > 1:
             raise ValueError("a study has one source, so give symbols, or files, or demo")
         return self
@@ -129,19 +157,37 @@ class Study(BaseModel):
     @property
     def line(self) -> str:
         """What is being predicted. Models of different lines cannot be compared, so each has its own champion."""
-        return f"{self.label}-{self.horizon}" + (f"-band-{self.dead_band:g}" if self.dead_band else "")
+        label = re.sub(r"\W+", "_", user_code.short_name(self.label), flags=re.ASCII)
+        band = f"-band-{self.dead_band:g}" if self.dead_band else ""
+        return f"{label}-{self.horizon}{band}" + ("" if self.interval == "day" else f"-{self.interval}")
+
+    @property
+    def bar_interval(self) -> BarInterval:
+        return INTERVALS[self.interval]
 
     def anchored(self, folder: Path) -> Self:
         """With paths made absolute against `folder`."""
-        return self.model_copy(
-            update={
-                "files": tuple(str((folder / Path(file).expanduser()).absolute()) for file in self.files),
-                "features": tuple(user_code.anchor(name, folder) for name in self.features),
-                "models": tuple(user_code.anchor(name, folder) for name in self.models),
-                "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
-                "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},
-            }
-        )
+
+        def absolute(file: str) -> str:
+            return str((folder / Path(file).expanduser()).absolute())
+
+        def with_absolute_file(block: _Settings) -> _Settings:
+            return (
+                block.model_copy(update={"file": absolute(file)}) if (file := getattr(block, "file", None)) else block
+            )
+
+        anchored = {
+            "files": tuple(map(absolute, self.files)),
+            "tables": {name: with_absolute_file(table) for name, table in self.tables.items()},
+            "universe": self.universe and with_absolute_file(self.universe),
+            "label": user_code.anchor(self.label, folder),
+            "features": tuple(user_code.anchor(name, folder) for name in self.features),
+            "models": tuple(user_code.anchor(name, folder) for name in self.models),
+            "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
+            "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},
+        }
+        # Only what changes, so that the study still knows which settings were given.
+        return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})
 
 
 def _file_title(path: Path) -> str:

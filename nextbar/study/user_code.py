@@ -1,19 +1,39 @@
-"""Loads the classifiers and feature functions that a study names by import path."""
+"""Loads the classifiers and functions that a study names by import path."""
 
 import hashlib
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from nextbar.errors import InputError
 
+# `rank:` or `rank(sector):` may stand before any feature.
+RANK_PREFIX = re.compile(r"rank(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
+COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """A class or function with its file as it was when loaded, so that a later edit cannot reach a run under way."""
+
+    path: str
+    target: Any
+    source: bytes | None  # None for an installed module
+
+    @property
+    def name(self) -> str:
+        return short_name(self.path)
+
 
 def is_import_path(name: str) -> bool:
-    return ":" in name or "." in name
+    return (":" in name or "." in name) and not (RANK_PREFIX.match(name) or COLUMN_PREFIX.match(name))
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -33,6 +53,8 @@ def with_file(path: str, file: Path) -> str:
 
 def anchor(path: str, folder: Path) -> str:
     """Make a path to a file in `folder` absolute, so that a scheduled run finds it from anywhere."""
+    if ranked := RANK_PREFIX.match(path):
+        return ranked[0] + anchor(path[ranked.end() :], folder)
     if not is_import_path(path):
         return path
     file = folder / (source_file(path) or _split(path)[0].replace(".", "/") + ".py")
@@ -45,11 +67,24 @@ def short_name(path: str) -> str:
     return f"{file.stem}:{_split(path)[1]}" if file else path
 
 
-def load(path: str) -> Any:
+@contextmanager
+def without_exit() -> Iterator[None]:
+    """Around users' code, whose `sys.exit()` would otherwise end the whole run as a success."""
+    try:
+        yield
+    except SystemExit as stop:
+        raise RuntimeError(f"it called sys.exit({'' if stop.code is None else repr(stop.code)})") from None
+
+
+def load(path: str, source: bytes | None = None) -> UserCode:
+    """`source` stands in for the file that the path names."""
     module_name, attribute = _split(path)
     file = source_file(path)
     try:
-        module = _run_file(file) if file else import_module(module_name)
+        with without_exit():
+            if file:
+                source = file.read_bytes() if source is None else source
+            module = _run_file(file, source) if file and source is not None else import_module(module_name)
         found = reduce(getattr, attribute.split("."), module)
     except Exception as error:
         cause = re.sub(r"module ._nextbar_user_\w+.", "the file", str(error))
@@ -59,13 +94,12 @@ def load(path: str) -> Any:
         ) from error
     if not callable(found):
         raise InputError(f"{path} is a {type(found).__name__}. Name a class or a function.")
-    return found
+    return UserCode(path, found, source)
 
 
-def _run_file(file: Path) -> ModuleType:
+def _run_file(file: Path, source: bytes) -> ModuleType:
     import cloudpickle
 
-    source = file.read_bytes()
     # Named by content: an edited file is a new module, and a model's stored copy never meets today's version.
     name = f"_nextbar_user_{hashlib.sha256(source).hexdigest()[:16]}"
     if name not in sys.modules:
@@ -82,3 +116,30 @@ def _run_file(file: Path) -> ModuleType:
         # Dask workers and stored models cannot see this file.
         cloudpickle.register_pickle_by_value(module)
     return sys.modules[name]
+
+
+def describe(value: Any, depth: int = 4) -> Any:
+    """Plain values that are equal for the same function or estimator in any process, to tell a repeat from a try."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return value
+    if not depth:
+        return type(value).__name__
+
+    def inner(part: Any) -> Any:
+        return describe(part, depth - 1)
+
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, [inner(constant) for constant in value.co_consts]]
+    if isinstance(value, FunctionType):
+        captured = [cell.cell_contents for cell in value.__closure__ or ()]
+        read = [value.__globals__.get(name) for name in value.__code__.co_names]
+        return [describe(value.__code__, depth), *map(inner, (*(value.__defaults__ or ()), *captured, *read))]
+    if isinstance(value, list | tuple):
+        return [describe(part, depth) for part in value]
+    if isinstance(value, dict):
+        return {str(key): inner(part) for key, part in value.items()}
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        return [type(value).__name__, describe(value.get_params(deep=False), depth)]
+    if hasattr(value, "func"):  # functools.partial
+        return [describe(part, depth) for part in (value.func, value.args, value.keywords)]
+    return getattr(value, "__name__", type(value).__name__)

@@ -55,16 +55,15 @@ def live_record(entries: pd.DataFrame, horizon: int) -> dict[str, Any] | None:
 def _described(version: Version | None) -> dict[str, Any] | None:
     if version is None:
         return None
-    tags = version.tags
-    expected = pd.DataFrame([{name: float(tags[name]) for name in ("accuracy", "auc", "auc_low", "auc_high")}])
-    p_value = None if tags["p_value"] == "None" else float(tags["p_value"])
+    record = version.record
+    expected = pd.DataFrame([record.model_dump(include={"accuracy", "auc", "auc_low", "auc_high"})])
     return {
         "version": version.number,
-        "kind": version.kind,
+        "kind": record.model,
         "model_uri": version.uri,
-        "data_end": tags["data_end"],
-        "reason": tags.get("reason"),
-        "verdict": {"skill": tags["skill"] == "true", "p_value": p_value, "sentence": tags["verdict"]},
+        "data_end": f"{record.data_end:%F}",
+        "reason": record.reason,
+        "verdict": {"skill": record.skill, "p_value": record.p_value, "sentence": record.verdict},
         "walk_forward": records(expected)[0],
     }
 

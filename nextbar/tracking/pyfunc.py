@@ -1,6 +1,5 @@
 """A forecaster as an MLflow model. Registered models name this module as their loader, so it keeps its name."""
 
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,31 +9,34 @@ import mlflow.pyfunc
 import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
-from mlflow.types.schema import AnyType
 
-import nextbar
-from nextbar.data.checks import screen_bars
-from nextbar.data.files import as_bars
-from nextbar.data.loaded import VALUE_COLUMNS
-from nextbar.errors import DataWarning, InputError
 from nextbar.models.forecaster import Forecaster
+from nextbar.output.storage import write_bytes
+from nextbar.tracking.wheel import WHEEL_NAME, own_wheel
 
 FORECASTER_FOLDER = Path("data", "forecaster")
 _LIBRARIES = ("mlflow", "scikit-learn", "numpy", "scipy", "pandas", "cloudpickle")
+# Pinned only where the classifier is theirs.
+_CLASSIFIER_LIBRARIES = ("lightgbm", "xgboost", "catboost")
 
 
 class _BarsToForecasts:
     def __init__(self, forecaster: Forecaster) -> None:
         self.forecaster = forecaster
 
-    def predict(self, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        loaded = as_bars(model_input)
-        screened = screen_bars(loaded.bars, on_error=self.forecaster.card.study.on_error)
-        if screened.refusal:
-            raise InputError(screened.refusal)
-        for note in (*loaded.notes, *screened.notes, *map(str, screened.excluded)):
-            warnings.warn(note, DataWarning, stacklevel=2)
-        return self.forecaster.forecast(screened.bars)[0]
+    def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
+        bars = pd.DataFrame(model_input) if isinstance(model_input, dict | list) else model_input
+        return self.forecaster.predict(self._with_symbols_as_text(bars))
+
+    def _with_symbols_as_text(self, bars: Any) -> Any:
+        """MLflow's server reads a CSV request as pandas does, to which 0700 is 700 and the bank NA is missing."""
+        if not (isinstance(bars, pd.DataFrame) and "symbol" in bars):
+            return bars
+        known, symbols = self.forecaster.card.symbols, bars["symbol"]
+        if pd.api.types.is_integer_dtype(symbols):
+            spellings = {int(name): name for name in known if name.isdecimal()}
+            symbols = symbols.map(lambda number: spellings.get(number, str(number)))
+        return bars.assign(symbol=symbols.astype(object).fillna("NA") if "NA" in known else symbols)
 
 
 def _load_pyfunc(data_path: str) -> _BarsToForecasts:
@@ -42,25 +44,22 @@ def _load_pyfunc(data_path: str) -> _BarsToForecasts:
 
 
 def save_model(forecaster: Forecaster, folder: Path) -> None:
-    required = {"close", *forecaster.card.needs}
-    # MLflow refuses integers for a double and categories for a string, and users' frames have both.
-    inputs: list[Any] = [
-        ColSpec("datetime", "date"),
-        ColSpec(AnyType(), "symbol"),
-        *(
-            ColSpec(AnyType() if name == "volume" else "double", name, required=name in required)
-            for name in VALUE_COLUMNS
-        ),
-    ]
     outputs: list[Any] = [ColSpec("datetime", "date"), ColSpec("string", "symbol"), ColSpec("double", "probability")]
+    features, library = forecaster.features, type(forecaster.pipeline[-1]).__module__.partition(".")[0]
+    pinned = (*_LIBRARIES, *{library}.intersection(_CLASSIFIER_LIBRARIES))
     with TemporaryDirectory() as scratch:
         forecaster.save(data := Path(scratch, FORECASTER_FOLDER.name))
         mlflow.pyfunc.save_model(
             str(folder),
             loader_module=__name__,
             data_path=str(data),
-            signature=ModelSignature(Schema(inputs), Schema(outputs)),
+            # No schema for the input: MLflow would allow each column one type, where our reader takes them all.
+            signature=ModelSignature(outputs=Schema(outputs)),
             # Given, because inferring them takes many seconds.
-            pip_requirements=[f"nextbar>={nextbar.__version__}", *(f"{name}=={version(name)}" for name in _LIBRARIES)],
-            metadata={"features": list(forecaster.card.features)},
+            pip_requirements=[f"wheels/{WHEEL_NAME}", *(f"{name}=={version(name)}" for name in pinned)],
+            metadata={
+                "inputs": ["date", "symbol", "close", *forecaster.needs, *features.numbers, *features.categories],
+                "features": list(forecaster.card.features),
+            },
         )
+    write_bytes(folder / "wheels" / WHEEL_NAME, own_wheel())

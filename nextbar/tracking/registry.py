@@ -4,18 +4,59 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import date
+from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
+from pydantic import BaseModel, ConfigDict, Field
 
 from nextbar.errors import InputError, unknown
+from nextbar.models.card import Card
+from nextbar.models.forecaster import Forecaster
 from nextbar.study.settings import Study
+from nextbar.tracking.pyfunc import FORECASTER_FOLDER
 from nextbar.tracking.store import Tracker
 
 MODEL_ARTIFACT = "model"
+
+# A `replay` version serves only dates before the champion's data ends.
+Role = Literal["champion", "challenger", "replay"]
+
+
+class VersionRecord(BaseModel):
+    """What is known of a version without loading it. It is kept as the version's tags, which MLflow's UI shows."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True)
+
+    model: str = Field(validation_alias="kind", serialization_alias="kind")
+    model_setting: str  # how a study's `models` names it
+    data_end: date
+    lineage: int = 0  # rises when the study turns to other symbols
+    study_run: str
+    data_hash: str
+    screened_hash: str
+    skill: bool
+    p_value: float | None = None
+    verdict: str
+    auc: float
+    auc_low: float
+    auc_high: float
+    accuracy: float
+    role: str | None = None
+    reason: str | None = None
+    crowned_at: int = 0  # when it last became champion; 0 if it never did, or was rolled back
+
+    @classmethod
+    def from_tags(cls, tags: Mapping[str, str]) -> Self:
+        return cls.model_validate({name: text for name, text in tags.items() if text != "None"})
+
+    def tags(self) -> dict[str, str]:
+        values = self.model_dump(by_alias=True, exclude={"role", "reason", "crowned_at"})
+        return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -23,34 +64,27 @@ class Version:
     name: str
     number: int
     run_id: str  # the child run, which holds the model
-    tags: Mapping[str, str] = field(compare=False)
+    record: VersionRecord = field(compare=False)
 
     @classmethod
     def of(cls, version: ModelVersion) -> Self:
-        return cls(version.name, int(version.version), str(version.run_id), version.tags)
+        return cls(version.name, int(version.version), str(version.run_id), VersionRecord.from_tags(version.tags))
 
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
     @property
-    def kind(self) -> str:
-        return self.tags["kind"]
-
-    @property
     def data_end(self) -> pd.Timestamp:
-        return pd.Timestamp(self.tags["data_end"])
-
-    @property
-    def crowned_at(self) -> int:
-        """When it last became champion, or 0 if it never did or was rolled back."""
-        return int(self.tags.get("crowned_at", 0))
+        return pd.Timestamp(self.record.data_end)
 
 
 class Registry:
     def __init__(self, tracker: Tracker, study: Study) -> None:
         self.tracker, self.client = tracker, tracker.client
         self.name = tracker.name if study.line == Study().line else f"{tracker.name}.{study.line}"
+        # A version never changes, so it is downloaded and unpickled once.
+        self.forecaster = cache(self._forecaster)
 
     def _model(self) -> RegisteredModel | None:
         try:
@@ -75,15 +109,15 @@ class Registry:
             raise InputError(unknown(f"version of {self.name}", str(number), map(str, versions)))
         return versions[number]
 
-    def register(self, run_id: str, model: Path, tags: Mapping[str, str]) -> Version:
+    def register(self, run_id: str, model: Path, record: VersionRecord) -> Version:
         self.client.log_artifacts(run_id, str(model), MODEL_ARTIFACT)
         if not self._model():
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_ARTIFACT}"
-        return Version.of(self.client.create_model_version(self.name, source, run_id, tags=dict(tags)))
+        return Version.of(self.client.create_model_version(self.name, source, run_id, tags=record.tags()))
 
-    def assign(self, version: Version, role: str, reason: str) -> None:
-        """`champion` and `challenger` are aliases. A `replay` version serves only dates before the champion's data."""
+    def assign(self, version: Version, role: Role, reason: str) -> None:
+        """`champion` and `challenger` are aliases."""
         # The alias goes first and is one write, so that a crash leaves either the old champion or the new one.
         if role != "replay":
             self.client.set_registered_model_alias(self.name, role, str(version.number))
@@ -95,23 +129,44 @@ class Registry:
 
     def roll_back(self) -> Version:
         champion = self.holder()
-        earlier = [one for one in self.versions() if one.crowned_at and champion and one.number != champion.number]
+        earlier = [
+            one for one in self.versions() if one.record.crowned_at and champion and one.number != champion.number
+        ]
         if not (champion and earlier):
             raise InputError(f"{self.name} has no earlier champion. Choose a version with `nextbar promote VERSION`.")
-        previous = max(earlier, key=lambda one: one.crowned_at)
+        previous = max(earlier, key=lambda one: one.record.crowned_at)
         self.assign(previous, "champion", f"Rolled back from version {champion.number}.")
         self.client.set_model_version_tag(self.name, str(champion.number), "crowned_at", "0")
         return previous
 
+    def model_key(self, version: Version) -> str:
+        """What the version is, as `Plan.model_key` gives it."""
+        return self.client.get_run(version.run_id).data.tags["nextbar.model_key"]
+
+    def card(self, version: Version) -> Card:
+        with self._files(version) as folder:
+            return Card.load(folder)
+
+    def sources(self, version: Version) -> dict[str, bytes]:
+        """The user's files as they were when it was trained, by import path."""
+        with self._files(version) as folder:
+            return Card.load(folder).sources(folder)
+
+    def _forecaster(self, version: Version) -> Forecaster:
+        with self._files(version) as folder:
+            return Forecaster.load(folder)
+
     @contextmanager
-    def files(self, version: Version) -> Iterator[Path]:
+    def _files(self, version: Version) -> Iterator[Path]:
         with self.tracker.downloaded(version.run_id, MODEL_ARTIFACT) as folder:
-            yield folder / MODEL_ARTIFACT
+            yield folder / MODEL_ARTIFACT / FORECASTER_FOLDER
 
 
 def serving(day: pd.Timestamp, champion: Version | None, versions: list[Version]) -> Version | None:
     """The version that forecasts from `day`: the champion, unless it was trained on later bars."""
     if champion and champion.data_end <= day:
         return champion
-    fit = [one for one in versions if one.data_end <= day and (one.crowned_at or one.tags.get("role") == "replay")]
+    lineage = champion.record.lineage if champion else 0
+    earlier = [one for one in versions if one.data_end <= day and one.record.lineage == lineage]
+    fit = [one for one in earlier if one.record.crowned_at or one.record.role == "replay"]
     return max(fit, key=lambda one: (one.data_end, one.number), default=None)

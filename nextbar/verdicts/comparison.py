@@ -7,23 +7,24 @@ import numpy as np
 import pandas as pd
 
 from nextbar.errors import NextbarError
-from nextbar.features.labels import trailing_up_rate
-from nextbar.models.calibration import Calibration, calibrate
+from nextbar.features.labels import Label, trailing_up_rate
+from nextbar.models.choosing import BASELINE
 from nextbar.models.fitting import FailedFit, Fit
-from nextbar.models.preparation import FoldData, prepared_names, sample
+from nextbar.models.preparation import FoldData, prepared_names
+from nextbar.models.probabilities import tested_probabilities, tested_scores
 from nextbar.models.scores import metrics
-from nextbar.verdicts.skill import Verdict, auc_intervals, block_length, daily_evidence, max_test, skill_verdict
+from nextbar.verdicts.skill import Verdict, auc_intervals, daily_evidence, max_test, skill_verdict
 
-BASELINE = "baseline"
-CALIBRATION_ROWS = 200_000
 METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
 
-Outcomes = Mapping[tuple[str, int], Fit | FailedFit]
+# By model, then by fold number.
+Outcomes = Mapping[str, list[Fit | FailedFit]]
+_EXITS = ["exit_date", "exit_price", "short_exit_price"]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: pd.DataFrame  # the out-of-sample rows: date, symbol, fold, label, and the trailing up_rate
+    rows: pd.DataFrame  # the dataset's out-of-sample keys, with fold and trailing_up_rate
     probabilities: dict[str, np.ndarray]  # by model, the baseline included, row for row
     fits: dict[str, list[Fit]]  # by model that did not fail, then by fold number
     feature_names: tuple[str, ...]
@@ -32,18 +33,19 @@ class Comparison:
     verdict: Verdict
 
     def predictions(self) -> pd.DataFrame:
-        """Here `up_rate` is the training window's: what a model with no view says, and so the level to trade around."""
+        """`up_rate` is the training window's: what a model with no view says, and so the level to trade around."""
         models = pd.CategoricalDtype(list(self.probabilities))
+        exits = [name for name in _EXITS if name in self.rows]
         parts = [
-            self.rows.assign(
+            self.rows[["date", "symbol", "fold", "label", *exits]].assign(
                 model=pd.Series(name, self.rows.index, dtype=models),
                 probability=probability,
                 up_rate=self.probabilities[BASELINE],
-                score=_joined_scores(self.fits[name]) if name in self.fits else 0.0,
+                score=tested_scores(self.fits[name]) if name in self.fits else 0.0,
             )
             for name, probability in self.probabilities.items()
         ]
-        columns = ["date", "symbol", "model", "fold", "probability", "label", "score", "up_rate"]
+        columns = ["date", "symbol", "model", "fold", "probability", "label", "score", "up_rate", *exits]
         return pd.concat(parts, ignore_index=True)[columns]
 
     def scored(self, model: str) -> pd.DataFrame:
@@ -58,25 +60,22 @@ class Comparison:
         return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
-def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
-    study, keys, tested = data.study, data.dataset.keys, data.folds[1:-1]
-    fits, errors = _sort_out(outcomes, names, study.folds)
+def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison:
+    """Rank the models by their evidence, and test the best against luck."""
+    study, keys, tested = data.study, data.dataset.keys, data.folds.tested
+    fits, errors = _sort_out(outcomes)
     sizes = [fold.test.stop - fold.test.start for fold in tested]
-    rows = keys.iloc[tested[0].test.start :][["date", "symbol", "label"]].reset_index(drop=True)
+    rows = keys.iloc[tested[0].test.start :].reset_index(drop=True)
     rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
-    rows["up_rate"] = trailing_up_rate(keys).reindex(rows["date"]).to_numpy()
+    rows["trailing_up_rate"] = trailing_up_rate(keys, study.bar_interval).reindex(rows["date"]).to_numpy()
 
-    probabilities = {
-        name: np.concatenate(
-            [calibration_for(data, own, fold.number)(own[fold.number].scores.astype(float)) for fold in tested]
-        )
-        for name, own in fits.items()
-    }
-    probabilities[BASELINE] = np.repeat([fit.up_rate for fit in next(iter(fits.values()))[1:]], sizes)
+    probabilities = {name: tested_probabilities(data, own) for name, own in fits.items()}
+    any_fits = next(iter(fits.values()))
+    probabilities[BASELINE] = np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes)
 
     # From the scores: calibration weighs the folds unevenly, which costs power.
-    scores = {name: _joined_scores(own) for name, own in fits.items()}
-    evidence, scale = daily_evidence(rows, scores)
+    scores = {name: tested_scores(own) for name, own in fits.items()}
+    evidence, scale = daily_evidence(rows.assign(up_rate=rows["trailing_up_rate"]), scores)
     # A model that merely mirrors the trailing up rate gains evidence against it, but none against the training rate.
     against_training = daily_evidence(rows.assign(up_rate=probabilities[BASELINE]), scores)[0].loc[evidence.index]
     cap = max_test(against_training, study.horizon, seed=study.seed).statistics
@@ -90,29 +89,9 @@ def compare(data: FoldData, outcomes: Outcomes, names: list[str]) -> Comparison:
     )
 
 
-def _joined_scores(fits: list[Fit]) -> np.ndarray:
-    return np.concatenate([fit.scores for fit in fits[1:]]).astype(float)
-
-
-def calibration_for(data: FoldData, fits: list[Fit], number: int) -> Calibration:
-    """Fitted on the model's out-of-sample scores in earlier folds, where the label ended before this fold."""
-    fold = data.folds[number]
-    held_out = data.dataset.keys.iloc[data.folds[0].test.start : fold.test.start]
-    rows = np.flatnonzero(held_out["label"].notna() & (held_out["label_end"] < fold.test_start))
-    rows = rows[sample(len(rows), CALIBRATION_ROWS, data.study.seed)]
-    return calibrate(
-        np.concatenate([fit.scores for fit in fits[:number]])[rows].astype(float),
-        held_out["label"].to_numpy()[rows],
-        pd.factorize(held_out["date"].to_numpy()[rows])[0] // block_length(data.study.horizon),
-        training_scores=fits[number].training_scores,
-        up_rate=fits[number].up_rate,
-    )
-
-
-def _sort_out(outcomes: Outcomes, names: list[str], folds: int) -> tuple[dict[str, list[Fit]], dict[str, str]]:
+def _sort_out(outcomes: Outcomes) -> tuple[dict[str, list[Fit]], dict[str, str]]:
     fits, errors = {}, {}
-    for name in names:
-        own = [outcomes[name, number] for number in range(folds + 1)]
+    for name, own in outcomes.items():
         if failures := [outcome.reason for outcome in own if isinstance(outcome, FailedFit)]:
             errors[name] = failures[0]
         else:

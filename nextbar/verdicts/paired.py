@@ -13,6 +13,7 @@ def paired_p_value(comparison: Comparison, champion: pd.DataFrame, horizon: int,
     """
     rows = comparison.rows.assign(challenger=comparison.probabilities[comparison.selected]).astype({"symbol": "str"})
     rows = rows.merge(champion[["date", "symbol", "probability"]].astype({"symbol": "str"}), on=["date", "symbol"])
+    rows["up_rate"] = rows["trailing_up_rate"]
     if rows.empty:
         return None
     evidence, scale = daily_evidence(rows, {name: rows[name].to_numpy() for name in ("challenger", "probability")})

@@ -1,11 +1,12 @@
 import pytest
 
 import nextbar
+from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
+from nextbar.features import catalogue
 from nextbar.features.audit import audit_features
-from nextbar.features.catalogue import FEATURES, Feature
-from nextbar.features.matrix import choose_recipe
-from nextbar.study.settings import Study
+from nextbar.features.standard import of_one_symbol
+from tests.stages import plan_of
 
 BARS = simulate_market(3, 400, seed=2).bars
 
@@ -16,7 +17,7 @@ def own_feature(folder, formula):
 
 
 def audit(bars=BARS, **settings):
-    return audit_features(bars, choose_recipe(bars, Study(**settings), {})[0], seed=0)
+    return audit_features(MarketData(bars), plan_of(**settings).features, seed=0)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,8 @@ def test_a_leaking_feature_stops_the_run_and_is_named(tmp_path, formula):
 
 
 def test_a_leaking_built_in_feature_is_caught_too(monkeypatch):
-    monkeypatch.setitem(FEATURES, "last", Feature("returns", lambda bars: bars.close[-1] - bars.close))
+    last = of_one_symbol("last", "returns", lambda bars: bars.close[-1] - bars.close)
+    monkeypatch.setattr(catalogue, "FAMILIES", [*catalogue.FAMILIES, lambda interval: [last]])
     with pytest.raises(nextbar.InputError, match="Look-ahead in last: "):
         audit()
 

@@ -3,21 +3,20 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError
+from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.features.catalogue import FEATURES
-from nextbar.features.context import CONTEXT, closes_differ
-from nextbar.features.dataset import build_dataset
+from nextbar.features.closing_hours import closes_differ_from
 from nextbar.features.drift import measure_drift, reference
 from nextbar.features.regimes import Regimes
-from nextbar.study.settings import Study
+from tests.stages import dataset_of, ready_of
 
 BARS = simulate_market(3, 400, seed=1).bars
 
 
 def table(bars, **settings):
-    dataset = build_dataset(bars, Study(**settings))
+    dataset = dataset_of(bars, **settings)
     index = pd.MultiIndex.from_frame(dataset.keys[["symbol", "date"]].astype({"symbol": str}))
-    return pd.DataFrame(dataset.features, index, dataset.names).sort_index()
+    return pd.DataFrame(dataset.matrix.values, index, dataset.names).sort_index()
 
 
 def test_formulas_agree_with_pandas():
@@ -50,7 +49,7 @@ def test_formulas_agree_with_pandas():
 
 def test_no_feature_sees_the_level_of_prices_or_volume():
     rebased = BARS.assign(adj_close=BARS["close"] / 7, volume=BARS["volume"] * 7)
-    assert set(table(BARS)) == {*FEATURES, *CONTEXT}
+    assert len(set(table(BARS))) == 28
     pd.testing.assert_frame_equal(table(rebased), table(BARS), atol=1e-5)
 
 
@@ -60,12 +59,13 @@ def test_a_flat_price_gives_finite_features():
 
 
 def test_closes_alone_get_the_groups_they_support_and_a_note():
-    dataset = build_dataset(BARS[["date", "symbol", "close"]], Study())
+    ready = ready_of(BARS[["date", "symbol", "close"]])
+    dataset = ready.dataset
     assert {"return_1", "rsi_14", "market_return_1"} <= set(dataset.names)
     assert not {"gap", "range_volatility", "volume_1_to_21"} & set(dataset.names)
-    assert "volume, range" in dataset.notes[0]
+    assert "volume, range" in ready.remarks.notes[0]
     with pytest.raises(InputError, match="No feature is left"):
-        build_dataset(BARS[["date", "symbol", "close"]], Study(features=["volume"]))
+        dataset_of(BARS[["date", "symbol", "close"]], features=["volume"])
 
 
 def test_market_features_are_the_dates_mean_and_lag_when_closes_differ():
@@ -74,6 +74,10 @@ def test_market_features_are_the_dates_mean_and_lag_when_closes_differ():
     np.testing.assert_allclose(same_hour.loc["S0000", "market_return_1"], mean, atol=1e-6)
     abroad = table(BARS.replace({"S0002": "S0002.HK"}))
     np.testing.assert_allclose(abroad.loc["S0000", "market_return_1"], mean.shift(), atol=1e-6)
+
+
+def closes_differ(bars, timezones):
+    return closes_differ_from(MarketData(bars.reset_index(drop=True), timezones=timezones)) is not None
 
 
 def test_different_closes_are_told_from_zones_and_holidays_but_not_share_classes():

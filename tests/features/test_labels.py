@@ -3,8 +3,8 @@ import pandas as pd
 
 from nextbar.data.demo import load_demo
 from nextbar.data.prices import adjust
-from nextbar.features.labels import compute_labels, trailing_up_rate
-from nextbar.study.settings import Study
+from nextbar.features.labels import trailing_up_rate
+from tests.stages import labels_of
 
 NAN = np.nan
 DAYS = pd.bdate_range("2024-01-01", periods=40)
@@ -16,7 +16,7 @@ def bars_of(symbol="A", **columns):
 
 
 def labels(bars, **settings):
-    return compute_labels(adjust(bars), Study(**settings))
+    return labels_of(bars.reset_index(drop=True), **settings)
 
 
 def test_the_label_runs_from_the_next_open_and_is_missing_until_known():

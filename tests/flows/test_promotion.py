@@ -8,10 +8,10 @@ def test_only_a_refit_or_a_paired_win_takes_the_crown(user):
         return user("run", "--file", user.prices, "--name", "crown", "--models", models, "--no-tune", "--folds", "2")
 
     assert run(COIN)["verdict"]["skill"] is False
-    assert run("logistic")["promotion"]["reason"].startswith(f"It beat the champion's kind, {COIN}")
+    assert run("logistic")["promotion"]["reason"].startswith(f"It beat the champion, version 1 ({COIN})")
     assert user.aliases("crown") == {"champion": 2}
 
-    assert run("linear_svm")["promotion"]["reason"].startswith("It did not beat the champion's kind, logistic")
+    assert run("linear_svm")["promotion"]["reason"].startswith("It did not beat the champion, version 2 (logistic)")
     assert user.aliases("crown") == {"champion": 2, "challenger": 3}
     assert "did not beat" in user.mlflow.get_model_version("crown", 3).tags["reason"]
 

@@ -195,10 +195,10 @@ def test_check_groups_findings_and_accounts_for_every_row(new_user):
     faulty = BARS.copy()
     faulty.loc[300:310, ["open", "high", "low", "close"]] *= 100
     faulty.to_csv(new_user.prices, index=False)
-    shown = new_user.invoke("check", "--file", new_user.prices)
+    shown = new_user.invoke("check", "--file", new_user.prices, "--on-error", "exclude")
     assert shown.exit_code == 2
     assert f"S0000 {DAYS[300]}" in shown.stdout and "S0000 is excluded" in shown.stdout
-    result = json.loads(new_user.invoke("check", "--file", new_user.prices, "--on-error", "drop", "--json").stdout)
+    result = json.loads(new_user.invoke("check", "--file", new_user.prices, "--json").stdout)
     assert [loss["rows"] for loss in result["losses"]] == [11, 4 * 21, 4 * 2, 0]
     assert result["usable_rows"] == 2100 - 11 - 84 - 8
     assert new_user("check", "--demo")["bars"] == 10_062

@@ -6,14 +6,9 @@ import pytest
 
 from nextbar import InputError
 from nextbar.data.simulated import simulate_market
-from nextbar.models.candidates import choose_candidates
 from nextbar.models.catalogue import CATALOGUE
-from nextbar.models.fitting import fit_fold
-from nextbar.models.forecaster import Forecaster
-from nextbar.pipeline.compare import compare_locally
-from nextbar.pipeline.prepare import checked_folds
-from nextbar.study.settings import Study
 from nextbar.tracking.pyfunc import save_model
+from tests.stages import plan_of, ready_of, result_of
 
 # Past the size at which kernel SVMs stop being exact in the last fold, and under it in the first.
 BARS = simulate_market(4, 900, edge="linear", strength=0.5, seed=3).bars
@@ -27,26 +22,26 @@ VARIANTS = [
 
 @pytest.mark.parametrize(("name", "params"), VARIANTS)
 def test_a_model_learns_repeats_itself_and_survives_mlflow(tmp_path, name, params):
-    study = Study(models=[name], params={name: params}, folds=2, regimes=True)
-    (candidate,) = choose_candidates(study)
-    data = checked_folds(BARS, study, {})[0]
-    first, second = (compare_locally(data, [candidate], threads=threads) for threads in (1, 2))
+    ready = ready_of(BARS, models=[name], params={name: params}, folds=2, regimes=True)
+    (model,), result = ready.plan.models, result_of(ready)
+    first, second = result.comparison, result_of(ready, workers=2).comparison
     assert first.leaderboard["auc"][0] > 0.6
     assert ((first.probabilities[name] > 0) & (first.probabilities[name] < 1)).all()
     np.testing.assert_array_equal(first.probabilities[name], second.probabilities[name])
-    assert len(first.fits[name][-1].trials) == (len(candidate.trials) if candidate.model.space else 0)
+    assert len(first.fits[name][-1].searched) == (len(model.grid) if model.space else 0)
 
-    forecaster = Forecaster.of(name, data, [*first.fits[name], fit_fold(data, candidate, 3, explain=False)])
+    forecaster = result.forecaster()
     save_model(forecaster, tmp_path / "model")
     as_users_have_them = BARS.astype({"volume": "int64", "symbol": "category", "date": "datetime64[us]"})[::-1]
     forecasts = mlflow.pyfunc.load_model(tmp_path / "model").predict(as_users_have_them)
     assert list(forecasts) == ["date", "symbol", "probability"]
-    np.testing.assert_allclose(forecasts["probability"], forecaster.probabilities(data.dataset.features), atol=1e-6)
+    np.testing.assert_allclose(
+        forecasts["probability"], forecaster.probabilities(ready.dataset.take(slice(None))), atol=1e-6
+    )
 
 
 def test_an_approximation_is_recorded_only_past_its_size():
-    study = Study(models=["rbf_svm"], folds=2, tune=False)
-    fits = compare_locally(checked_folds(BARS, study, {})[0], choose_candidates(study)).fits["rbf_svm"]
+    fits = result_of(ready_of(BARS, models=["rbf_svm"], folds=2, tune=False)).comparison.fits["rbf_svm"]
     assert [fit.shortcuts for fit in fits[1:]] == [[], ["kernel approximated by a Nyström map of 100 components"]]
 
 
@@ -67,4 +62,4 @@ def test_an_approximation_is_recorded_only_past_its_size():
 )
 def test_impossible_models_are_refused_without_data(settings, cause):
     with pytest.raises(InputError, match=cause):
-        choose_candidates(Study(**settings))
+        plan_of(**settings)

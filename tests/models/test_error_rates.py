@@ -3,19 +3,17 @@
 import pytest
 from scipy.stats import binom
 
-from nextbar.data.prices import adjust
 from nextbar.data.simulated import simulate_market
-from nextbar.features.labels import compute_labels
 from nextbar.models.scores import auc
 from nextbar.pipeline.selfcheck import strength_for, verdict_on_market
-from nextbar.study.settings import Study
+from tests.stages import labels_of, plan_of
 
 MARKETS = 12
 
 
 def claims(edge, rule_auc=0.5, symbols=6, markets=MARKETS, **settings):
-    study = Study(**{"models": ["naive_bayes", "logistic"], "tune": False, "folds": 3} | settings)
-    found = (verdict_on_market(study, symbols, 1500, edge, strength_for(rule_auc), seed) for seed in range(markets))
+    plan = plan_of(**{"models": ["naive_bayes", "logistic"], "tune": False, "folds": 3} | settings)
+    found = (verdict_on_market(plan, symbols, 1500, edge, strength_for(rule_auc), seed) for seed in range(markets))
     return sum(verdict.skill for verdict, _ in found)
 
 
@@ -42,5 +40,5 @@ def test_planted_edges_are_found():
 
 def test_a_planted_rule_has_the_auc_asked_for():
     market = simulate_market(50, 8000, edge="linear", strength=strength_for(0.53))
-    labels = compute_labels(adjust(market.bars), Study())["label"].to_numpy()
+    labels = labels_of(market.bars)["label"].to_numpy()
     assert auc(labels, market.signal) == pytest.approx(0.53, abs=0.004)

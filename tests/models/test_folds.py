@@ -27,7 +27,7 @@ def test_folds_expand_and_are_purged():
 
 
 def test_a_window_rolls():
-    assert spans(walk_forward(KEYS, Study(folds=2, window=60))[2]) == ["03-11", "05-06", "05-10", "07-18"]
+    assert spans(walk_forward(KEYS, Study(folds=2, window=60)).tested[1]) == ["03-11", "05-06", "05-10", "07-18"]
 
 
 def test_the_search_is_purged_too():

@@ -6,13 +6,9 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from nextbar.data.simulated import simulate_market
-from nextbar.features.dataset import build_dataset
-from nextbar.models.candidates import choose_candidates
-from nextbar.models.folds import walk_forward
-from nextbar.models.preparation import FoldData
-from nextbar.pipeline.compare import compare_locally
 from nextbar.report.summary import summarise
 from nextbar.study.settings import Study
+from tests.stages import ready_of, result_of
 
 ODD_SYMBOLS = ["<script>alert(1)</script>", r"$\frac{$", "=1+1", "贵州茅台"]
 NO_FINDINGS = pd.DataFrame(columns=["symbol", "date", "check", "severity", "message"])
@@ -38,10 +34,10 @@ def bars():
 
 
 def compared(source=None, *, explain=True, **settings):
-    study = Study(**{"features": "returns", "folds": 2, "tune": False} | settings)
-    dataset = build_dataset(bars() if source is None else source, study)
-    data = FoldData(dataset, study, walk_forward(dataset.keys, study))
-    return compare_locally(data, choose_candidates(study), explain=explain, threads=1)
+    ready = ready_of(
+        bars() if source is None else source, **{"features": "returns", "folds": 2, "tune": False} | settings
+    )
+    return result_of(ready, explain=explain).comparison
 
 
 def summarised(comparison, **given):

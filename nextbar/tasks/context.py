@@ -1,5 +1,6 @@
 """What every flow does around its steps: take the study's lock, tidy up after a crash, and report failure."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,20 +11,36 @@ from uuid import UUID
 from filelock import Timeout
 from prefect import get_client
 from prefect.events import emit_event
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import MissingContextError, ObjectNotFound
+from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from nextbar.errors import InputError
 from nextbar.output.failures import explained
-from nextbar.output.progress import say
+from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.store import Tracker
 
 
+class _ToPrefect(logging.Handler):
+    """Copies the pipeline's progress into the log of the flow or task that is running."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(MissingContextError):
+            get_run_logger().log(record.levelno, record.getMessage())
+
+
+logger.addHandler(_ToPrefect(logging.INFO))
+logger.setLevel(logger.level or logging.INFO)
+logger.propagate = False
+
+
 @dataclass(frozen=True, eq=False)
-class Session:
+class StudyContext:
+    """A study whose lock is held."""
+
     workspace: Workspace
     tracker: Tracker
     folder: Path
@@ -67,7 +84,7 @@ def announcing_failure(name: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def study_session(workspace: Workspace, name: str) -> Iterator[Session]:
+def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
     lock, folder = workspace.lock(name), workspace.folder(name)
     try:
         lock.acquire(timeout=0)
@@ -78,7 +95,7 @@ def study_session(workspace: Workspace, name: str) -> Iterator[Session]:
         _take_over(folder / "flow-run")
         tracker = Tracker(workspace, name)
         tracker.close_abandoned_runs()
-        yield Session(workspace, tracker, folder)
+        yield StudyContext(workspace, tracker, folder)
     finally:
         (folder / "flow-run").unlink(missing_ok=True)
         lock.release()

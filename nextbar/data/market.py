@@ -1,0 +1,153 @@
+"""Everything that a study knows about its market, with the time at which each part became known."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.files import column_key as key
+from nextbar.data.fills import Fill
+from nextbar.data.loaded import VALUE_COLUMNS, FieldSources
+from nextbar.data.prices import BREAKS, adjust
+from nextbar.data.remarks import Remarks
+from nextbar.data.snapshots import content_hash
+from nextbar.data.tables import SideTable
+from nextbar.data.universe import Universe
+from nextbar.errors import InputError, some
+from nextbar.study.intervals import DAY, BarInterval
+
+_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the bars, or of one of the tables."""
+
+    header: str
+    table: SideTable | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.table.name}.{self.header}" if self.table else self.header
+
+
+@dataclass(frozen=True, eq=False)
+class MarketData:
+    """Bars sorted by symbol and date, and the other inputs. Every array that it gives is row for row with the bars."""
+
+    bars: pd.DataFrame
+    tables: tuple[SideTable, ...] = ()
+    universe: Universe | None = None
+    interval: BarInterval = DAY
+    timezones: Mapping[str, str] = field(default_factory=dict)
+    kinds: Mapping[str, str] = field(default_factory=dict)  # of instrument, by symbol, where the source says
+    fill: Fill = "auto"
+    remarks: Remarks = field(default_factory=Remarks)
+    origin: str = "the bars"  # where they came from, for messages
+    fields: tuple[FieldSources, ...] = ()  # which header became which field
+
+    @cached_property
+    def prices(self) -> pd.DataFrame:
+        """Adjusted prices, as `prices.adjust` describes them."""
+        return adjust(self.bars, self.fill)
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """Whether the symbol is in the universe at that close."""
+        return self.universe.members(self.bars, self.interval) if self.universe else np.ones(len(self.bars), bool)
+
+    @cached_property
+    def _table_rows(self) -> dict[str, np.ndarray]:
+        return {table.name: table.positions(self.bars, self.interval) for table in self.tables}
+
+    @property
+    def columns(self) -> list[Column]:
+        """The user's own: those beside the bars' prices, and those of the tables."""
+        own = [Column(header) for header in self.bars if header not in _BAR_FIELDS]
+        return own + [Column(header, table) for table in self.tables for header in table.columns]
+
+    def find(self, name: str) -> Column:
+        """The column that a study means by `pe`, `earnings.eps`, a table's own name, or `sector` for GICS Sector."""
+        wanted, columns = key(name), self.columns
+        fields = [Column(header) for header in VALUE_COLUMNS if header in self.bars]
+        in_named_table = [one for one in columns if one.table and key(one.table.name) == wanted]
+        for matches in (
+            [one for one in (*fields, *columns) if key(one.name) == wanted][:1],
+            [one for one in columns if key(one.header) == wanted],
+            [one for one in in_named_table if key(one.header) == "close"] or in_named_table,
+            [one for one in columns if wanted in map(key, re.split(r"[\s_.]+", one.header))],
+        ):
+            if len(matches) > 1:
+                raise InputError(f"The column {name!r} could be {some(one.name for one in matches)}. Name one in full.")
+            if matches:
+                return matches[0]
+        places = some([self.origin, *(table.origin for table in self.tables)])
+        choices = f"Choose from: {some((one.name for one in columns), 20)}." if columns else "Add it, or add a table."
+        raise InputError(f"There is no column {name!r} in {places}. {choices}")
+
+    def column(self, name: str) -> pd.Series:
+        """A column's numbers or text as they were known at each close."""
+        return self.values(self.find(name))
+
+    def values(self, column: Column) -> pd.Series:
+        if column.table is None:
+            return self.bars[column.header]
+        return column.table.rows[column.header].reindex(self._table_rows[column.table.name]).set_axis(self.bars.index)
+
+    def as_of(self, day: pd.Timestamp) -> "MarketData":
+        """Without anything that is dated or published after `day`."""
+        return replace(
+            self,
+            bars=self.bars[self.bars["date"] <= day].reset_index(drop=True),
+            tables=tuple(table.as_of(day) for table in self.tables),
+            universe=self.universe and self.universe.as_of(day),
+        )
+
+    def only(self, symbols: list[str]) -> "MarketData":
+        def of_these(rows: pd.DataFrame) -> pd.DataFrame:
+            return rows[rows["symbol"].isin(symbols)].reset_index(drop=True) if "symbol" in rows else rows
+
+        tables = tuple(replace(table, rows=of_these(table.rows)) for table in self.tables)
+        return replace(self, bars=of_these(self.bars), tables=tables)
+
+    def noting(self, remarks: Remarks) -> "MarketData":
+        return replace(self, remarks=self.remarks + remarks)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with any value of any input, and with the rules that say when it was known."""
+        parts = [content_hash(self.bars), self.interval.name, self.fill]
+        for table in self.tables:
+            parts += [table.name, table.timing(self.interval), content_hash(table.rows)]
+        if self.universe:
+            parts += [self.universe.rule(), "" if self.universe.spells is None else content_hash(self.universe.spells)]
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
+
+    @property
+    def inputs(self) -> list[str]:
+        """A sentence for each input and its timing."""
+        bars = "Daily" if self.interval is DAY else f"{self.interval.name.capitalize()}ly"
+        sentences = [f"{bars} bars from {self.origin}, each known at its close."]
+        if own := [column.header for column in self.columns if not column.table]:
+            sentences.append(f"Columns of the bars ({some(own, 10)}), each taken as known at its bar's close.")
+        sentences += [
+            f"Table {table.name} ({table.origin}: {some(table.columns, 10)}), {table.timing(self.interval)}."
+            for table in self.tables
+        ]
+        return [*sentences, *self.universe_notes()]
+
+    def universe_notes(self) -> list[str]:
+        if not self.universe:
+            return []
+        note = f"Universe: {self.universe.rule()}. They hold {self.members.mean():.0%} of the bars."
+        if (missing := self.universe.share_without_bars(self.bars)) is not None:
+            note += f" {missing:.1%} of member-days have no bars"
+            note += ": members that failed or were bought are the likeliest to be missing, which flatters." * (
+                missing > 0
+            )
+            note += "." * (missing <= 0)
+        return [note]

@@ -1,0 +1,61 @@
+"""Weekly and monthly bars, from daily ones or from bars that already have that length."""
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.data.prices import BREAKS, adjust, series_starts
+from nextbar.study.intervals import BarInterval
+
+
+def period_ends(dates: np.ndarray, interval: BarInterval) -> np.ndarray:
+    """The last calendar day of each date's week (a Sunday) or month."""
+    days = dates.astype("datetime64[D]")
+    if interval.name == "month":
+        return (days.astype("datetime64[M]") + 1).astype("datetime64[D]") - 1
+    return days + (6 - (days.view(np.int64) + 3) % 7)
+
+
+def resample(bars: pd.DataFrame, interval: BarInterval, through: pd.Timestamp) -> tuple[pd.DataFrame, list[str]]:
+    """One bar a symbol and period, less a period that had not ended by `through`; and notes on both.
+
+    All symbols' bars of a period take one date, the last on which any of them has a bar.
+    """
+    ends = period_ends(bars["date"].to_numpy(), interval)
+    trades_weekends = (bars["date"].dt.day_of_week >= 5).mean() > 0.1
+    due = ends if trades_weekends else np.busday_offset(ends, 0, roll="backward")
+    notes = []
+    if (unfinished := due > np.datetime64(through, "D")).any():
+        notes.append(f"Left out {unfinished.sum():,} bars of the {interval.name} to {ends.max()}, which is unfinished.")
+        bars, ends = bars[~unfinished].reset_index(drop=True), ends[~unfinished]
+    if bars.empty:
+        return bars, notes
+
+    series = np.cumsum(series_starts(bars))
+    begins = series_starts(bars) | (ends != np.roll(ends, 1))
+    period = np.cumsum(begins) - 1
+    first, last = np.flatnonzero(begins), np.flatnonzero(np.roll(begins, -1))
+    # Splits and dividends inside a period: its earlier prices are put on the basis of its last close.
+    prices = adjust(bars)
+    basis = bars["close"].to_numpy()[last] / prices["close"].to_numpy()[last]
+    summaries = {
+        "open": lambda: prices["open"].to_numpy()[first] * basis,
+        "high": lambda: prices["high"].groupby(period).max().to_numpy() * basis,
+        "low": lambda: prices["low"].groupby(period).min().to_numpy() * basis,
+        "volume": lambda: bars["volume"].groupby(period).sum(min_count=1).to_numpy(),
+        "dividend": lambda: bars["dividend"].groupby(period).sum().to_numpy(),
+        "split": lambda: bars["split"].where(bars["split"] > 0).groupby(period).prod(min_count=1).fillna(0).to_numpy(),
+    }
+    result = bars.take(last).reset_index(drop=True)
+    result = result.assign(**{name: summaries[name]() for name in VALUE_COLUMNS if name in bars and name in summaries})
+    result["date"] = result["date"].groupby(ends[last]).transform("max")
+    # A break inside a period leaves two parts. The later stays, so that no return spans the break.
+    kept = ~result.duplicated(["symbol", "date"], keep="last").to_numpy()
+    for flag in (flag for flag in BREAKS if flag in bars):
+        result[flag] = np.isin(series, series[bars[flag].to_numpy()])[last]
+    result, series = result[kept].reset_index(drop=True), series[last][kept]
+    starts = np.diff(series, prepend=0) > 0
+    result = result.assign(**{flag: result[flag] & starts for flag in BREAKS if flag in result})
+    if len(result) < len(bars):
+        notes.append(f"Resampled {len(bars):,} bars into {len(result):,} {interval.name}ly ones.")
+    return result, notes

@@ -1,0 +1,107 @@
+"""Side tables, and their join to bars as of what was known at each close."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.prices import series_starts
+from nextbar.study.inputs import TableSettings
+from nextbar.study.intervals import BarInterval
+
+KEYS = ("symbol", "date", "published")
+_DAY = np.timedelta64(1, "D")
+
+
+@dataclass(frozen=True, eq=False)
+class SideTable:
+    """`rows` has some of `KEYS`, then values. `date` is the period that a row is about."""
+
+    name: str
+    rows: pd.DataFrame
+    settings: TableSettings
+    origin: str  # the file's name or the Yahoo symbol, for messages
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for column in self.rows if column not in KEYS]
+
+    @property
+    def dated_by(self) -> str | None:
+        """The column from which a row's lag counts. None for a table by symbol alone."""
+        return next((key for key in ("published", "date") if key in self.rows), None)
+
+    @property
+    def lag(self) -> int:
+        # A publication may come after the close, so it counts from the next bar.
+        return 1 if self.settings.known else self.settings.lag or 0
+
+    def as_of(self, day: pd.Timestamp) -> "SideTable":
+        if not self.dated_by:
+            return self
+        return replace(self, rows=self.rows[self.rows[self.dated_by] <= day].reset_index(drop=True))
+
+    @cached_property
+    def _updates(self) -> pd.DataFrame:
+        """The rows in the order in which they became the newest. Revising an older period changes nothing."""
+        rows = self.rows.sort_values([key for key in ("published", "date") if key in self.rows], kind="stable")
+        if "published" not in rows or "date" not in rows:
+            return rows
+        newest = (rows.groupby("symbol")["date"] if "symbol" in rows else rows["date"]).cummax()
+        return rows[rows["date"] == newest]
+
+    def positions(self, bars: pd.DataFrame, interval: BarInterval) -> np.ndarray:
+        """For each bar, the position in `rows` of the row that was known at its close, or -1."""
+        if not self.dated_by:
+            return pd.Index(self.rows["symbol"]).get_indexer(bars["symbol"])
+        updates = self._updates
+        if updates.empty:
+            return np.full(len(bars), -1)
+        ours, theirs = np.zeros(len(bars), np.int64), np.zeros(len(updates), np.int64)
+        if "symbol" in updates:
+            theirs, symbols = pd.factorize(updates["symbol"])
+            ours = symbols.get_indexer(bars["symbol"])
+        stamps = updates[self.dated_by].to_numpy("datetime64[D]")
+        order = np.argsort(keys := _sortable(theirs, stamps), kind="stable")
+        newest = keys[order].searchsorted(_sortable(ours, _latest_known(bars, self.lag, interval)), "right") - 1
+        found = order[newest]
+        usable = (newest >= 0) & (theirs[found] == ours)
+        if self.settings.max_age is not None:
+            usable &= stamps[found] > _latest_known(bars, self.lag + self.settings.max_age + 1, interval)
+        return np.where(usable, updates.index.to_numpy()[found], -1)
+
+    def timing(self, interval: BarInterval) -> str:
+        """When its values count, in words."""
+        if not self.dated_by:
+            return "by symbol alone, so today's values stand for every date, which can flatter"
+        bar = "bar" if interval.name == "day" else f"{interval.name}ly bar"
+        if self.settings.known:
+            known = f"known on the first {bar} after its date in {self.settings.known}"
+        elif self.lag:
+            known = f"known {self.lag} {bar}{'s' * (self.lag > 1)} after its date"
+        else:
+            known = "known at the close of its date"
+        age = self.settings.max_age
+        kept = "kept until the next" if age is None else f"missing after {age} more {bar}{'s' * (age != 1)}"
+        return f"by {'symbol and date' if 'symbol' in self.rows else 'date'}; a value is {known}, and {kept}"
+
+
+def _sortable(codes: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """One integer that sorts by symbol, then by date."""
+    return (codes.astype(np.int64) << 32) + days.view(np.int64)
+
+
+def _latest_known(bars: pd.DataFrame, lag: int, interval: BarInterval) -> np.ndarray:
+    """For each bar, the latest date that is at least `lag` of its symbol's own bars before it."""
+    days = bars["date"].to_numpy("datetime64[D]")
+    if lag <= 1:
+        return days - lag * _DAY
+    row = np.arange(len(bars))
+    first = np.maximum.accumulate(np.where(series_starts(bars), row, 0))
+    wanted = row - (lag - 1)
+    # Before a series' first bar, weekdays stand in for the bars that it does not have.
+    short = np.maximum(first - wanted, 0) * interval.trading_days
+    reached = days[np.maximum(wanted, first)]
+    reached[short > 0] = np.busday_offset(reached[short > 0], -short[short > 0], roll="forward")
+    return reached - _DAY

@@ -1,0 +1,83 @@
+"""Which symbols count on each date: the members of an index, or the most traded."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.prices import series_starts
+from nextbar.study.inputs import UniverseSettings
+from nextbar.study.intervals import BarInterval
+
+
+@dataclass(frozen=True, eq=False)
+class Universe:
+    """`spells` has symbol, first and last, both included; a missing `last` is a member still."""
+
+    settings: UniverseSettings
+    spells: pd.DataFrame | None = None
+    origin: str = ""
+
+    def as_of(self, day: pd.Timestamp) -> "Universe":
+        if self.spells is None:
+            return self
+        begun = self.spells[self.spells["first"] <= day].reset_index(drop=True)
+        return replace(self, spells=begun.assign(last=begun["last"].where(begun["last"] < day)))
+
+    def members(self, bars: pd.DataFrame, interval: BarInterval) -> np.ndarray:
+        """Row for row: whether the symbol is in at that close."""
+        inside = np.ones(len(bars), bool) if self.spells is None else _in_a_spell(bars, self.spells)
+        if self.settings.min_price:
+            inside &= _traded_close(bars) >= self.settings.min_price
+        if self.settings.top:
+            window = interval.bars(self.settings.window)
+            value = (bars["close"] * bars["volume"]).groupby(np.cumsum(series_starts(bars)))
+            usual = value.rolling(window, min_periods=min(window, interval.warm_up)).median().to_numpy()
+            places = pd.Series(np.where(inside & (usual > 0), usual, np.nan)).groupby(bars["date"].to_numpy())
+            inside = places.rank(method="first", ascending=False).to_numpy() <= self.settings.top
+        return inside
+
+    def share_without_bars(self, bars: pd.DataFrame) -> float | None:
+        """Of the member-days within the bars' dates: the survivorship that the bars alone cannot show."""
+        if self.spells is None:
+            return None
+        dates = np.sort(bars["date"].unique())
+        first, last = self.spells["first"].to_numpy(), self.spells["last"].fillna(pd.Timestamp.max).to_numpy()
+        member_days = int((dates.searchsorted(last, "right") - dates.searchsorted(first)).sum())
+        return 1 - _in_a_spell(bars, self.spells).sum() / member_days if member_days else 1.0
+
+    def rule(self) -> str:
+        """Who is in, in words."""
+        top, price = self.settings.top, self.settings.min_price
+        parts = [
+            self.spells is not None and f"the members in {self.origin} on each date",
+            top and f"the top {top:,} by median value traded over the last {self.settings.window} trading days",
+            price and f"at a price of {price:g} or more",
+        ]
+        return ", ".join(part for part in parts if part)
+
+
+def _in_a_spell(bars: pd.DataFrame, spells: pd.DataFrame) -> np.ndarray:
+    inside, dates = np.zeros(len(bars), bool), bars["date"].to_numpy()
+    rows_of = bars.groupby("symbol", observed=True).indices
+    lasts = spells["last"].fillna(pd.Timestamp.max).to_numpy()
+    for symbol, first, last in zip(spells["symbol"], spells["first"].to_numpy(), lasts, strict=True):
+        if (rows := rows_of.get(symbol)) is not None:
+            own = dates[rows[0] : rows[-1] + 1]
+            inside[rows[own.searchsorted(first) : own.searchsorted(last, "right")]] = True
+    return inside
+
+
+def _traded_close(bars: pd.DataFrame) -> np.ndarray:
+    """The close with later splits undone, where the close is adjusted for splits that the bars declare.
+
+    A winner's early prices look like pennies once adjusted, so a minimum price would otherwise know its future.
+    """
+    close = bars["close"].to_numpy()
+    if "split" not in bars:
+        return close
+    ratio = np.log(bars["split"].where(bars["split"] > 0, 1.0).to_numpy())
+    # A close that falls by the ratio on the day of the split was never adjusted for it.
+    jump = np.log(close / np.roll(close, 1))
+    adjusted_for = pd.Series(np.where(np.abs(jump) < np.abs(jump + ratio), ratio, 0)).groupby(bars["symbol"].to_numpy())
+    return close * np.exp((adjusted_for.transform("sum") - adjusted_for.cumsum()).to_numpy())

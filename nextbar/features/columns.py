@@ -1,0 +1,66 @@
+"""Features that are a column of the user's data, and features that rank another feature."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from nextbar.errors import InputError
+from nextbar.features.feature import Feature, FeatureInputs
+
+
+def column_feature(column: str) -> Feature:
+    name = f"column:{column}"
+    return Feature(name, "columns", partial(_numbers, column), numbers=(column,), setting=name)
+
+
+def category_feature(column: str) -> Feature:
+    name = f"category:{column}"
+    return Feature(name, "columns", partial(_codes, column), categories=(column,), is_category=True, setting=name)
+
+
+def ranked(feature: Feature, within: str | None) -> Feature:
+    """`feature`, ranked among the date's members, or among those in the same category of the column `within`."""
+    if feature.is_category:
+        raise InputError(f"{feature.name} has no order to rank by. To rank within it, write rank(COLUMN):FEATURE.")
+    prefix = f"rank({within}):" if within else "rank:"
+    return replace(
+        feature,
+        name=prefix + feature.name,
+        setting=prefix + feature.key,
+        compute=partial(_ranks, feature, within),
+        across_symbols=True,
+        categories=feature.categories + ((within,) if within else ()),
+    )
+
+
+def _ranks(feature: Feature, within: str | None, inputs: FeatureInputs) -> np.ndarray | dict[str, np.ndarray]:
+    values = feature.compute(inputs)
+    if isinstance(values, Mapping):
+        return {suffix: inputs.rank_by_date(column, within) for suffix, column in values.items()}
+    return inputs.rank_by_date(values, within)
+
+
+def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:
+    column = inputs.data.find(name)
+    values = inputs.data.values(column)
+    if not pd.api.types.is_numeric_dtype(values):
+        origin = column.table.origin if column.table else inputs.data.origin
+        words = values[pd.to_numeric(values, errors="coerce").isna()].dropna()
+        example = f", such as {words.iloc[0]!r:.40}" if len(words) else ""
+        raise InputError(
+            f"{origin}: the column {column.header} holds text{example}. "
+            f"Correct those cells or leave them empty; or, if they are categories, write category:{name}."
+        )
+    return values.to_numpy(float)
+
+
+def _codes(name: str, inputs: FeatureInputs) -> np.ndarray:
+    """A code comes from a category's own text, so categories that appear later leave the earlier codes alone."""
+    positions, categories = pd.factorize(inputs.data.column(name))
+    texts = (f"{one:.15g}" if isinstance(one, float) else str(one).casefold() for one in categories)
+    # 24 bits: a float32 holds them exactly.
+    return np.array([*(zlib.crc32(text.encode()) >> 8 for text in texts), np.nan])[positions]

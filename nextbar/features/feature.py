@@ -1,0 +1,125 @@
+"""What a feature is, and what its formula has to work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import bottleneck
+import numpy as np
+import pandas as pd
+
+from nextbar.data.market import MarketData
+from nextbar.features.windows import LogBars
+from nextbar.study.user_code import UserCode
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A value for each bar, from what was known at its close.
+
+    `compute` gives an array row for row with the bars, or several arrays by the suffix of their names.
+    """
+
+    name: str
+    group: str
+    compute: Callable[["FeatureInputs"], np.ndarray | Mapping[str, np.ndarray]]
+    needs: tuple[str, ...] = ()  # fields of the bars, beyond the close
+    lookback: int = 0  # the bars before a date on which its value depends
+    across_symbols: bool = False  # its value depends on which other symbols are there
+    numbers: tuple[str, ...] = ()  # the user's columns that it reads as numbers
+    categories: tuple[str, ...] = ()  # and those that it reads as text
+    is_category: bool = False  # its values are codes, whose order means nothing
+    function: Callable[..., Any] | None = None  # the user's, behind it
+    code: UserCode | None = None  # that function's file
+    setting: str = ""  # how a study names it, if it is not in the catalogue
+
+    @property
+    def key(self) -> str:
+        """The name that a registered model stores, and by which it finds the feature again."""
+        return self.setting or self.name
+
+
+class FeatureInputs:
+    """Market data, with the pieces that features share. Every array is row for row with the bars.
+
+    From `lag_from` on, symbols close at different hours, so what is compared across symbols lags one bar.
+    """
+
+    def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
+        self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
+        self._computed: dict[str, np.ndarray] = {}
+        self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
+        edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
+        warm_up = data.interval.warm_up
+        self.spans = [slice(start, stop) for start, stop in pairwise(edges) if stop - start > warm_up]
+        self.warmed_up = np.zeros(len(data.bars), bool)
+        for span in self.spans:
+            self.warmed_up[span.start + warm_up : span.stop] = True
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """The rows that get a prediction and count in comparisons across symbols: members, past their warm-up."""
+        return self.warmed_up & self.data.members
+
+    @cached_property
+    def _series(self) -> list[LogBars]:
+        prices = self.data.prices
+        opens, high, low, close = (np.log(prices[name].to_numpy()) for name in ("open", "high", "low", "close"))
+        volume, window = prices["volume"].to_numpy(), self.data.interval.warm_up
+        return [LogBars(opens[span], high[span], low[span], close[span], volume[span], window) for span in self.spans]
+
+    def by_series(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        """Apply `formula` to each unbroken run of one symbol's bars, and to its part of each of `arrays`."""
+        values = np.full(len(self.warmed_up), np.nan)
+        for span, bars in zip(self.spans, self._series, strict=True):
+            values[span] = formula(bars, *(array[span] for array in arrays))
+        return values
+
+    def feature(self, name: str) -> np.ndarray:
+        """Another built-in feature, computed once."""
+        if name not in self._computed:
+            self._computed[name] = np.asarray(self._catalogue[name].compute(self))
+        return self._computed[name]
+
+    @cached_property
+    def day(self) -> np.ndarray:
+        """Each bar's date, numbered from 0."""
+        return pd.factorize(self.data.prices["date"], sort=True)[0]
+
+    @cached_property
+    def _symbol(self) -> np.ndarray:
+        return pd.factorize(self.data.prices["symbol"])[0]
+
+    def _peer_groups(self, within: str | None) -> np.ndarray:
+        """A number for each date, or each date and category. Symbols with no category are a group of their own."""
+        if within is None:
+            return self.day
+        category = pd.factorize(self.data.column(within))[0] + 1
+        return pd.factorize(self.day * (category.max(initial=0) + 1) + category)[0]
+
+    def mean_by_date(self, values: np.ndarray, within: str | None = None) -> np.ndarray:
+        """The mean over the date's members, or over those in the same category of the column `within`."""
+        groups, known = self._peer_groups(within), self.counted & ~np.isnan(values)
+        sums, counts = (np.bincount(groups, weights) for weights in (np.where(known, values, 0), known))
+        return self.when_known((sums / counts)[groups])
+
+    def rank_by_date(self, values: np.ndarray, within: str | None = None) -> np.ndarray:
+        """From near 0 for the lowest of the date's members to near 1 for the highest."""
+        values = np.where(self.counted, values, np.nan)
+        if within is not None:
+            peers = pd.Series(values).groupby(self._peer_groups(within))
+            return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
+        grid = np.full((self.day.max(initial=0) + 1, self._symbol.max(initial=0) + 1), np.nan)
+        grid[self.day, self._symbol] = values
+        counts = (~np.isnan(grid)).sum(axis=1)
+        return self.when_known((bottleneck.nanrankdata(grid, axis=1)[self.day, self._symbol] - 0.5) / counts[self.day])
+
+    def when_known(self, across_symbols: np.ndarray) -> np.ndarray:
+        """Values that draw on other symbols, a bar late wherever some of those may close later."""
+        if self.lag_from is None:
+            return across_symbols
+        prices = self.data.prices
+        before = np.where(np.diff(prices["series"].to_numpy(), prepend=-1) == 0, np.roll(across_symbols, 1), np.nan)
+        return np.where(prices["date"] >= self.lag_from, before, across_symbols)

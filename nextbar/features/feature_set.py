@@ -1,0 +1,178 @@
+"""A study's features, and the one path from market data to their values, for training and for forecasts."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.market import MarketData
+from nextbar.errors import InputError, some, unknown
+from nextbar.features.catalogue import GROUPS_IN_ALL, catalogue
+from nextbar.features.closing_hours import closes_differ_from
+from nextbar.features.columns import category_feature, column_feature, ranked
+from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.features.functions import function_feature
+from nextbar.study import user_code
+from nextbar.study.intervals import BarInterval
+
+_ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
+
+# By name: a function, or the setting of a feature that is to go by that name.
+NamedFeatures = Mapping[str, str | Callable[..., Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMatrix:
+    """float32 values, a column after another. Rows are in order of date and then symbol, so dates are slices."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+    sources: tuple[Feature, ...]  # the feature behind each column
+    rows: np.ndarray  # the position of each row in the bars
+    files_read: dict[str, set[str]]  # by the user's function that opened them
+
+    def take(self, rows: np.ndarray | slice) -> np.ndarray:
+        """A new array of these rows, laid out as classifiers want it."""
+        positions = np.arange(len(self.rows))[rows]
+        taken = np.empty((len(positions), len(self.names)), dtype=np.float32)
+        for start in range(0, len(positions), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            taken[part] = self.values.T.take(positions[part], axis=1).T
+        return taken
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    features: tuple[Feature, ...]
+    # Whether comparisons across symbols lag a bar, or the date from which they do. None: judge it from the data.
+    lag_context: bool | date | None = None
+    asked_for: tuple[str, ...] = ()  # the settings that chose them
+
+    @classmethod
+    def of(
+        cls,
+        settings: Iterable[str],
+        interval: BarInterval,
+        lag_context: bool | date | None = None,
+        *,
+        named: NamedFeatures | None = None,
+        sources: Mapping[str, bytes] | None = None,
+        exact: bool = False,
+    ) -> Self:
+        """The features that a study's settings stand for: the built-in ones first, in the catalogue's order.
+
+        `sources` stand in for the files of users' functions. With `exact`, each setting is one feature's key.
+        """
+        settings, built_in = tuple(settings), catalogue(interval)
+        chooser = _Chooser(built_in, sources or {}, exact)
+        chosen = {feature.key: feature for setting in settings for feature in chooser.expand(setting)}
+        features = [built_in[name] for name in built_in if name in chosen and not exact]
+        features += [feature for key, feature in chosen.items() if exact or key not in built_in]
+        for name, given in (named or {}).items():
+            found = chooser.expand(given) if isinstance(given, str) else [function_feature(name, given)]
+            features += [
+                replace(one, name=name if len(found) == 1 else f"{name}.{one.name}", setting=one.key) for one in found
+            ]
+            settings += (given,) if isinstance(given, str) else ()
+        names = pd.Index([feature.name for feature in features])
+        if names.has_duplicates:
+            raise InputError(f"Two features are named {names[names.duplicated()][0]}. Rename one.")
+        return cls(tuple(features), lag_context, settings)
+
+    @property
+    def has_functions(self) -> bool:
+        return any(feature.function for feature in self.features)
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for feature in self.features for column in feature.numbers))
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for feature in self.features for column in feature.categories))
+
+    @property
+    def across_symbols(self) -> bool:
+        return any(feature.across_symbols for feature in self.features)
+
+    def supported_by(self, data: MarketData) -> tuple["FeatureSet", list[str]]:
+        """The features that this data can support, and notes on the rest."""
+        bars = data.bars
+        present = {name for name in ("open", "high", "low", "volume") if name in bars and (bars[name] > 0).any()}
+        is_panel = bars["symbol"].nunique() > 1
+        kept, left_out = list[Feature](), list[Feature]()
+        for feature in self.features:
+            lacks = [*sorted(set(feature.needs) - present), *["other symbols"] * (feature.across_symbols > is_panel)]
+            if lacks and (feature.function or (feature.key in self.asked_for and feature.key != feature.group)):
+                raise InputError(f"The feature {feature.name} needs {some(lacks)}, which the bars lack. Leave it out.")
+            (left_out if lacks else kept).append(feature)
+        # One symbol has no market, which `all` need not mention.
+        unsaid = {feature.group for feature in kept} | ({"market"} - set(self.asked_for))
+        groups = ", ".join(dict.fromkeys(feature.group for feature in left_out if feature.group not in unsaid))
+        notes = [f"Feature groups left out, as these bars cannot support them: {groups}."] if groups else []
+        if not kept:
+            raise InputError(
+                " ".join([*notes, "No feature is left. Add the group `returns`, which needs only closes."])
+            )
+        return replace(self, features=tuple(kept)), notes
+
+    def settled_on(self, data: MarketData) -> "FeatureSet":
+        """With the lag of comparisons across symbols decided, so that a model applies the one it was trained with."""
+        if self.lag_context is not None:
+            return self
+        first = closes_differ_from(data) if self.across_symbols else None
+        if first is None:
+            return replace(self, lag_context=False)
+        return replace(self, lag_context=True if first == data.bars["date"].min() else first.date())
+
+    def compute(self, data: MarketData) -> FeatureMatrix:
+        """The features of every bar that is past its symbol's warm-up and in the universe."""
+        lag = self.settled_on(data).lag_context
+        lag_from = pd.Timestamp(lag) if isinstance(lag, date) else pd.Timestamp.min if lag else None
+        inputs = FeatureInputs(data, lag_from, catalogue(data.interval))
+        rows = np.flatnonzero(inputs.counted)
+        rows = rows[np.argsort(inputs.day[rows], kind="stable")]
+        with np.errstate(all="ignore"):
+            # First, since only a function's result tells how many columns it has.
+            results = {feature.name: feature.compute(inputs) for feature in self.features if feature.function}
+            layout = [(feature, suffix) for feature in self.features for suffix in results.get(feature.name, [""])]
+            values = np.empty((len(rows), len(layout)), dtype=np.float32, order="F")
+            for column, (feature, suffix) in zip(values.T, layout, strict=True):
+                computed = results[feature.name] if feature.function else feature.compute(inputs)
+                column[:] = (computed[suffix] if isinstance(computed, Mapping) else computed)[rows]
+        names = tuple(feature.name + suffix for feature, suffix in layout)
+        return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, inputs.files_read)
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    built_in: Mapping[str, Feature]
+    sources: Mapping[str, bytes]
+    exact: bool
+
+    def expand(self, setting: str) -> list[Feature]:
+        if prefix := user_code.RANK_PREFIX.match(setting):
+            inner = self.expand(setting[prefix.end() :])
+            # In a group, a date's mean is the same for every symbol, and a rank is one already.
+            rankable = inner if len(inner) == 1 else [one for one in inner if one.group != "market"]
+            return [ranked(feature, prefix["within"] and prefix["within"].strip()) for feature in rankable]
+        if prefix := user_code.COLUMN_PREFIX.match(setting):
+            make = column_feature if prefix["kind"].lower() == "column" else category_feature
+            return [make(setting[prefix.end() :].strip())]
+        if user_code.is_import_path(setting):
+            code = user_code.load(setting, self.sources.get(setting))
+            return [function_feature(code.name, code.target, code)]
+        groups = GROUPS_IN_ALL if setting == "all" else (setting,)
+        in_groups = [feature for feature in self.built_in.values() if feature.group in groups]
+        if setting in self.built_in and (self.exact or not in_groups):
+            return [self.built_in[setting]]
+        if not in_groups:
+            known = ("all", *dict.fromkeys(feature.group for feature in self.built_in.values()))
+            raise InputError(
+                unknown("feature or group", setting, known, also=self.built_in)
+                + " Or give one feature's name, column:NAME, category:NAME, or a function as file.py:name."
+            )
+        return in_groups

@@ -1,0 +1,94 @@
+"""A study as objects. The user's code is loaded here, once, so that editing a file cannot change a run under way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from nextbar.data.loaded import Extra
+from nextbar.data.sessions import check_calendar
+from nextbar.features.feature_set import FeatureSet, NamedFeatures
+from nextbar.features.labels import Label, choose_label
+from nextbar.models.choosing import choose_models
+from nextbar.models.model import Model
+from nextbar.study import user_code
+from nextbar.study.settings import Study, digest
+from nextbar.study.trading import BacktestSettings
+
+# The first release's keys were made of these. A later setting joins a key only where it is not at its default.
+_FIRST_CHOICES = {"symbols", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
+_FIRST_CHOICES |= {"dead_band", "folds", "window", "seed"}
+# Not `end`: the same study on newer data is not another try. The others cannot change a prediction, or count apart.
+_NO_CHOICES = {"format", "name", "preset", "end", "files", "columns", "date_format", "decimal", "encoding", "calendar"}
+_NO_CHOICES |= {"expectations", "holdout", "models", "params", "search", "tune", "trading"}
+_NO_CHOICES |= {"daily_at", "timezone", "retrain_after"}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    study: Study
+    features: FeatureSet
+    label: Label
+    models: tuple[Model, ...]
+
+    @classmethod
+    def from_study(
+        cls,
+        study: Study,
+        *,
+        features: NamedFeatures | None = None,
+        models: Mapping[str, Any] | None = None,
+        sources: Mapping[str, bytes] | None = None,
+    ) -> Self:
+        """Refuse what cannot work, before any download or fit.
+
+        A notebook's named `features` join the study's, and its `models` replace them. `sources` stand in for the
+        files of the user's code.
+        """
+        chosen = FeatureSet.of(study.features, study.bar_interval, study.lag_context, named=features, sources=sources)
+        check_calendar(study)
+        BacktestSettings(**study.trading)
+        return cls(study, chosen, choose_label(study), choose_models(study, models, sources))
+
+    def model(self, name: str) -> Model:
+        return next(model for model in self.models if model.name == name)
+
+    @property
+    def extra(self) -> Extra:
+        """All the user's columns are read, since a backtest may ask for any. The features say which hold what."""
+        return Extra(self.features.numbers, self.features.categories, others=True)
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        """The user's files as they were loaded, by import path."""
+        loaded = [feature.code for feature in self.features.features] + [model.code for model in self.models]
+        return {code.path: code.source for code in loaded if code and code.source is not None}
+
+    def choices(self) -> dict[str, Any]:
+        """The settings, but for the models, that make this a try of its own. Files count by name, not by folder."""
+        study = self.study
+        choices = study.model_dump(include=_FIRST_CHOICES)
+        choices |= study.model_dump(exclude=_FIRST_CHOICES | _NO_CHOICES, exclude_defaults=True)
+        choices["features"] = self.features.asked_for
+        choices["files"] = sorted(Path(file).name for file in study.files)
+        for block in (*choices.get("tables", {}).values(), choices.get("universe", {})):
+            if "file" in block:
+                block["file"] = Path(block["file"]).name
+        return choices
+
+    def feature_code(self) -> list[Any]:
+        """What the user's feature functions are made of."""
+        return [
+            feature.code.source if feature.code else [feature.name, user_code.describe(feature.function)]
+            for feature in self.features.features
+            if feature.function and not (feature.code and feature.code.source is None)
+        ]
+
+    def model_key(self, model: Model) -> str:
+        """What a model is. Equal when it is run again with the same settings and the same code of the user's."""
+        code = self.feature_code()
+        if model.code and model.code.source is not None:
+            code.append(model.code.source)
+        if model.given is not None:
+            code.append(user_code.describe(model.given))
+        return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]

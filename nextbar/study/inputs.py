@@ -1,0 +1,84 @@
+"""The settings of a study's other inputs: side tables, the universe and expectations on the data."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from nextbar.errors import unknown
+
+
+class _Block(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        settings = {str(key).strip().lower().replace(" ", "_").replace("-", "_"): given[key] for key in given}
+        for key in settings.keys() - cls.model_fields.keys():
+            raise ValueError(unknown("setting", key, cls.model_fields))
+        return settings
+
+
+class TableSettings(_Block):
+    """Where a side table comes from, and when each of its rows became known."""
+
+    file: str | None = None
+    symbol: str | None = None  # a Yahoo symbol, in place of a file
+    lag: int | None = Field(default=None, ge=0, le=2600)
+    known: str | None = None
+    max_age: int | None = Field(default=None, ge=0, le=26_000)
+    columns: dict[str, str] = {}
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_path(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.file) == bool(self.symbol):
+            raise ValueError("give either a `file` or a Yahoo `symbol`")
+        if self.known and self.symbol:
+            raise ValueError("Yahoo's bars have no publication date, so give `lag`")
+        if self.known and self.lag is not None:
+            raise ValueError("give `lag` or `known`, not both")
+        return self
+
+
+class UniverseSettings(_Block):
+    """Dated membership from a file, or the `top` symbols by trailing value traded."""
+
+    file: str | None = None
+    columns: dict[str, str] = {}
+    date_format: str | None = None
+    encoding: str | None = None
+    top: int | None = Field(default=None, ge=1)
+    min_price: float = Field(default=0.0, ge=0)
+    window: int = Field(default=63, ge=1, le=2600)  # trading days
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_path(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.file or self.top or self.min_price):
+            raise ValueError("give a `file` of members, or a rule such as {top: 500, min_price: 5}")
+        return self
+
+
+class Expectation(_Block):
+    """An expectation in Great Expectations' own form, and what it is `on`: bars, dataset or a table's name."""
+
+    on: str = "bars"
+    type: str
+    kwargs: dict[str, Any] = {}
+    severity: Annotated[
+        Literal["critical", "warning", "info"], BeforeValidator(lambda text: str(text).strip().lower())
+    ] = "critical"

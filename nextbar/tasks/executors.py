@@ -1,0 +1,56 @@
+"""One Prefect task per model and fold, on threads or on Dask."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from joblib import cpu_count
+from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+
+from nextbar.errors import InputError
+from nextbar.models.fitting import Fit
+from nextbar.models.preparation import FoldData
+from nextbar.pipeline.compare import Executor, Job, fitting_in_this_process
+from nextbar.tasks.step import step
+
+Fetch = Callable[[], FoldData]
+
+
+@contextmanager
+def executor_for(runner: str) -> Iterator[Executor]:
+    """`runner` is `threads`, `dask` for a local cluster, or a Dask scheduler's address."""
+    with fitting_in_this_process():
+        if runner == "threads":
+            with ThreadPoolTaskRunner[Any](max_workers=cpu_count()) as threads:
+                yield _as_tasks(threads, lambda data: lambda: data)
+            return
+        try:
+            from nextbar.tasks.dask import dask_workers
+        except ModuleNotFoundError as error:
+            raise InputError(f"The Dask runner needs {error.name}. In nextbar's clone: pip install '.[dask]'") from None
+        with dask_workers(runner) as (dask, share):
+            yield _as_tasks(dask, cache(share))
+
+
+@step
+def fit(fetch: Fetch, job: Job) -> Fit:
+    # Both are functions because Prefect and Dask would each take a dataclass apart and rebuild it.
+    return job(fetch())
+
+
+def _as_tasks(runner: TaskRunner[Any], share: Callable[[FoldData], Fetch]) -> Executor:
+    """`share` hands the data to the workers, and returns how a task gets at it."""
+
+    def submit(title: str, data: FoldData, job: Job) -> Callable[[], Fit]:
+        named = fit.with_options(task_run_name=title.replace("{", "{{").replace("}", "}}"))
+        future = runner.submit(named, {"fetch": share(data), "job": job})
+
+        def wait() -> Fit:
+            if isinstance(outcome := future.result(raise_on_failure=False), BaseException):
+                raise outcome
+            return outcome
+
+        return wait
+
+    return submit

@@ -1,0 +1,86 @@
+"""One training run, step by step. The train flow and a daily run's retrain both go through it."""
+
+from nextbar.data.remarks import FailedGate
+from nextbar.data.sources import load_market
+from nextbar.models.cache import FitCache
+from nextbar.output import progress
+from nextbar.output.records import records
+from nextbar.pipeline import promotion, recording
+from nextbar.pipeline.compare import Executor, Result, compare
+from nextbar.pipeline.prepare import prepare, tell
+from nextbar.pipeline.provenance import Provenance, snapshot_data
+from nextbar.pipeline.retraining import Training
+from nextbar.pipeline.trained import Trained
+from nextbar.study.settings import Study
+from nextbar.tasks.artifacts import publish_summary
+from nextbar.tasks.context import StudyContext
+from nextbar.tasks.executors import executor_for
+from nextbar.tasks.roles import assign_role
+from nextbar.tasks.step import step
+from nextbar.tracking.registry import Registry
+
+
+def train_study(
+    context: StudyContext, training: Training, runner: str = "threads", save: Study | None = None
+) -> Trained:
+    """Compare the models, log them, and register and crown what deserves it. `save` becomes the saved study."""
+    tracker, stage, plan = context.tracker, context.stage, training.plan
+    registry = Registry(tracker, plan.study)
+    with executor_for(runner) as executor:
+        with stage("load"):
+            # No task retries: the Yahoo source retries each symbol itself, and files do not mend by waiting.
+            data = training.data or step(load_market)(plan.study, plan.extra, cache=context.workspace.cache)
+            read = step(snapshot_data)(tracker, data)
+        with context.run("train") as (run_id, folder):
+            recording.log_settings(tracker, run_id, plan.study, read.bars)
+            with stage("prepare"):
+                try:
+                    ready = step(prepare)(data, plan, docs=folder / "data_docs")
+                except FailedGate as refusal:
+                    progress.warn_of_each(refusal.remarks.excluded)
+                    raise
+                tell(ready.remarks)
+                screened = step(snapshot_data)(tracker, ready.data)
+            with stage("fit"):
+                result = compare(
+                    ready, executor, cache=FitCache(context.workspace.cache / "fits", ready.folds), explain=True
+                )
+                progress.warn_of_each(result.warnings)
+            provenance = Provenance(run_id=run_id, read=read, screened=screened)
+            trained = _log_and_register(context, registry, executor, training, result, provenance)
+            tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in context.seconds.items()})
+
+    # Last, so that a run which fails earlier leaves the study and its champion as they were.
+    if save:
+        context.workspace.save(save)
+    for version, decision in trained.registered:
+        assign_role(registry, version, decision.role, decision.reason)
+    board = result.comparison.leaderboard[["name", "auc", "error"]]
+    publish_summary(f"{tracker.name}-train", [result.comparison.verdict.sentence], records(board))
+    return trained
+
+
+def _log_and_register(
+    context: StudyContext,
+    registry: Registry,
+    executor: Executor,
+    training: Training,
+    result: Result,
+    provenance: Provenance,
+) -> Trained:
+    tracker, folder = context.tracker, context.folder / "runs" / provenance.run_id
+    with context.stage("log"):
+        decisions = step(promotion.decide_roles)(registry, result, training.refit_of)
+        # The refits run while the figures are drawn.
+        refits = [result.start_refit(decision.model, executor) for decision in decisions]
+        progress.say("Drawing figures and logging to MLflow")
+        children = step(recording.log_models)(tracker, provenance.run_id, result)
+        step(recording.write_report)(tracker, folder, result, provenance)
+    with context.stage("register"):
+        registered = []
+        for decision, wait in zip(decisions, refits, strict=True):
+            (forecaster, refit), child = wait(), children[decision.model]
+            tracker.log_files(child, recording.tuning_tables([*result.comparison.fits[decision.model], refit]))
+            version = step(promotion.register)(registry, child, forecaster, decision, result, provenance)
+            registered.append((version, decision))
+    return Trained(result, provenance, folder, children, registered)
