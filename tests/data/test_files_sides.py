@@ -107,6 +107,7 @@ def test_repeats_and_early_publication_are_told(saved):
         (EARNINGS, {"extra": Extra(numbers=("tone",))}, "line 2: 'good' under 'Tone' is not a number"),
         ("symbol,when,x\nKO,2024-03-13,1", {}, "dates under 'when'.*`columns` to {date: when}"),
         ("date,period,x\n2024-03-13,2023-12-31,1", {}, "dates under 'period'.*`columns`"),
+        ("Date,x,,Dates,y\n2024-03-13,1,,2024-03-11,2", {"columns": {"date": "1"}}, "side by side: column 4"),
         ("symbol,year,x\nKO,2023,1", {}, "line 2: '2023' is not a date"),
         ("date,x\n31/12/19,1\n31/12/20,2\n31/12/21,3", {}, "could be.*`date_format`"),
         ("date,x\n2024-03-13,1,5", {}, "line 2 has 3 cells"),

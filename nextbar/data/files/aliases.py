@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 # Where a file has two names of one field, the earlier wins: NSE India has both Close and Last.
 _NAMES = {
@@ -83,6 +84,7 @@ CURRENCIES = "usd|eur|gbp|gbx|jpy|chf|cad|aud|nzd|hkd|cny|inr|brl|krw|sek|nok|dk
 _UNIT = re.compile(rf"[(\[][^)\]]*[)\]]\s*$|[ _](in )?({CURRENCIES})$", re.IGNORECASE)
 
 
+@lru_cache(1 << 12)
 def key(header: str) -> str:
     """A header without its case, accents, spaces and punctuation. A % stays: `Close %` is not a close."""
     plain = unicodedata.normalize("NFKD", re.sub(r"^\d[a-z]?\. ", "", header.strip())).casefold().replace("ı", "i")

@@ -48,6 +48,7 @@ _THREE_PARTS = re.compile(rf"{_PART}([-/., 年년]*){_PART}([-/., 月월]*){_PAR
 _FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y/%m/%d"}
 
 
+@lru_cache(_REMEMBERED)
 def looks_like_date(cell: str, date_format: str | None, bare_numbers: bool) -> bool:
     cell = cell.strip()
     if not 5 <= len(cell) <= 60:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from nextbar.data.files.symbols import clean_symbol, lookalike_notes, symbol_of
 from nextbar.data.files.table import Body, NoTable, Table, Wanted
 from nextbar.errors import InputError, some
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 FindKeys = Callable[[Table, Settings], Keys]
 
 

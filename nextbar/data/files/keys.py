@@ -1,6 +1,7 @@
 """Finds the header of a table that holds no bars, and the columns of its symbols and dates."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 
 from nextbar.data.files.aliases import HOLDINGS, MEMBERS, SIDE_TABLE, Vocabulary, field_of, key
@@ -36,8 +37,17 @@ class Keys:
 def table_keys(table: Table, settings: Settings) -> Keys:
     """A side table's. `settings.columns` has the header of its publication dates under "published"."""
     start, header, notes = _download_header(table, settings) or _header(table, SIDE_TABLE, settings)
+    dated = date_columns(table.first_rows()[start:], settings)
+    for first, at in pairwise(dated):
+        if at > first + 1 and (
+            not header[at - 1] or key(header[at]).removesuffix("s") == key(header[first]).removesuffix("s")
+        ):
+            raise InputError(
+                f"it has tables side by side: column {at + 1} ({quoted(header[at])}) has dates of its own. "
+                "Save each as a table of its own."
+            )
     fields = match_fields(header, settings, SIDE_TABLE)
-    dated = [at for at in date_columns(table.first_rows()[start:], settings) if at not in fields.values()]
+    dated = [at for at in dated if at not in fields.values()]
     if "date" not in settings.columns and dated:
         if "date" not in fields and not header[dated[0]]:
             fields["date"] = dated.pop(0)  # A saved index.
@@ -65,7 +75,7 @@ def table_keys(table: Table, settings: Settings) -> Keys:
     renamed = {name: at for name, at in fields.items() if name not in TABLE_KEYS}
     spare = {at: name for at, name in enumerate(header) if at not in fields.values()}
     values = renamed | choose(spare, settings.extra, (*TABLE_KEYS, *settings.columns), notes)
-    dates = {name: fields[name] for name in ("date", "published") if name in fields}
+    dates: dict[str, int] = {name: fields[name] for name in ("date", "published") if name in fields}
     if settings.extra.others and not values:
         raise InputError(f"it has no column of values, only {some(filter(None, header))}. Add one.")
     return Keys(start, header, fields.get("symbol"), dates, dict(sorted(values.items(), key=lambda v: v[1])), notes)

@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,28 +12,22 @@ import pyarrow as pa
 
 from nextbar.data.files import limits
 from nextbar.data.files.aliases import key
-from nextbar.data.files.bars import Part, read_table
+from nextbar.data.files.bars import read_table
+from nextbar.data.files.batches import read_each, summarised
 from nextbar.data.files.frames import open_frame
 from nextbar.data.files.header import find_layouts
 from nextbar.data.files.merging import merge
-from nextbar.data.files.opening import labelled, open_file
+from nextbar.data.files.opening import labelled
 from nextbar.data.files.paths import expand
+from nextbar.data.files.reading import Reading, notes_of
 from nextbar.data.files.settings import FIELDS, Settings
-from nextbar.data.files.symbols import clean_symbol, symbol_of
-from nextbar.data.files.table import Layout, NoTable, Table
-from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Exclusion, Extra, Loaded
+from nextbar.data.files.table import Layout
+from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
 
 UNNAMED = "SYMBOL"
 
 _MOST_CAUSES = 5
-
-
-@dataclass
-class _Reading:
-    parts: list[Part] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    excluded: list[Exclusion] = field(default_factory=list)
 
 
 def read_bars(
@@ -101,7 +96,7 @@ def as_bars(
         if not len(frame):
             return _no_bars(find_layouts(table, settings)[0])
         parts = read_table(table, UNNAMED, "Bars", settings)
-        return merge(parts, _notes(parts))
+        return merge(parts, summarised(notes_of(parts)))
     except InputError as error:
         raise InputError(f"Bars: {error}") from None
 
@@ -130,83 +125,43 @@ def load_files(
     decimal: str | None = None,
     encoding: str | None = None,
     extra: Extra = NO_EXTRA,
+    cache: Path | None = None,
 ) -> Loaded:
-    """Like `read_bars`, but returns the notes and exclusions with the bars."""
+    """Like `read_bars`, but returns the notes and exclusions with the bars.
+
+    Of many files, those that have not changed since they were last read are taken from the folder `cache`.
+    """
     settings = Settings(columns or {}, date_format, decimal, encoding, extra)
     files, notes = expand(paths)
-    reading = _Reading(notes=notes)
-    rows = 0
-    for file, label in labelled(files).items():
-        before = len(reading.parts)
-        try:
-            _read_file(file, label, settings, reading)
-            rows += sum(len(part.days) for part in reading.parts[before:])
-            limits.require(rows, limits.ROWS, "rows")
-        except limits.PastLimit as error:
-            raise InputError(f"{label}: {error}") from None
-        except InputError as error:
-            reading.excluded.append(Exclusion(symbol_of(file), f"{label}: {error}"))
-        except OSError as error:
-            reading.excluded.append(Exclusion(symbol_of(file), f"{label}: it cannot be opened: {error.strerror}."))
-    if not reading.parts:
-        causes = [each.reason for each in reading.excluded]
+    whole, rows = Reading(), 0
+    with closing(read_each(labelled(files), settings, cache)) as readings:
+        for reading in readings:
+            whole.parts += reading.parts
+            whole.notes += reading.notes
+            whole.excluded += reading.excluded
+            rows += sum(len(part.days) for part in reading.parts)
+            with _together():
+                limits.require(rows, limits.ROWS, "rows")
+    if not whole.parts:
+        causes = [each.reason for each in whole.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
         raise InputError("\n".join(count + causes[:_MOST_CAUSES]))
-    unnamed = Counter(part.symbols[0] for part in reading.parts if not part.named)
+    notes += summarised(whole.notes)
+    unnamed = Counter(part.symbols[0] for part in whole.parts if not part.named)
     if joined := [symbol for symbol, count in unnamed.items() if count > 1]:
-        reading.notes.append(f"Files or sheets of the same name were joined into one symbol: {some(joined)}.")
+        notes.append(f"Files or sheets of the same name were joined into one symbol: {some(joined)}.")
     # A symbol that other files supply is not excluded, only short of this file's bars.
-    supplied = {symbol for part in reading.parts for symbol in part.symbols}
-    reading.notes += [f"Left out {each.reason}" for each in reading.excluded if each.symbol in supplied]
-    excluded = [each for each in reading.excluded if each.symbol not in supplied]
+    supplied = {symbol for part in whole.parts for symbol in part.symbols}
+    notes += [f"Left out {each.reason}" for each in whole.excluded if each.symbol in supplied]
+    excluded = [each for each in whole.excluded if each.symbol not in supplied]
     pa.default_memory_pool().release_unused()  # The text of a large file, which Arrow would keep for reuse.
+    with _together():
+        return merge(whole.parts, notes, excluded)
+
+
+@contextmanager
+def _together() -> Iterator[None]:
     try:
-        return merge(reading.parts, reading.notes, excluded)
+        yield
     except limits.PastLimit as error:
         raise InputError(f"Together the files are {error}") from None
-
-
-def _read_file(file: Path, label: str, settings: Settings, reading: _Reading) -> None:
-    tables = open_file(file, settings)
-    if len(tables) != 1:
-        _read_sheets(tables, symbol_of(file), label, settings, reading)
-        return
-    parts = read_table(tables[0], symbol_of(file), label, settings)
-    reading.parts += parts
-    reading.notes += _notes(parts)
-
-
-def _notes(parts: list[Part]) -> list[str]:
-    return list(dict.fromkeys(f"{part.label}: {note}" for part in parts for note in part.notes))
-
-
-def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Settings, reading: _Reading) -> None:
-    parts: list[Part] = []
-    skipped = []
-    failed: list[Exclusion] = []
-    for sheet in sheets:
-        name = clean_symbol(sheet.sheet)
-        where = f"{label}, sheet {name}"
-        try:
-            parts += read_table(sheet, name, where, settings)
-        except limits.PastLimit:
-            raise
-        except InputError as error:
-            if not isinstance(error, NoTable):
-                failed.append(Exclusion(name, f"{where}: {error}"))
-            elif any(map(any, sheet.head)):
-                skipped.append(name)
-    if not parts and not failed:
-        raise InputError(
-            "no sheet has a table of dates and prices. "
-            + settings.remedy("columns", "date=HEADER --column close=HEADER")
-        )
-    reading.notes += _notes(parts)
-    if skipped:
-        reading.notes.append(f"{label}: skipped sheets with no table of prices: {some(skipped)}.")
-    if len(parts) == 1 and not failed and not parts[0].named:
-        parts = [replace(parts[0], symbols=[symbol])]
-    elif by_sheet := [part.symbols[0] for part in parts if not part.named]:
-        reading.notes.append(f"{label}: took the sheets' names for symbols: {some(by_sheet)}.")
-    reading.parts += parts
-    reading.excluded += failed

@@ -1,5 +1,7 @@
 """What a row of text looks like, before anything is known of its table."""
 
+from itertools import islice
+
 from nextbar.data.files.days import looks_like_date
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.settings import Settings
@@ -30,5 +32,7 @@ def date_columns(rows: list[Row], settings: Settings) -> list[int]:
         # A number of eight digits may be 20240313, but a longer one is as likely to be a company's value as a time.
         return looks_like_date(cell, settings.date_format, bare_numbers=len(cell) == 8)
 
-    columns = [[cell for cell in column if any(map(str.isdigit, cell))][:5] for column in zip(*rows, strict=True)]
+    columns = [
+        list(islice((cell for cell in column if any(map(str.isdigit, cell))), 5)) for column in zip(*rows, strict=True)
+    ]
     return [at for at, cells in enumerate(columns) if 2 * sum(map(is_date, cells)) > len(cells)]
