@@ -76,7 +76,8 @@ def _load_bars(study: Study, extra: Extra, cache: Path | None, frames: Frames | 
         return _from_yahoo(study.symbols, study.start, study.end, cache), "Yahoo"
     progress.say("Reading bars")
     if study.files:
-        loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, **reading)
+        kept = cache / "files" if cache else None
+        loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, cache=kept, **reading)
         return loaded, some((Path(file).name for file in study.files), 3)
     return load_demo(), "the demo"
 

@@ -22,7 +22,7 @@ def size(path: Path) -> int:
 
 def unfinished_writes(workspace: Workspace) -> list[Path]:
     """Those of killed processes, and those under way."""
-    places = ("", "snapshots/", "prefect/", "studies/**/", "cache/fits/**/", "cache/yahoo/")
+    places = ("", "snapshots/", "prefect/", "studies/**/", "cache/fits/**/", "cache/yahoo/", "cache/files/")
     return [file for place in places for file in workspace.root.glob(f"{place}.*.partial*")]
 
 
@@ -42,9 +42,11 @@ def holdings(workspace: Workspace) -> dict[str, tuple[list[Path], list[Path]]]:
     snapshots = [*workspace.snapshots.glob("*.parquet"), *workspace.snapshots.glob("*.delta")]
     runs = [sorted(study.glob("runs/*"), key=lambda run: run.stat().st_mtime) for study in studies]
     fits, downloads = list(workspace.cache.glob("fits")), list(workspace.cache.glob("yahoo/*.parquet"))
+    read = list(workspace.cache.glob("files/[!.]*"))
     unfinished = unfinished_writes(workspace)
     return {
         "cached fits": (fits, fits),
+        "cached price files": (read, read),
         "cached downloads": (downloads, [file for file in downloads if not file.with_suffix(".keep").exists()]),
         "snapshots": (snapshots, [file for file in snapshots if file not in needed]),
         "copies of run files": (

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from nextbar import InputError, read_bars
@@ -67,6 +68,29 @@ def test_read_bars_names_columns_as_asked(prices):
         read_bars(prices, extra=["pb"])
     with pytest.raises(InputError, match="extra must be a list"):
         read_bars(prices, extra=True)
+
+
+@pytest.mark.parametrize(("close", "cell"), [("5", "1.234"), ("5.5", "1,5")])
+def test_a_doubtful_number_stops_the_reading_only_if_it_was_asked_for(prices, close, cell):
+    prices.write_text(f"date;close;x\n2024-03-13;{close};{cell}")
+    loaded = load_files([prices], extra=Extra(others=True))
+    assert loaded.bars["x"].tolist() == [cell]
+    assert "read 'x' as text, since line 2" in loaded.notes[0]
+    with pytest.raises(InputError, match="--decimal"):
+        load_files([prices], extra=Extra(numbers=("x",)))
+
+
+def test_a_frames_column_of_any_other_type_comes_as_text():
+    odd = {
+        "list": [[1]],
+        "arrow list": pd.array([[1]], pd.ArrowDtype(pa.list_(pa.int64()))),
+        "bytes": [b"x"],
+        "wait": pd.to_timedelta(["1D"]),
+        "when": pd.to_datetime(["2024-03-13"], utc=True),
+        "bucket": pd.cut([1], [0, 2]),
+    }
+    bars = as_bars(pd.DataFrame({"date": ["2024-03-13"], "close": 1, **odd}), extra=Extra(others=True)).bars
+    assert bars.dtypes.iloc[3:].to_dict() == dict.fromkeys(odd, "str")
 
 
 def test_no_extra_takes_a_reserved_name():

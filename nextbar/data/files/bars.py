@@ -140,7 +140,7 @@ def _sources(layout: Layout) -> dict[str, str]:
 
     symbol, fields = next(iter(layout.series.items()))
     alike = " and the like" if len(layout.series) > 1 else ""
-    unnamed = "the table's name" if symbol is None else "the header"
+    unnamed = "the name of the file or sheet" if symbol is None else "the header"
     return {
         "date": name(layout.date),
         "symbol": unnamed if layout.symbol is None else name(layout.symbol),

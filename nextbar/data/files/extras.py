@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from nextbar.data.files.aliases import is_named, key
 from nextbar.data.files.cells import decimal_mark, not_a_number, numbers_at
-from nextbar.data.files.numbers import in_digits
+from nextbar.data.files.numbers import Numbers, in_digits, shown_mark
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.symbols import clean_symbol, lookalike_notes
-from nextbar.data.files.table import Body, Table, counted, distinct, quoted
+from nextbar.data.files.table import Body, Table, counted, distinct, is_text, quoted
 from nextbar.data.loaded import Extra
 from nextbar.errors import InputError, some
 
@@ -55,24 +55,35 @@ def read_extras(
         for name, at in chosen.items()
         if key(name) in numbers or (key(name) not in categories and _holds_numbers(digits, name, at, notes))
     ]
-    mark = mark or decimal_mark(table, digits, numeric, settings, notes) or "."
+    mark = mark or settings.decimal or shown_mark([digits.columns[at] for at in numeric if is_text(digits.columns[at])])
     columns: dict[str, np.ndarray | pd.Series] = {}
     for name, at in chosen.items():
-        if at not in numeric:
+        try:
+            if at in numeric:
+                own_mark = mark or decimal_mark(table, digits, [at], settings, notes) or "."
+                columns[name] = _numbers(body, numbers_at(digits, at, own_mark), name, at, own_mark, settings, notes)
+        except InputError as error:
+            # A column that nobody asked for as numbers must not stop the reading.
+            if key(name) in numbers:
+                raise
+            notes.append(f"read {quoted(name)} as text, since {error}")
+        if name not in columns:
             columns[name] = _categories(body.text(at), name, notes)
-            continue
-        found = numbers_at(digits, at, mark)
-        if found.unreadable.size:
-            remedy = "Correct the cell or leave it empty."
-            raise not_a_number(body, name, at, found.unreadable[0], mark, settings, remedy)
-        if found.marked.size:
-            row = found.marked[0]
-            notes.append(
-                f"read {counted(len(found.marked), 'cell')} under {quoted(name)} as missing, such as "
-                f"{quoted(body.columns[at][row])} in {body.place(row)}."
-            )
-        columns[name] = found.values
     return pd.DataFrame(columns)
+
+
+def _numbers(
+    body: Body, found: Numbers, name: str, at: int, mark: str, settings: Settings, notes: list[str]
+) -> np.ndarray:
+    if found.unreadable.size:
+        raise not_a_number(body, name, at, found.unreadable[0], mark, settings, "Correct the cell or leave it empty.")
+    if found.marked.size:
+        row = found.marked[0]
+        notes.append(
+            f"read {counted(len(found.marked), 'cell')} under {quoted(name)} as missing, such as "
+            f"{quoted(body.columns[at][row])} in {body.place(row)}."
+        )
+    return found.values
 
 
 def _holds_numbers(body: Body, name: str, at: int, notes: list[str]) -> bool:

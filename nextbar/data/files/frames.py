@@ -79,11 +79,9 @@ def _arrow(column: pd.Series) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.SparseDtype):
         column = column.sparse.to_dense()
     # As text, stamps of several zones each keep their own date. Arrow would move them all to one zone.
-    if (
-        column.dtype == object
-        or isinstance(column.dtype, pd.PeriodDtype | pd.IntervalDtype)
-        or column.dtype.kind == "c"
-    ):
+    if isinstance(column.dtype, pd.PeriodDtype) or column.dtype == object:
         column = column.astype("str")
+    elif column.dtype.kind in "cmOSV" and not isinstance(column.dtype, pd.StringDtype):  # Intervals, lists and such.
+        column = column.astype(object).astype("str")
     array = pa.array(column)
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
