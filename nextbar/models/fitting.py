@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
@@ -16,7 +17,7 @@ from nextbar.models.catalogue import approximation
 from nextbar.models.chatter import Chatter, overheard
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.forests import grow
-from nextbar.models.importance import fit_facts, permutation_importance
+from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
@@ -43,6 +44,7 @@ class Fit:
     seconds: float
     unconverged: tuple[str, ...]  # the classifier's convergence warnings
     output: str  # the end of what it printed
+    group_importance: pd.Series | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
     shortcuts = [note] if (note := approximation(classifier)) else []
     if len(labels) < prepared.available_rows:
         shortcuts.append(f"fitted on a seeded sample of {len(labels):,} rows")
-    is_last = fold == data.folds.tested[-1]
+    is_last, shuffles = fold == data.folds.tested[-1], explain and fold.role == "test"
     return Fit(
         role=fold.role,
         scores=scaler(test_scores).astype(np.float32),
@@ -112,7 +114,10 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
         params=model.defaults | best,
         searched=searched,
         shortcuts=shortcuts,
-        importance=permutation_importance(classifier, prepared, seed) if explain and fold.role == "test" else None,
+        importance=permutation_importance(classifier, prepared, seed) if shuffles else None,
+        group_importance=group_importance(classifier, prepared, data.dataset.matrix.sources, seed)
+        if shuffles
+        else None,
         facts=fit_facts(classifier, features, labels, seed) if explain and is_last else {},
         pipeline=Pipeline([*prepared.steps, ("classify", classifier)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,

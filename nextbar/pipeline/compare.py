@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from joblib import cpu_count
 
@@ -18,8 +18,10 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.models.model import Model
 from nextbar.models.preparation import FoldData
 from nextbar.output import progress
+from nextbar.pipeline.factors import factor_analysis
 from nextbar.pipeline.prepare import Ready
 from nextbar.verdicts.comparison import Comparison, judge_models
+from nextbar.verdicts.factors import FactorAnalysis
 
 Job = Callable[[FoldData], Fit]
 # Starts a job under a title, and returns a function that waits for its fit or raises its error.
@@ -98,6 +100,10 @@ class Result:
         """A model, by default the selected one, refitted on all the data."""
         with threads(1) as executor:
             return self.start_refit(name or self.comparison.selected, executor)()[0]
+
+    @cached_property
+    def factors(self) -> FactorAnalysis | None:
+        return factor_analysis(self.ready, self.comparison)
 
     @property
     def warnings(self) -> list[str]:

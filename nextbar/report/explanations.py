@@ -15,7 +15,7 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.models.scores import raw_scores
-from nextbar.report.chart import BLUE, INK, ORANGE, Chart, bars
+from nextbar.report.chart import BLUE, INK, ORANGE, Chart, Panel, bars
 from nextbar.report.scales import Scale, percent, shorten
 from nextbar.report.sheet import WIDTH, Drawing, Sheet
 from nextbar.report.tree import draw_tree
@@ -46,11 +46,19 @@ class Subject:
 
 
 def permutation_importance(name: str, table: pd.DataFrame) -> Chart:
-    top = table.head(SHOWN_FEATURES)
     caption = f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)}"
-    values = dict(zip(top["feature"], top["importance"], strict=True))
-    panel = bars(values, "AUC lost", lows=top["importance"] - top["error"], highs=top["importance"] + top["error"])
-    return Chart(f"Permutation importance: {name}", caption, [panel])
+    return Chart(f"Permutation importance: {name}", caption, [_auc_lost(table, "feature")])
+
+
+def group_importance(name: str, table: pd.DataFrame) -> Chart:
+    caption = f"What shuffling a whole group of features costs, ± one standard error over folds. {_shown(table)}"
+    return Chart(f"Importance by group: {name}", caption, [_auc_lost(table, "group")])
+
+
+def _auc_lost(table: pd.DataFrame, by: str) -> Panel:
+    top = table.head(SHOWN_FEATURES).set_index(by)
+    lost, error = top["importance"], top["error"]
+    return bars(lost.to_dict(), "AUC lost", lows=lost - error, highs=lost + error)
 
 
 def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:

@@ -55,7 +55,7 @@ def _by_quantile(model: str, table: pd.DataFrame) -> Chart:
 
 
 def _decay(model: str, table: pd.DataFrame) -> Chart:
-    x = Scale(0.3, table["bars"].max() + 0.7, {at: str(at) for at in table["bars"].unique()}, "Bars after entry")
+    x = Scale(0.3, table["bars"].max() + 0.7, {at: str(at) for at in table["bars"].tolist()}, "Bars after entry")
     lines, key = [Line.of([x.low, x.high], [0, 0], GREY, width=1)], []
     for kind, colour in ((HELD, ORANGE), (ALONE, BLUE)):
         part = table[table["returns"] == kind]

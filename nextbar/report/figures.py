@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from nextbar.backtest.results import Backtest
 from nextbar.errors import InputError, unknown
 from nextbar.models.fitting import FailedFit
+from nextbar.models.importance import mean_by_group
 from nextbar.models.scores import auc_by, confusion
 from nextbar.output.storage import csv_text
 from nextbar.report import skill
@@ -18,39 +19,55 @@ from nextbar.report.chart import BLUE, GREY, MUTED, ORANGE, PALETTE, Chart
 from nextbar.report.curves import Curves
 from nextbar.report.diagnostics import CHARTS, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
-from nextbar.report.explanations import EXPLANATIONS, Files, Subject, permutation_importance
+from nextbar.report.explanations import EXPLANATIONS, Files, Subject, group_importance, permutation_importance
+from nextbar.report.factors import factor_charts
 from nextbar.report.lettering import CENTRE
 from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
 from nextbar.verdicts.comparison import BASELINE, Comparison
+from nextbar.verdicts.factors import FactorAnalysis
 
 
-def plot(comparison: Comparison, name: str, model: str | None = None) -> Figure:
-    """One figure of `model`. With no model: of them all where one figure can show that, or else of the selected."""
+def plot(
+    comparison: Comparison,
+    name: str,
+    model: str | None = None,
+    *,
+    factors: FactorAnalysis | None = None,
+    outcome: str = "",
+) -> Figure:
+    """One figure of `model`. With no model: of them all where one figure can show that, or else of the selected.
+
+    Here and below, `factors` add a selection study's figures, and `outcome` says in each caption what is predicted.
+    """
     if model is not None and model not in comparison.probabilities:
         raise InputError(unknown("model", model, comparison.probabilities))
-    drawings = _drawings(_model_files(comparison, model or comparison.selected))
+    drawings = _drawings(_model_files(comparison, model or comparison.selected, factors))
     if model is None:
         drawings |= _overview(comparison)
-    if name == "importance" and name not in drawings and model != BASELINE:
+    if name in ("importance", "group_importance") and not _has_importance(comparison, comparison.selected):
         raise InputError("Importance was not measured. Call evaluate with importance=True.")
-    return _chosen(drawings, name)
+    return _chosen(drawings, name, outcome)
 
 
 def plot_backtest(backtest: Backtest, name: str = "equity") -> Figure:
     return _chosen(_backtest_drawings(backtest), name)
 
 
-def model_artifacts(comparison: Comparison, name: str) -> dict[str, bytes]:
+def model_artifacts(
+    comparison: Comparison, name: str, *, factors: FactorAnalysis | None = None, outcome: str = ""
+) -> dict[str, bytes]:
     """For a model that did not fail, or the baseline. An explanation that fails is named in `not_explained.txt`."""
-    return _encoded(_model_files(comparison, name))
+    return _encoded(_model_files(comparison, name, factors), outcome)
 
 
-def run_artifacts(comparison: Comparison) -> dict[str, bytes]:
+def run_artifacts(
+    comparison: Comparison, *, factors: FactorAnalysis | None = None, outcome: str = ""
+) -> dict[str, bytes]:
     """The figures of all the models, and the charts that this run's report and its backtests' will draw."""
     overview = _overview(comparison)
-    charts = Diagnostics(overview, {name: _model_charts(comparison, name) for name in comparison.fits})
-    shown = charts.models[comparison.selected] | overview
-    return _encoded({f"{name}.png": chart for name, chart in shown.items()}) | {CHARTS: charts.to_json()}
+    by_model = {name: _model_charts(comparison, _trace(comparison, name), factors) for name in comparison.fits}
+    shown = {f"{name}.png": chart for name, chart in (by_model[comparison.selected] | overview).items()}
+    return _encoded(shown, outcome) | {CHARTS: Diagnostics(overview, by_model).to_json()}
 
 
 def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
@@ -68,21 +85,25 @@ def _overview(comparison: Comparison) -> dict[str, Chart]:
     }
 
 
-def _model_charts(comparison: Comparison, name: str, trace: skill.Trace | None = None) -> dict[str, Chart]:
+def _model_charts(comparison: Comparison, trace: skill.Trace, factors: FactorAnalysis | None) -> dict[str, Chart]:
     """Those that a report shows."""
-    trace = trace or _trace(comparison, name)
+    name = trace.name
     charts = {"roc": skill.roc(f"ROC: {name}", [trace])}
     if name in comparison.fits:
         charts["reliability"] = skill.reliability(f"Reliability: {name}", [trace])
         if _has_importance(comparison, name):
             charts["importance"] = permutation_importance(name, comparison.importance(name))
-    return charts
+        if len(groups := _by_group(comparison, name)):
+            charts["group_importance"] = group_importance(name, groups)
+    return charts | (factor_charts(name, factors.tables(name)) if factors else {})
 
 
-def _model_files(comparison: Comparison, name: str) -> Files:
+def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | None) -> Files:
     (known, labels), trace = _known(comparison), _trace(comparison, name)
     probabilities = comparison.probabilities[name][known]
-    files: Files = {f"{stem}.png": chart for stem, chart in _model_charts(comparison, name, trace).items()}
+    files: Files = {f"{stem}.png": chart for stem, chart in _model_charts(comparison, trace, factors).items()}
+    if factors:
+        files |= {f"factor_{stem}.csv": table for stem, table in factors.tables(name).items()}
     files["confusion_matrix.png"] = skill.confusion_matrix(name, confusion(labels, probabilities))
     if name in comparison.fits:
         by_year = auc_by(comparison.rows["date"][known].dt.year, labels, probabilities)
@@ -101,6 +122,8 @@ def _model_files(comparison: Comparison, name: str) -> Files:
 def _explain(comparison: Comparison, name: str) -> Files:
     importance, last = comparison.importance(name), comparison.fits[name][-1]
     files: Files = {"importance.csv": importance}
+    if len(groups := _by_group(comparison, name)):
+        files["group_importance.csv"] = groups
     subject, failures = Subject(comparison, name, last.pipeline, last.facts, importance), []
     for explanation in EXPLANATIONS:
         try:
@@ -108,6 +131,10 @@ def _explain(comparison: Comparison, name: str) -> Files:
         except Exception as error:  # A user's classifier can raise anything, and its scores still stand.
             failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {FailedFit.of(error).reason}\n")
     return files | ({"not_explained.txt": "".join(failures)} if failures else {})
+
+
+def _by_group(comparison: Comparison, name: str) -> pd.DataFrame:
+    return mean_by_group([fit.group_importance for fit in comparison.fits[name]])
 
 
 def _has_importance(comparison: Comparison, name: str) -> bool:
@@ -151,16 +178,20 @@ def _drawings(files: Files) -> dict[str, Drawing]:
     return {file.removesuffix(".png"): held for file, held in files.items() if isinstance(held, Drawing)}
 
 
-def _chosen(drawings: Mapping[str, Drawing], name: str) -> Figure:
+def _chosen(drawings: Mapping[str, Drawing], name: str, outcome: str = "") -> Figure:
     if name not in drawings:
         raise InputError(unknown("figure", str(name), drawings))
-    return on_sheet(drawings[name]).figure()
+    return on_sheet(drawings[name], _note(outcome)).figure()
 
 
-def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str]) -> dict[str, bytes]:
+def _note(outcome: str) -> str:
+    return outcome and f"The event: {outcome}."
+
+
+def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], outcome: str = "") -> dict[str, bytes]:
     def encode(held: Drawing | pd.DataFrame | str) -> bytes:
         if isinstance(held, Drawing):
-            return on_sheet(held).png()
+            return on_sheet(held, _note(outcome)).png()
         return (held if isinstance(held, str) else csv_text(held)).encode()
 
     return {file: encode(held) for file, held in files.items()}

@@ -9,12 +9,14 @@ from pydantic import BaseModel, ConfigDict
 
 from nextbar.data.loaded import Exclusion
 from nextbar.output.records import records
+from nextbar.report.wording import FIRST_EVENTS, outcome
+from nextbar.study.intervals import IntervalName
 from nextbar.study.settings import Study
 
 if TYPE_CHECKING:
     from nextbar.verdicts.comparison import Comparison
 
-SUMMARY_FORMAT = 1
+SUMMARY_FORMAT = 2
 MOST_FINDINGS = 200
 
 
@@ -27,6 +29,10 @@ class SkillVerdict(_Record):
     p_value: float | None
     detectable_auc: float | None
     sentence: str
+    question: str | None = None
+    delay_share: float | None = None
+    tries: int | None = None
+    p_value_all_tries: float | None = None
 
 
 class ModelRow(_Record):
@@ -86,11 +92,16 @@ class RunSummary(_Record):
     close_fill_share: float
     # The first release stored none of the fields below.
     symbol_names: tuple[str, ...] = ()
+    event: str | None = None  # the label's
+    interval: IntervalName = "day"
+    fill: str = "auto"
+    inputs: tuple[str, ...] = ()  # a sentence for each, with its timing
+    has_universe: bool = False
+    holdout: date | None = None
 
     @property
-    def event(self) -> str:
-        bars = "the next bar" if self.horizon == 1 else f"the next {self.horizon} bars"
-        return f"a symbol {'rises' if self.label == 'direction' else 'beats the median symbol'} over {bars}"
+    def outcome(self) -> str:
+        return outcome(self.event or FIRST_EVENTS[self.label], self.horizon, self.interval)
 
 
 def summarise(
@@ -105,6 +116,8 @@ def summarise(
     notes: Iterable[str],
     close_fill_share: float,
     first_date: date | None = None,
+    event: str | None = None,
+    inputs: Iterable[str] = (),
 ) -> RunSummary:
     """`first_date` is that of the first bar, which a comparison does not know: it starts at the first test date."""
     rows = comparison.rows
@@ -140,4 +153,10 @@ def summarise(
         notes=tuple(notes),
         close_fill_share=close_fill_share,
         symbol_names=tuple(sorted(rows["symbol"].unique())),
+        event=event,
+        interval=study.interval,
+        fill=study.fill,
+        inputs=tuple(inputs),
+        has_universe=study.universe is not None,
+        holdout=study.holdout,
     )

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +21,7 @@ from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.database import ready_database
 
 DEFAULT_UI = "http://127.0.0.1:5000"
+_LONGEST_NAME = 120
 
 # MLflow's defaults wait four minutes before saying that a server is unreachable.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
@@ -50,15 +53,32 @@ class Tracker:
         return self.client.create_experiment(self.name, location, tags)
 
     def link(self, *run_ids: str) -> str:
-        """Where the UI shows a run, or several side by side."""
-        base = self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow", DEFAULT_UI)
+        """Where the UI shows a run, several side by side or, given none, the list of the study's runs."""
+        if len(run_ids) <= 1:
+            return self._page("/".join(("experiments", self.experiment_id, "runs", *run_ids)))
         runs, experiments = (
             quote(json.dumps(ids).replace(" ", ""), safe=",") for ids in (run_ids, [self.experiment_id])
         )
-        page = f"compare-runs?runs={runs}&experiments={experiments}&"
-        if len(run_ids) == 1:
-            page = f"experiments/{self.experiment_id}/runs/{run_ids[0]}?"
-        return f"{without_password(base).rstrip('/')}/#/{page}workflowType=machine_learning"
+        return self._page("compare-runs", f"runs={runs}&experiments={experiments}&")
+
+    def file_link(self, run_id: str, name: str) -> str:
+        """Where the UI shows one of a run's artifacts. A browser would not follow a link to a local file."""
+        return self._page(f"experiments/{self.experiment_id}/runs/{run_id}/artifacts/{name}")
+
+    def version_link(self, model: str, number: int) -> str:
+        return self._page(f"models/{quote(model)}/versions/{number}")
+
+    def _page(self, path: str, query: str = "") -> str:
+        # The address is shown to everyone who can see a Prefect run, and a browser will ask for a password itself.
+        base = re.sub(r"://[^/]*@", "://", self._ui()).rstrip("/")
+        # Without the workflow type, the UI opens its GenAI view, which shows no runs.
+        return f"{base}/#/{path}?{query}workflowType=machine_learning"
+
+    def _ui(self) -> str:
+        return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow", DEFAULT_UI)
+
+    def rename(self, run_id: str, name: str) -> None:
+        self.client.update_run(run_id, name=textwrap.shorten(name, _LONGEST_NAME, placeholder=" …"))
 
     @contextmanager
     def run(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[str]:

@@ -43,7 +43,7 @@ def run():
 
 def backtested(*settings, prices=None, model="logistic", stored=None):
     comparison, (summary, figures) = run()[0], stored or run()[1:]
-    predictions = comparison.rows.assign(probability=comparison.probabilities[model])
+    predictions = comparison.predictions().query("model == @model")
     result = sweep(bars() if prices is None else prices, {one.key(): (predictions, one) for one in settings}, horizon=1)
     verdict = judge_profit(result.backtest, trials=3, trial_sharpes=[])
     return result, backtest_report(summary, figures, result, verdict, model=model)

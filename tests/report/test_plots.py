@@ -28,7 +28,7 @@ def comparison():
 
 @cache
 def backtest():
-    predictions = comparison().rows.assign(probability=comparison().probabilities["logistic"])
+    predictions = comparison().predictions().query("model == 'logistic'")
     settings = BacktestSettings(strategy="top_bottom", top_k=1, capital=1e6, cash_rate=3)
     return sweep(bars(), {"one": (predictions, settings)}, horizon=5).backtest
 

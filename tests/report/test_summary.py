@@ -22,7 +22,7 @@ def test_a_summary_survives_json(comparison):
     )
     text = summary.model_dump_json()
     assert RunSummary.model_validate_json(text) == summary
-    assert json.loads(text)["format"] == 1
+    assert json.loads(text)["format"] == 2
     assert (summary.symbols, summary.first_date) == (4, date(2000, 1, 3))
     assert summary.last_date == bars()["date"].max().date()
     assert summary.rows == len(comparison.scored("linear_svm"))
