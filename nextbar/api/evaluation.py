@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from nextbar.api.backtests import Backtester, Traded
 from nextbar.api.objects import plan_and_frames
 from nextbar.data.sources import load_market
 from nextbar.errors import DataWarning
 from nextbar.models.forecaster import Forecaster
 from nextbar.pipeline.compare import Result, compare
 from nextbar.pipeline.prepare import prepare
+from nextbar.study.sweeps import with_trading_parameters
 from nextbar.verdicts.skill import Verdict
 
 if TYPE_CHECKING:
@@ -55,6 +57,21 @@ class Evaluation:
     def forecaster(self, model: str | None = None) -> Forecaster:
         """A model, by default the selected one, refitted on all the data. Its `predict(bars)` gives probabilities."""
         return self._result.forecaster(model)
+
+    @with_trading_parameters
+    def backtest(self, model: str | Sequence[str] | None = None, **settings: Any) -> Traded:
+        """Trade the out-of-sample predictions, after costs. The verdict allows for every backtest of this result.
+
+        A setting that is left out comes from `trading`, or else takes its default. A list of values makes a sweep.
+
+        Args:
+            model: One model, several, or "all". Default: the selected one.
+        """
+        return self._backtester(model, settings)
+
+    @cached_property
+    def _backtester(self) -> Backtester:
+        return Backtester(self._result, self.predictions)
 
     def plot(self, name: str = "roc", model: str | None = None) -> "Figure":
         """A figure such as "roc", "reliability" or "auc_by_year". An unknown name lists them all."""

@@ -1,40 +1,18 @@
 """What strategies and costs know about a market, as dates × symbols. A row reads nothing later than its close."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
-from nextbar.data.fills import Fill
-from nextbar.data.prices import adjust, series_starts
+from nextbar.data.market import MarketData
+from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.intervals import DAY, BarInterval
 
 # Trailing windows, in trading days.
 VOLUME_DAYS, VOLATILITY_DAYS, BETA_DAYS, SPREAD_DAYS = 21, 63, 252, 252
-
-
-@dataclass(frozen=True, eq=False)
-class MarketData:
-    bars: pd.DataFrame
-    interval: BarInterval = DAY
-    fill: Fill = "auto"
-
-    @cached_property
-    def prices(self) -> pd.DataFrame:
-        return adjust(self.bars, self.fill)
-
-    @cached_property
-    def members(self) -> np.ndarray:
-        return self.bars["member"].to_numpy() if "member" in self.bars else np.ones(len(self.bars), bool)
-
-    def column(self, name: str) -> pd.Series:
-        if name not in self.bars:
-            raise InputError(f"There is no column {name!r} in the bars.")
-        return self.bars[name]
 
 
 class Market:

@@ -10,10 +10,11 @@ from nextbar.backtest import performance
 from nextbar.backtest.analysis import analyse
 from nextbar.backtest.book import Book
 from nextbar.backtest.inference import overfitting_probability
-from nextbar.backtest.market import Market, MarketData
+from nextbar.backtest.market import Market
 from nextbar.backtest.results import Backtest, Sweep
 from nextbar.backtest.signals import lay_signals
 from nextbar.backtest.trial import Trial, plan
+from nextbar.data.market import MarketData
 from nextbar.errors import InputError
 from nextbar.study.trading import BacktestSettings
 

@@ -110,6 +110,7 @@ def show_backtest(result: Result) -> None:
         f"{result['model']}, {settings['strategy']}, {settings['cost_bps']:g} bp a side, "
         f"{settings['start']} to {settings['end']}"
     )
+    _line(result["description"], "dim")
     shown = {
         "CAGR": ("cagr", ".1%"),
         "Volatility": ("volatility", ".1%"),
@@ -120,7 +121,10 @@ def show_backtest(result: Result) -> None:
     }
     sides = [result["statistics"][side] for side in ("strategy", "day_late", "benchmark")]
     figures = [[title, *(_number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
-    _table(["", "Strategy", "A day late", "Buy and hold"], figures)
+    _table(["", "Strategy", "A day late", result["benchmark"][0].upper() + result["benchmark"][1:]], figures)
+    if sizes := result["capacity"]:
+        rows = [(f"{one['capital']:,.0f}", _number(one["sharpe"], ".2f"), _number(one["cagr"], ".1%")) for one in sizes]
+        _table(["Capital", "Sharpe", "CAGR"], rows)
     _line(result["verdict"]["sentence"], "bold")
     _line(f"Run {result['study_run_id'][:8]}: {result['skill']['sentence']}")
     if result["break_even_bps"] is not None:
@@ -128,6 +132,42 @@ def show_backtest(result: Result) -> None:
     _line()
     _line(f"Report:   {result['report']}")
     _line("          (equity.csv, positions.csv and trades.csv are beside it)", "dim")
+
+
+def show_orders(result: Result) -> None:
+    def row(order: dict[str, Any]) -> list[str]:
+        numbers = f"{order['shares']:,}", f"{order['price']:,.6g}", f"{order['weight']:.2%}", f"{order['target']:,}"
+        reasons = ", ".join(f"{one['feature']} {100 * one['effect']:+.2f}" for one in order.get("features", ()))
+        return [order["symbol"], order["side"], *numbers, *[reasons] * explained]
+
+    explained = any("features" in order for order in result["orders"])
+    _line(f"For {result['capital']:,.0f}, from the close of {result['date']}: {result['settings']}")
+    if result["orders"]:
+        header = ["Symbol", "Side", "Shares", "Last close", "Weight after", "Shares after"]
+        _table([*header, *["Main features (points of probability)"] * explained], map(row, result["orders"]))
+    _line("Nothing has been placed." if result["orders"] else "There is nothing to buy or sell.", "bold")
+    if result["exported"]:
+        _line(f"Exported to {result['exported']}")
+
+
+def _paper_account(paper: dict[str, Any]) -> None:
+    if "unavailable" in paper:
+        _line(f"The paper account cannot be worked out. {paper['unavailable']}")
+    elif not paper["bars"]:
+        _line(f"Paper account: its first orders, from {paper['start']}, have yet to fill.")
+    else:
+        _line(
+            f"Paper account ({paper['settings']}): {paper['total_return']:+.2%} after costs, "
+            f"from {paper['start']} to {paper['end']}."
+        )
+        if usual := paper["backtest_range"]:
+            _line(f"  In the backtest, 9 in 10 such stretches made {usual['low']:+.2%} to {usual['high']:+.2%}.")
+        else:
+            _line("  `nextbar backtest` gives the range to compare it with.", "dim")
+        if late := paper["dates_after_the_fact"]:
+            _line(f"  {late:,} of its {paper['forecast_dates']:,} dates were forecast too late to trade.", "dim")
+    for note in paper.get("notes", ()):
+        _line(f"  {note}", "dim")
 
 
 def show_selfcheck(result: Result) -> None:
@@ -208,6 +248,8 @@ def show_status(result: Result) -> None:
     ]
     _table(["", "Scored", "Accuracy (95% interval)", "AUC (95% interval)"], rows)
     _ledger(result)
+    if paper := result.get("paper_account"):
+        _paper_account(paper)
     if drift := result["drift"]:
         drifted = [one for one in drift if one["drifted"]]
         listed = ", ".join(

@@ -33,19 +33,23 @@ def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
 @name_option
 @click.option("--export", metavar="FILE.csv", help="Also write the whole forecast ledger to this file.")
 def status(workspace: str | None, name: str | None, export: str | None) -> Result:
-    """The champion, its latest forecasts, the live record and feature drift."""
+    """The champion, its latest forecasts, the live record, the paper account and feature drift."""
     from nextbar.study.workspace import Workspace
 
     space = Workspace.open(workspace)
     study = space.study(name)
 
     from nextbar.output.storage import write_csv
+    from nextbar.pipeline.paper import paper_status
     from nextbar.tracking.ledger import Ledger
     from nextbar.tracking.live import study_status
 
     if export:
         write_csv(Path(export), Ledger(space.folder(study.title)).entries())
-    return study_status(space, study) | {"exported": export and str(Path(export).resolve())}
+    return study_status(space, study) | {
+        "paper_account": paper_status(space, study),
+        "exported": export and str(Path(export).resolve()),
+    }
 
 
 @command("show_champion")

@@ -1,4 +1,4 @@
-"""The commands for research: run, check, backtest and selfcheck."""
+"""The commands for research: run, check and selfcheck."""
 
 from dataclasses import asdict
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nextbar.cli.harness import command, name_option, run_flow
+from nextbar.cli.harness import command, run_flow
 from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
 from nextbar.cli.terminal import Result
 from nextbar.errors import InputError
@@ -61,45 +61,6 @@ def check(workspace: str | None, **options: Any) -> Result:
     return inspect(data, plan).as_json()
 
 
-@command("show_backtest")
-@name_option
-@click.option("--run", metavar="ID", help="The train run to trade.  [default: the latest]")
-@click.option(
-    "--model", multiple=True, metavar="A,B|all", help="Several make a sweep.  [default: the run's selected model]"
-)
-@click.option(
-    "--strategy", multiple=True, metavar="A,B", help="long_flat, long_short, top_bottom or sized.  [default: long_flat]"
-)
-@click.option(
-    "--threshold", multiple=True, metavar="P,Q", help="The probability to buy above.  [default: the training up rate]"
-)
-@click.option("--band", metavar="P", help="long_short stays out this close to the threshold.  [default: 0.01]")
-@click.option("--top-k", metavar="K", help="top_bottom buys K symbols and shorts K.  [default: 1]")
-@click.option("--cost-bps", metavar="BPS", help="Commission plus slippage per side.  [default: 5]")
-@click.option("--borrow-bps", metavar="BPS", help="The yearly fee on short positions.  [default: 50]")
-@click.option("--start", metavar="DATE", help="The first traded date.")
-@click.option("--end", metavar="DATE", help="The last traded date.")
-def backtest(workspace: str | None, name: str | None, run: str | None, **options: Any) -> Result:
-    """Would it have paid? Trade a run's out-of-sample predictions, with costs."""
-    from nextbar.study.trading import BacktestSettings
-    from nextbar.study.workspace import Workspace
-
-    models, strategies, thresholds = (
-        [part.strip() for part in ",".join(options.pop(key)).split(",") if part.strip()]
-        for key in ("model", "strategy", "threshold")
-    )
-    days = {key: day_option(f"--{key}", options.pop(key)) for key in ("start", "end")}
-    settings = BacktestSettings(**{key: value for key, value in options.items() if value is not None}, **days)
-    sweeps = {
-        "sweep_models": models,
-        "sweep_strategies": [BacktestSettings(strategy=one.lower().replace("-", "_")).strategy for one in strategies],
-        "sweep_thresholds": [BacktestSettings(threshold=one).threshold for one in thresholds],
-    }
-    space = Workspace.open(workspace)
-    name = space.study(name or space.owner_of(run)).title
-    return run_flow("backtest", space, None, name=name, run=run, **settings.model_dump(), **sweeps)
-
-
 @command("show_selfcheck")
 @study_options
 @model_options
@@ -132,4 +93,4 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
 
 
-COMMANDS = (run, check, backtest, selfcheck)
+COMMANDS = (run, check, selfcheck)

@@ -42,6 +42,7 @@ class Card(BaseModel):
     symbols: tuple[str, ...] = ()  # all that it was trained on
     latest_symbols: tuple[str, ...] = ()  # those that had a prediction on its last date
     data_end: date | None = None
+    up_rate: float | None = None  # of its training rows: the default threshold for its forecasts
 
     @classmethod
     def load(cls, folder: Path) -> Self:

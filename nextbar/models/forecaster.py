@@ -72,6 +72,7 @@ class Forecaster:
             symbols=tuple(sorted(keys["symbol"].unique())),
             latest_symbols=tuple(keys.loc[keys["date"] == keys["date"].iloc[-1], "symbol"]),
             data_end=keys["date"].iloc[-1].date(),
+            up_rate=refit.up_rate,
         )
         return cls(card, refit.pipeline, features, sources, data.tables, data.universe)
 

@@ -1,27 +1,28 @@
 """Trades a run's stored predictions and records the result."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
-from nextbar.backtest.runner import sweep
 from nextbar.data.market import MarketData
-from nextbar.errors import InputError, some, unknown
-from nextbar.output.progress import say
+from nextbar.errors import InputError, some
+from nextbar.output.records import records
 from nextbar.output.storage import write_bytes, write_csv, write_text
+from nextbar.pipeline.attempts import Attempt, chosen_models, sides, trials_of
 from nextbar.pipeline.provenance import PREDICTIONS, REPORT, SUMMARY, stored_market
 from nextbar.report.figures import backtest_artifacts
 from nextbar.report.html import backtest_report
 from nextbar.report.summary import SUMMARY_FORMAT, RunSummary
-from nextbar.study.trading import BacktestSettings
+from nextbar.study.settings import Study
 from nextbar.study.workspace import require_format
 from nextbar.tracking.store import Tracker
-from nextbar.tracking.trials import count_trials
-from nextbar.verdicts.profit import judge_profit
+from nextbar.tracking.trials import compared_models, past_trials, save_returns, stored_returns
+from nextbar.verdicts.profit_tries import judge_among_tries
 
-MOST_TRIALS = 500
 _STATISTICS = ("total_return", "cagr", "sharpe", "period_sharpe", "max_drawdown", "turnover")
 
 
@@ -34,17 +35,7 @@ class StoredRun:
     model_keys: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Attempt:
-    model: str
-    settings: BacktestSettings
-
-    @property
-    def label(self) -> str:
-        return f"{self.model} {self.settings.key()}"
-
-
-def load_run(tracker: Tracker, run_id: str | None, models: list[str]) -> StoredRun:
+def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[str]) -> StoredRun:
     """The named run, or the latest. With no `models`, its selected one."""
     runs = tracker.finished_runs("train")
     matching = [run for run in runs if run.info.run_id.startswith(run_id or "")]
@@ -62,10 +53,13 @@ def load_run(tracker: Tracker, run_id: str | None, models: list[str]) -> StoredR
         for child in tracker.finished_runs("model", deleted_too=True)
         if child.data.tags["mlflow.parentRunId"] == run_id
     }
-    wanted = sorted(keys) if models == ["all"] else models or [matching[0].data.tags["nextbar.selected"]]
-    for model in wanted:
-        if model not in keys:
-            raise InputError(unknown("model", model, sorted(keys)))
+    wanted = chosen_models(models, keys, matching[0].data.tags["nextbar.selected"])
+    data = stored_market(tracker, run_id)
+    if study.holdout and data.bars["date"].max().date() >= study.holdout:
+        raise InputError(
+            f"The run {run_id[:8]} was scored on dates from {study.holdout} on, which the study now seals. "
+            "Run the study again, and backtest that run."
+        )
     pictures = [
         file.path for file in tracker.client.list_artifacts(run_id) if file.path.endswith((".png", "charts.json"))
     ]
@@ -75,43 +69,26 @@ def load_run(tracker: Tracker, run_id: str | None, models: list[str]) -> StoredR
         return StoredRun(
             summary,
             {name: (folder / name).read_bytes() for name in pictures},
-            stored_market(tracker, run_id),
+            data,
             {model: pd.read_parquet(folder / PREDICTIONS, filters=[("model", "==", model)]) for model in wanted},
             keys,
         )
 
 
-def plan_attempts(run: StoredRun, settings: list[BacktestSettings]) -> dict[str, Attempt]:
-    attempts = {
-        attempt.label: attempt for model in run.predictions for one in settings if (attempt := Attempt(model, one))
-    }
-    if len(attempts) > MOST_TRIALS:
-        raise InputError(f"This sweep has {len(attempts):,} trials, and the limit is {MOST_TRIALS}. Try fewer.")
-    return attempts
-
-
-def trade(run: StoredRun, attempts: dict[str, Attempt]) -> Sweep:
-    say(f"Simulating {len(attempts)} trials" if len(attempts) > 1 else f"Simulating {next(iter(attempts))}")
-    trials = {label: (run.predictions[one.model], one.settings) for label, one in attempts.items()}
-    return sweep(run.data.bars, trials, horizon=run.summary.horizon)
-
-
 def judge_trials(
     tracker: Tracker, parent: str, run: StoredRun, attempts: dict[str, Attempt], result: Sweep
 ) -> ProfitVerdict:
-    """Log each trial as a child run, and deflate by all that the study's experiment now holds."""
+    """Store each trial's returns and log it as a child run. Then judge the best among all that the study has tried."""
+    trials = trials_of(result, attempts, run.model_keys)
     for row in result.table.to_dict("records"):
-        attempt = attempts[row["trial"]]
-        tags = {
-            "mlflow.parentRunId": parent,
-            "nextbar.model_key": run.model_keys[attempt.model],
-            "nextbar.settings": attempt.settings.key(),
-        }
+        attempt, trial = attempts[row["trial"]], trials[row["trial"]]
+        save_returns(tracker, trial, result.returns[attempt.label])
+        tags = {"mlflow.parentRunId": parent, "nextbar.model_key": trial.model, "nextbar.settings": trial.settings}
         with tracker.run(attempt.label, "trial", tags) as child:
             params = attempt.settings.model_dump(exclude_none=True) | {"model": attempt.model}
             tracker.log(child, params=params, metrics={name: row[name] for name in _STATISTICS})
-    trials = count_trials(tracker)
-    return judge_profit(result.backtest, trials=trials.count, trial_sharpes=trials.sharpes)
+    model, returns_of = trials[result.best].model, partial(stored_returns, tracker)
+    return judge_among_tries(result.backtest, model, past_trials(tracker), returns_of, compared_models(tracker))
 
 
 def write_backtest(
@@ -120,12 +97,15 @@ def write_backtest(
     best = result.backtest
     for name in ("equity", "positions", "trades", "by_year", "by_symbol"):
         write_csv(folder / f"{name}.csv", getattr(best, name))
+    if len(best.capacity):
+        write_csv(folder / "capacity.csv", best.capacity)
     write_csv(folder / "sweep.csv", result.table)
     figures = backtest_artifacts(best)
     for name, content in figures.items():
         write_bytes(folder / name, content)
     write_text(
-        folder / REPORT, backtest_report(run.summary, run.figures | figures, sweep=result, verdict=verdict, model=model)
+        folder / REPORT,
+        backtest_report(run.summary, run.figures | figures, sweep=result, verdict=verdict, model=model, run_id=run_id),
     )
     tracker.log(
         run_id,
@@ -134,6 +114,7 @@ def write_backtest(
         | {f"benchmark_{name}": value for name, value in asdict(best.benchmark).items()}
         | {
             "deflated_sharpe": verdict.deflated_sharpe,
+            "p_value": verdict.p_value,
             "trials": verdict.trials,
             "break_even_bps": best.break_even_bps,
             "day_late_sharpe": best.day_late.sharpe,
@@ -141,3 +122,34 @@ def write_backtest(
         },
         tags={"nextbar.verdict": verdict.sentence, "mlflow.note.content": verdict.sentence},
     )
+
+
+def as_json(
+    tracker: Tracker, run_id: str, folder: Path, run: StoredRun, model: str, result: Sweep, verdict: ProfitVerdict
+) -> dict[str, Any]:
+    best = result.backtest
+    return {
+        "run_id": run_id,
+        "study_run_id": run.summary.run_id,
+        "link": tracker.link(run_id),
+        "report": str(folder / REPORT),
+        "files": {table: str(folder / f"{table}.csv") for table in ("equity", "positions", "trades")},
+        "model": model,
+        "settings": best.settings.model_dump(mode="json") | {"start": f"{best.start:%F}", "end": f"{best.end:%F}"},
+        "description": best.description,
+        "sharpe": best.strategy.sharpe,
+        "benchmark": best.benchmark_name,
+        "benchmark_sharpe": best.benchmark.sharpe,
+        "deflated_sharpe": verdict.deflated_sharpe,
+        "trials": verdict.trials,
+        "verdict": {"profitable": verdict.profitable, "p_value": verdict.p_value, "sentence": verdict.sentence},
+        "skill": run.summary.verdict.model_dump(),
+        "sharpe_interval": best.sharpe_interval and asdict(best.sharpe_interval),
+        "gap_interval": best.gap_interval and asdict(best.gap_interval),
+        "break_even_bps": best.break_even_bps,
+        "statistics": sides(best),
+        "capacity": records(best.capacity),
+        "sweep": records(result.table),
+        "overfitting_probability": result.overfitting_probability,
+        "notes": list(best.notes),
+    }

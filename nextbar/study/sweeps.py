@@ -9,6 +9,8 @@ from types import GenericAlias
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from nextbar.errors import InputError
+from nextbar.study.presets import PRESETS
+from nextbar.study.settings import Study
 from nextbar.study.trading import CONTROLS, BacktestSettings, as_word
 
 _Result = TypeVar("_Result")
@@ -23,9 +25,16 @@ _FIRST_PARAMETERS = ["strategy", "threshold", "band", "top_k", "cost_bps", "borr
 _FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
 
 
+def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSettings]:
+    """A preset's `trading` is one way to trade it, and gives way whole to a strategy that is named."""
+    is_presets = study.trading == PRESETS.get(study.preset or "", {}).get("trading")
+    names_a_strategy = any(as_list(given.get(name)) for name in ("strategy", SWEEPS["strategy"]))
+    return settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
+
+
 def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:
     """Every distinct combination of the `given` settings and sweeps, over a study's `trading`. None is not given."""
-    fixed = {name: value for name, value in given.items() if value is not None}
+    fixed = {name: value for name, value in given.items() if value is not None and not _is_blank(value)}
     swept = {name: as_list(fixed.pop(parameter, ())) for name, parameter in SWEEPS.items()}
     # A list in place of one value is a sweep too.
     swept = {name: values or as_list(fixed.get(name, ())) for name, values in swept.items()}
@@ -77,8 +86,14 @@ def as_list(value: Any) -> list[Any]:
     """The values in a list, in text with commas, or alone."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
+    if value is None:
+        return []
     values = value.tolist() if hasattr(value, "tolist") else value
-    return [one for part in values for one in as_list(part)] if isinstance(values, Sequence) else [values]
+    return [one for part in values for one in as_list(part) or ["none"]] if isinstance(values, Sequence) else [values]
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
 
 
 def too_many_trials(count: int) -> str:

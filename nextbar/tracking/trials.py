@@ -1,25 +1,41 @@
-"""Counts what has been tried in a study, so that the deflated Sharpe ratio can allow for it."""
+"""What has been backtested in a study, so that the profit verdict can allow for it."""
 
-from dataclasses import dataclass
+from pathlib import Path
 
+import pandas as pd
+
+from nextbar.output.storage import atomic
+from nextbar.study.settings import digest
 from nextbar.tracking.store import Tracker
+from nextbar.verdicts.profit_tries import PastTrial
 
 
-@dataclass(frozen=True)
-class Trials:
-    count: int
-    sharpes: list[float]  # per period, of those that were backtested
+def past_trials(tracker: Tracker) -> list[PastTrial]:
+    """Oldest first. Deleted runs count too: they were still tried."""
+    return [
+        PastTrial(data.tags["nextbar.model_key"], data.tags["nextbar.settings"], data.metrics.get("period_sharpe"))
+        for data in (run.data for run in reversed(tracker.finished_runs("trial", deleted_too=True)))
+    ]
 
 
-def count_trials(tracker: Tracker) -> Trials:
-    """Each distinct model and backtest setting. A model never backtested counts once.
+def compared_models(tracker: Tracker) -> set[str]:
+    """Their keys."""
+    return {run.data.tags["nextbar.model_key"] for run in tracker.finished_runs("model", deleted_too=True)}
 
-    Deleted runs count too: they were still tried.
-    """
-    sharpes = {
-        (run.data.tags["nextbar.model_key"], run.data.tags["nextbar.settings"]): run.data.metrics.get("period_sharpe")
-        for run in reversed(tracker.finished_runs("trial", deleted_too=True))
-    }
-    compared = {run.data.tags["nextbar.model_key"] for run in tracker.finished_runs("model", deleted_too=True)}
-    untraded = compared - {model for model, _ in sharpes}
-    return Trials(len(sharpes) + len(untraded), [sharpe for sharpe in sharpes.values() if sharpe is not None])
+
+def save_returns(tracker: Tracker, trial: PastTrial, returns: pd.Series) -> None:
+    """By date, over cash. A repeat of the trial on newer bars replaces them."""
+    with atomic(_file(tracker, trial)) as partial:
+        returns.dropna().to_frame("return").to_parquet(partial)
+
+
+def stored_returns(tracker: Tracker, trial: PastTrial) -> pd.Series | None:
+    """None if they were never stored or cannot be read. The trial then counts as independent of the others."""
+    try:
+        return pd.read_parquet(_file(tracker, trial))["return"]
+    except (OSError, ValueError):
+        return None
+
+
+def _file(tracker: Tracker, trial: PastTrial) -> Path:
+    return tracker.workspace.folder(tracker.name) / "trials" / f"{digest([trial.model, trial.settings])[:24]}.parquet"

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import MarketData
+from nextbar.data.market import MarketData
+from nextbar.data.universe import Universe
+from nextbar.study.inputs import UniverseSettings
 
 
 def bars_of(symbol, closes, opens=None, dates=None, **columns):
@@ -63,7 +65,12 @@ def rich_bars(seed, symbols=7, days=90):
 
 def as_market(bars, **given):
     """The `member` column becomes the universe."""
-    return MarketData(bars, **given)
+    if "member" not in bars:
+        return MarketData(bars, **given)
+    members = bars[bars["member"]]
+    spells = members.groupby(["symbol", (~bars["member"]).cumsum()[bars["member"]]])["date"].agg(["first", "last"])
+    universe = Universe(UniverseSettings(file="members.csv"), spells.reset_index("symbol"))
+    return MarketData(bars.drop(columns="member"), universe=universe, **given)
 
 
 def coin_flips(bars, seed=0):

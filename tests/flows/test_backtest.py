@@ -4,9 +4,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from prefect import get_client
 
 import nextbar
+from nextbar.flows.backtest import backtest
+from nextbar.study.sweeps import SWEEPS
+from nextbar.study.trading import BacktestSettings
 from tests.flows.user import BARS, DAYS, TRAINED_TO
 
 
@@ -51,6 +55,32 @@ def test_every_distinct_try_counts_once(user):
     last = user(*costly)
     assert (last["trials"], last["sharpe"]) == (9, first["sharpe"])
     assert last["deflated_sharpe"] < first["deflated_sharpe"]
+
+
+def test_a_check_of_costs_is_no_try_and_changes_no_verdict(user):
+    study = user.workspace / "studies" / "prices" / "study.yaml"
+    study.write_text(yaml.safe_dump(yaml.safe_load(study.read_text()) | {"trading": {"strategy": "rank"}}))
+    assert user("backtest", "--smoothing", "0,2")["trials"] == 2
+    before = user("backtest")
+    assert (before["benchmark"], before["verdict"]["profitable"]) == ("cash", True)
+    dear = user("backtest", "--smoothing", "0,2", "--cost-bps", "100", "--capital", "1e6")
+    assert (dear["trials"], dear["verdict"]["profitable"], len(dear["capacity"])) == (2, False, 5)
+    after = user("backtest")
+    assert (after["verdict"], after["deflated_sharpe"]) == (before["verdict"], before["deflated_sharpe"])
+
+    # As the first release left them: logged, with no returns.
+    shutil.rmtree(study.with_name("trials"))
+    assert user("backtest")["trials"] == 2
+    study.write_text(yaml.safe_dump(yaml.safe_load(study.read_text()) | {"holdout": DAYS[600]}))
+    assert "now seals" in user.refused("backtest")
+
+
+def test_the_form_describes_every_setting_and_a_bad_value_gets_one_message(user):
+    form = backtest.parameters.model_dump_for_openapi()["properties"]
+    assert form.keys() >= {*BacktestSettings.model_fields, *SWEEPS.values(), "sweep_models"}
+    assert all(field["description"] for field in form.values())
+    with pytest.raises(nextbar.InputError, match=r"^smoothing is 'fast'\. [^.]*\.$"):
+        backtest(workspace=str(user.workspace), smoothing="fast")
 
 
 def test_bad_requests_name_the_cause_and_count_as_no_trial(user, first_run):

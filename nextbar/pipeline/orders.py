@@ -1,0 +1,121 @@
+"""Orders from a study's latest forecasts, and what the user must know before placing them."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nextbar.backtest.orders import ORDER_COLUMNS, orders_for
+from nextbar.data.files import read_holdings
+from nextbar.data.sessions import Sessions
+from nextbar.data.spellings import respell
+from nextbar.errors import InputError
+from nextbar.models.explaining import Reason, main_features
+from nextbar.output.progress import warn
+from nextbar.output.records import records
+from nextbar.output.storage import write_csv
+from nextbar.pipeline.paper import Live, open_live
+from nextbar.study.intervals import DAY
+from nextbar.study.settings import Study
+from nextbar.study.sweeps import study_settings
+from nextbar.study.trading import BacktestSettings
+from nextbar.study.workspace import Workspace
+from nextbar.tracking.registry import Version
+
+
+def make_orders(
+    workspace: Workspace,
+    study: Study,
+    capital: str | float | None,
+    holdings: str | None = None,
+    *,
+    explain: bool = False,
+    export: str | None = None,
+) -> dict[str, Any]:
+    """The `orders` command's result. It changes nothing but the `export` file."""
+    amount = BacktestSettings(capital=capital).capital or study_settings(study, {})[0].capital
+    if amount is None:
+        raise InputError("Orders need the size of the account. Pass --capital, such as --capital 100000.")
+    if export:
+        _refuse_to_overwrite(Path(export), holdings, study, workspace)
+    read = read_holdings(holdings) if holdings else None
+    live = open_live(workspace, study, every_table=explain)
+    if live is None:
+        raise InputError(f"The study {study.title} has no forecasts to trade yet. Run `nextbar daily` first.")
+
+    held, notes = {}, [*live.notes]
+    if read:
+        symbols, respelled = respell(read.rows["symbol"], pd.Index(live.data.bars["symbol"].unique()), read.origin)
+        held = read.rows["shares"].groupby(symbols.to_numpy()).sum().to_dict()
+        notes += [*read.notes, *respelled]
+    made = orders_for(live.account(held), amount, held)
+    latest = live.forecasts[live.forecasts["date"] == made.date].set_index("symbol")
+    version = live.registry.version(int(latest["model_version"].max()))
+    notes = [*_cautions(study, live, version, made.date), *notes, *made.notes]
+
+    table = made.orders.assign(probability=made.orders["symbol"].map(latest["probability"]).astype(float))
+    rows = records(table)
+    if explain:
+        reasons = main_features(live.registry.forecaster(version), live.data)
+        rows = [row | {"features": [asdict(one) for one in reasons.get(row["symbol"], ())]} for row in rows]
+        table["features"] = [_in_words(reasons.get(symbol, [])) for symbol in table["symbol"]]
+    if export:
+        write_csv(Path(export).expanduser(), table.assign(date=made.date))
+    for note in notes:
+        warn(note)
+    return {
+        "name": study.title,
+        "date": f"{made.date:%F}",
+        "capital": amount,
+        "settings": live.settings.key(),
+        "model_uri": version.uri,
+        "orders": rows,
+        "notes": notes,
+        "exported": export and str(Path(export).expanduser().resolve()),
+    }
+
+
+def _cautions(study: Study, live: Live, version: Version, day: pd.Timestamp) -> list[str]:
+    notes = []
+    due = Sessions(study, {}, None, pd.Timestamp.now("UTC")).last_due()
+    # A weekly or monthly forecast stands until the next such bar has finished.
+    stands_for = 0 if study.bar_interval is DAY else study.bar_interval.trading_days
+    if len(pd.bdate_range(day, due)) - 1 > stands_for - bool(stands_for):
+        notes.append(
+            f"The forecast is stale: it is from the close of {day:%F}, and so are the prices, but {due:%F} has "
+            "closed. Unless the market was shut since, run `nextbar daily` first."
+        )
+    if not version.record.skill:
+        notes.append(f"The model has shown no skill, so these orders may only cost money. {version.record.verdict}")
+    champion = live.registry.holder()
+    if champion and champion.number != version.number:
+        notes.append(f"These forecasts are version {version.number}'s. The champion is version {champion.number}.")
+    if not study.trading:
+        notes.append("The study has no `trading` block, so the strategy is the default, long_flat.")
+    if study.label == "triple_barrier" and live.settings.strategy != "rank":
+        notes.append("The backtest leaves positions at the label's barriers. These orders hold them for the horizon.")
+    return notes
+
+
+def _in_words(reasons: list[Reason]) -> str:
+    return "; ".join(f"{one.feature} {100 * one.effect:+.2f}" for one in reasons)
+
+
+def _refuse_to_overwrite(path: Path, holdings: str | None, study: Study, workspace: Workspace) -> None:
+    """Only an earlier export of orders is ever replaced, and none is put where the study would read it as bars."""
+    path = path.expanduser().resolve()
+    if holdings and path == Path(holdings).expanduser().resolve():
+        raise InputError(f"{path} is the holdings file, and orders would overwrite it. Choose another file.")
+    if any(path.is_relative_to(source) or path.match(source) for source in study.files):
+        raise InputError(f"{path} is where the study reads its prices. Choose a file elsewhere.")
+    if path.exists() and not _holds_orders(path):
+        raise InputError(f"{path} exists and holds no orders of nextbar's, so it was left alone. Choose another file.")
+
+
+def _holds_orders(path: Path) -> bool:
+    header = ",".join(ORDER_COLUMNS).encode()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(header)) == header
