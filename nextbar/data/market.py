@@ -146,8 +146,6 @@ class MarketData:
         note = f"Universe: {self.universe.rule()}. They hold {self.members.mean():.0%} of the bars."
         if (missing := self.universe.share_without_bars(self.bars)) is not None:
             note += f" {missing:.1%} of member-days have no bars"
-            note += ": members that failed or were bought are the likeliest to be missing, which flatters." * (
-                missing > 0
-            )
-            note += "." * (missing <= 0)
+            flatters = ": members that failed or were bought are the likeliest to be missing, which flatters."
+            note += flatters if missing > 0 else "."
         return [note]
