@@ -7,11 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-Edge = Literal["none", "linear", "nonlinear", "overnight", "shifting", "uneven"]
+Edge = Literal[
+    "none", "linear", "nonlinear", "market", "slow", "overnight", "bounce", "shifting", "uneven", "skewed", "sectors"
+]
 
 _DAILY_VOLATILITY = 0.015
+_DRIFT = 0.02  # in volatilities a day
 _FACTOR_SHARE = 0.3
 _GAP_SHARE = 0.2
+_HALF_SPREAD, _STALE_GAP = 0.003, 0.0002
+_SLOW_MEMORY, _SLOW_RISK = 0.998, 0.15
+_SECTORS, _SECTOR_SHARE = 4, 0.3
 
 
 @dataclass(frozen=True)
@@ -20,21 +26,58 @@ class SimulatedMarket:
     signal: np.ndarray  # row for row: the planted push on the next session, in volatilities
 
 
-def simulate_market(
-    symbols: int = 10, days: int = 3000, *, edge: Edge = "none", strength: float = 0.0, seed: int = 0
-) -> SimulatedMarket:
-    """Bars on business days from 2000.
+def slow_values(rng: np.random.Generator, days: int, symbols: int) -> np.ndarray:
+    """Days × symbols of unit variance, with a half-life of 17 months, as a valuation ratio might have."""
+    steps = rng.standard_normal((days, symbols))
+    steps[1:] *= np.sqrt(1 - _SLOW_MEMORY**2)
+    return lfilter([1], [1, -_SLOW_MEMORY], steps, axis=0)
 
-    `linear` pushes tomorrow's session against today's return, and `nonlinear` pushes it up after a large move of
-    either sign, by `strength` volatilities. The others hold nothing that can be timed and traded: `overnight` puts
-    the push in the gap before the fill, `shifting` moves the up rate slowly while volume and volatility trend, and
-    `uneven` makes calm symbols rise more often than wild ones.
+
+def simulate_market(
+    symbols: int = 10,
+    days: int = 3000,
+    *,
+    edge: Edge = "none",
+    strength: float = 0.0,
+    seed: int = 0,
+    fair: bool = False,
+) -> SimulatedMarket:
+    """Bars on business days from 2000. These edges push tomorrow's session by `strength` volatilities:
+
+    - `linear`: against today's return.
+    - `nonlinear`: up, after a large move of either sign.
+    - `market`: against the mean of all symbols' returns today, and so alike for all.
+    - `slow`: with the extra column `value`. Symbols of like value also move together, even at no strength.
+
+    The others hold nothing that can be timed and traded:
+
+    - `overnight`: the linear push, but in the gap before the fill.
+    - `bounce`: trading never stops, closes fall on the bid or the ask, and the open all but repeats the last close.
+    - `shifting`: the up rate moves slowly, while volume and volatility trend.
+    - `uneven`: calm symbols rise more often than wild ones.
+    - `skewed`: many small falls and a few large rises.
+    - `sectors`: symbols move with others of the extra column `sector`.
+
+    Prices drift up in step with their volatility, so wild symbols earn more: a small edge for selection. With `fair`
+    there is no drift, and every symbol's expected return is zero.
     """
     rng = np.random.default_rng(seed)
+    value = slow_values(rng, days, symbols) if edge == "slow" else np.zeros((days, symbols))
+    sector = np.arange(symbols) % _SECTORS
+
+    def draw(columns: int) -> np.ndarray:
+        if edge == "skewed":  # lognormal, with a skewness of 1.75
+            return (rng.lognormal(-0.125, 0.5, (days, columns)) - 1) / np.sqrt(np.expm1(0.25))
+        return rng.standard_t(5, (days, columns)) / np.sqrt(5 / 3)
 
     def shocks() -> np.ndarray:
-        draws = rng.standard_t(5, (days, symbols + 1)) / np.sqrt(5 / 3)
-        return np.sqrt(_FACTOR_SHARE) * draws[:, :1] + np.sqrt(1 - _FACTOR_SHARE) * draws[:, 1:]
+        draws = draw(symbols + 1)
+        own = draws[:, 1:]
+        if edge == "sectors":
+            own = np.sqrt(_SECTOR_SHARE) * draw(_SECTORS)[:, sector] + np.sqrt(1 - _SECTOR_SHARE) * own
+        elif edge == "slow":
+            own = own + _SLOW_RISK * value * draw(1)
+        return np.sqrt(_FACTOR_SHARE) * draws[:, :1] + np.sqrt(1 - _FACTOR_SHARE) * own
 
     moods = lfilter([0.05], [1, -0.98], rng.standard_normal((days, symbols + 1)), axis=0)
     volatility = _DAILY_VOLATILITY * np.exp(moods[:, :1] + moods[:, 1:])
@@ -50,15 +93,19 @@ def simulate_market(
 
     gap, session = np.sqrt(_GAP_SHARE) * shocks(), np.sqrt(1 - _GAP_SHARE) * shocks() + drift
     today = gap + session - drift
-    signal = strength * ((np.minimum(np.abs(today), 2) - 0.7) / 0.55 if edge == "nonlinear" else -today)
-    if edge in ("linear", "nonlinear"):
+    signal = strength * _push(edge, today, value)
+    if edge in ("linear", "nonlinear", "market", "slow"):
         session[1:] += signal[:-1]
     elif edge == "overnight":
         gap[1:] += signal[:-1]
 
     # A constant drift, not one scaled by volatility, would let a model time the up rate from volatility alone.
-    close = 100 * np.exp(np.cumsum((gap + session + 0.02) * volatility, axis=0))
-    opens = close * np.exp(-(session + 0.02) * volatility)
+    trend = -volatility / 2 if fair else _DRIFT
+    close = 100 * np.exp(np.cumsum((gap + session + trend) * volatility, axis=0))
+    opens = close * np.exp(-(session + trend) * volatility)
+    if edge == "bounce":
+        close *= 1 + _HALF_SPREAD * rng.choice([-1, 1], close.shape)
+        opens[1:] = close[:-1] * (1 + rng.uniform(-_STALE_GAP, _STALE_GAP, close[1:].shape))
     wicks = np.exp(0.4 * volatility * np.abs(rng.standard_normal((2, days, symbols))))
     volume = 1e6 * np.exp(0.3 * rng.standard_normal((days, symbols)) + 0.2 * np.abs(today))
     columns = {
@@ -68,6 +115,10 @@ def simulate_market(
         "close": close,
         "volume": np.round(volume * (np.exp(2 * elapsed**2) if edge == "shifting" else 1)),
     }
+    if edge == "slow":
+        columns["value"] = value
+    elif edge == "sectors":
+        columns["sector"] = np.tile(np.char.add("sector ", sector.astype(str)), (days, 1))
     bars = pd.DataFrame(
         {
             "date": np.tile(pd.bdate_range("2000-01-03", periods=days).to_numpy("datetime64[ns]"), symbols),
@@ -76,3 +127,13 @@ def simulate_market(
         }
     )
     return SimulatedMarket(bars, signal.T.ravel())
+
+
+def _push(edge: Edge, today: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Days × symbols, with a variance near 1."""
+    if edge == "nonlinear":
+        return (np.minimum(np.abs(today), 2) - 0.7) / 0.55
+    if edge == "market":
+        common = today.mean(axis=1, keepdims=True) / np.sqrt(_FACTOR_SHARE + (1 - _FACTOR_SHARE) / today.shape[1])
+        return np.broadcast_to(-common, today.shape)
+    return value if edge == "slow" else -today
