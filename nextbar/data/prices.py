@@ -23,7 +23,7 @@ def adjust(bars: pd.DataFrame, fill: Fill = "auto") -> pd.DataFrame:
     - `fill_at_open`: whether an order decided at this bar's close fills at the next open, not the next close.
     """
     close = bars["close"].to_numpy(dtype=float)
-    starts = series_starts(bars)
+    dates, starts = bars["date"].to_numpy(dtype="datetime64[ns]"), series_starts(bars)
     series = np.cumsum(starts) - 1
 
     def column(name: str) -> np.ndarray:
@@ -35,12 +35,12 @@ def adjust(bars: pd.DataFrame, fill: Fill = "auto") -> pd.DataFrame:
     prices = {name: column(name) * factor for name in ("open", "high", "low", "close")}
     return pd.DataFrame(
         {
-            "date": bars["date"].to_numpy(dtype="datetime64[ns]"),
+            "date": dates,
             "symbol": bars["symbol"].array,
             **prices,
             "volume": column("volume"),
             "series": series,
-            "fill_at_open": fills_at_open(column("open"), close, starts, fill),
+            "fill_at_open": fills_at_open(column("open"), close, dates, starts, fill),
         },
         copy=False,
     )
