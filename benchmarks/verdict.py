@@ -2,40 +2,160 @@
 
 import argparse
 import re
+import zlib
+from dataclasses import dataclass, field
+from statistics import fmean
 
+import numpy as np
+import sklearn
+from scipy.stats import binomtest
+
+from nextbar.data.market import MarketData
+from nextbar.data.simulated import simulate_market
+from nextbar.features.dataset import build_dataset
+from nextbar.models.fitting import fit_fold
+from nextbar.models.folds import walk_forward
+from nextbar.models.preparation import FoldData
+from nextbar.models.probabilities import tested_scores
+from nextbar.pipeline.compare import fitting_in_this_process
 from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.selfcheck import claim_rate, strength_for
+from nextbar.pipeline.selfcheck import strength_for
 from nextbar.study.settings import Study
+from nextbar.verdicts.bootstrap import LEVEL
+from nextbar.verdicts.evidence import RANKS
+from nextbar.verdicts.outcomes import yardstick_for
+from nextbar.verdicts.skill import judge_scores
+from nextbar.verdicts.tries import p_value_all_tries
 
-# title: (study settings, symbols, kind of market, AUC of the planted rule)
-MARKETS = {
-    "No edge, one symbol": ({}, 1, "none", 0.5),
-    "No edge, a correlated panel": ({}, 10, "none", 0.5),
-    "No edge, a 5-day label": ({"horizon": 5}, 10, "none", 0.5),
-    "No edge; the up rate shifts and features trend": ({}, 10, "shifting", 0.5),
-    "No edge; calm symbols always rise more often": ({}, 10, "uneven", 0.5),
-    "An edge only in the overnight gap": ({}, 10, "overnight", 0.6),
-    "A linear rule worth AUC 0.52": ({}, 10, "linear", 0.52),
-    "A linear rule worth AUC 0.526": ({}, 10, "linear", 0.526),
-    "A nonlinear rule worth AUC 0.53": ({}, 10, "nonlinear", 0.53),
-}
+QUICK = {"models": ["naive_bayes", "logistic"], "folds": 2, "tune": False}
+THREE_MODELS = {"models": ["naive_bayes", "logistic", "decision_tree"], "folds": 5}
+SELECTION = {"label": "beats_median"}
+VALUE, SECTOR = {"features": ["returns", "column:value"]}, {"features": ["all", "category:sector"]}
+TEN_STUDIES = [
+    {"models": ["naive_bayes"], "features": [group], "horizon": horizon}
+    for group in ("returns", "volatility", "trend", "volume", "range")
+    for horizon in (1, 5)
+]
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    edge: str = "none"
+    settings: dict = field(default_factory=dict)
+    strength: float = 0.0
+    symbols: int = 6
+    days: int = 1200
+    studies: list = field(default_factory=lambda: [{}])
+
+    def market(self, number):
+        """Each row has seeds of its own. Selection's markets are fair, since a drift would favour wild symbols."""
+        seed = zlib.crc32(self.title.encode()) * 10_000 + number
+        fair = self.settings.get("label") in ("beats_median", "top_vs_bottom") or self.edge == "skewed"
+        made = simulate_market(self.symbols, self.days, edge=self.edge, strength=self.strength, seed=seed, fair=fair)
+        return MarketData(made.bars)
+
+    def plans(self, base=QUICK):
+        return [Plan.from_study(Study(**base | self.settings | study)) for study in self.studies]
+
+
+def nulls(question, settings):
+    """Those that hold no edge for either question."""
+    return [
+        Row(f"{question}: no edge", "none", settings),
+        Row(f"{question}: a 5-bar label", "none", settings | {"horizon": 5}),
+        Row(f"{question}: a 20-bar label", "none", settings | {"horizon": 20}, days=2000),
+        Row(f"{question}: a 60-bar label", "none", settings | {"horizon": 60}, days=3000),
+        Row(f"{question}: an edge only in the overnight gap", "overnight", settings, strength_for(0.6)),
+        Row(f"{question}: closes bounce between bid and ask", "bounce", settings),
+        Row(f"{question}: skewed returns", "skewed", settings),
+        Row(f"{question}: a slow factor worth nothing", "slow", settings | VALUE | {"horizon": 5}),
+        Row(f"{question}: sector factors", "sectors", settings | SECTOR, symbols=8),
+        Row(f"{question}: the up rate shifts and features trend", "shifting", settings),
+        Row(f"{question}: the best of 10 studies", "none", settings, days=800, studies=TEN_STUDIES),
+    ]
+
+
+NULLS = [
+    Row("Timing: one symbol", symbols=1),
+    Row("Timing: calm symbols always rise more often", "uneven"),
+    *nulls("Timing", {}),
+    *nulls("Selection", SELECTION),
+]
+_LARGE = {"symbols": 10, "days": 3000}
+_SLOW = {"strength": 0.0245, "symbols": 20, "days": 2000}
+EDGES = [
+    Row("Timing: a linear rule worth AUC 0.52", "linear", THREE_MODELS, strength_for(0.52), **_LARGE),
+    Row("Timing: an edge only in the market, worth AUC 0.525", "market", {"folds": 5}, strength_for(0.525), **_LARGE),
+    Row("Selection: a slow factor, the only feature", "slow", SELECTION | {"features": ["column:value"]}, **_SLOW),
+    Row("Selection: a slow factor among 8 idle features", "slow", SELECTION | VALUE, **_SLOW),
+    Row("Timing: a nonlinear rule worth AUC 0.53", "nonlinear", THREE_MODELS, strength_for(0.53), **_LARGE),
+]
+_SMALL = {"symbols": 4, "days": 700}
+DEFAULT = [
+    Row("Timing: no edge, default study", **_SMALL),
+    Row("Timing: closes bounce, default study", "bounce", **_SMALL),
+    Row("Selection: skewed returns, default study", "skewed", SELECTION, **_SMALL),
+    Row("Timing: a linear rule worth AUC 0.57, default study", "linear", {}, strength_for(0.57), **_SMALL),
+]
+
+
+def scored(plan, data):
+    """What a run judges, without the gates, the calibration and the leaderboard, which cannot change its verdict."""
+    dataset = build_dataset(data, plan.features.supported_by(data)[0].settled_on(data), plan.label)
+    ready = FoldData(dataset, plan.study, walk_forward(dataset.keys, plan.study))
+    folds = ready.folds.tested
+    fits = [[fit_fold(ready, model, fold, explain=False) for model in plan.models] for fold in folds]
+    scores = {model.name: tested_scores(own) for model, own in zip(plan.models, zip(*fits, strict=True), strict=True)}
+    numbers = np.repeat([fold.number for fold in folds], [fold.test.stop - fold.test.start for fold in folds])
+    return yardstick_for(ready.dataset.keys, numbers, plan.label), scores
+
+
+def claim(plans, data):
+    """Whether any of the studies claims skill after allowing for them all, and the most promising one's judgement."""
+    with fitting_in_this_process(), sklearn.config_context(skip_parameter_validation=True):
+        judged = [judge_scores(*scored(plan, data), seed=0) for plan in plans]
+    claimants = [one for one in judged if one.verdict.skill]
+    if len(judged) > 1:
+        claimants = [
+            one
+            for one in claimants
+            if p_value_all_tries(one.evidence, [other.evidence for other in judged if other is not one], seed=0) < LEVEL
+        ]
+    return bool(claimants), min(judged, key=lambda one: one.verdict.p_value)
+
+
+def plain_t(judgement):
+    """The selected model's cross-sectional t statistic, taking the dates as independent."""
+    daily = judgement.evidence[judgement.selected, RANKS]
+    return daily.mean() / daily.sem()
+
+
+def line(row, results):
+    claimed, judged = sum(found for found, _ in results), [judgement for _, judgement in results]
+    interval = binomtest(claimed, len(results)).proportion_ci()
+    remarks = [f"AUC {fmean(one.aucs[one.selected] for one in judged):.3f}"]
+    if row.edge == "slow" and row.strength:
+        remarks.append(f"plain t {fmean(map(plain_t, judged)):.2f}")
+    if len(row.studies) > 1:
+        remarks.append(f"{fmean(one.verdict.skill for one in judged):.1%} by a study's own p-value")
+    return (
+        f"| {row.title} | {row.symbols} × {row.days:,} | {claimed} of {len(results)} | {claimed / len(results):.1%} "
+        f"| {interval.low:.1%} to {interval.high:.1%} | {'; '.join(remarks)} |"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--markets", type=int, default=200)
-    parser.add_argument("--default", action="store_true", help="the default study, tuned, in place of three models")
+    parser.add_argument("--default", action="store_true", help="the rows of the default study, tuned")
     parser.add_argument("--only", default="", help="rows whose title matches this pattern")
     options = parser.parse_args()
-    models = {} if options.default else {"models": "naive_bayes,logistic,decision_tree", "tune": False}
-    print("| Market | Markets | Skill claimed | 95% interval | AUC reached |\n|---|---|---|---|---|")
-    for row, (title, (settings, symbols, edge, auc)) in enumerate(MARKETS.items()):
-        if re.search(options.only, title):
-            seeds = range(row * 100_000, row * 100_000 + options.markets)
-            plan = Plan.from_study(Study(**models, **settings))
-            found = claim_rate(plan, seeds=seeds, symbols=symbols, days=3000, edge=edge, strength=strength_for(auc))
-            interval = f"{found.low:.1%} to {found.high:.1%}"
-            print(f"| {title} | {found.markets} | {found.rate:.1%} | {interval} | {found.auc:.3f} |", flush=True)
+    print("| Market | Symbols × days | Skill claimed | Share | 95% interval | Reached |\n|---|---|---|---|---|---|")
+    for row in DEFAULT if options.default else NULLS + EDGES:
+        if re.search(options.only, row.title):
+            plans = row.plans({} if options.default else QUICK)
+            print(line(row, [claim(plans, row.market(number)) for number in range(options.markets)]), flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,9 @@ def test_the_leaderboard_can_be_recomputed_from_the_predictions():
     assert set(result.leaderboard["name"]) == {"logistic", "naive_bayes", "baseline"}
     for row in result.leaderboard.itertuples():
         own = result.predictions.query("model == @row.name").dropna(subset="label")
-        assert row.auc == pytest.approx(roc_auc_score(own["label"], own["probability"]))
+        by_fold = [roc_auc_score(fold["label"], fold["probability"]) for _, fold in own.groupby("fold")]
+        assert row.auc == pytest.approx(sum(by_fold) / len(by_fold))
+        assert row.pooled_auc == pytest.approx(roc_auc_score(own["label"], own["probability"]))
         assert row.auc_low <= row.auc <= row.auc_high
     assert result.verdict.skill and result.verdict.p_value < 0.01
     assert result.selected == result.leaderboard.set_index("name")["statistic"].idxmax()

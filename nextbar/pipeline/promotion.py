@@ -83,7 +83,7 @@ def _paired_test(registry: Registry, champion: Version, result: Result, refitted
     else:
         with registry.tracker.downloaded(champion.record.study_run, PREDICTIONS) as folder:
             theirs = pd.read_parquet(folder / PREDICTIONS, filters=[("model", "==", champion.record.model)])
-    p_value = paired_p_value(comparison, theirs, study.horizon, seed=study.seed)
+    p_value = paired_p_value(comparison, theirs, seed=study.seed)
     # It was picked as the best of the other models, so Bonferroni's correction applies.
     return p_value and min(1.0, p_value * (len(comparison.fits) - bool(refitted)))
 

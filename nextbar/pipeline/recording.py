@@ -19,7 +19,7 @@ from nextbar.report.summary import summarise
 from nextbar.study.file import write_study
 from nextbar.study.settings import Study
 from nextbar.tracking.store import Tracker
-from nextbar.verdicts.comparison import METRICS, Comparison
+from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
 
 
 def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) -> None:
@@ -53,7 +53,7 @@ def log_models(tracker: Tracker, parent: str, result: Result) -> dict[str, str]:
 
 def _log_model(tracker: Tracker, run_id: str, comparison: Comparison, row: dict) -> None:
     name = row["name"]
-    scores = {metric: row[metric] for metric in (*METRICS, "auc_low", "auc_high", "statistic")}
+    scores = {metric: row[metric] for metric in (*METRICS, *LATER_METRICS, "auc_low", "auc_high", "statistic")}
     steps = [
         (f"fold_{metric}", int(fold), value)
         for fold, rows in comparison.scored(name).groupby("fold")
@@ -118,10 +118,16 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
     best = comparison.leaderboard.iloc[0]
     tracker.log(
         run_id,
-        metrics={"p_value": verdict.p_value, "detectable_auc": verdict.detectable_auc, "best_auc": best["auc"]},
+        metrics={
+            "p_value": verdict.p_value,
+            "detectable_auc": verdict.detectable_auc,
+            "best_auc": best["auc"],
+            "delay_share": verdict.delay_share,
+        },
         tags={
             "nextbar.screened_hash": provenance.screened.bars,
             "nextbar.selected": comparison.selected,
+            "nextbar.question": verdict.question,
             "nextbar.skill": str(verdict.skill).lower(),
             "nextbar.verdict": verdict.sentence,
             "mlflow.note.content": f"`{verdict.sentence}`",

@@ -8,12 +8,13 @@ from scipy.stats import t
 
 from nextbar.models.scores import metrics
 from nextbar.output.records import records
+from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
-from nextbar.verdicts.skill import auc_intervals, block_length
+from nextbar.verdicts.auc import auc_intervals
 
 FORECAST_COLUMNS = ["symbol", "date", "probability", "model_version", "after_the_fact"]
 
@@ -23,17 +24,19 @@ def totals(entries: pd.DataFrame, line: str) -> dict[str, int]:
     return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
 
 
-def live_record(entries: pd.DataFrame, horizon: int) -> dict[str, Any] | None:
+def live_record(entries: pd.DataFrame, horizon: int, interval: BarInterval = DAY) -> dict[str, Any] | None:
     """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates."""
     scored = entries[entries["outcome"].isin(["up", "down"])]
     if scored.empty:
         return None
     labels, probabilities = (scored["outcome"] == "up").to_numpy(dtype=float), scored["probability"].to_numpy()
     scores = metrics(labels, probabilities)
-    reach = auc_intervals(scored["date"], labels, {"live": probabilities}, horizon, seed=0)["live"]
+    reach = auc_intervals(scored["date"], labels, {"live": probabilities}, interval.block_length(horizon), seed=0)[
+        "live"
+    ]
 
     # Symbols move together and labels overlap, so the error is measured between blocks of dates.
-    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else block_length(horizon))
+    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else interval.block_length(horizon))
     residuals = np.bincount(block, ((probabilities > 0.5) == labels) - scores["accuracy"])
     blocks, margin = len(residuals), np.nan
     if blocks >= 5:
@@ -78,8 +81,8 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
         "challenger": _described(registry.holder("challenger")),
         "forecasts": records(own.loc[own["date"] == own["date"].max(), FORECAST_COLUMNS]),
         "ledger": totals(entries, study.line),
-        "live": live_record(own[~own["after_the_fact"]], study.horizon),
-        "replayed": live_record(own[own["after_the_fact"]], study.horizon),
+        "live": live_record(own[~own["after_the_fact"]], study.horizon, study.bar_interval),
+        "replayed": live_record(own[own["after_the_fact"]], study.horizon, study.bar_interval),
         "drift": [one | {"drifted": one["psi"] > one["limit"]} for one in last.get("drift", [])],
         "restated": last.get("restated", []),
     }

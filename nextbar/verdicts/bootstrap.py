@@ -1,5 +1,6 @@
 """The one block bootstrap, which the tests of skill, of profit, of pairs and across tries all share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,12 @@ class MaxTest:
     statistics: pd.Series  # the mean over its standard error; 0 for a column that never varies
     errors: pd.Series  # the standard error of the mean
     p_values: pd.Series  # each allows for picking among all the columns; NaN for a column with too few dates
-    critical: float  # the statistic to beat; mean − critical × error is a lower bound that allows for the picking
+    largest: np.ndarray  # in each draw, the largest statistic that luck gave; empty if no column has enough dates
+
+    @property
+    def critical(self) -> float:
+        """The statistic to beat. Mean − critical × error is a lower bound that allows for the picking."""
+        return float(np.quantile(self.largest, 1 - LEVEL)) if len(self.largest) else np.nan
 
     @property
     def p_value(self) -> float | None:
@@ -36,33 +42,47 @@ def block_starts(dates: int, block: int, draws: int, *, seed: int) -> np.ndarray
 
 
 def max_test(
-    series: pd.DataFrame, block: int, *, seed: int, fewest_dates: int = FEWEST_DATES, at_most: pd.Series | None = None
+    series: pd.DataFrame,
+    block: int,
+    *,
+    seed: int,
+    fewest_dates: int = FEWEST_DATES,
+    handicaps: Sequence[float] | None = None,
 ) -> MaxTest:
     """Is the largest column mean above zero? One-sided, by a circular block bootstrap of the largest t statistic.
 
     White's (2000) reality check, studentised within each draw as in Götze and Künsch (1996). `series` is dates ×
     columns in date order, NaN where a column has no value. All columns share the draws, so near copies count as one.
-    A column with fewer dates than `dates_needed` takes no part. `at_most` caps the statistics, row for row.
+    A column with fewer dates than `dates_needed` takes no part. A column's handicap comes off its statistic and
+    off its draws, which lowers the bar for the other columns.
     """
     series = series.dropna(how="all")
     judged = series.count().to_numpy() >= dates_needed(block, fewest_dates)
     errors = series.sem().fillna(0).to_numpy(dtype=float, copy=True)
-    largest = np.full(DRAWS, -np.inf)
+    handicap = np.zeros(len(judged)) if handicaps is None else np.array(handicaps)
+    largest = np.full(DRAWS if judged.any() else 0, -np.inf)
     if judged.any():
         picks = _picks(len(series), block, seed)
         for columns in np.array_split(np.flatnonzero(judged), -(-judged.sum() // _COLUMNS_AT_ONCE)):
             errors[columns], drawn = _resample(series.iloc[:, columns].to_numpy(dtype=float), block, picks)
-            largest = np.maximum(largest, drawn.max(axis=1))
-    statistics = _ratio(series.mean().to_numpy(dtype=float), errors)
-    if at_most is not None:
-        statistics = np.minimum(statistics, at_most.to_numpy())
-    p_values = (1 + (largest[:, None] >= statistics).sum(axis=0)) / (1 + DRAWS)
-    return MaxTest(
-        pd.Series(statistics, series.columns),
-        pd.Series(errors, series.columns),
-        pd.Series(p_values, series.columns).where(judged),
-        float(np.quantile(largest, 1 - LEVEL)) if judged.any() else np.nan,
-    )
+            largest = np.maximum(largest, (drawn - handicap[columns]).max(axis=1))
+    statistics = pd.Series(_ratio(series.mean().to_numpy(dtype=float), errors) - handicap, series.columns)
+    p_values = statistics.map(lambda statistic: share_reaching(largest, statistic)).where(judged)
+    return MaxTest(statistics, pd.Series(errors, series.columns), p_values, largest)
+
+
+def share_reaching(draws: np.ndarray, statistic: float) -> float:
+    """A p-value. The sample counts as one more draw, so that it is never 0."""
+    return float((1 + (draws >= statistic).sum()) / (1 + len(draws)))
+
+
+def t_statistic(series: np.ndarray, block: int) -> float:
+    """What `max_test` would give one column, without the draws."""
+    values = series[~np.isnan(series)]
+    if len(values) <= block or values.min() == values.max():
+        return 0.0
+    sums = _block_sums(values[:, None] - values.mean(), block)
+    return float(values.sum() / np.sqrt((sums**2).sum() / block))
 
 
 def _picks(dates: int, block: int, seed: int) -> csr_array:

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 
 from nextbar.errors import NextbarError
-from nextbar.features.labels import Label, trailing_up_rate
+from nextbar.features.labels import Label
 from nextbar.models.choosing import BASELINE
 from nextbar.models.fitting import FailedFit, Fit
 from nextbar.models.preparation import FoldData, prepared_names
 from nextbar.models.probabilities import tested_probabilities, tested_scores
 from nextbar.models.scores import metrics
-from nextbar.verdicts.skill import Verdict, auc_intervals, daily_evidence, max_test, skill_verdict
+from nextbar.verdicts.auc import auc_intervals, auc_within_folds
+from nextbar.verdicts.evidence import rank_ics
+from nextbar.verdicts.outcomes import Yardstick, yardstick_for
+from nextbar.verdicts.skill import Judgement, Verdict, judge_scores
 
 METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
+LATER_METRICS = ("pooled_auc", "rank_ic")  # the leaderboard's last columns
 
 # By model, then by fold number.
 Outcomes = Mapping[str, list[Fit | FailedFit]]
@@ -24,13 +28,15 @@ _EXITS = ["exit_date", "exit_price", "short_exit_price"]
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: pd.DataFrame  # the dataset's out-of-sample keys, with fold and trailing_up_rate
+    rows: pd.DataFrame  # the dataset's out-of-sample keys, with their fold
     probabilities: dict[str, np.ndarray]  # by model, the baseline included, row for row
     fits: dict[str, list[Fit]]  # by model that did not fail, then by fold number
     feature_names: tuple[str, ...]
-    leaderboard: pd.DataFrame  # name, the METRICS, auc_low, auc_high, statistic, error; best first
+    leaderboard: pd.DataFrame  # name, the METRICS, auc_low, auc_high, statistic, error, the LATER_METRICS; best first
     selected: str
     verdict: Verdict
+    evidence: pd.DataFrame  # dates × (model, statistic), as verdicts/evidence.py describes it
+    label: Label
 
     def predictions(self) -> pd.DataFrame:
         """`up_rate` is the training window's: what a model with no view says, and so the level to trade around."""
@@ -67,7 +73,6 @@ def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison
     sizes = [fold.test.stop - fold.test.start for fold in tested]
     rows = keys.iloc[tested[0].test.start :].reset_index(drop=True)
     rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
-    rows["trailing_up_rate"] = trailing_up_rate(keys, study.bar_interval).reindex(rows["date"]).to_numpy()
 
     probabilities = {name: tested_probabilities(data, own) for name, own in fits.items()}
     any_fits = next(iter(fits.values()))
@@ -75,17 +80,12 @@ def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison
 
     # From the scores: calibration weighs the folds unevenly, which costs power.
     scores = {name: tested_scores(own) for name, own in fits.items()}
-    evidence, scale = daily_evidence(rows.assign(up_rate=rows["trailing_up_rate"]), scores)
-    # A model that merely mirrors the trailing up rate gains evidence against it, but none against the training rate.
-    against_training = daily_evidence(rows.assign(up_rate=probabilities[BASELINE]), scores)[0].loc[evidence.index]
-    cap = max_test(against_training, study.horizon, seed=study.seed).statistics
-    test = max_test(evidence, study.horizon, seed=study.seed, at_most=cap)
-
-    leaderboard = _leaderboard(rows, probabilities, test.statistics, errors, data)
-    best = leaderboard.iloc[0]
-    verdict = skill_verdict(test, scale, best["name"], best["auc"], len(evidence), study.horizon)
+    stick = yardstick_for(keys, rows["fold"].to_numpy(), label)
+    judged = judge_scores(stick, scores, seed=study.seed)
+    leaderboard = _leaderboard(rows, probabilities, judged, stick, rank_ics(stick, scores), errors, study.seed)
+    names = prepared_names(data.dataset, study)
     return Comparison(
-        rows, probabilities, fits, prepared_names(data.dataset, study), leaderboard, best["name"], verdict
+        rows, probabilities, fits, names, leaderboard, judged.selected, judged.verdict, judged.evidence, label
     )
 
 
@@ -105,19 +105,27 @@ def _sort_out(outcomes: Outcomes) -> tuple[dict[str, list[Fit]], dict[str, str]]
 def _leaderboard(
     rows: pd.DataFrame,
     probabilities: dict[str, np.ndarray],
-    statistics: pd.Series,
+    judged: Judgement,
+    stick: Yardstick,
+    ics: dict[str, float],
     errors: dict[str, str],
-    data: FoldData,
+    seed: int,
 ) -> pd.DataFrame:
     known = rows["label"].notna().to_numpy()
-    labels = rows["label"].to_numpy()[known]
+    labels, folds = stick.labels[known], stick.folds[known]
     scored = {name: probability[known] for name, probability in probabilities.items()}
-    reach = auc_intervals(rows["date"][known], labels, scored, data.study.horizon, seed=data.study.seed)
+    reach = auc_intervals(rows["date"][known], labels, scored, stick.block, seed=seed, folds=folds)
     records: list[dict[str, object]] = []
-    for name in [*statistics.sort_values(ascending=False, kind="stable").index, BASELINE]:
-        scores = metrics(labels, scored[name])
-        low, high = np.clip(scores["auc"] + np.array(reach[name]), 0, 1)
-        records.append({"name": name, **scores, "auc_low": low, "auc_high": high, "statistic": statistics.get(name)})
+    for name in [*judged.statistics.index, BASELINE]:
+        pooled = metrics(labels, scored[name])
+        auc = judged.aucs[name] if name in judged.aucs else auc_within_folds(labels, scored[name], folds)
+        low, high = np.clip(auc + np.array(reach[name]), 0, 1)
+        records.append(
+            {"name": name, **pooled, "auc": auc, "auc_low": low, "auc_high": high, "pooled_auc": pooled["auc"]}
+            | {"statistic": judged.statistics.get(name), "rank_ic": ics.get(name)}
+        )
     records += [{"name": name, "error": reason} for name, reason in errors.items()]
-    table = pd.DataFrame(records, columns=["name", *METRICS, "auc_low", "auc_high", "statistic", "error"])
-    return table.astype({"statistic": float, "error": "str"})
+    table = pd.DataFrame(
+        records, columns=["name", *METRICS, "auc_low", "auc_high", "statistic", "error", *LATER_METRICS]
+    )
+    return table.astype({"statistic": float, "rank_ic": float, "error": "str"})

@@ -1,22 +1,52 @@
-"""Does a different kind of model beat the champion on the same dates?"""
+"""Does one model beat another on the same dates?"""
+
+from dataclasses import dataclass
 
 import pandas as pd
 
+from nextbar.verdicts.bootstrap import max_test
 from nextbar.verdicts.comparison import Comparison
-from nextbar.verdicts.skill import daily_evidence, max_test
+from nextbar.verdicts.evidence import RETURNS, evidence_frame, measure
+from nextbar.verdicts.outcomes import yardstick_for
 
 
-def paired_p_value(comparison: Comparison, champion: pd.DataFrame, horizon: int, *, seed: int) -> float | None:
+@dataclass(frozen=True)
+class PairedTest:
+    difference: float  # ours less theirs, as a correlation with the outcomes, by the statistic that differs most surely
+    p_better: float  # one-sided: that ours is the better
+    p_value: float  # two-sided: that they differ
+    dates: int
+
+
+def paired_test(ours: pd.DataFrame, theirs: pd.DataFrame, *, seed: int) -> PairedTest | None:
+    """Each is one model of an evidence frame: `evidence[model]`.
+
+    None if they answer different questions, have bars of different lengths, or share too few dates.
+    """
+    shared = ours.columns.intersection(theirs.columns).difference([RETURNS])
+    if shared.empty or ours.attrs["fewest_dates"] != theirs.attrs["fewest_dates"]:
+        return None
+    gaps = (ours[shared] - theirs[shared]).dropna(how="all")
+    block, fewest = max(ours.attrs["block"], theirs.attrs["block"]), ours.attrs["fewest_dates"]
+    # Rounded, so that two copies of one model do not differ by their rounding.
+    gaps = gaps.round(9)
+    better = max_test(gaps, block, seed=seed, fewest_dates=fewest)
+    either = max_test(pd.concat([gaps, -gaps], axis=1), block, seed=seed, fewest_dates=fewest)
+    if better.p_value is None or either.p_value is None:
+        return None
+    return PairedTest(float(gaps[better.statistics.abs().idxmax()].mean()), better.p_value, either.p_value, len(gaps))
+
+
+def paired_p_value(comparison: Comparison, champion: pd.DataFrame, *, seed: int) -> float | None:
     """One-sided, for the selected model against the champion's date, symbol and probability rows.
 
-    None if they share too few dates.
+    Both are judged afresh, on the rows that they share and by today's outcomes. None if those are too few.
     """
-    rows = comparison.rows.assign(challenger=comparison.probabilities[comparison.selected]).astype({"symbol": "str"})
+    rows = comparison.rows.assign(ours=comparison.probabilities[comparison.selected]).astype({"symbol": "str"})
     rows = rows.merge(champion[["date", "symbol", "probability"]].astype({"symbol": "str"}), on=["date", "symbol"])
-    rows["up_rate"] = rows["trailing_up_rate"]
     if rows.empty:
         return None
-    evidence, scale = daily_evidence(rows, {name: rows[name].to_numpy() for name in ("challenger", "probability")})
-    # As correlations, so that bolder probabilities alone win nothing.
-    evidence = evidence / scale.where(scale > 0, 1)
-    return max_test((evidence["challenger"] - evidence["probability"]).to_frame(), horizon, seed=seed).p_value
+    stick = yardstick_for(rows, rows["fold"].to_numpy(), comparison.label)
+    evidence = evidence_frame(stick, {name: measure(stick, rows[name].to_numpy()) for name in ("ours", "probability")})
+    test = paired_test(evidence["ours"], evidence["probability"], seed=seed)
+    return test.p_better if test else None

@@ -7,146 +7,122 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from nextbar.features.labels import FEWEST_TRAILING_DATES, TRAILING_DATES
+from nextbar.features.labels import Question
+from nextbar.verdicts.auc import auc_within_folds
+from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed
+from nextbar.verdicts.evidence import HANDICAPS, RETURNS, Measured, claims, evidence_frame, luck_test, measure
+from nextbar.verdicts.outcomes import Yardstick
 
-LEVEL, DRAWS = 0.05, 1999
-FEWEST_DATES, FEWEST_BLOCKS = 100, 8
 SUSPICIOUS_AUC = 0.56
-_AUC_BINS, _AUC_DRAWS = 256, 999
+_POWER = 0.8
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`p_value` and `detectable_auc` are None when there is not enough data to judge."""
+    """`p_value` and `detectable_auc` are None when there is not enough data to judge.
+
+    `delay_share` is the share, from 0 to 1, of the selected model's evidence that survives acting a bar late. It is
+    None when there is no evidence in the model's favour.
+    """
 
     skill: bool
     p_value: float | None
     detectable_auc: float | None
     sentence: str
+    question: Question = "timing"
+    delay_share: float | None = None
 
 
 @dataclass(frozen=True)
-class MaxTest:
-    statistics: pd.Series  # each column's mean over its standard error
-    errors: pd.Series
-    p_value: float | None
-    critical: float
+class Judgement:
+    verdict: Verdict
+    selected: str
+    statistics: pd.Series  # each model's largest, best first
+    aucs: dict[str, float]  # by model: the mean within folds
+    evidence: pd.DataFrame
 
 
-def block_length(horizon: int) -> int:
-    return max(10, 4 * horizon)
+def judge_scores(stick: Yardstick, scores: Mapping[str, np.ndarray], *, seed: int) -> Judgement:
+    """Rank the models by their evidence, and test the best against the best that luck would give as many."""
+    measured, aucs = {}, {}
+    for model, own in scores.items():
+        measured[model] = measure(stick, own.astype(float))
+        aucs[model] = auc_within_folds(stick.labels, own, stick.folds)
+    evidence = evidence_frame(stick, measured)
+    test = luck_test(claims(evidence), seed=seed)
+    statistics = test.statistics.groupby(level="model", sort=False).max().sort_values(ascending=False, kind="stable")
+    selected = str(statistics.index[0])
+    best = measured[selected][test.statistics[selected].idxmax()]
+    mean = pd.Series(best.daily).mean()
+    delay_share = float(np.clip(best.delayed_mean / mean, 0, 1)) if mean > 0 else None
 
-
-def fewest_dates_to_judge(horizon: int) -> int:
-    return max(FEWEST_DATES, FEWEST_BLOCKS * block_length(horizon))
-
-
-def daily_evidence(rows: pd.DataFrame, scores: Mapping[str, np.ndarray]) -> tuple[pd.DataFrame, pd.Series]:
-    """Dates × models: the mean of (score − the symbol's trailing mean) × (label − the trailing up rate).
-
-    Also the size that each model's evidence would have if it were perfectly correlated with the labels.
-    """
-    day, dates = pd.factorize(rows["date"], sort=True)
-    symbol, symbols = pd.factorize(rows["symbol"])
-    surprise = (rows["label"] - rows["up_rate"]).to_numpy()
-    evidence, scale = {}, {}
-    for name, score in scores.items():
-        grid = np.full((len(dates), len(symbols)), np.nan)
-        grid[day, symbol] = score
-        usual = pd.DataFrame(grid).rolling(TRAILING_DATES, min_periods=FEWEST_TRAILING_DATES).mean().to_numpy()
-        # Rounded so that a constant score gives exactly no evidence, not studentised rounding noise.
-        conviction = np.round(score - usual[day, symbol], 12)
-        evidence[name] = pd.Series(conviction * surprise).groupby(day).mean()
-        scale[name] = pd.Series(conviction).std() * pd.Series(surprise).std()
-    return pd.DataFrame(evidence).set_axis(dates).dropna(), pd.Series(scale)
-
-
-def max_test(evidence: pd.DataFrame, horizon: int, *, seed: int, at_most: pd.Series | None = None) -> MaxTest:
-    """Is the largest column mean above zero? A circular block bootstrap of the largest t statistic.
-
-    White's (2000) reality check, studentised within each draw as in Götze and Künsch (1996).
-    `at_most` caps each column's statistic, which can only raise the p-value.
-    """
-    dates, block = len(evidence), block_length(horizon)
-    if dates < fewest_dates_to_judge(horizon):
-        errors = evidence.sem().fillna(0)
-        return MaxTest((evidence.mean() / errors.where(errors > 0)).fillna(0), errors, None, np.nan)
-    values = evidence.to_numpy()
-    centred = values - values.mean(axis=0)
-    totals = np.cumsum(np.vstack([np.zeros_like(centred[:1]), centred, centred[: block - 1]]), axis=0)
-    block_means = (totals[block:] - totals[:-block]) / block
-    errors = block_means.std(axis=0) * np.sqrt(block / dates)
-    statistics = _ratio(values.mean(axis=0), errors)
-    if at_most is not None:
-        statistics = np.minimum(statistics, at_most[evidence.columns].to_numpy())
-    starts = _block_starts(dates, block, DRAWS, seed)
-    largest = np.full(DRAWS, -np.inf)
-    for column in block_means.T:
-        drawn = column[starts]
-        largest = np.maximum(largest, _ratio(drawn.mean(axis=1), drawn.std(axis=1) / np.sqrt(starts.shape[1])))
-    return MaxTest(
-        pd.Series(statistics, evidence.columns),
-        pd.Series(errors, evidence.columns),
-        float((1 + (largest >= statistics.max()).sum()) / (1 + DRAWS)),
-        float(np.quantile(largest, 1 - LEVEL)),
-    )
-
-
-def _ratio(means: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    return np.divide(means, errors, out=np.zeros_like(means), where=errors > 0)
-
-
-def _block_starts(dates: int, block: int, draws: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).integers(dates, size=(draws, max(round(dates / block), 1)))
-
-
-def auc_intervals(
-    dates: pd.Series, labels: np.ndarray, probabilities: Mapping[str, np.ndarray], horizon: int, *, seed: int
-) -> dict[str, tuple[float, float]]:
-    """How far below and above each model's AUC its 95% interval reaches, from resampled blocks of dates."""
-    day, days = pd.factorize(dates, sort=True)
-    block = block_length(horizon)
-    if len(days) < 4 * block:
-        return dict.fromkeys(probabilities, (np.nan, np.nan))
-    starts = _block_starts(len(days), block, _AUC_DRAWS, seed)
-    # The first row weighs every date once: the sample itself.
-    weights = np.ones((_AUC_DRAWS + 1, len(days)), dtype=np.float32)
-    for draw, first in enumerate(starts, 1):
-        weights[draw] = np.bincount((first[:, None] + np.arange(block)).ravel() % len(days), minlength=len(days))
-    reach = {}
-    for name, probability in probabilities.items():
-        # Counts by date and score bin make a draw one matrix product, whatever the number of symbols.
-        edges = np.quantile(probability[:: len(day) // 50_000 + 1], np.linspace(0, 1, _AUC_BINS + 1)[1:-1])
-        cell = day * _AUC_BINS + edges.searchsorted(probability)
-        downs, ups = (
-            weights
-            @ np.bincount(cell[labels == side], minlength=len(days) * _AUC_BINS).reshape(len(days), -1).astype("f")
-            for side in (0, 1)
-        )
-        with np.errstate(invalid="ignore"):
-            drawn = (ups * (downs.cumsum(axis=1) - downs / 2)).sum(axis=1) / (ups.sum(axis=1) * downs.sum(axis=1))
-        low, high = np.nanquantile(drawn[1:] - drawn[0], [0.025, 0.975]) if np.isfinite(drawn[0]) else (np.nan, np.nan)
-        reach[name] = (float(low), float(high))
-    return reach
-
-
-def skill_verdict(test: MaxTest, scale: pd.Series, selected: str, auc: float, dates: int, horizon: int) -> Verdict:
     if test.p_value is None:
-        needed = fewest_dates_to_judge(horizon)
-        sentence = f"Not enough data to judge: {dates:,} test dates count, and this horizon needs {needed:,}."
-        return Verdict(False, None, None, sentence)
-    # For normal scores, an AUC is Φ(√2 × their correlation with the label).
-    error = (test.errors / scale.where(scale > 0)).median()
-    detectable = float(norm.cdf(np.sqrt(2) * error * (test.critical + norm.ppf(0.8)))) if np.isfinite(error) else None
-    skill, models = test.p_value < LEVEL, len(test.statistics)
-    p_value = f"p = {test.p_value:.2g}" + (f", allowing for picking the best of {models}" if models > 1 else "")
-    if skill:
-        sentence = f"Skill found: {selected} (AUC {auc:.3f}) does better than luck would ({p_value})"
-    else:
+        needed = dates_needed(stick.block, stick.fewest_dates)
         sentence = (
-            f"No skill found: the best model, {selected} (AUC {auc:.3f}), is within the range of luck ({p_value})"
+            f"Not enough data to judge {stick.question}: {len(evidence):,} test dates count, "
+            f"and this horizon needs {needed:,}."
         )
+        verdict = Verdict(False, None, None, sentence, stick.question, delay_share)
+    else:
+        # Skew alone lets volatility predict ranks. It cannot make the favoured symbols earn more.
+        earned = (
+            luck_test(evidence[[(selected, RETURNS)]], seed=seed).p_value if RETURNS in measured[selected] else None
+        )
+        p_value, detectable = max(test.p_value, earned or 0), _detectable_auc(stick, test, measured)
+        sentence = _sentence(stick, selected, aucs[selected], len(scores), test.p_value, p_value, detectable)
+        verdict = Verdict(
+            p_value < LEVEL, p_value, detectable, sentence + _delay(delay_share), stick.question, delay_share
+        )
+    return Judgement(verdict, selected, statistics, aucs, evidence)
+
+
+def _detectable_auc(stick: Yardstick, test: MaxTest, measured: Mapping[str, Mapping[str, Measured]]) -> float | None:
+    """What the typical model would need, by the statistic that suits it best, to be found four times in five."""
+    reach = pd.Series([measured[model][name].reach for model, name in test.errors.index], test.errors.index)
+    handicaps = np.array([HANDICAPS.get(name, 0.0) for _, name in test.errors.index])
+    correlations = test.errors / reach.where(reach > 0) * (test.critical + handicaps + norm.ppf(_POWER))
+    # For normal scores, an AUC is Φ(the distance between the labels' mean scores / √2).
+    detectable = norm.cdf(correlations.groupby(level="model").min().median() * stick.separation / np.sqrt(2))
+    return float(detectable) if np.isfinite(detectable) else None
+
+
+def _sentence(
+    stick: Yardstick, model: str, auc: float, models: int, p_scores: float, p_value: float, detectable: float | None
+) -> str:
+    """`p_scores` is the p-value before the returns had to bear it out."""
+    skill, named = p_value < LEVEL, f"{model} (AUC {auc:.3f})"
+    unearned = not skill and p_scores < LEVEL
+    odds = f"p = {p_value:.2g}" + (f", allowing for picking the best of {models}" if models > 1 else "")
+    if skill:
+        sentence = f"Skill found: {named} does better at {stick.question} than luck would ({odds})"
+    elif unearned:
+        sentence = (
+            f"No skill found: at selection the best model, {named}, predicts ranks (p = {p_scores:.2g}), but the "
+            f"symbols that it favours earned no more than luck would explain (p = {p_value:.2g})"
+        )
+    else:
+        sentence = f"No skill found: at {stick.question} the best model, {named}, is within the range of luck ({odds})"
     sentence += f"; this much data could reveal an AUC as small as {detectable:.3f}." if detectable else "."
-    if skill and auc > SUSPICIOUS_AUC:
-        sentence += " An AUC this high on daily prices is more often a fault in the data than a find."
-    return Verdict(skill, test.p_value, detectable, sentence)
+
+    if unearned:
+        sentence += " Skewed returns can raise an AUC in this way, with nothing to earn."
+    elif not skill and detectable and round(auc, 3) >= round(detectable, 3):
+        sentence += f" Its AUC is at least that because {_OVERSTATES[stick.question]}."
+    elif skill and round(auc, 3) <= 0.5:
+        sentence += " Its AUC hides this: the evidence comes from the larger moves, or from part of each score."
+    elif skill and stick.from_returns and auc > SUSPICIOUS_AUC:
+        sentence += " An AUC this high on market prices is more often a fault in the data than a find."
+    return sentence
+
+
+_OVERSTATES = {
+    "timing": "an AUC also rewards knowing which symbols or years rise more often, which is not timing, and it has "
+    "luck of its own",
+    "selection": "an AUC counts a near miss like a large one and compares across dates, and it has luck of its own",
+}
+
+
+def _delay(share: float | None) -> str:
+    if share is None:
+        return " There is no evidence for a bar's delay to lose."
+    return f" {share:.0%} of the evidence survives a bar's delay."

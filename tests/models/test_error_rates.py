@@ -1,44 +1,77 @@
 """A quick, seeded slice of benchmarks/verdict.py."""
 
+from dataclasses import replace
+
 import pytest
 from scipy.stats import binom
 
+from benchmarks.verdict import NULLS, SELECTION, VALUE, Row, claim
+from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
+from nextbar.features.labels import choose_label
 from nextbar.models.scores import auc
-from nextbar.pipeline.selfcheck import strength_for, verdict_on_market
-from tests.stages import labels_of, plan_of
+from nextbar.pipeline.compare import compare
+from nextbar.pipeline.prepare import prepare
+from nextbar.pipeline.selfcheck import strength_for
+from nextbar.study.settings import Study
 
-MARKETS = 12
+MARKETS = 8  # of each kind
 
 
-def claims(edge, rule_auc=0.5, symbols=6, markets=MARKETS, **settings):
-    plan = plan_of(**{"models": ["naive_bayes", "logistic"], "tune": False, "folds": 3} | settings)
-    found = (verdict_on_market(plan, symbols, 1500, edge, strength_for(rule_auc), seed) for seed in range(markets))
-    return sum(verdict.skill for verdict, _ in found)
+def claims(row, markets=MARKETS):
+    plans = row.plans()
+    return sum(claim(plans, row.market(number))[0] for number in range(markets))
+
+
+def most_by_luck(markets, share=0.99):
+    return binom.ppf(share, markets, 0.05)
+
+
+@pytest.mark.slow
+def test_luck_is_not_called_skill():
+    found = {row.title: claims(row) for row in NULLS if len(row.studies) == 1}
+    assert max(found.values()) <= most_by_luck(MARKETS, 0.999), found
+    # Pooled, since eight markets cannot tell 5% from 15%.
+    for question, power in (("Timing", 0.75), ("Selection", 0.75), ("", 0.95)):
+        counts = [count for title, count in found.items() if title.startswith(question)]
+        markets = MARKETS * len(counts)
+        assert binom.sf(most_by_luck(markets), markets, 0.15) > power
+        assert sum(counts) <= most_by_luck(markets), found
 
 
 @pytest.mark.parametrize(
-    "market",
+    "row",
     [
-        {"edge": "none", "symbols": 1},
-        {"edge": "none"},
-        {"edge": "none", "horizon": 5},
-        {"edge": "shifting"},
-        {"edge": "uneven"},
-        {"edge": "overnight", "rule_auc": 0.6},
+        Row("linear", "linear", {}, strength_for(0.57)),
+        Row("market", "market", {}, strength_for(0.6)),
+        Row("nonlinear", "nonlinear", {"models": ["decision_tree"]}, strength_for(0.6)),
+        Row("slow", "slow", SELECTION | VALUE, 0.15),
     ],
-    ids=str,
+    ids=lambda row: row.title,
 )
-def test_luck_is_not_called_skill(market):
-    assert claims(**market) <= binom.ppf(0.99, MARKETS, 0.05)
+def test_planted_edges_are_found(row):
+    assert claims(row, markets=3) == 3
 
 
-def test_planted_edges_are_found():
-    assert claims("linear", 0.56, markets=5) == 5
-    assert claims("nonlinear", 0.58, markets=5, models=["decision_tree"]) == 5
+def test_the_bounce_is_taken_for_skill_only_if_its_opens_are_trusted():
+    row = Row("bounce", "bounce", days=2000)
+    assert not claim(row.plans(), row.market(0))[0]
+    found, judgement = claim(row.plans(), replace(row.market(0), fill="open"))
+    assert found and judgement.verdict.delay_share < 0.5
 
 
-def test_a_planted_rule_has_the_auc_asked_for():
-    market = simulate_market(50, 8000, edge="linear", strength=strength_for(0.53))
-    labels = labels_of(market.bars)["label"].to_numpy()
-    assert auc(labels, market.signal) == pytest.approx(0.53, abs=0.004)
+@pytest.mark.parametrize("settings", [{}, SELECTION], ids=["timing", "selection"])
+def test_the_benchmark_reaches_the_verdict_of_a_whole_run(settings):
+    row = Row("whole", settings=settings, days=700)
+    (plan,) = row.plans()
+    comparison = compare(prepare(row.market(0), plan, checked=False)).comparison
+    assert comparison.verdict == claim([plan], row.market(0))[1].verdict
+    baseline = comparison.leaderboard.set_index("name").loc["baseline"]
+    assert baseline[["auc", "auc_low", "auc_high"]].tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize("edge", ["linear", "market"])
+def test_a_planted_rule_has_the_auc_asked_for(edge):
+    market = simulate_market(20, 20_000, edge=edge, strength=strength_for(0.53))
+    labels = choose_label(Study()).compute(MarketData(market.bars))["label"].to_numpy()
+    assert auc(labels, market.signal) == pytest.approx(0.53, abs=0.004 if edge == "linear" else 0.008)

@@ -5,7 +5,7 @@ import statsmodels.api as sm
 from scipy.signal import lfilter
 from scipy.stats import norm
 
-from nextbar.verdicts.bootstrap import DRAWS, block_starts, max_test
+from nextbar.verdicts.bootstrap import DRAWS, block_starts, max_test, t_statistic
 
 
 def noise(dates, columns, means=0.0):
@@ -19,6 +19,7 @@ def test_one_columns_test_agrees_with_newey_west():
     fitted = sm.OLS(series, np.ones(4000)).fit(cov_type="HAC", cov_kwds={"maxlags": 19})
     test = max_test(pd.DataFrame({"only": series}), 20, seed=0)
     assert test.statistics["only"] == pytest.approx(fitted.tvalues[0], rel=0.02)
+    assert t_statistic(series, 20) == pytest.approx(test.statistics["only"])
     assert test.p_value == pytest.approx(norm.sf(fitted.tvalues[0]), abs=0.02)
 
 
@@ -54,10 +55,11 @@ def test_a_column_with_too_few_dates_takes_no_part():
     assert max_test(series[[1]], 10, seed=0, fewest_dates=60).p_value < 0.01
 
 
-def test_a_cap_lowers_the_statistic_and_raises_the_p_value():
-    series = noise(1000, 1, 0.2)
-    assert max_test(series, 10, seed=0).p_value < 0.01
-    assert max_test(series, 10, seed=0, at_most=pd.Series([1.0])).p_value == pytest.approx(norm.sf(1), abs=0.03)
+def test_a_handicap_lowers_the_bar_for_the_other_column():
+    test = max_test(noise(4000, 2, np.array([0.025, 0])), 10, seed=0, handicaps=[0, 1])
+    statistic = test.statistics[0]
+    assert test.statistics[1] == pytest.approx(-1)
+    assert test.p_value == pytest.approx(1 - norm.cdf(statistic) * norm.cdf(statistic + 1), abs=0.015)
 
 
 @pytest.mark.parametrize("level", [0.0, 0.1])

@@ -1,0 +1,59 @@
+"""The AUC as a mean within folds, whose scores and up rates sit at different levels, and its interval."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from nextbar.models.scores import auc
+from nextbar.verdicts.bootstrap import block_starts
+
+_BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
+
+
+def auc_within_folds(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> float:
+    """Rows with no label are left out, and so is a fold with one class."""
+    return float(pd.Series([auc(labels[folds == fold], scores[folds == fold]) for fold in np.unique(folds)]).mean())
+
+
+def auc_intervals(
+    dates: pd.Series,
+    labels: np.ndarray,
+    scores: Mapping[str, np.ndarray],
+    block: int,
+    *,
+    seed: int,
+    folds: np.ndarray | None = None,
+) -> dict[str, tuple[float, float]]:
+    """How far below and above each model's AUC its 95% interval reaches, from resampled blocks of dates.
+
+    With `folds`, it is the interval of the mean within them.
+    """
+    day, days = pd.factorize(dates, sort=True)
+    if len(days) < _FEWEST_BLOCKS * block:
+        return dict.fromkeys(scores, (np.nan, np.nan))
+    # The first row weighs every date once: the sample itself.
+    weights = np.ones((_DRAWS + 1, len(days)), dtype=np.float32)
+    for draw, first in enumerate(block_starts(len(days), block, _DRAWS, seed=seed), 1):
+        weights[draw] = np.bincount((first[:, None] + np.arange(block)).ravel() % len(days), minlength=len(days))
+    parts = [np.arange(len(day))] if folds is None else [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    reach = {}
+    for name, own in scores.items():
+        drawn = pd.DataFrame([_weighted_aucs(weights, day[rows], labels[rows], own[rows]) for rows in parts])
+        low, high = drawn.iloc[:, 1:].sub(drawn[0], axis=0).mean().quantile([0.025, 0.975])
+        reach[name] = (float(low), float(high))
+    return reach
+
+
+def _weighted_aucs(weights: np.ndarray, day: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """One for each row of weights by date. NaN where they leave one class."""
+    weights, day = weights[:, day.min() : day.max() + 1], day - day.min()
+    # Counts by date and score bin make a draw one matrix product, whatever the number of symbols.
+    edges = np.quantile(scores[:: len(day) // 50_000 + 1], np.linspace(0, 1, _BINS + 1)[1:-1])
+    cell, cells = day * _BINS + edges.searchsorted(scores), weights.shape[1] * _BINS
+    downs, ups = (
+        weights @ np.bincount(cell[labels == side], minlength=cells).reshape(-1, _BINS).astype("f") for side in (0, 1)
+    )
+    downs, ups = downs.astype(float), ups.astype(float)
+    with np.errstate(invalid="ignore"):
+        return (ups * (downs.cumsum(axis=1) - downs / 2)).sum(axis=1) / (ups.sum(axis=1) * downs.sum(axis=1))

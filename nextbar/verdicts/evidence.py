@@ -1,0 +1,134 @@
+"""Daily evidence: how far a model's scores went with the outcomes on each date. docs/verdict.md gives the method.
+
+An evidence frame is dates × (model, statistic), scaled so that a column's mean is a correlation. Its `attrs` hold the
+bootstrap's `block` and `fewest_dates`, and Parquet keeps them.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nextbar.features.labels import Question
+from nextbar.study.intervals import DAY, BarInterval
+from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
+from nextbar.verdicts.outcomes import Yardstick, yardstick
+from nextbar.verdicts.ranks import rank_ic
+
+# Timing's two statistics, selection's one, and the one that must bear selection's out.
+COMMON, RELATIVE, RANKS, RETURNS = "common", "relative", "ranks", "returns"
+# The relative statistic has power to spare. This gives some back to an edge that is only in the market.
+HANDICAPS = {RELATIVE: 0.2}
+_NOTHING = 1e-8  # a smaller conviction is rounding, which a t statistic would blow up
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model by one statistic."""
+
+    daily: np.ndarray  # by date
+    delayed_mean: float  # what the mean would be if each score came a bar late
+    reach: float  # the share of the scores' correlation with the outcomes that the statistic can see
+
+
+def measure(stick: Yardstick, scores: np.ndarray) -> dict[str, Measured]:
+    """One model's evidence, by statistic."""
+    panel = stick.panel
+    if stick.question == "timing":
+        conviction = scores - panel.trailing_mean(scores - scores.mean()) - scores.mean()
+        common = np.where(np.isnan(conviction), np.nan, panel.date_mean(conviction))
+        # What least squares would keep of the common move if symbols had a correlation of a third.
+        kept = 1 / (1 + panel.counts(conviction)[panel.day] / 2)
+        return {
+            COMMON: _weakest(stick, common, conviction, stick.outcomes, by_breadth=False),
+            RELATIVE: _weakest(stick, conviction - (1 - kept) * common, conviction, stick.outcomes),
+        }
+    scores = np.where(np.isnan(stick.outcomes[0]), np.nan, scores)
+    conviction = scores - panel.date_mean(scores)
+    measured = {RANKS: _weakest(stick, conviction, conviction, stick.outcomes)}
+    if stick.returns is not None and stick.volatility is not None:
+        # A book with no net position, sized by inverse volatility. The floor keeps a frozen price from filling it.
+        volatility = np.maximum(stick.volatility, panel.date_mean(stick.volatility) / 2)
+        size = np.where(np.isnan(scores), np.nan, 1 / volatility)
+        book = size * (conviction - panel.date_mean(size * conviction) / panel.date_mean(size))
+        measured[RETURNS] = _weakest(stick, book, book, (stick.returns,))
+    return measured
+
+
+def _weakest(
+    stick: Yardstick,
+    weights: np.ndarray,
+    conviction: np.ndarray,
+    outcomes: tuple[np.ndarray, ...],
+    by_breadth: bool = True,
+) -> Measured:
+    """Against whichever of the outcomes gives the least evidence.
+
+    A model that merely mirrors the trailing up rate gains evidence against that rate's noise, and one that trends gains
+    evidence against a stale training rate. Neither gains against the other.
+    """
+    panel, weights = stick.panel, np.where(np.abs(weights) < _NOTHING, 0, weights)
+    # A date with more symbols says more, by the root of their number.
+    breadth = np.sqrt(panel.counts(weights * outcomes[0])) if by_breadth else np.ones(len(panel.dates))
+
+    def daily(stakes: np.ndarray, outcome: np.ndarray) -> np.ndarray:
+        scale = np.sqrt(_mean(weights**2) * _mean(outcome**2)) * _mean(breadth[breadth > 0])
+        return panel.means(stakes * outcome) * breadth / (scale or 1)
+
+    series, outcome = min(
+        ((daily(weights, outcome), outcome) for outcome in outcomes), key=lambda one: t_statistic(one[0], stick.block)
+    )
+    reach = _mean(weights * conviction) / (np.sqrt(_mean(weights**2) * _mean(conviction**2)) or 1)
+    return Measured(series, _mean(daily(panel.previous(weights), outcome)), reach)
+
+
+def _mean(values: np.ndarray) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else 0.0
+
+
+def evidence_frame(stick: Yardstick, measured: Mapping[str, Mapping[str, Measured]]) -> pd.DataFrame:
+    columns = {(model, name): one.daily for model, own in measured.items() for name, one in own.items()}
+    frame = pd.DataFrame(columns, stick.panel.dates).rename_axis(columns=["model", "statistic"]).dropna(how="all")
+    frame.attrs = {"block": stick.block, "fewest_dates": stick.fewest_dates}
+    return frame
+
+
+def evidence_from_predictions(
+    predictions: pd.DataFrame, *, question: Question, horizon: int, interval: BarInterval = DAY
+) -> pd.DataFrame:
+    """From the labels alone, for a run that stored no evidence.
+
+    `predictions` has date, symbol, model, score, label and up_rate, with the same rows for every model.
+    """
+    by_model = predictions.sort_values(["date", "symbol"]).groupby("model", observed=True)
+    keys = next(iter(by_model))[1][["date", "symbol", "label", "up_rate"]]
+    dates = pd.Series(keys["date"].unique())
+    keys = keys.assign(label_end=keys["date"].map(dates.shift(-1 - horizon).set_axis(dates)))
+    stick = yardstick(keys, np.ones(len(keys), int), question=question, sized=False, horizon=horizon, interval=interval)
+    scores = {str(model): own["score"].to_numpy(dtype=float) for model, own in by_model}
+    # The baseline has no view, and so was never a try.
+    viewed = {model: own for model, own in scores.items() if own.any()} or scores
+    return evidence_frame(stick, {model: measure(stick, own) for model, own in viewed.items()})
+
+
+def claims(evidence: pd.DataFrame) -> pd.DataFrame:
+    """The columns that can show skill: all but those that only bear another out."""
+    return evidence.loc[:, evidence.columns.get_level_values(-1) != RETURNS]
+
+
+def luck_test(evidence: pd.DataFrame, *, seed: int) -> MaxTest:
+    """`max_test` on columns of an evidence frame."""
+    handicaps = [HANDICAPS.get(name, 0.0) for name in evidence.columns.get_level_values(-1)]
+    block, fewest = evidence.attrs["block"], evidence.attrs["fewest_dates"]
+    return max_test(evidence, block, seed=seed, fewest_dates=fewest, handicaps=handicaps)
+
+
+def rank_ics(stick: Yardstick, scores: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """By model: the mean over dates of the Spearman correlation with the returns. NaN with one symbol."""
+    if stick.returns is None:
+        return dict.fromkeys(scores, np.nan)
+    ranks = stick.panel.sections.ranks
+    earned = ranks(stick.returns)
+    return {model: float(pd.Series(rank_ic(ranks(own), earned)).mean()) for model, own in scores.items()}
