@@ -8,12 +8,13 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -77,9 +78,22 @@ def reporting(as_json: bool = False) -> Iterator[None]:
         click.echo(("\r\x1b[K" if sys.stderr.isatty() else "") + f"Error: {printable(message)}", err=True)
         if as_json:
             click.echo(json.dumps({"error": message}), stdout)
+        if code == INTERRUPTED:
+            _abandon_fits(stdout)
         sys.exit(code)
     finally:
         logger.removeHandler(handler)
+
+
+def _abandon_fits(stdout: TextIO) -> None:
+    """Python would wait for their threads before exiting. The runs are closed and the servers stopped by now."""
+    deadline = time.monotonic() + 1
+    for thread in threading.enumerate():
+        if thread.name.startswith("ThreadPoolExecutor") and not thread.daemon:
+            thread.join(max(deadline - time.monotonic(), 0))
+            if thread.is_alive():
+                stdout.flush()
+                os._exit(INTERRUPTED)
 
 
 def _describe(error: BaseException) -> tuple[str, int]:

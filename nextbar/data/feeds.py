@@ -7,7 +7,7 @@ import pandas as pd
 
 from nextbar.data.market import Column, MarketData
 
-# A table is late once it has been silent for this many times its longest earlier wait, and a few bars at least.
+# A feed has stopped once it has been silent for this many times its usual wait. A table gets a few bars at least.
 _PATIENCE, _FEWEST_BARS = 1.5, 3
 
 
@@ -19,26 +19,40 @@ class DeadFeed:
 
 
 def dead_feeds(data: MarketData, columns: list[Column]) -> list[DeadFeed]:
-    """Those of `columns` that are missing for every symbol on the last date, or are carried on from long ago."""
-    day, dates = pd.factorize(data.bars["date"], sort=True)
+    """Those of `columns` whose values are overdue for every symbol, or are carried on from long ago."""
+    dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
     dead = []
     for column in columns:
-        present = np.flatnonzero(np.bincount(day, data.values(column).notna(), len(dates)))
-        origin = column.table.origin if column.table else data.origin
-        if len(present) and present[-1] < len(dates) - 1:
+        present, table = _dates_present(data, column), column.table
+        source = f"{column.name} ({table.origin if table else data.origin})"
+        if len(present) and len(dates) - present[-1] > _longest_wait(present):
             since = dates[present[-1] + 1]
-            message = f"The values of {column.name} ({origin}) are missing since {since:%F}. Forecasts use their mean."
+            message = f"The values of {source} are missing since {since:%F}. Forecasts use their mean."
             dead.append(DeadFeed(column.name, since, message))
-        elif (table := column.table) and table.dated_by and len(present):
+        elif table and table.dated_by and len(present):
             updates = np.unique(dates.searchsorted(table.rows[table.dated_by].unique(), "right"))
-            if (
-                len(dates) - updates[-1] > max(_PATIENCE * np.diff(updates).max(initial=0), _FEWEST_BARS)
-                and len(updates) > 1
-            ):
+            if len(updates) > 1 and len(dates) - updates[-1] > max(_longest_wait(updates), _FEWEST_BARS):
                 since = dates[updates[-1]]
                 message = (
-                    f"New values of {column.name} ({origin}) are missing since {since:%F}. "
+                    f"New values of {source} are missing since {since:%F}. "
                     "Forecasts use the last one; `max_age` would let it expire."
                 )
                 dead.append(DeadFeed(column.name, since, message))
     return dead
+
+
+def was_interrupted(data: MarketData, column: Column, last_dates: int) -> bool:
+    """Whether the column came back, within the last dates, from a silence that would have counted as dead."""
+    present = _dates_present(data, column)
+    resumed = present[1:][np.diff(present) > _longest_wait(present)]
+    return bool((resumed > data.bars["date"].nunique() - last_dates).any())
+
+
+def _dates_present(data: MarketData, column: Column) -> np.ndarray:
+    """The places, among the bars' dates, of those on which any symbol has a value."""
+    return np.flatnonzero(np.bincount(pd.factorize(data.bars["date"], sort=True)[0], data.values(column).notna()))
+
+
+def _longest_wait(arrivals: np.ndarray) -> float:
+    """In dates. Some columns have values only on the days of events; and one earlier outage sets no habit."""
+    return _PATIENCE * float(np.quantile(np.diff(arrivals), 0.98, method="higher")) if len(arrivals) > 1 else np.inf

@@ -91,6 +91,16 @@ class Sessions:
             "A newer release of exchange-calendars may have them."
         )
 
+    @property
+    def trading_days(self) -> pd.DatetimeIndex | None:
+        """Those of the last months, if there is a calendar."""
+        return self.calendar.sessions if self.calendar else None
+
+    def next_open_day(self, day: pd.Timestamp) -> pd.Timestamp:
+        if self.calendar and day < self.calendar.last_session:
+            return self.calendar.date_to_session(day + _DAY, "next")
+        return day + pd.offsets.BDay()
+
     def last_finished(self) -> pd.Timestamp:
         """No bar dated after this may be used."""
         if self.calendar:

@@ -54,7 +54,7 @@ def load_market(
         origin=origin,
         fields=loaded.fields,
     )
-    data, frames = within(data, study.start, study.end), frames or Frames()
+    data, frames = within(data if frames else _without_future(data), study.start, study.end), frames or Frames()
     notes, tables, universe = [], [], None
     for name, settings in study.tables.items():
         table, told = load_table(name, settings, data.bars, extra, frames.tables.get(name), cache)
@@ -88,6 +88,17 @@ def _from_yahoo(symbols: tuple[str, ...], start: date | None, end: date | None, 
     with TemporaryDirectory() as scratch:
         folder = (cache or Path(scratch)) / "yahoo"
         return load_yahoo(symbols, start=start, end=end, cache=folder, progress=partial(progress.count, "Downloaded"))
+
+
+def _without_future(data: MarketData) -> MarketData:
+    """A mistyped year would otherwise pass for the latest bar. Simulated bars that lie wholly ahead are left alone."""
+    # Somewhere it is already tomorrow.
+    ahead = data.bars["date"] > pd.Timestamp(date.today()) + pd.Timedelta(days=1)
+    if ahead.all() or not ahead.any():
+        return data
+    first = data.bars[ahead].iloc[0]
+    note = f"Left out {ahead.sum():,} bars dated in the future, such as {first['symbol']} on {first['date']:%F}."
+    return replace(data, bars=data.bars[~ahead].reset_index(drop=True)).noting(Remarks((note,)))
 
 
 def within(data: MarketData, start: date | None, end: date | None) -> MarketData:

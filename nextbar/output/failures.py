@@ -45,6 +45,10 @@ def _explain(error: Exception) -> str | None:
     for cause in causes:
         if getattr(cause, "errno", None) in _NO_ROOM or getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
             return "The disk is full. What was stored before is whole. Free some space (see `nextbar prune`) and retry."
+        if getattr(cause, "sqlite_errorcode", 0) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return "MLflow's database, mlflow.db in the workspace, is damaged. Restore it."
+        if _is(cause, "pyarrow", "ArrowInvalid") and "parquet" in str(cause).lower():
+            return "A Parquet file of an earlier run is damaged. Restore the run's files, or run the study again."
     detail = " ".join(str(error).split())[:300].rstrip(".")
     if _is(error, "mlflow.exceptions", "MlflowException") or _is(error, "sqlalchemy.exc", "DBAPIError"):
         where = os.environ.get("MLFLOW_TRACKING_URI", "this workspace")

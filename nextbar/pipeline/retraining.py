@@ -13,6 +13,7 @@ from nextbar.study.settings import Study
 from nextbar.tracking.registry import Registry, Version
 
 DRIFTED_FEATURES, DRIFT_REST_DAYS = 2, 5
+MOST_ABSENT = 0.1  # the share of symbols that a retrain may lack
 _SOURCE = ("name", "symbols", "files", "demo", "columns", "date_format", "decimal", "encoding", "calendar", "end")
 
 
@@ -21,6 +22,7 @@ class Training:
     plan: Plan
     data: MarketData | None = None  # None: read the study's sources
     refit_of: Version | None = None
+    is_retrain: bool = False  # nobody has looked at its data
 
 
 def retrain_reason(
@@ -50,11 +52,11 @@ def retrainings(registry: Registry, study: Study) -> list[Training]:
         except InputError:  # Its file is gone, or the study has another model of that name.
             continue
         if key in map(widened.model_key, widened.models):
-            return [Training(widened)]
+            return [Training(widened, is_retrain=True)]
     if study.end and pd.Timestamp(study.end) < champion.data_end:
         return [Training(plan)]
     own = Plan.from_study(as_read_today(registry.card(champion).study, study), sources=registry.sources(champion))
-    return [Training(own, refit_of=champion), Training(plan)]
+    return [Training(own, refit_of=champion, is_retrain=True), Training(plan, is_retrain=True)]
 
 
 def refit_from_snapshot(registry: Registry, version: Version) -> Training:

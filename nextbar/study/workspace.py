@@ -112,6 +112,8 @@ class Workspace:
     def servers(self) -> dict[str, str]:
         """The `prefect` and `mlflow` addresses of a live `nextbar up`; empty if there is none."""
         listing = self.root / "servers.json"
+        if not os.access(self.root, os.W_OK):
+            return {}  # Its lock cannot be tried, and a reader needs no server.
         try:
             with self.up_lock.acquire(timeout=0):
                 listing.unlink(missing_ok=True)

@@ -21,6 +21,7 @@ from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
 from nextbar.study.workspace import Workspace, slug
+from nextbar.tracking.housekeeping import sweep
 from nextbar.tracking.store import Tracker
 
 
@@ -93,6 +94,7 @@ def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
         lock.acquire()
     try:
         _take_over(folder / "flow-run")
+        sweep(workspace)
         tracker = Tracker(workspace, name)
         tracker.close_abandoned_runs()
         yield StudyContext(workspace, tracker, folder)

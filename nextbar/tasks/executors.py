@@ -17,12 +17,21 @@ from nextbar.tasks.step import step
 Fetch = Callable[[], FoldData]
 
 
+class _Threads(ThreadPoolTaskRunner[Any]):
+    def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any) -> None:
+        if exc_type and not issubclass(exc_type, Exception) and self._executor:
+            # An interrupt. A thread cannot be stopped, and Prefect would wait for its fit to end.
+            self._executor.shutdown(wait=False, cancel_futures=True)
+            self._executor = None
+        super().__exit__(exc_type, exc_value, traceback)
+
+
 @contextmanager
 def executor_for(runner: str) -> Iterator[Executor]:
     """`runner` is `threads`, `dask` for a local cluster, or a Dask scheduler's address."""
     with fitting_in_this_process():
         if runner == "threads":
-            with ThreadPoolTaskRunner[Any](max_workers=cpu_count()) as threads:
+            with _Threads(max_workers=cpu_count()) as threads:
                 yield _as_tasks(threads, lambda data: lambda: data)
             return
         try:

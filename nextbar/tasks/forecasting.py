@@ -1,23 +1,26 @@
 """The steps of a daily run, as tasks, and what it tells Prefect."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from nextbar.data.loaded import Exclusion
 from nextbar.errors import some
 from nextbar.output.progress import say, warn
 from nextbar.output.records import records
-from nextbar.pipeline import forecasting
-from nextbar.pipeline.forecasting import DayRecord, Today
+from nextbar.pipeline import day_record, forecasting, today
+from nextbar.pipeline.day_record import DayRecord
 from nextbar.pipeline.retraining import Training
+from nextbar.study.settings import Study
 from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.context import StudyContext, announce
 from nextbar.tasks.step import step
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.live import totals
 
-open_day = step(forecasting.open_day)
+open_day = step(today.open_day)
 forecast = step(forecasting.forecast)
-record_day = step(forecasting.record_day)
+record_day = step(day_record.record_day)
 
 
 def retrain(context: StudyContext, trainings: list[Training], reason: str) -> dict[str, Any]:
@@ -33,11 +36,13 @@ def retrain(context: StudyContext, trainings: list[Training], reason: str) -> di
     return {"reason": reason} | trained.registration()
 
 
-def tell_day(context: StudyContext, today: Today, record: DayRecord) -> None:
-    """The day's events, and its summary in the Prefect UI."""
-    title = today.study.title
-    if today.day.skipped == "stale":
-        announce("data.stale", title, today.day.message)
+def tell_day(context: StudyContext, study: Study, record: DayRecord, *, will_retry: bool) -> None:
+    """The day's events, and its summary in the Prefect UI. A late bar is announced only after the last try."""
+    title = study.title
+    if record.day.skipped == "stale" and not will_retry:
+        announce("data.stale", title, record.message)
+    if record.newly_absent and not will_retry:
+        announce("data.stale", title, f"The bars of {record.day.date:%F} are missing for {some(record.newly_absent)}.")
     if record.added:
         for feed in record.dead_feeds:
             announce("data.stale", title, feed.message)
@@ -51,21 +56,29 @@ def tell_day(context: StudyContext, today: Today, record: DayRecord) -> None:
         publish_summary(f"{context.tracker.name}-daily", sentences, records(record.forecasts[:100]))
 
 
-def day_as_json(today: Today, record: DayRecord, ledger: Ledger, retrained: dict[str, Any] | None) -> dict[str, Any]:
+def day_as_json(
+    study: Study,
+    record: DayRecord,
+    ledger: Ledger,
+    excluded: Sequence[Exclusion] = (),
+    retrained: dict[str, Any] | None = None,
+) -> dict[str, Any]:
     return {
-        "name": today.study.title,
-        "date": f"{today.day.date:%F}",
-        "skipped": today.day.skipped,
+        "name": study.title,
+        "date": f"{record.day.date:%F}",
+        "skipped": record.day.skipped,
         "message": record.message,
         "verdict": record.version and record.version.record.verdict,
         "forecasts": records(record.forecasts),
         "added": record.added,
-        "excluded": [asdict(one) for one in today.screened.remarks.excluded] if today.screened else [],
-        "restated": forecasting.as_json(record.restated),
+        "excluded": [asdict(one) for one in excluded],
+        "absent": record.absent,
+        "corrected": record.corrected,
+        "restated": day_record.as_json(record.restated),
         "missing": [
             {"column": one.column, "since": f"{one.since:%F}", "message": one.message} for one in record.dead_feeds
         ],
         "drifted": record.drifted,
         "retrained": retrained,
-        "ledger": totals(ledger.entries(), today.study.line),
+        "ledger": totals(ledger.entries(), study.line),
     }

@@ -13,7 +13,7 @@ from nextbar.errors import NextbarError
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 
-LEDGER_FORMAT = 2  # 2 adds corrections, and its days' snapshots may be deltas
+LEDGER_FORMAT = 2  # 2 adds the last three tables, and its days' snapshots may be deltas
 _TABLES = {
     "lines": "line TEXT PRIMARY KEY, label TEXT NOT NULL, horizon INTEGER NOT NULL, dead_band REAL NOT NULL",
     "forecasts": """line TEXT, date TEXT, symbol TEXT, probability REAL NOT NULL, model_version INTEGER NOT NULL,
@@ -24,6 +24,10 @@ _TABLES = {
     "days": "line TEXT, date TEXT, data_hash TEXT NOT NULL, made_at TEXT NOT NULL, drift TEXT, restated TEXT",
     # Outcomes that later bars showed to be wrong. The last row for a forecast holds.
     "corrections": "line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL, scored_at TEXT",
+    # The settings that decide the outcomes of a version's forecasts, as JSON.
+    "definitions": "line TEXT, model_version INTEGER, definition TEXT NOT NULL, PRIMARY KEY (line, model_version)",
+    # The snapshots of a day's other tables, and of its members.
+    "inputs": "line TEXT, date TEXT, name TEXT NOT NULL, data_hash TEXT NOT NULL",
 }
 
 
@@ -51,7 +55,8 @@ class Ledger:
                 if found < LEDGER_FORMAT and writes:
                     _complete(database)
                 elif found < LEDGER_FORMAT:
-                    database.execute(f"CREATE TEMPORARY TABLE corrections ({_TABLES['corrections']})")
+                    for table in list(_TABLES)[-3:]:
+                        database.execute(f"CREATE TEMPORARY TABLE {table} ({_TABLES[table]})")
                 yield database
                 database.execute("COMMIT")
         except sqlite3.DatabaseError as error:
@@ -65,7 +70,7 @@ class Ledger:
             cursor = database.execute(sql, values)
             return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
 
-    def entries(self) -> pd.DataFrame:
+    def entries(self, *, with_definitions: bool = False) -> pd.DataFrame:
         """Every forecast with its outcome as last corrected: `up`, `down`, `flat`, or missing while it is not known."""
         table = self._query(
             """SELECT date, symbol, probability, coalesce(latest.outcome, outcomes.outcome) AS outcome, model_version,
@@ -76,6 +81,15 @@ class Ledger:
                 USING (line, date, symbol)
             ORDER BY line, date, symbol"""
         )
+        if with_definitions:
+            # Format 1 had no other settings than its lines'.
+            known = self._query(
+                """SELECT line, model_version, coalesce(definition,
+                    json_object('label', label, 'horizon', horizon, 'dead_band', dead_band)) AS definition
+                FROM (SELECT DISTINCT line, model_version FROM forecasts) JOIN lines USING (line)
+                LEFT JOIN definitions USING (line, model_version)"""
+            )
+            table = table.merge(known, how="left")
         return table.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
 
     def days(self, line: str) -> list[pd.Timestamp]:
@@ -86,9 +100,10 @@ class Ledger:
         """Of the models that made the line's forecasts, or 0."""
         return int(self._query("SELECT coalesce(max(model_version), 0) FROM forecasts WHERE line = ?", line).iat[0, 0])
 
-    def lines(self) -> dict[str, dict[str, Any]]:
-        """The label settings of each line that has forecasts."""
-        return self._query("SELECT * FROM lines").set_index("line").to_dict("index")
+    def last_inputs(self) -> dict[str, str]:
+        """The latest snapshot of each input other than the bars, by name."""
+        inputs = self._query("SELECT name, data_hash, max(rowid) FROM inputs GROUP BY name")
+        return dict(zip(inputs["name"], inputs["data_hash"], strict=True))
 
     def last_day(self, line: str, up_to: pd.Timestamp = pd.Timestamp.max) -> dict[str, Any] | None:
         """The record of the latest run that added something."""
@@ -103,7 +118,7 @@ class Ledger:
         return day | {name: json.loads(day[name]) for name in ("drift", "restated")}
 
     def data_hashes(self) -> set[str]:
-        return set(self._query("SELECT DISTINCT data_hash FROM days")["data_hash"])
+        return set(self._query("SELECT data_hash FROM days UNION SELECT data_hash FROM inputs")["data_hash"])
 
     def append(self, **rows: pd.DataFrame) -> None:
         """Add rows to tables, all or none. A row that is already there stays as it is."""

@@ -1,30 +1,45 @@
 """A study's registered models: its champion, its challenger and the versions before them."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 from pydantic import BaseModel, ConfigDict, Field
 
-from nextbar.errors import InputError, unknown
+from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.card import Card
 from nextbar.models.forecaster import Forecaster
 from nextbar.study.settings import Study
+from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER
-from nextbar.tracking.store import Tracker
+from nextbar.tracking.store import MissingArtifact, Tracker
 
 MODEL_ARTIFACT = "model"
+_REIGNS, _KEPT_REIGNS = "nextbar.reigns", 200  # a tag of the registered model, whose length MLflow limits
 
 # A `replay` version serves only dates before the champion's data ends.
 Role = Literal["champion", "challenger", "replay"]
+
+
+class DamagedVersion(NextbarError):
+    """A version's files are missing or unreadable."""
+
+
+class Reign(NamedTuple):
+    """One spell of a version as champion."""
+
+    version: int
+    was_challenger: bool = False
 
 
 class VersionRecord(BaseModel):
@@ -81,7 +96,7 @@ class Version:
 
 class Registry:
     def __init__(self, tracker: Tracker, study: Study) -> None:
-        self.tracker, self.client = tracker, tracker.client
+        self.tracker, self.client, self.line = tracker, tracker.client, study.line
         self.name = tracker.name if study.line == Study().line else f"{tracker.name}.{study.line}"
         # A version never changes, so it is downloaded and unpickled once.
         self.forecaster = cache(self._forecaster)
@@ -114,30 +129,67 @@ class Registry:
         if not self._model():
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_ARTIFACT}"
+        self._skip_used_numbers(source)
         return Version.of(self.client.create_model_version(self.name, source, run_id, tags=record.tags()))
+
+    def _skip_used_numbers(self, source: str) -> None:
+        """The ledger may outlive MLflow's database, and a number in it must never come to mean another model."""
+        used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.line)
+        number = max((one.number for one in self.versions()), default=0)
+        while number < used:
+            # MLflow does not give out a deleted version's number again.
+            number = int(self.client.create_model_version(self.name, source).version)
+            self.client.delete_model_version(self.name, str(number))
 
     def assign(self, version: Version, role: Role, reason: str) -> None:
         """`champion` and `challenger` are aliases."""
+        reigns = self._reigns() if role == "champion" else []
+        is_new = role == "champion" and not (reigns and reigns[-1].version == version.number)
+        was_challenger = version == self.holder("challenger")
+        self._give(version, role, reason)
+        if is_new:
+            self._store_reigns([*reigns, Reign(version.number, was_challenger)])
+
+    def _give(self, version: Version, role: Role, reason: str) -> None:
         # The alias goes first and is one write, so that a crash leaves either the old champion or the new one.
         if role != "replay":
             self.client.set_registered_model_alias(self.name, role, str(version.number))
         marks = {"role": role, "reason": reason} | ({"crowned_at": str(time.time_ns())} if role == "champion" else {})
         for key, value in marks.items():
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
-        if role == "champion" and (challenger := self.holder("challenger")) and challenger.number == version.number:
+        if role == "champion" and version == self.holder("challenger"):
             self.client.delete_registered_model_alias(self.name, "challenger")
 
     def roll_back(self) -> Version:
-        champion = self.holder()
-        earlier = [
-            one for one in self.versions() if one.record.crowned_at and champion and one.number != champion.number
-        ]
-        if not (champion and earlier):
+        """Undo the last crowning. A challenger that it promoted is the challenger again, unless there is a newer."""
+        reigns = self._reigns()
+        if len(reigns) < 2:
             raise InputError(f"{self.name} has no earlier champion. Choose a version with `nextbar promote VERSION`.")
-        previous = max(earlier, key=lambda one: one.record.crowned_at)
-        self.assign(previous, "champion", f"Rolled back from version {champion.number}.")
-        self.client.set_model_version_tag(self.name, str(champion.number), "crowned_at", "0")
+        undone = reigns.pop()
+        previous = self.version(reigns[-1].version)
+        self._give(previous, "champion", f"Rolled back from version {undone.version}.")
+        self._store_reigns(reigns)
+        if undone.version not in [reign.version for reign in reigns]:
+            self.client.set_model_version_tag(self.name, str(undone.version), "crowned_at", "0")
+        if undone.was_challenger and not self.holder("challenger"):
+            self._give(self.version(undone.version), "challenger", "Its promotion was rolled back.")
         return previous
+
+    def _reigns(self) -> list[Reign]:
+        """Oldest first, and ending with the champion's even if a crash or MLflow's UI moved the alias."""
+        model, champion = self._model(), self.holder()
+        if not (model and champion):
+            return []
+        crowned = {one.number: one.record.crowned_at for one in self.versions()}
+        if _REIGNS in model.tags:
+            reigns = [Reign(*stored) for stored in json.loads(model.tags[_REIGNS])]
+        else:  # The first release kept only when each version was last crowned.
+            reigns = [Reign(number) for number in sorted(crowned, key=crowned.__getitem__) if crowned[number]]
+        reigns = [reign for reign in (*reigns, Reign(champion.number)) if reign.version in crowned]
+        return [next(same) for _, same in groupby(reigns, key=lambda reign: reign.version)]
+
+    def _store_reigns(self, reigns: list[Reign]) -> None:
+        self.client.set_registered_model_tag(self.name, _REIGNS, json.dumps(reigns[-_KEPT_REIGNS:]))
 
     def model_key(self, version: Version) -> str:
         """What the version is, as `Plan.model_key` gives it."""
@@ -158,8 +210,19 @@ class Registry:
 
     @contextmanager
     def _files(self, version: Version) -> Iterator[Path]:
-        with self.tracker.downloaded(version.run_id, MODEL_ARTIFACT) as folder:
-            yield folder / MODEL_ARTIFACT / FORECASTER_FOLDER
+        with ExitStack() as stack:
+            try:
+                folder = stack.enter_context(self.tracker.downloaded(version.run_id, MODEL_ARTIFACT))
+                folder = folder / MODEL_ARTIFACT / FORECASTER_FOLDER
+                Card.load(folder).sources(folder)
+            except InputError:
+                raise
+            except (MissingArtifact, FileNotFoundError, ValueError, KeyError, TypeError) as error:
+                raise DamagedVersion(
+                    f"The files of {version.uri} are missing or damaged. Restore those of the MLflow run "
+                    f"{version.run_id}, or train a new champion with `nextbar run --name {self.tracker.name}`."
+                ) from error
+            yield folder
 
 
 def serving(day: pd.Timestamp, champion: Version | None, versions: list[Version]) -> Version | None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 import textwrap
 import time
@@ -15,12 +16,12 @@ import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from nextbar.errors import InputError
+from nextbar.errors import InputError, NextbarError
 from nextbar.output.failures import without_password
+from nextbar.study.ports import HOST, default_port
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.database import ready_database
 
-DEFAULT_UI = "http://127.0.0.1:5000"
 _LONGEST_NAME = 120
 
 # MLflow's defaults wait four minutes before saying that a server is unreachable.
@@ -28,6 +29,15 @@ os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+class MissingArtifact(NextbarError):
+    pass
+
+
+def _later_ui() -> str:
+    """Where `nextbar up` would put the UI if it were started now."""
+    return f"http://{HOST}:{default_port('mlflow')}"
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -75,7 +85,7 @@ class Tracker:
         return f"{base}/#/{path}?{query}workflowType=machine_learning"
 
     def _ui(self) -> str:
-        return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow", DEFAULT_UI)
+        return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow") or _later_ui()
 
     def rename(self, run_id: str, name: str) -> None:
         self.client.update_run(run_id, name=textwrap.shorten(name, _LONGEST_NAME, placeholder=" …"))
@@ -146,5 +156,9 @@ class Tracker:
         """A temporary folder that holds these artifacts of the run."""
         with TemporaryDirectory() as scratch:
             for name in names:
+                if name not in {file.path for file in self.client.list_artifacts(run_id, posixpath.dirname(name))}:
+                    raise MissingArtifact(
+                        f"The MLflow run {run_id} has lost {name}. Restore it, or run the study again."
+                    )
                 self.client.download_artifacts(run_id, name, scratch)
             yield Path(scratch)

@@ -20,7 +20,9 @@ def test_only_a_refit_or_a_paired_win_takes_the_crown(user):
 
     assert user("promote", 3, "--name", "crown")["champion"]["kind"] == "linear_svm"
     assert user.aliases("crown") == {"champion": 3}
-    assert [user("rollback", "--name", "crown")["champion"]["version"] for _ in range(3)] == [4, 2, 1]
+    user("promote", 1, "--name", "crown")
+    assert [user("rollback", "--name", "crown")["champion"]["version"] for _ in range(4)] == [3, 4, 2, 1]
+    assert user.aliases("crown") == {"champion": 1, "challenger": 3}
     assert "no earlier champion" in user.refused("rollback", "--name", "crown")
     assert "Choose from: 1, 2, 3, 4" in user.refused("promote", 9, "--name", "crown")
     assert any("It beat" in message for message in events("model.promoted", "crown"))

@@ -59,7 +59,7 @@ def test_a_ledger_that_was_cut_short_stops_pruning(workspace, kept):
 
 def test_a_ledger_of_format_1_is_read_unchanged_and_migrates_when_written(workspace):
     ledger = ledger_naming(workspace, "x")
-    run_sql(ledger.path, "DROP TABLE corrections; PRAGMA user_version = 1")
+    run_sql(ledger.path, "DROP TABLE corrections; DROP TABLE definitions; DROP TABLE inputs; PRAGMA user_version = 1")
     stored = ledger.path.read_bytes()
     assert ledger.entries()["outcome"].tolist() == ["up"] and ledger.path.read_bytes() == stored
     for value in ("flat", "down"):

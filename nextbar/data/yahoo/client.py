@@ -33,10 +33,6 @@ _CHART = "https://query2.finance.yahoo.com/v8/finance/chart/"
 _COLUMNS = {"Adj Close": "adj_close", "Dividends": "dividend", "Stock Splits": "split"}
 
 
-class SourceDownError(NextbarError):
-    """Yahoo cannot be used now, and a later try may work."""
-
-
 class UnknownSymbolError(Exception):
     pass
 
@@ -77,7 +73,7 @@ class Client:
         self._faults_in_a_row = 0
 
     def fetch(self, symbol: str, start: date) -> History:
-        """The bars from `start` to now. Raises SourceDownError once Yahoo is not worth asking again."""
+        """The bars from `start` to now. Raises NextbarError once Yahoo is not worth asking again."""
         limits, faults = iter(RATE_LIMIT_WAITS), iter(RETRY_WAITS)
         offline = iter(RETRY_WAITS[:1])
         while True:
@@ -86,7 +82,7 @@ class Client:
                 history = _request(symbol, start)
             except YFRateLimitError as error:
                 if (wait := next(limits, None)) is None:
-                    raise SourceDownError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
+                    raise NextbarError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
                 self._resume_at = max(self._resume_at, time.monotonic() + wait)
             except _UnavailableError as error:
                 if (wait := next(faults, None)) is None:
@@ -94,7 +90,7 @@ class Client:
                 self.stopped.wait(wait)
             except OSError as error:
                 if (wait := next(faults if self._answered else offline, None)) is None:
-                    raise SourceDownError(
+                    raise NextbarError(
                         f"Cannot reach Yahoo ({type(error).__name__}). Check the network and any proxy, "
                         "or use --file or --demo, which need no network."
                     ) from error
@@ -107,13 +103,13 @@ class Client:
         self._faults_in_a_row += 1
         if self._faults_in_a_row <= MOST_FAULTS_IN_A_ROW and _is_working():
             return SymbolFaultError(f"Yahoo fails for this symbol ({error}).")
-        return SourceDownError(f"Yahoo is not working ({error} for {symbol}). Try again later.")
+        return NextbarError(f"Yahoo is not working ({error} for {symbol}). Try again later.")
 
     def _hold(self) -> None:
         while not self.stopped.wait(max(self._resume_at - time.monotonic(), 0)):
             if time.monotonic() >= self._resume_at:
                 return
-        raise SourceDownError("The download was stopped.")
+        raise NextbarError("The download was stopped.")
 
 
 def _is_working() -> bool:

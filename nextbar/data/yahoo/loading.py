@@ -12,7 +12,7 @@ import pandas as pd
 
 from nextbar.data.instruments import Instrument
 from nextbar.data.loaded import Exclusion, Loaded
-from nextbar.data.yahoo.client import Client, NoBarsError, SourceDownError, SymbolFaultError, UnknownSymbolError
+from nextbar.data.yahoo.client import Client, NoBarsError, SymbolFaultError, UnknownSymbolError
 from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, write_history
 from nextbar.data.yahoo.symbols import is_well_formed, spelling_hint, unknown_reason
 from nextbar.errors import InputError, NextbarError, some
@@ -101,7 +101,7 @@ def _gather(symbols: list[str], start: date, end: date | None, cache: Path) -> I
                     done += 1
         except NextbarError as error:
             kept = f" {done:,} of {len(symbols):,} symbols are done, and a rerun fetches the rest." if done else ""
-            raise type(error)(f"{error}{kept}") from error
+            raise NextbarError(f"{error}{kept}") from error
         finally:
             client.stopped.set()
             pool.shutdown(cancel_futures=True)
@@ -175,7 +175,7 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
         others = f" The others: {some(other.symbol for other in excluded[1:])}." if excluded[1:] else ""
         message = f"No symbol has any bars. {excluded[0].symbol}: {excluded[0].reason}{others}"
         if any(outcome.may_pass for outcome in outcomes.values()):
-            raise SourceDownError(f"{message} Try again later.")
+            raise NextbarError(f"{message} Try again later.")
         raise InputError(message)
     cases = {
         "Left out rows that Yahoo sent with no close": nulls,

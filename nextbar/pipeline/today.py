@@ -1,0 +1,78 @@
+"""The data that a daily run works with, and the session that it forecasts from."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+import pandas as pd
+
+from nextbar.data.checks import bars_interval
+from nextbar.data.gate import screen
+from nextbar.data.market import MarketData
+from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
+from nextbar.data.sources import load_market, within
+from nextbar.output.progress import say, warn, warn_of_each
+from nextbar.pipeline.prepare import tell
+from nextbar.pipeline.retraining import as_read_today
+from nextbar.study.intervals import DAY
+from nextbar.study.settings import Study
+from nextbar.tracking.registry import Registry
+
+# Weekly or monthly data is stale after two periods, and a trading day takes about 1.5 calendar days.
+_STALE_DAYS = 2 * 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Today:
+    study: Study  # the saved one, ending on the last finished session
+    sessions: Sessions
+    day: ForecastDay
+    read: MarketData
+    screened: MarketData
+
+
+def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | ForecastDay:
+    """Read and check the data as the champion needs it, up to the last finished session; or say why not today."""
+    check_calendar(study)
+    if study.holdout and (as_of is None or as_of >= study.holdout):
+        message = (
+            f"The dates from {study.holdout} on are sealed, and forecasts would reveal them. Nothing was added. "
+            "When `nextbar holdout` has judged the model, run the study without `holdout`."
+        )
+        return ForecastDay(Sessions(study, {}, as_of, pd.Timestamp.now("UTC")).asked, "holdout", message)
+    champion, bounded = registry.holder(), study.model_copy(update={"end": as_of})
+    inputs = as_read_today(registry.card(champion).study, bounded) if champion else bounded
+    inputs = inputs.model_copy(update={"start": study.start})
+    data = load_market(inputs, cache=registry.tracker.workspace.cache)
+    sessions = Sessions(study, data.timezones, as_of, pd.Timestamp.now("UTC"), kinds=data.kinds)
+    warn_of_each(sessions.notes)
+    last = sessions.last_finished()
+    if unfinished := int((data.bars["date"] > last).sum()):
+        warn(f"Left out {unfinished:,} bars dated after {last:%F}, the last finished session.")
+        data = within(data, None, last.date()).as_of(last)
+
+    day = sessions.day(data.bars["date"].max())
+    has_daily_bars = data.interval is DAY or bars_interval(data.bars) is DAY
+    # A week or month can be forecast on a holiday too.
+    if has_daily_bars and (day.skipped == "stale" or (day.skipped and data.interval is DAY)):
+        warn_of_each((*data.remarks.excluded, *data.remarks.notes))
+        return day
+    end = last
+    if has_daily_bars and data.interval is not DAY and sessions.calendar and data.bars["date"].max() == last:
+        # The gate takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
+        end = sessions.next_open_day(last)
+    say(f"Checking {len(data.bars):,} bars")
+    screened = screen(data, inputs.model_copy(update={"end": end.date()}))
+    tell(screened.remarks)
+    if data.interval is not DAY:
+        day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
+    study = study.model_copy(update={"end": last.date()})
+    return day if day.skipped else Today(study, sessions, day, data, screened)
+
+
+def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:
+    """A weekly or monthly study forecasts from its last finished bar, on whichever day it is run."""
+    last_bar, interval = data.bars["date"].max(), data.interval
+    if (last_session - last_bar).days <= _STALE_DAYS * interval.trading_days:
+        return ForecastDay(last_bar)
+    message = f"The data is stale: its last finished {interval.name} is that of {last_bar:%F}. Nothing was added."
+    return ForecastDay(last_session, "stale", message)
