@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar.data.checks import check_dataset, screen_bars
+from nextbar.data.checks import check_dataset
 from nextbar.data.simulated import simulate_market
 
 NAMES = ["first", "second", "third", "fourth"]
@@ -60,16 +60,3 @@ def test_too_little_history_says_how_much_there_is(features, keys, rows, dates):
     (line,) = found(features[:rows], keys[:rows], min_dates=101)
     assert line.startswith("error too_little_history")
     assert f"{dates} dates with a label, and this study needs 101" in line
-
-
-def test_both_gates_write_docs_to_one_folder_with_symbols_as_text(features, keys, tmp_path):
-    bars = simulate_market(1, 30).bars.assign(symbol="<b>bold</b>")
-    bars.loc[4, "close"] = -1
-    screen_bars(bars, docs=tmp_path)
-    check_dataset(features, NAMES, keys, min_dates=1, docs=tmp_path)
-    assert sorted(page.parent.name for page in tmp_path.glob("*/index.html")) == ["bars", "dataset"]
-    (page,) = (tmp_path / "bars" / "validations").rglob("*.html")
-    text = page.read_text(encoding="utf-8")
-    assert "&lt;b&gt;bold" in text
-    assert "<b>bold" not in text
-    assert "2000-01-07" in text

@@ -1,33 +1,65 @@
 """The second gate: the features and labels that the models will see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nextbar.data.checks import columns
+from nextbar.data.checks.datadocs import write_docs
+from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.panel import counted
-from nextbar.data.checks.suite import Check, Measured, as_findings, validate
+from nextbar.data.checks.suite import Check, Measured, as_findings, findings_of, joined, judge
+from nextbar.data.checks.validation import Outcome, Rule, validate
+from nextbar.study.inputs import Expectation
 
 FEATURE_RANGE = Check("feature_range", "error", 1e9, "a feature's largest magnitude")
 EMPTY_FEATURE = Check("empty_feature", "warning", 0, "1 for a feature with no value")
 CONSTANT_FEATURE = Check("constant_feature", "warning", 0, "1 for a feature with one value")
-DUPLICATE_KEY = Check("duplicate_key", "error", 0, "a symbol's rows that repeat a date")
-BAD_LABEL = Check("bad_label", "error", 0, "a symbol's labels that are neither 0 nor 1")
 SHORT_HISTORY = Check("too_little_history", "error", 0, "the labelled dates still needed")
-ONE_CLASS = Check("one_class", "error", 0, "1 if every label is the same")
-IMBALANCE = Check("imbalance", "warning", 0.8, "the larger class's share of the labels")
+
+UNIQUE_KEYS = columns.unique(["symbol", "date"])
+LABELS = Rule(
+    "expect_column_values_to_be_in_set", {"column": "label", "value_set": [0, 1]}, "critical", "Labels are 0 or 1."
+)
+BALANCE = Rule(
+    "expect_column_mean_to_be_between",
+    {"column": "label", "min_value": 0.2, "max_value": 0.8},
+    "warning",
+    "Between 20% and 80% of the labels are 1. None or all is an error.",
+)
 
 
 def check_dataset(
-    features: np.ndarray, names: Sequence[str], keys: pd.DataFrame, *, min_dates: int, docs: Path | None = None
+    features: np.ndarray,
+    names: Sequence[str],
+    keys: pd.DataFrame,
+    *,
+    min_dates: int,
+    expectations: Sequence[Expectation] = (),
+    docs: Path | None = None,
 ) -> pd.DataFrame:
-    """Findings on `features` (rows x `names`) and their `keys` (date, symbol, label).
+    """Findings on `features` (rows x `names`) and their `keys` (date, symbol, label, and any other columns).
 
-    Data Docs go to `docs / "dataset"`.
+    The matrix is never copied. The built-in expectations see each feature's extremes, and a study's own see the
+    columns that they name. Data Docs go to `docs / "dataset"`.
     """
-    measurements = [*_features(features, names), *_keys(keys), *_labels(keys, min_dates)]
-    return as_findings(validate("dataset", measurements, docs))
+    # A view: only the columns that a rule reads are ever taken out of it.
+    table = pd.concat([keys.reset_index(drop=True), pd.DataFrame(features, columns=list(names), copy=False)], axis=1)
+    table = table.loc[:, ~table.columns.duplicated()]
+    rules = [UNIQUE_KEYS, LABELS, BALANCE] if keys["label"].notna().any() else []
+    if docs is not None:
+        rules += [columns.has_columns(keys), columns.has_rows(), columns.has_values("label", "info")]
+    outcomes = validate(table, rules) if rules else []
+    asked = validate_own(table, expectations, "dataset") if len(table) else []
+    failures, patterns = judge([*_features(features, names, describe=docs is not None), _history(keys, min_dates)])
+    if docs is not None:
+        write_docs(docs / "dataset", {"dataset": [*outcomes, *asked, *patterns]})
+    of_keys = findings_of(finding for one in outcomes if not one.passed for finding in _of_keys(one, keys))
+    return joined(as_findings(failures), of_keys, as_own_findings(asked, "dataset"))
 
 
 def _overall(check: Check, values: Sequence[float] | np.ndarray, message: Callable[[int], str]) -> Measured:
@@ -37,11 +69,11 @@ def _overall(check: Check, values: Sequence[float] | np.ndarray, message: Callab
     )
 
 
-def _features(features: np.ndarray, names: Sequence[str]) -> list[Measured]:
+def _features(features: np.ndarray, names: Sequence[str], *, describe: bool) -> list[Measured]:
     # These reductions pass over NaN without copying the matrix.
     lowest, highest = (extreme.reduce(features, axis=0, initial=np.nan) for extreme in (np.fmin, np.fmax))
     largest = np.fmax(np.abs(lowest), np.abs(highest))
-    return [
+    measurements = [
         _overall(
             FEATURE_RANGE,
             largest,
@@ -61,52 +93,47 @@ def _features(features: np.ndarray, names: Sequence[str]) -> list[Measured]:
             lambda at: f"The feature {names[at]} is always {lowest[at]:g}, so it adds nothing.",
         ),
     ]
-
-
-def _keys(keys: pd.DataFrame) -> list[Measured]:
-    def by_symbol(check: Check, flagged: pd.Series, problem: str) -> Measured:
-        found = keys[flagged].groupby("symbol", observed=True)["date"].agg(["min", "size"])
-        counts = found["size"].to_numpy()
-        return Measured(
-            check,
-            found.index.to_numpy(object),
-            found["min"].to_numpy("datetime64[ns]"),
-            counts,
-            lambda at: f"{counted(counts[at], 'row')} with {problem}",
+    if describe and len(features):
+        ranges = "".join(
+            f"\n{name}: {low:.4g} to {high:.4g}, {np.isnan(values).mean():.1%} missing"
+            for name, low, high, values in zip(names, lowest, highest, features.T, strict=True)
         )
-
-    label = keys["label"]
-    return [
-        by_symbol(DUPLICATE_KEY, keys.duplicated(["symbol", "date"]), "a repeated date. Keep one bar a day."),
-        by_symbol(BAD_LABEL, label.notna() & (label != 0) & (label != 1), "a label that is not 0, 1 or missing."),
-    ]
+        measurements[0] = replace(measurements[0], detail=ranges)
+    return measurements
 
 
-def _labels(keys: pd.DataFrame, min_dates: int) -> list[Measured]:
+def _history(keys: pd.DataFrame, min_dates: int) -> Measured:
     dates = keys["date"][keys["label"].notna()].nunique()
-    ups, downs = int((keys["label"] == 1).sum()), int((keys["label"] == 0).sum())
-    share = max(ups, downs) / (ups + downs) if ups + downs else np.nan
-    commoner = "up" if ups > downs else "down"
-    return [
-        _overall(
-            SHORT_HISTORY,
-            [max(min_dates - dates, 0)],
-            lambda _: (
-                f"Too little history: {counted(dates, 'date')} with a label, and this study needs {min_dates:,}. "
-                "Use a longer history (an earlier --start), fewer --folds, a shorter --horizon or less dead band."
-            ),
+    return _overall(
+        SHORT_HISTORY,
+        [max(min_dates - dates, 0)],
+        lambda _: (
+            f"Too little history: {counted(dates, 'date')} with a label, and this study needs {min_dates:,}. "
+            "Use a longer history (an earlier --start), fewer --folds, a shorter --horizon or less dead band."
         ),
-        _overall(
-            ONE_CLASS,
-            [share == 1],
-            lambda _: (
-                f"Every label is {commoner}, so there is only one class to learn. "
-                "Use a longer history, a shorter --horizon or a narrower dead band."
-            ),
-        ),
-        _overall(
-            IMBALANCE,
-            [share if share < 1 else np.nan],
-            lambda _: f"{share:.0%} of the labels are {commoner}, so accuracy will flatter. Go by the AUC.",
-        ),
-    ]
+    )
+
+
+def _of_keys(failed: Outcome, keys: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """The findings that a failed built-in expectation stands for."""
+
+    def by_symbol(check: str, rows: pd.DataFrame, problem: str) -> Iterator[tuple[Any, ...]]:
+        for symbol, first, count in rows.groupby("symbol", observed=True)["date"].agg(["min", "size"]).itertuples():
+            yield symbol, first, check, "error", f"{counted(count, 'row')} with {problem}"
+
+    rows = keys.take(failed.rows)
+    if failed.rule is UNIQUE_KEYS:
+        repeats = rows[rows.duplicated(["symbol", "date"])]
+        yield from by_symbol("duplicate_key", repeats, "a repeated date. Keep one bar a day.")
+    elif failed.rule is LABELS:
+        yield from by_symbol("bad_label", rows, "a label that is not 0, 1 or missing.")
+    elif failed.rule is BALANCE:
+        ups = failed.result["observed_value"]
+        share, commoner = max(ups, 1 - ups), "up" if ups > 0.5 else "down"
+        if share == 1:
+            remedy = "Use a longer history, a shorter --horizon or a narrower dead band."
+            message = f"Every label is {commoner}, so there is only one class to learn. {remedy}"
+            yield "", pd.NaT, "one_class", "error", message
+        elif share < 1:
+            message = f"{share:.0%} of the labels are {commoner}, so accuracy will flatter. Go by the AUC."
+            yield "", pd.NaT, "imbalance", "warning", message

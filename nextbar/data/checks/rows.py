@@ -3,12 +3,12 @@
 import numpy as np
 
 from nextbar.data.checks import basis
+from nextbar.data.checks.columns import PRICES, BarFaults
 from nextbar.data.checks.panel import Panel, counted
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.data.fills import UNCHANGED
-from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.data.prices import BREAKS
 
-PRICES = ("close", "open", "high", "low", "adj_close")
 FAR_OUTSIDE_RANGE = 1.25
 WIDEST_BAR = 50
 
@@ -20,14 +20,17 @@ IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices can
 OUTSIDE_RANGE = Check("outside_range", "warning", 0, "a symbol's bars that open or close outside their range")
 
 
-def blank_placeholders(panel: Panel) -> tuple[Panel, Measured]:
+def blank_placeholders(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured]:
     """Vendors write 0 for a price that they lack, and -1 for a volume."""
-    found = {name: panel.column(name) == 0 for name in PRICES[1:]}
-    found["volume"] = (panel.column("volume") < 0) | np.isinf(panel.column("volume"))
+    found = {
+        name: rows & ((panel.column(name) == 0) | (name == "volume"))
+        for name, rows in faults.out_of_range.items()
+        if name != "close"
+    }
     blanked = {name: np.where(rows, np.nan, panel.column(name)) for name, rows in found.items() if rows.any()}
     measured = panel.by_symbol(
         PLACEHOLDER,
-        np.logical_or.reduce(list(found.values())),
+        np.logical_or.reduce([np.zeros(len(panel.bars), bool), *found.values()]),
         lambda count, when: (
             f"An open, high, low or adjusted close of 0, or an impossible volume, on {counted(count, 'bar')} {when}. "
             "Such values are treated as missing."
@@ -36,20 +39,25 @@ def blank_placeholders(panel: Panel) -> tuple[Panel, Measured]:
     return Panel(panel.bars.assign(**blanked)) if blanked else panel, measured
 
 
-def remove_repeats(panel: Panel) -> tuple[Panel, Measured]:
-    shared = panel.shares_date
+def remove_repeats(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured]:
+    shared = faults.same_key[panel.bars.index]
     repeats = np.zeros(len(shared), bool)
-    repeats[shared] = panel.bars[shared].filter(["symbol", "date", *VALUE_COLUMNS]).duplicated()
+    repeats[shared] = panel.bars[shared].drop(columns=list(BREAKS), errors="ignore").duplicated()
     measured = panel.by_symbol(
         REPEATED, repeats, lambda count, when: f"{counted(count, 'row')} repeated exactly {when}. One copy is kept."
     )
     return panel.without(repeats), measured
 
 
-def set_aside_faults(panel: Panel, off_interval: np.ndarray) -> tuple[Panel, list[Measured]]:
+def set_aside_faults(panel: Panel, faults: BarFaults, off_interval: np.ndarray) -> tuple[Panel, list[Measured]]:
     """The errors that rows show by themselves, and the panel without them, so that one fault is reported once."""
     shared, mixed = panel.shares_date, basis.mixed_basis(panel)
-    unusable = {name: (panel.column(name) <= 0) | np.isinf(panel.column(name)) for name in PRICES}
+    unusable = {
+        # Less the placeholders, which are missing by now.
+        name: faults.out_of_range[name][panel.bars.index] & (~np.isnan(panel.column(name)) | (name == "close"))
+        for name in PRICES
+        if name in panel.bars
+    }
     non_positive = np.logical_or.reduce(list(unusable.values()))
 
     opens, high, low, close = (panel.column(name) for name in ("open", "high", "low", "close"))
@@ -60,7 +68,7 @@ def set_aside_faults(panel: Panel, off_interval: np.ndarray) -> tuple[Panel, lis
     faulty = shared | off_interval | non_positive | impossible | mixed
 
     def price(row: int) -> str:
-        name = next(name for name in PRICES if unusable[name][row])
+        name = next(name for name in unusable if unusable[name][row])
         return f"The {name} is {panel.column(name)[row]:g}; a return needs a positive, finite price."
 
     def prices(row: int) -> str:

@@ -1,6 +1,7 @@
 """The first gate: check the bars, and apply the policy for errors."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
@@ -9,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.checks import fillers, jumps, quality, rows, sessions, spacing
+from nextbar.data.checks.columns import BarFaults, validate_bars
+from nextbar.data.checks.datadocs import write_docs
+from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.panel import Panel, counted
-from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, validate
+from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, some, unknown
+from nextbar.study.inputs import Expectation
 from nextbar.study.intervals import DAY, BarInterval
 
 OnError = Literal["exclude", "drop", "stop"]
@@ -44,7 +49,8 @@ def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
     loaded = as_bars(bars)
     for note in loaded.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return as_findings(validate("bars", _measure(loaded.bars, None, DAY, DAY)[1], None))
+    faults = validate_bars(loaded.bars, describe=False)
+    return as_findings(judge(_measure(loaded.bars, faults, None, DAY, DAY)[1])[0])
 
 
 def screen_bars(
@@ -53,24 +59,31 @@ def screen_bars(
     on_error: OnError = "drop",
     calendar: str | None = None,
     interval: BarInterval = DAY,
+    expectations: Sequence[Expectation] = (),
     docs: Path | None = None,
 ) -> Screened:
     """Check bars that keep the `Loaded` contract, and leave out what `on_error` says. Other columns pass through.
 
-    `interval` is the study's. Shorter bars are screened as what they are. Data Docs go to `docs / "bars"`.
+    `interval` is the study's. Shorter bars are screened as what they are. The `expectations` that are on the bars
+    see them as they came, and a critical one that fails is a refusal. Data Docs go to `docs / "bars"`.
     """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
     own = DAY if interval == DAY else min(interval, spacing.bars_interval(bars), key=lambda one: one.trading_days)
-    tidied, measurements = _measure(bars, calendar, own, interval)
-    failures = validate("bars", measurements, docs)
-    findings = as_findings(failures)
-    errors = findings[findings["severity"] == "error"]
+    faults, asked = validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
+    tidied, measurements = _measure(bars, faults, calendar, own, interval)
+    failures, patterns = judge(measurements)
+    if docs is not None:
+        write_docs(docs / "bars", {"bars": [*faults.outcomes, *asked, *patterns]})
+    found, unmet = as_findings(failures), as_own_findings(asked, "bars")
+    findings, errors = joined(found, unmet), found[found["severity"] == "error"]
     reasons = _reasons(errors)
     notes = _tidying_notes(failures)
 
-    if reasons and on_error == "stop":
+    refusal = refusal_for(unmet)
+    if reasons and on_error == "stop" and not refusal:
         refusal = f"The bars have errors. {_listed(reasons)} Correct the data, or {_DROP_REMEDY}."
+    if refusal:
         return Screened(tidied[:0].assign(after_drop=False), findings, (), tuple(notes), refusal, own)
 
     if on_error == "drop":
@@ -89,22 +102,22 @@ def screen_bars(
 
 
 def _measure(
-    bars: pd.DataFrame, calendar: str | None, interval: BarInterval, wanted: BarInterval
+    bars: pd.DataFrame, faults: BarFaults, calendar: str | None, interval: BarInterval, wanted: BarInterval
 ) -> tuple[pd.DataFrame, list[Measured]]:
     """The bars without placeholders, repeats and fillers, indexed by their rows in `bars`, and every measurement."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
-        panel, placeholders = rows.blank_placeholders(Panel(bars.reset_index(drop=True)))
-        panel, repeats = rows.remove_repeats(panel)
+        panel, placeholders = rows.blank_placeholders(Panel(bars.reset_index(drop=True)), faults)
+        panel, repeats = rows.remove_repeats(panel, faults)
         panel, closed_days = fillers.remove_fillers(panel, calendar)
         off = spacing.off_interval(panel, interval)
-        sound, faults = rows.set_aside_faults(panel, off)
+        sound, errors = rows.set_aside_faults(panel, faults, off)
         prices = adjust(sound.bars)
         return panel.bars, [
             placeholders,
             repeats,
             closed_days,
             spacing.measure_spacing(panel, off, interval, wanted),
-            *faults,
+            *errors,
             *jumps.measure_jumps(sound, prices, interval),
             quality.measure_stale_opens(sound, prices),
             quality.measure_flat_runs(sound, interval),
