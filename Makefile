@@ -33,6 +33,7 @@ test-slow: .venv/.developed
 lint: .venv/.developed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 .venv-peers/.installed: benchmarks/peers/requirements.txt

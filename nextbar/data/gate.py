@@ -1,29 +1,42 @@
 """The first gate, for every entry: from market data as it was read to market data that features may use."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks import screen_bars
+from nextbar.data.checks import check_tables, refusal_for, screen_bars
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample
 from nextbar.errors import some
+from nextbar.study.inputs import Expectation
 from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
 
 
-def screen(data: MarketData, study: Study, docs: Path | None = None) -> MarketData:
-    """Check the bars, bring them to the study's interval and mark long gaps. Data Docs go to `docs`."""
+def screen(
+    data: MarketData, study: Study, docs: Path | None = None, *, expectations: Sequence[Expectation] = ()
+) -> MarketData:
+    """Check the bars and tables, bring the bars to the study's interval and mark long gaps. Data Docs go to `docs`.
+
+    A study's `expectations` are of its own source, so they are left out for bars that are handed to its model.
+    """
     screened = screen_bars(
-        data.bars, on_error=study.on_error, calendar=study.calendar, interval=data.interval, docs=docs
+        data.bars,
+        on_error=study.on_error,
+        calendar=study.calendar,
+        interval=data.interval,
+        expectations=expectations,
+        docs=docs,
     )
-    data = data.noting(Remarks(screened.notes, screened.excluded, screened.findings))
-    if screened.refusal:
-        raise FailedGate(screened.refusal, data.remarks)
+    of_tables = check_tables(data.tables, expectations=expectations, docs=docs)
+    data = data.noting(Remarks(screened.notes, screened.excluded, screened.findings) + Remarks(findings=of_tables))
+    if refusal := screened.refusal or refusal_for(of_tables):
+        raise FailedGate(refusal, data.remarks)
     bars, notes = screened.bars, list[str]()
     if data.interval is not DAY:
         # Daily bars show by themselves how far the last period has got. A longer bar may be dated by its first day.

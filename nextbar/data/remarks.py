@@ -4,29 +4,47 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from nextbar.data.checks.suite import findings_of
 from nextbar.data.loaded import Exclusion
-from nextbar.errors import InputError
+from nextbar.errors import InputError, some
 
-_FINDING_TYPES = {"symbol": "str", "date": "datetime64[ns]", "check": "str", "severity": "str", "message": "str"}
-
-
-def _no_findings() -> pd.DataFrame:
-    return pd.DataFrame(columns=list(_FINDING_TYPES)).astype(_FINDING_TYPES)
+_LISTED = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Remarks:
     notes: tuple[str, ...] = ()
     excluded: tuple[Exclusion, ...] = ()
-    findings: pd.DataFrame = field(default_factory=_no_findings)
+    findings: pd.DataFrame = field(default_factory=lambda: findings_of([]))
 
     def __add__(self, later: "Remarks") -> "Remarks":
         findings = pd.concat([self.findings, later.findings], ignore_index=True)
         return Remarks(self.notes + later.notes, self.excluded + later.excluded, findings)
 
     @property
+    def exclusions(self) -> list[str]:
+        """A sentence for each excluded symbol, or for each reason that many share."""
+        by_reason: dict[str, list[Exclusion]] = {}
+        for exclusion in self.excluded:
+            by_reason.setdefault(exclusion.reason, []).append(exclusion)
+        sentences = []
+        for reason, group in by_reason.items():
+            together = f"{len(group):,} symbols are excluded ({some(one.symbol for one in group)}). Each: {reason}"
+            sentences += [together] if len(group) > _LISTED else [str(one) for one in group]
+        return sentences
+
+    @property
+    def other_warnings(self) -> list[str]:
+        """Those that are about no one symbol: about a table, the dataset, or one of the study's expectations."""
+        return self.findings.query("severity == 'warning' and symbol == ''")["message"].tolist()
+
+    @property
     def sentences(self) -> list[str]:
-        return [*map(str, self.excluded), *self.notes]
+        """What a caller in Python is warned of. The built-in warnings stay in the findings."""
+        unmet = self.findings[
+            self.findings["check"].str.startswith("expect_") & (self.findings["severity"] == "warning")
+        ]
+        return [*self.exclusions, *self.notes, *unmet["message"]]
 
 
 class FailedGate(InputError):

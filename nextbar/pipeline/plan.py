@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from nextbar.data.checks import check_expectations
 from nextbar.data.loaded import Extra
 from nextbar.data.sessions import check_calendar
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
@@ -47,6 +48,7 @@ class Plan:
         """
         chosen = FeatureSet.of(study.features, study.bar_interval, study.lag_context, named=features, sources=sources)
         check_calendar(study)
+        check_expectations(study.expectations, study.tables)
         BacktestSettings(**study.trading)
         return cls(study, chosen, choose_label(study), choose_models(study, models, sources))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nextbar.data.checks import check_dataset
+from nextbar.data.checks import check_dataset, refusal_for
 from nextbar.data.gate import screen
 from nextbar.data.market import Column, MarketData
 from nextbar.data.remarks import FailedGate, Remarks
@@ -60,7 +60,7 @@ def prepare(
     if checked:
         progress.say(f"Checking {len(data.bars):,} bars")
         try:
-            data = screen(data, study, docs)
+            data = screen(data, study, docs, expectations=study.expectations)
         except FailedGate as refusal:
             log.remarks = refusal.remarks
             raise
@@ -74,11 +74,16 @@ def prepare(
     log.remarks += dataset_remarks(dataset, data, supported, features)
     if checked:
         findings = check_dataset(
-            dataset.matrix.values, dataset.names, dataset.keys, min_dates=fewest_dates(study), docs=docs
+            dataset.matrix.values,
+            dataset.names,
+            dataset.keys,
+            min_dates=fewest_dates(study),
+            expectations=study.expectations,
+            docs=docs,
         )
         log.remarks += Remarks(findings=findings)
-        if len(errors := findings.loc[findings["severity"] == "error", "message"]):
-            raise FailedGate(" ".join(errors.head(3)), log.remarks)
+        if reason := refusal_for(findings):
+            raise FailedGate(reason, log.remarks)
         # With its lag undecided, so that the rule which decides it is audited too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
         log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
@@ -116,11 +121,11 @@ def _column_notes(data: MarketData, plan: Plan) -> list[str]:
 
 def tell(remarks: Remarks) -> None:
     """Show the remarks to whoever is watching."""
-    progress.warn_of_each(remarks.excluded)
+    progress.warn_of_each(remarks.exclusions)
     progress.warn_of_each(remarks.notes)
     warnings = remarks.findings[remarks.findings["severity"] == "warning"]
     of_bars = warnings.loc[warnings["symbol"] != "", "check"].value_counts()
     if len(of_bars):
         counts = ", ".join(f"{count:,} {check.replace('_', ' ')}" for check, count in of_bars.items())
         progress.warn(f"Warnings on the bars: {counts}. `nextbar check` lists them.")
-    progress.warn_of_each(warnings.loc[warnings["symbol"] == "", "message"].tolist())
+    progress.warn_of_each(remarks.other_warnings)

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 import pandas as pd
 
 from nextbar.data.checks.panel import counted
 from nextbar.data.checks.suite import findings_of
-from nextbar.data.checks.validation import Outcome, Rule, Unevaluable, validate
+from nextbar.data.checks.validation import COLUMN_ARGUMENTS, Outcome, Rule, Unevaluable, validate
+from nextbar.data.files import column_key
 from nextbar.errors import InputError, some, unknown
 from nextbar.study.inputs import Expectation
 
@@ -28,7 +30,7 @@ def check_expectations(expectations: Sequence[Expectation], tables: Iterable[str
 
 def validate_own(frame: pd.DataFrame, expectations: Sequence[Expectation], on: str) -> list[Outcome]:
     """The outcomes of those that are `on` this frame."""
-    rules = [_as_rule(expectation) for expectation in expectations if expectation.on == on]
+    rules = [_spelt_as_in(frame, _as_rule(expectation)) for expectation in expectations if expectation.on == on]
     for rule in rules:
         absent = [name for name in rule.columns if name not in frame]
         if absent and rule.type != "expect_column_to_exist":
@@ -49,6 +51,18 @@ def as_own_findings(outcomes: Sequence[Outcome], on: str) -> pd.DataFrame:
         for one in outcomes
         if not one.passed
     )
+
+
+def _spelt_as_in(frame: pd.DataFrame, rule: Rule) -> Rule:
+    """`pe` means the column P/E, and `Close` the close, as they do among a study's features."""
+    headers = {column_key(header): header for header in frame}
+
+    def spelt(name: str) -> str:
+        return name if name in frame else headers.get(column_key(name), name)
+
+    names = {key: spelt(rule.kwargs[key]) for key in COLUMN_ARGUMENTS if key in rule.kwargs}
+    listed = {"column_list": list(map(spelt, rule.kwargs["column_list"]))} if rule.kwargs.get("column_list") else {}
+    return replace(rule, kwargs={**rule.kwargs, **names, **listed})
 
 
 def _failure(outcome: Outcome, on: str) -> str:
@@ -87,6 +101,10 @@ def _as_rule(expectation: Expectation) -> Rule:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", str(kwargs.get(bound))):
             kwargs[bound] += "T00:00:00"
     rule = Rule(expectation.type, kwargs, expectation.severity, f"{expectation.type}({arguments})")
+    if not isinstance(kwargs.get("column_list", []), list) or not all(isinstance(name, str) for name in rule.columns):
+        raise InputError(
+            f"The expectation {rule.description} must name its columns as text: quote them, and list several as [a, b]."
+        )
     allowed = [name for name in get_expectation_impl(rule.type).__fields__ if name not in _SET_ELSEWHERE]
     if strange := [name for name in kwargs if name not in allowed]:
         raise InputError(f"In the expectation {rule.type}: {unknown('argument', strange[0], allowed)}")

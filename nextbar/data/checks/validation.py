@@ -15,7 +15,7 @@ Severity = Literal["critical", "warning", "info"]
 
 # Great Expectations keeps its current context in a global.
 _ONE_CONTEXT_AT_A_TIME = threading.Lock()
-_COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 _ON_HEADERS = "expect_table_column"
 
 
@@ -30,7 +30,7 @@ class Rule:
 
     @property
     def columns(self) -> list[str]:
-        named = [self.kwargs[name] for name in _COLUMN_ARGUMENTS if name in self.kwargs]
+        named = [self.kwargs[name] for name in COLUMN_ARGUMENTS if name in self.kwargs]
         return named if self.type.startswith(_ON_HEADERS) else [*named, *self.kwargs.get("column_list", ())]
 
     def expectation(self, **more: Any) -> Any:
