@@ -61,7 +61,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         # The gate takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
         end = sessions.next_open_day(last)
     say(f"Checking {len(data.bars):,} bars")
-    screened = screen(data, inputs.model_copy(update={"end": end.date()}))
+    screened = screen(data, inputs.model_copy(update={"end": end.date()}), expectations=study.expectations)
     tell(screened.remarks)
     if data.interval is not DAY:
         day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
