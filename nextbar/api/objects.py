@@ -26,6 +26,11 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
         name: given for name, given in (("features", plain_features), ("models", plain_models)) if given is not None
     }
 
+    label = settings["label"] if callable(settings.get("label")) else None
+    if label:
+        # Apart from the built-in labels, whatever the function is called.
+        settings["label"] = f"own_{_function_name(label, 'label')}"
+
     tables, members = {}, None
     if isinstance(given := settings.get("tables"), Mapping):
         parted = {name: _without_frame(table) for name, table in given.items()}
@@ -37,7 +42,7 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
     study = validated(Study, settings).anchored(Path.cwd())
     if features and plain_features is None:
         study = study.model_copy(update={"features": ()})
-    return Plan.from_study(study, features=features, models=models), Frames(bars, tables, members)
+    return Plan.from_study(study, features=features, models=models, label=label), Frames(bars, tables, members)
 
 
 def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:
@@ -71,9 +76,9 @@ def _setting(given: Any) -> Any:
     return user_code.anchor(keyword(given), Path.cwd()) if isinstance(given, str) else given
 
 
-def _function_name(function: Any) -> str:
+def _function_name(function: Any, unnamed: str = "feature") -> str:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
-    return "feature" if name == "<lambda>" else name
+    return unnamed if name == "<lambda>" else name
 
 
 def _model_name(model: Any) -> str:

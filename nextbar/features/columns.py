@@ -1,4 +1,4 @@
-"""Features that are a column of the user's data, and features that rank another feature."""
+"""Features that are a column of the user's data, and features that set another feature against its peers."""
 
 import zlib
 from collections.abc import Mapping
@@ -22,26 +22,39 @@ def category_feature(column: str) -> Feature:
     return Feature(name, "columns", partial(_codes, column), categories=(column,), is_category=True, setting=name)
 
 
-def ranked(feature: Feature, within: str | None) -> Feature:
-    """`feature`, ranked among the date's members, or among those in the same category of the column `within`."""
+def among_peers(how: str, feature: Feature, within: str | None) -> Feature:
+    """`feature`'s rank among its peers, their mean, or its value net of that mean.
+
+    Its peers are the date's members, or those in the same category of the column `within`.
+    """
     if feature.is_category:
-        raise InputError(f"{feature.name} has no order to rank by. To rank within it, write rank(COLUMN):FEATURE.")
-    prefix = f"rank({within}):" if within else "rank:"
+        raise InputError(f"{feature.name} has no order to {how} by. To work within it, write {how}(COLUMN):FEATURE.")
+    prefix = f"{how}({within}):" if within else f"{how}:"
     return replace(
         feature,
         name=prefix + feature.name,
         setting=prefix + feature.key,
-        compute=partial(_ranks, feature, within),
+        compute=partial(_compared, how, feature, within),
         across_symbols=True,
         categories=feature.categories + ((within,) if within else ()),
     )
 
 
-def _ranks(feature: Feature, within: str | None, inputs: FeatureInputs) -> np.ndarray | dict[str, np.ndarray]:
-    values = feature.compute(inputs)
-    if isinstance(values, Mapping):
-        return {suffix: inputs.rank_by_date(column, within) for suffix, column in values.items()}
-    return inputs.rank_by_date(values, within)
+def _compared(
+    how: str, feature: Feature, within: str | None, inputs: FeatureInputs
+) -> np.ndarray | dict[str, np.ndarray]:
+    together = inputs.simultaneous
+
+    def compare(values: np.ndarray) -> np.ndarray:
+        if how == "rank":
+            return inputs.when_known(together.rank_by_date(values, within))
+        mean = together.mean_by_date(values, within)
+        return inputs.when_known(mean if how == "mean" else values - mean)
+
+    computed = feature.compute(together)
+    if isinstance(computed, Mapping):
+        return {suffix: compare(column) for suffix, column in computed.items()}
+    return compare(computed)
 
 
 def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:

@@ -13,7 +13,7 @@ from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
 from nextbar.errors import InputError
 from nextbar.features.feature_set import FeatureMatrix, FeatureSet
-from nextbar.features.labels import Label
+from nextbar.features.labels import Label, Question
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Dataset:
     keys: pd.DataFrame  # date, symbol and the columns of `Label.compute`; in order of date and then symbol
     matrix: FeatureMatrix
     close_fill_share: float
+    question: Question
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -57,7 +58,7 @@ def build_dataset(data: MarketData, features: FeatureSet, label: Label) -> Datas
     matrix, prices = features.compute(data), data.prices
     keys = prices[["date"]].assign(symbol=prices["symbol"].astype("category")).join(label.compute(data))
     at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(matrix.rows) else 0.0
-    return Dataset(keys.take(matrix.rows).reset_index(drop=True), matrix, at_close)
+    return Dataset(keys.take(matrix.rows).reset_index(drop=True), matrix, at_close, label.question)
 
 
 def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settled: FeatureSet) -> Remarks:

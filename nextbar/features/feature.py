@@ -1,6 +1,7 @@
 """What a feature is, and what its formula has to work with."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -49,7 +50,7 @@ class FeatureInputs:
 
     def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
         self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
-        self._computed: dict[str, np.ndarray] = {}
+        self._computed: dict[object, np.ndarray] = {}
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
         warm_up = data.interval.warm_up
@@ -79,9 +80,24 @@ class FeatureInputs:
 
     def feature(self, name: str) -> np.ndarray:
         """Another built-in feature, computed once."""
-        if name not in self._computed:
-            self._computed[name] = np.asarray(self._catalogue[name].compute(self))
-        return self._computed[name]
+        return self.once(self._catalogue[name].compute)
+
+    def once(self, piece: Callable[["FeatureInputs"], Any]) -> np.ndarray:
+        """Something that several features are made from, computed once."""
+        if piece not in self._computed:
+            self._computed[piece] = np.asarray(piece(self))
+        return self._computed[piece]
+
+    @property
+    def simultaneous(self) -> "FeatureInputs":
+        """As if all symbols closed together. Whatever is made from it must go through `when_known`, once."""
+        return self if self.lag_from is None else self._unlagged
+
+    @cached_property
+    def _unlagged(self) -> "FeatureInputs":
+        unlagged = copy(self)
+        unlagged.lag_from, unlagged._computed = None, {}
+        return unlagged
 
     @cached_property
     def day(self) -> np.ndarray:
@@ -89,8 +105,10 @@ class FeatureInputs:
         return pd.factorize(self.data.prices["date"], sort=True)[0]
 
     @cached_property
-    def _symbol(self) -> np.ndarray:
-        return pd.factorize(self.data.prices["symbol"])[0]
+    def _cells(self) -> tuple[np.ndarray, tuple[int, int]]:
+        """Each bar's place in a flattened grid of dates by symbols, and the grid's shape."""
+        symbol, symbols = pd.factorize(self.data.prices["symbol"])
+        return self.day * len(symbols) + symbol, (self.day.max(initial=0) + 1, len(symbols))
 
     def _peer_groups(self, within: str | None) -> np.ndarray:
         """A number for each date, or each date and category. Symbols with no category are a group of their own."""
@@ -111,10 +129,12 @@ class FeatureInputs:
         if within is not None:
             peers = pd.Series(values).groupby(self._peer_groups(within))
             return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
-        grid = np.full((self.day.max(initial=0) + 1, self._symbol.max(initial=0) + 1), np.nan)
-        grid[self.day, self._symbol] = values
-        counts = (~np.isnan(grid)).sum(axis=1)
-        return self.when_known((bottleneck.nanrankdata(grid, axis=1)[self.day, self._symbol] - 0.5) / counts[self.day])
+        cells, shape = self._cells
+        # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
+        grid, missing = np.full(shape, np.inf), np.isnan(values)
+        grid.put(cells, np.where(missing, np.inf, np.minimum(values, np.finfo(float).max)))
+        ranks = (bottleneck.rankdata(grid, axis=1) - 0.5) / (grid < np.inf).sum(axis=1, keepdims=True)
+        return self.when_known(np.where(missing, np.nan, ranks.take(cells)))
 
     def when_known(self, across_symbols: np.ndarray) -> np.ndarray:
         """Values that draw on other symbols, a bar late wherever some of those may close later."""

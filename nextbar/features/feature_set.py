@@ -10,13 +10,15 @@ import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
-from nextbar.features.catalogue import GROUPS_IN_ALL, catalogue
+from nextbar.features.bundles import BUNDLES
+from nextbar.features.catalogue import GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
 from nextbar.features.closing_hours import closes_differ_from
-from nextbar.features.columns import category_feature, column_feature, ranked
+from nextbar.features.columns import among_peers, category_feature, column_feature
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.functions import function_feature
 from nextbar.study import user_code
 from nextbar.study.intervals import BarInterval
+from nextbar.study.settings import keyword
 
 _ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
 
@@ -67,7 +69,7 @@ class FeatureSet:
         `sources` stand in for the files of users' functions. With `exact`, each setting is one feature's key.
         """
         settings, built_in = tuple(settings), catalogue(interval)
-        chooser = _Chooser(built_in, sources or {}, exact)
+        chooser = _Chooser(built_in, interval, sources or {}, exact)
         chosen = {feature.key: feature for setting in settings for feature in chooser.expand(setting)}
         features = [built_in[name] for name in built_in if name in chosen and not exact]
         features += [feature for key, feature in chosen.items() if exact or key not in built_in]
@@ -150,15 +152,18 @@ class FeatureSet:
 @dataclass(frozen=True)
 class _Chooser:
     built_in: Mapping[str, Feature]
+    interval: BarInterval
     sources: Mapping[str, bytes]
     exact: bool
 
     def expand(self, setting: str) -> list[Feature]:
-        if prefix := user_code.RANK_PREFIX.match(setting):
-            inner = self.expand(setting[prefix.end() :])
-            # In a group, a date's mean is the same for every symbol, and a rank is one already.
-            rankable = inner if len(inner) == 1 else [one for one in inner if one.group != "market"]
-            return [ranked(feature, prefix["within"] and prefix["within"].strip()) for feature in rankable]
+        if setting in BUNDLES:
+            return [feature for part in BUNDLES[setting](self.interval) for feature in self.expand(part)]
+        if prefix := user_code.PEERS_PREFIX.match(setting):
+            inner, within = self.expand(keyword(setting[prefix.end() :])), prefix["within"]
+            # These are alike for every symbol of a date, or are ranks already.
+            comparable = [one for one in inner if one.group not in GROUPS_OF_THE_DATE] or inner
+            return [among_peers(prefix["how"].lower(), feature, within and within.strip()) for feature in comparable]
         if prefix := user_code.COLUMN_PREFIX.match(setting):
             make = column_feature if prefix["kind"].lower() == "column" else category_feature
             return [make(setting[prefix.end() :].strip())]
@@ -170,7 +175,7 @@ class _Chooser:
         if setting in self.built_in and (self.exact or not in_groups):
             return [self.built_in[setting]]
         if not in_groups:
-            known = ("all", *dict.fromkeys(feature.group for feature in self.built_in.values()))
+            known = ("all", *BUNDLES, *dict.fromkeys(feature.group for feature in self.built_in.values()))
             raise InputError(
                 unknown("feature or group", setting, known, also=self.built_in)
                 + " Or give one feature's name, column:NAME, category:NAME, or a function as file.py:name."

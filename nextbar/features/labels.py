@@ -1,20 +1,26 @@
 """Labels: what is to be predicted, made from the return that could have been traded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import UNCHANGED
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, unknown
-from nextbar.features.windows import change, realised
+from nextbar.features.barriers import triple_barrier
+from nextbar.features.label_functions import from_function
+from nextbar.features.moves import forward_moves, sign_of
+from nextbar.study import user_code
 from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
 
 TRAILING_DATES, FEWEST_TRAILING_DATES = DAY.trailing, DAY.fewest_trailing
+
+# By default, a day's move is large past this. It grows with the square root of the days that a label spans.
+LARGE_DAILY_MOVE = 0.015
 
 Question = Literal["timing", "selection"]
 
@@ -28,6 +34,9 @@ class Label:
     event: str  # what a probability is the probability of, to follow "the probability that it"
     formula: Callable[[pd.DataFrame, MarketData, Study], pd.DataFrame]
     study: Study = field(default_factory=Study)
+    directional: bool = True  # whether 1 means that a long position gains, so that a probability can be traded
+    function: Callable[..., Any] | None = None  # the user's, behind it
+    code: user_code.UserCode | None = None  # that function's file
 
     @property
     def key(self) -> str:
@@ -41,37 +50,14 @@ class Label:
         """
         return self.formula(forward_moves(data, self.study.horizon), data, self.study)
 
-
-def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
-    """What a position that is decided at each bar's close goes on to earn. None reaches past its unbroken series.
-
-    - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`.
-    - `delayed_return`: the same, entered one bar later.
-    - `volatility`: the trailing volatility of a return over `horizon` bars.
-    - `weight`: how much the row counts in fitting.
-    """
-    prices = data.prices
-    by_series = prices.groupby("series", sort=False)[["open", "close", "date"]]
-
-    def fill(bars_ahead: int) -> pd.Series:
-        bar = by_series.shift(-bars_ahead)
-        return bar["open"].where(prices["fill_at_open"]).fillna(bar["close"])
-
-    series = np.split(np.log(prices["close"].to_numpy()), np.flatnonzero(np.diff(prices["series"].to_numpy())) + 1)
-    volatility = np.concatenate([realised(change(close, 1), data.interval.warm_up) for close in series])
-    return pd.DataFrame(
-        {
-            "label_end": by_series.shift(-1 - horizon)["date"],
-            "forward_return": fill(1 + horizon) / fill(1) - 1,
-            "delayed_return": fill(2 + horizon) / fill(2) - 1,
-            "volatility": volatility * np.sqrt(horizon),
-            "weight": 1.0,
-        }
-    )
-
-
-def sign_of(move: pd.Series, dead_band: float) -> pd.Series:
-    return (move > 0).astype(float).where(move.abs() > max(dead_band, UNCHANGED))
+    def require_direction(self) -> None:
+        """Before its probabilities are turned into positions."""
+        if not self.directional:
+            remedy = f"If its 1 means a rise, add `{self.name.rpartition(':')[2]}.directional = True` below it."
+            raise InputError(
+                f"The label {self.name} does not say which way a price goes, so its probabilities cannot be traded. "
+                + (remedy if self.function else "Use them to size positions, or trade a study with another label.")
+            )
 
 
 def _direction(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
@@ -88,18 +74,48 @@ def _beats_median(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Dat
     )
 
 
+def _top_vs_bottom(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
+    """The middle keeps its label and loses its weight: to score only the extremes is to pick rows by hindsight."""
+    by_date = moves["forward_return"].where(data.members).groupby(data.prices["date"])
+    rank, count = by_date.rank(), by_date.transform("count")
+    from_an_end = np.minimum(rank, count + 1 - rank)
+    is_extreme = from_an_end <= np.maximum(np.floor(study.extremes * count + 0.5), 1)
+    return _beats_median(moves, data, study).assign(weight=is_extreme.astype(float))
+
+
+def _large_move(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
+    """A fixed size. Against trailing volatility, even a random walk has skill: the estimate's own error reverts."""
+    size = study.large_move or LARGE_DAILY_MOVE * np.sqrt(study.horizon * data.interval.trading_days)
+    move = moves["forward_return"]
+    return moves.assign(label=(move.abs() > size).astype(float).where(move.notna()))
+
+
 LABELS = {
     label.name: label
     for label in (
         Label("direction", "timing", "rises", _direction),
         Label("beats_median", "selection", "beats the median symbol", _beats_median),
+        Label("top_vs_bottom", "selection", "beats the median symbol", _top_vs_bottom),
+        Label("triple_barrier", "timing", "gains before a barrier or its time ends the trade", triple_barrier),
+        Label("large_move", "timing", "makes a large move, up or down", _large_move, directional=False),
     )
 }
 
 
-def choose_label(study: Study) -> Label:
+def function_label(name: str, function: Callable[..., Any], study: Study) -> Label:
+    formula, directional = partial(from_function, name, function), bool(getattr(function, "directional", False))
+    return Label(name, "timing", f"gets a 1 from {name}", formula, study, directional, function)
+
+
+def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> Label:
+    """`sources` stand in for the file of a user's function."""
+    if user_code.is_import_path(study.label):
+        code = user_code.load(study.label, (sources or {}).get(study.label))
+        return replace(function_label(code.name, code.target, study), code=code)
     if study.label not in LABELS:
-        raise InputError(unknown("label", study.label, LABELS))
+        raise InputError(unknown("label", study.label, LABELS) + " Or name a function as file.py:name.")
+    if study.label == "large_move" and "size" in study.weights:
+        raise InputError("Weights by size would favour the label large_move's own 1s. Leave `size` out of `weights`.")
     return replace(LABELS[study.label], study=study)
 
 

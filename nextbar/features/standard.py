@@ -84,9 +84,7 @@ def _stochastic(bars: LogBars) -> np.ndarray:
 
 
 def _volume_ratio(short: int, long: int, bars: LogBars) -> np.ndarray:
-    # Zero volume means "not reported" for FX and indices.
-    volume = np.log(np.where(bars.volume > 0, bars.volume, np.nan))
-    return np.clip(moving("mean", volume, short) - moving("mean", volume, long), -3, 3)
+    return np.clip(moving("mean", bars.log_volume, short) - moving("mean", bars.log_volume, long), -3, 3)
 
 
 def _volatility(span: int, bars: LogBars) -> np.ndarray:

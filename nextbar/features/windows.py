@@ -27,6 +27,11 @@ class LogBars:
         return change(self.close, 1)
 
     @cached_property
+    def log_volume(self) -> np.ndarray:
+        # Zero volume means "not reported" for FX and indices.
+        return np.log(np.where(self.volume > 0, self.volume, np.nan))
+
+    @cached_property
     def volatility(self) -> np.ndarray:
         return realised(self.step, self.volatility_window)
 
@@ -39,12 +44,40 @@ def change(values: np.ndarray, bars: int) -> np.ndarray:
     return values - lag(values, bars)
 
 
-def moving(statistic: str, values: np.ndarray, bars: int) -> np.ndarray:
-    """A trailing mean, min or max, once three quarters of the window is there."""
-    needed = bars - bars // 4
+def moving(statistic: str, values: np.ndarray, bars: int, least: int | None = None) -> np.ndarray:
+    """One of Bottleneck's trailing statistics, once `least` values are there: by default, three quarters."""
+    needed = least or bars - bars // 4
     if len(values) < needed:
         return np.full(len(values), np.nan)
     return getattr(bottleneck, f"move_{statistic}")(values, min(bars, len(values)), needed)
+
+
+def covariance(first: np.ndarray, second: np.ndarray, bars: int, least: int | None = None) -> np.ndarray:
+    """Over the bars on which both are known."""
+    first, second = _paired(first, second)
+    means = [moving("mean", values, bars, least) for values in (first * second, first, second)]
+    return np.asarray(means[0] - means[1] * means[2])
+
+
+def correlation(first: np.ndarray, second: np.ndarray, bars: int) -> np.ndarray:
+    """0 where either is flat."""
+    spreads = [moving("std", values, bars) for values in _paired(first, second)]
+    found = np.clip(covariance(first, second, bars) / (spreads[0] * spreads[1]), -1, 1)
+    return np.where(np.minimum(*spreads) < QUIET, 0, found)
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return first + 0 * second, second + 0 * first
+
+
+def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """`part / whole`, and 0 where the whole is nothing."""
+    return np.where(whole < 1e-9, 0, part / whole)
+
+
+def without_dust(values: np.ndarray) -> np.ndarray:
+    """Running sums keep rounding errors from bars long gone, by which a rank would order values that are equal."""
+    return values.round(9)
 
 
 def realised(returns: np.ndarray, bars: int) -> np.ndarray:

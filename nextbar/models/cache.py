@@ -1,12 +1,14 @@
 """Finished fits, kept under a key of everything that could change them."""
 
 from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 import cloudpickle
 
 import nextbar
+from nextbar.models.boosting import OPTIONAL
 from nextbar.models.fitting import Fit
 from nextbar.models.folds import Fold
 from nextbar.models.model import Model
@@ -27,13 +29,14 @@ class FitCache:
     def __init__(self, folder: Path, data: FoldData) -> None:
         self._folder = folder
         study = data.study
-        self._context = [data.dataset.fingerprint, study.regimes, study.seed, data.folds, code_version()]
+        self._context = [data.dataset.fingerprint, study.regimes, study.weights, study.seed, data.folds, code_version()]
 
     def _path(self, model: Model, fold: Fold) -> Path | None:
         # What a user's own classifier imports or reads cannot be known, so it is always fitted afresh.
         if model.is_users and not model.key.startswith("sklearn."):
             return None
-        key = digest([self._context, fold.number, model.name, model.defaults, model.space])
+        library = model.name in OPTIONAL and import_module(model.name).__version__
+        key = digest([self._context, fold.number, model.name, model.defaults, model.space, library])
         return self._folder / f"{key[:32]}.pickle"
 
     def get(self, model: Model, fold: Fold) -> Fit | None:

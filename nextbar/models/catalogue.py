@@ -12,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from nextbar.models.blend import Blend
+from nextbar.models.boosting import GRADIENT_BOOSTING, OPTIONAL
 from nextbar.models.model import Model, Params, Shape
 
 EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
@@ -113,7 +115,9 @@ _MODELS = (
     ),
     Model("knn", _knn, {"n_neighbors": 100}, {"n_neighbors": [25, 100, 250]}, most_rows=20_000, cost=8),
 )
-CATALOGUE = {model.name: model for model in _MODELS}
+CATALOGUE = {model.name: model for model in (*_MODELS, GRADIENT_BOOSTING)}
+# Also those that need another package, or other models.
+SHORT_NAMES = CATALOGUE | OPTIONAL | {"ensemble": Model("ensemble", lambda params, _: Blend(), is_ensemble=True)}
 
 
 def approximation(classifier: Any) -> str | None:

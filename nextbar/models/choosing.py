@@ -9,7 +9,8 @@ from typing import Any
 from sklearn.base import clone
 
 from nextbar.errors import InputError, unknown
-from nextbar.models.catalogue import CATALOGUE
+from nextbar.models.boosting import OPTIONAL, require_installed
+from nextbar.models.catalogue import SHORT_NAMES
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
@@ -26,7 +27,7 @@ def choose_models(
 
     `sources` stand in for the files of users' classifiers. Raises InputError for what would fail whatever the data.
     """
-    known = [*CATALOGUE, *map(keyword, named or ())]
+    known = [*SHORT_NAMES, *map(keyword, named or ())]
     for setting, by_model in (("params", study.params), ("search", study.search)):
         for name in by_model:
             if name not in known and not user_code.is_import_path(name):
@@ -41,14 +42,19 @@ def choose_models(
         raise InputError(f"{BASELINE} is the name of the constant forecast that every run has. Choose another name.")
     if len(set(names)) < len(names):
         raise InputError("Two models have the same file name and class name. Rename one.")
+    fitted = [model for model in models if not model.is_ensemble]
+    if len(fitted) < min(len(models), 2):
+        raise InputError("The ensemble blends the study's other models, so it needs two. Add one, such as logistic.")
     return models
 
 
 def _from_setting(setting: str, sources: Mapping[str, bytes]) -> Model:
-    if setting in CATALOGUE:
-        return CATALOGUE[setting]
+    if setting in OPTIONAL:
+        require_installed(setting)
+    if setting in SHORT_NAMES:
+        return SHORT_NAMES[setting]
     if not user_code.is_import_path(setting):
-        raise InputError(unknown("model", setting, CATALOGUE) + " Or name a classifier as package.module:Class.")
+        raise InputError(unknown("model", setting, SHORT_NAMES) + " Or name a classifier as package.module:Class.")
     code = user_code.load(setting, sources.get(setting))
     return Model(code.name, partial(_from_class, code.target), cost=_UNKNOWN_COST, code=code)
 
@@ -80,6 +86,8 @@ def _configured(model: Model, setting: str, study: Study) -> Model:
         return by_model.get(keyword(model.name), by_model.get(setting))
 
     fixed, space = own(study.params) or {}, own(study.search)
+    if model.is_ensemble and (fixed or space):
+        raise InputError("The ensemble has no parameters. In `params` and `search`, name the models that it blends.")
     if space is None:
         space = {key: values for key, values in model.space.items() if key not in fixed}
     if empty := [key for key, values in space.items() if not values]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
@@ -16,11 +15,11 @@ from nextbar.models.calibration import ScoreScaler
 from nextbar.models.catalogue import approximation
 from nextbar.models.chatter import Chatter, overheard
 from nextbar.models.folds import Fold, Folds, Role
-from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.preparation import FoldData, sample
 from nextbar.models.scores import raw_scores
+from nextbar.models.training import choose_rows, train
 from nextbar.models.tuning import Combination, search
 from nextbar.study.user_code import without_exit
 
@@ -33,6 +32,7 @@ class Fit:
     role: Role
     scores: np.ndarray  # of the test rows, scaled
     training_scores: np.ndarray  # a sample, scaled
+    common_scores: np.ndarray  # scaled, of training rows that are the same for every model
     scaler: ScoreScaler
     up_rate: float
     params: Params
@@ -63,7 +63,7 @@ def thread_pools() -> ThreadpoolController:
 
 def in_running_order(models: Sequence[Model], folds: Folds) -> list[tuple[Model, Fold]]:
     """Largest fold and slowest model first, a fold at a time so that its prepared rows can be let go."""
-    by_cost = sorted(models, key=lambda model: -model.cost)
+    by_cost = sorted((model for model in models if not model.is_ensemble), key=lambda model: -model.cost)
     return [(model, fold) for fold in reversed(folds.scored) for model in by_cost]
 
 
@@ -81,7 +81,7 @@ def fit_fold(data: FoldData, model: Model, fold: Fold, *, explain: bool) -> Fit:
 def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatter) -> Fit:
     prepared, seed = data.prepared(fold), data.study.seed
     started = time.perf_counter()
-    rows = sample(len(prepared.labels), model.most_rows, seed)
+    rows, weights = choose_rows(model, len(prepared.labels), prepared.weights, model.most_rows, seed)
     features, labels = prepared.train[rows], prepared.labels[rows]
     shape = Shape(len(labels), features.shape[1], seed)
 
@@ -89,12 +89,12 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
     best = max(searched, key=lambda combination: combination.auc).params if searched else {}
     chatter.unconverged.clear()  # Combinations that lost need not have converged.
     classifier = model.classifier(best, shape)
-    if type(classifier) is RandomForestClassifier:
-        grow(classifier, features, labels, seed)
-    else:
-        # Copies, since a classifier may write to what it is given. Features are large, and ours never do.
-        classifier.fit(features.copy() if model.is_users else features, labels.copy())
-    training_scores = raw_scores(classifier, features[sample(len(labels), SCALED_ROWS, seed)])
+    train(model, classifier, features, labels, weights, seed)
+    common_scores = raw_scores(classifier, prepared.train[sample(len(prepared.labels), SCALED_ROWS, seed)])
+    # Rows drawn by weight are not typical ones.
+    training_scores = common_scores
+    if not (isinstance(rows, slice) or model.draws_by_weight):
+        training_scores = raw_scores(classifier, features[sample(len(labels), SCALED_ROWS, seed)])
     scaler = ScoreScaler.of(training_scores)
 
     test_scores = raw_scores(classifier, prepared.test)
@@ -104,11 +104,14 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
     shortcuts = [note] if (note := approximation(classifier)) else []
     if len(labels) < prepared.available_rows:
         shortcuts.append(f"fitted on a seeded sample of {len(labels):,} rows")
+    if prepared.weights is not None and model.draws_by_weight:
+        shortcuts.append("rows drawn in proportion to their weights")
     is_last, shuffles = fold == data.folds.tested[-1], explain and fold.role == "test"
     return Fit(
         role=fold.role,
         scores=scaler(test_scores).astype(np.float32),
         training_scores=scaler(training_scores),
+        common_scores=scaler(common_scores),
         scaler=scaler,
         up_rate=float(prepared.labels.mean()),
         params=model.defaults | best,

@@ -34,7 +34,8 @@ class Fold:
     def training_rows(self, keys: pd.DataFrame) -> np.ndarray:
         past = keys.iloc[self.past]
         # Purged: a label that ends in the test window has seen it.
-        return self.past.start + np.flatnonzero(past["label"].notna() & (past["label_end"] < self.test_start))
+        ended = past["label"].notna() & (past["label_end"] < self.test_start)
+        return self.past.start + np.flatnonzero(ended & (past.get("weight", 1) > 0))
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,20 @@ def _pools(forest: RandomForestClassifier, rows: int, seed: int) -> list[np.ndar
     return [np.sort(rng.choice(rows, POOL_ROWS, replace=False)) for _ in range(0, forest.n_estimators, TREES_PER_POOL)]
 
 
-def grow(forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int) -> None:
+def grow(
+    forest: RandomForestClassifier,
+    features: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    weights: np.ndarray | None = None,
+) -> None:
     """scikit-learn passes over all rows for each tree, however few it draws. Small random pools halve the time."""
     trees, pools = forest.n_estimators, _pools(forest, len(labels), seed)
     if not pools:
-        forest.fit(features, labels)
+        forest.fit(features, labels, weights)
     for number, pool in enumerate(pools, 1):
         forest.set_params(warm_start=number > 1, n_estimators=min(number * TREES_PER_POOL, trees))
-        forest.fit(features[pool], labels[pool])
+        forest.fit(features[pool], labels[pool], None if weights is None else weights[pool])
 
 
 def out_of_bag_error(forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int) -> float:

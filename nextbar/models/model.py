@@ -31,6 +31,8 @@ class Model:
     most_rows: int = MOST_ROWS
     cost: int = 1  # the rough order of fitting times, so that the longest start first
     while_tuning: Params = field(default_factory=dict)
+    draws_by_weight: bool = False  # rows are drawn in proportion to their weights, which then are not passed on
+    is_ensemble: bool = False  # it has no fits of its own, but blends the other models'
     code: UserCode | None = None  # the class that a study names by import path
     given: Any = None  # the estimator that a notebook passed
 

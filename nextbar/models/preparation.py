@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from nextbar.features.dataset import Dataset
 from nextbar.features.regimes import REGIME_NAMES, Regimes, state_columns
 from nextbar.models.folds import Fold, Folds
 from nextbar.models.model import MOST_ROWS
+from nextbar.models.weights import age, row_weights
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
@@ -28,6 +29,7 @@ class Prepared:
     rows: np.ndarray  # the position in the dataset of each training row
     train: np.ndarray
     labels: np.ndarray
+    weights: np.ndarray | None  # with a mean of 1; None where all rows count alike
     dates: np.ndarray
     label_ends: np.ndarray
     available_rows: int
@@ -58,19 +60,26 @@ class FoldData:
         self.dataset, self.study, self.folds = dataset, study, folds
         by_number = {fold.number: fold for fold in folds}
         self._locks = {number: threading.Lock() for number in by_number}
-        self._recent = lru_cache(maxsize=2)(lambda number: _prepare(dataset, study, by_number[number]))
+        self._recent = lru_cache(maxsize=2)(lambda number: _prepare(dataset, study, by_number[number], self.weights))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FoldData, (self.dataset, self.study, self.folds)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Of every row, but for its age."""
+        return row_weights(self.dataset, self.study.weights)
 
     def prepared(self, fold: Fold) -> Prepared:
         with self._locks[fold.number]:
             return self._recent(fold.number)
 
 
-def _prepare(dataset: Dataset, study: Study, fold: Fold) -> Prepared:
+def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) -> Prepared:
     available = fold.training_rows(dataset.keys)
     rows = available[sample(len(available), MOST_ROWS, study.seed)]
+    dates = dataset.keys["date"].to_numpy()[rows]
+    weights = weights[rows] * (age(dates) if "age" in study.weights else 1)
     labels, train, test = dataset.keys["label"].to_numpy(), dataset.take(rows), dataset.take(fold.test)
     steps: list[tuple[str, Any]] = []
     if categories := [at for at, feature in enumerate(dataset.matrix.sources) if feature.is_category]:
@@ -89,7 +98,8 @@ def _prepare(dataset: Dataset, study: Study, fold: Fold) -> Prepared:
         rows,
         transform(train),
         labels[rows].astype(np.int8),
-        dataset.keys["date"].to_numpy()[rows],
+        weights / weights.mean() if np.ptp(weights) else None,
+        dates,
         dataset.keys["label_end"].to_numpy()[rows],
         len(available),
         transform(test),

@@ -8,6 +8,7 @@ from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
+from nextbar.models.training import choose_rows, train
 
 TUNING_ROWS = 50_000
 
@@ -31,12 +32,15 @@ def search(model: Model, fold: Prepared, shape: Shape) -> list[Combination]:
         return []
     most = min(TUNING_ROWS, model.most_rows)
     fit, validate = (rows[sample(len(rows), most, shape.seed)] for rows in inner_split(fold.dates, fold.label_ends))
+    weights = None if fold.weights is None else fold.weights[fit]
+    drawn, weights = choose_rows(model, len(fit), weights, most, shape.seed)
+    fit = fit[drawn]
     if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
         return []
     past, held_out = fold.train[fit], fold.train[validate]
     searched = []
     for params in model.grid:
         classifier = model.classifier(model.while_tuning | params, shape)
-        classifier.fit(past.copy() if model.is_users else past, fold.labels[fit])
+        train(model, classifier, past, fold.labels[fit], weights, shape.seed)
         searched.append(Combination(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
     return searched

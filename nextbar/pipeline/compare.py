@@ -12,6 +12,7 @@ from joblib import cpu_count
 from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.cache import FitCache
 from nextbar.models.chatter import convergence_hook
+from nextbar.models.ensemble import blend, blend_folds
 from nextbar.models.fitting import FailedFit, Fit, fit_fold, in_running_order, thread_pools
 from nextbar.models.folds import Fold
 from nextbar.models.forecaster import Forecaster
@@ -83,12 +84,21 @@ class Result:
         ready, fits = self.ready, self.comparison.fits
         if name not in fits:
             raise InputError(unknown("fitted model", name, fits))
-        finish = self.fitter.start(ready.plan.model(name), ready.folds.folds.refit, executor)
+        model = ready.plan.model(name)
+        parts = [one for one in ready.plan.models if one.name in fits and not one.is_ensemble]
+        started = {
+            one.name: self.fitter.start(one, ready.folds.folds.refit, executor)
+            for one in (parts if model.is_ensemble else [model])
+        }
+
+        def finish(part: str) -> Fit:
+            if isinstance(refit := started[part](), FailedFit):
+                raise NextbarError(f"{part} failed on all the data ({refit.reason}). Correct it, or leave it out.")
+            return refit
 
         @cache
         def wait() -> tuple[Forecaster, Fit]:
-            if isinstance(refit := finish(), FailedFit):
-                raise NextbarError(f"{name} failed on all the data ({refit.reason}). Correct it, or leave it out.")
+            refit = blend({part: finish(part) for part in started}) if model.is_ensemble else finish(name)
             made = Forecaster.of(
                 name, [*fits[name], refit], ready.folds, ready.features, ready.data, ready.plan.sources
             )
@@ -136,5 +146,10 @@ def compare(
     for done, (job, finish) in enumerate(started.items(), 1):
         outcomes[job] = finish()
         progress.count("Fitted", done, len(jobs))
-    by_model = {model.name: [outcomes[model.name, fold.number] for fold in data.folds.scored] for model in models}
+    fitted = {
+        model.name: [outcomes[model.name, fold.number] for fold in data.folds.scored]
+        for model in models
+        if not model.is_ensemble
+    }
+    by_model = {model.name: blend_folds(fitted) if model.is_ensemble else fitted[model.name] for model in models}
     return Result(ready, judge_models(data, by_model, ready.plan.label), fitter)

@@ -1,6 +1,6 @@
 """A study as objects. The user's code is loaded here, once, so that editing a file cannot change a run under way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,8 +8,9 @@ from typing import Any, Self
 from nextbar.data.checks import check_expectations
 from nextbar.data.loaded import Extra
 from nextbar.data.sessions import check_calendar
+from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
-from nextbar.features.labels import Label, choose_label
+from nextbar.features.labels import Label, choose_label, function_label
 from nextbar.models.choosing import choose_models
 from nextbar.models.model import Model
 from nextbar.study import user_code
@@ -39,18 +40,20 @@ class Plan:
         *,
         features: NamedFeatures | None = None,
         models: Mapping[str, Any] | None = None,
+        label: Callable[..., Any] | None = None,
         sources: Mapping[str, bytes] | None = None,
     ) -> Self:
         """Refuse what cannot work, before any download or fit.
 
-        A notebook's named `features` join the study's, and its `models` replace them. `sources` stand in for the
-        files of the user's code.
+        A notebook's named `features` join the study's, and its `models` and `label` replace them. `sources` stand in
+        for the files of the user's code.
         """
         chosen = FeatureSet.of(study.features, study.bar_interval, study.lag_context, named=features, sources=sources)
         check_calendar(study)
         check_expectations(study.expectations, study.tables)
         BacktestSettings(**study.trading)
-        return cls(study, chosen, choose_label(study), choose_models(study, models, sources))
+        outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
+        return cls(study, chosen, outcome, choose_models(study, models, sources))
 
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)
@@ -63,7 +66,7 @@ class Plan:
     @property
     def sources(self) -> dict[str, bytes]:
         """The user's files as they were loaded, by import path."""
-        loaded = [feature.code for feature in self.features.features] + [model.code for model in self.models]
+        loaded = [*(one.code for one in self.features.features), self.label.code, *(one.code for one in self.models)]
         return {code.path: code.source for code in loaded if code and code.source is not None}
 
     def choices(self) -> dict[str, Any]:
@@ -79,11 +82,12 @@ class Plan:
         return choices
 
     def feature_code(self) -> list[Any]:
-        """What the user's feature functions are made of."""
+        """What the user's feature and label functions are made of."""
+        parts: list[Feature | Label] = [*self.features.features, self.label]
         return [
-            feature.code.source if feature.code else [feature.name, user_code.describe(feature.function)]
-            for feature in self.features.features
-            if feature.function and not (feature.code and feature.code.source is None)
+            part.code.source if part.code else [part.name, user_code.describe(part.function)]
+            for part in parts
+            if part.function and not (part.code and part.code.source is None)
         ]
 
     def model_key(self, model: Model) -> str:
@@ -91,6 +95,8 @@ class Plan:
         code = self.feature_code()
         if model.code and model.code.source is not None:
             code.append(model.code.source)
+        if model.is_ensemble:
+            code.append(sorted(self.model_key(one) for one in self.models if not one.is_ensemble))
         if model.given is not None:
             code.append(user_code.describe(model.given))
         return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]

@@ -15,8 +15,10 @@ from nextbar.features.audit import audit_features
 from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.foresight import foresight_warnings
+from nextbar.features.label_checks import check_label
 from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.preparation import FoldData
+from nextbar.models.training import takes_weights
 from nextbar.output import progress
 from nextbar.pipeline.plan import Plan
 
@@ -73,6 +75,7 @@ def prepare(
     log.remarks += Remarks((*notes, *_column_notes(data, plan), *data.universe_notes()))
     log.remarks += dataset_remarks(dataset, data, supported, features)
     if checked:
+        log.remarks += Remarks((*check_label(plan.label, dataset.keys, data), *_weight_notes(dataset, plan)))
         findings = check_dataset(
             dataset.matrix.values,
             dataset.names,
@@ -117,6 +120,14 @@ def _column_notes(data: MarketData, plan: Plan) -> list[str]:
         f"These columns are not features: {some(unused, 10)}. "
         f"{but}To make one a feature, add column:NAME or category:NAME to `features`."
     ]
+
+
+def _weight_notes(dataset: Dataset, plan: Plan) -> list[str]:
+    # Every model leaves out the rows that weigh nothing.
+    if not (plan.study.weights or dataset.keys["weight"].loc[lambda weight: weight > 0].nunique() > 1):
+        return []
+    unweighted = [model.name for model in plan.models if not takes_weights(model)]
+    return [f"These models take no weights, so their rows count alike: {some(unweighted, 10)}."] if unweighted else []
 
 
 def tell(remarks: Remarks) -> None:

@@ -24,12 +24,16 @@ STUDY_FORMAT = 1
 MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
 # The settings that say what a forecast is a forecast of.
-OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval"}
+OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval", "barrier", "large_move"}
 
 
 def _listed(value: Any) -> Any:
     """Accept `a, b` where a list is expected."""
     return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part] if isinstance(value, str) else value
+
+
+def _listed_or_none(value: Any) -> Any:
+    return () if value in (None, "none") else _listed(value)
 
 
 def keyword(value: Any) -> Any:
@@ -43,6 +47,7 @@ def keyword(value: Any) -> Any:
 
 Keyword = BeforeValidator(keyword)
 Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
+Weight = Literal["size", "uniqueness", "age"]
 OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
@@ -79,6 +84,10 @@ class Study(BaseModel):
     label: Annotated[str, Keyword] = "direction"
     horizon: int = Field(default=1, ge=1, le=260)
     dead_band: float = Field(default=0.0, ge=0, lt=1)
+    extremes: float = Field(default=0.3, gt=0, le=0.5)
+    barrier: float = Field(default=1.0, gt=0)
+    large_move: float | None = Field(default=None, gt=0)
+    weights: Annotated[tuple[Annotated[Weight, Keyword], ...], BeforeValidator(_listed_or_none)] = ()
 
     models: Names = DEFAULT_MODELS
     params: dict[Annotated[str, Keyword], dict[str, Any]] = {}
@@ -116,7 +125,7 @@ class Study(BaseModel):
     def _as_yahoo_spells_them(cls, symbols: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(part.upper() for text in symbols for part in re.split(r"[\s,;]+", text) if part))
 
-    @field_validator("models", "features")
+    @field_validator("models", "features", "weights")
     @classmethod
     def _once_each(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
@@ -159,6 +168,8 @@ class Study(BaseModel):
         """What is being predicted. Models of different lines cannot be compared, so each has its own champion."""
         label = re.sub(r"\W+", "_", user_code.short_name(self.label), flags=re.ASCII)
         band = f"-band-{self.dead_band:g}" if self.dead_band else ""
+        size = {"triple_barrier": self.barrier, "large_move": self.large_move}.get(self.label)
+        band += f"-at-{size:g}" if size else ""
         return f"{label}-{self.horizon}{band}" + ("" if self.interval == "day" else f"-{self.interval}")
 
     @property

@@ -14,8 +14,8 @@ from typing import Any
 
 from nextbar.errors import InputError
 
-# `rank:` or `rank(sector):` may stand before any feature.
-RANK_PREFIX = re.compile(r"rank(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
+# `rank:`, `net:` or `mean:` may stand before any feature, and may name a category: `rank(sector):`.
+PEERS_PREFIX = re.compile(r"(?P<how>rank|net|mean)(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
 COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
 
 
@@ -33,7 +33,7 @@ class UserCode:
 
 
 def is_import_path(name: str) -> bool:
-    return (":" in name or "." in name) and not (RANK_PREFIX.match(name) or COLUMN_PREFIX.match(name))
+    return (":" in name or "." in name) and not (PEERS_PREFIX.match(name) or COLUMN_PREFIX.match(name))
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -53,8 +53,8 @@ def with_file(path: str, file: Path) -> str:
 
 def anchor(path: str, folder: Path) -> str:
     """Make a path to a file in `folder` absolute, so that a scheduled run finds it from anywhere."""
-    if ranked := RANK_PREFIX.match(path):
-        return ranked[0] + anchor(path[ranked.end() :], folder)
+    if prefix := PEERS_PREFIX.match(path):
+        return prefix[0] + anchor(path[prefix.end() :], folder)
     if not is_import_path(path):
         return path
     file = folder / (source_file(path) or _split(path)[0].replace(".", "/") + ".py")

@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+from nextbar.models.blend import classifiers_in
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.storage import write_bytes
 from nextbar.tracking.wheel import WHEEL_NAME, own_wheel
@@ -45,8 +46,9 @@ def _load_pyfunc(data_path: str) -> _BarsToForecasts:
 
 def save_model(forecaster: Forecaster, folder: Path) -> None:
     outputs: list[Any] = [ColSpec("datetime", "date"), ColSpec("string", "symbol"), ColSpec("double", "probability")]
-    features, library = forecaster.features, type(forecaster.pipeline[-1]).__module__.partition(".")[0]
-    pinned = (*_LIBRARIES, *{library}.intersection(_CLASSIFIER_LIBRARIES))
+    features = forecaster.features
+    libraries = {type(one).__module__.partition(".")[0] for one in classifiers_in(forecaster.pipeline[-1])}
+    pinned = (*_LIBRARIES, *sorted(libraries.intersection(_CLASSIFIER_LIBRARIES)))
     with TemporaryDirectory() as scratch:
         forecaster.save(data := Path(scratch, FORECASTER_FOLDER.name))
         mlflow.pyfunc.save_model(

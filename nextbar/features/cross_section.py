@@ -1,0 +1,256 @@
+"""Features for choosing among symbols: what is left of a move once the market's part is taken out, and who traded it.
+
+The market is the date's mean member. A number in a name counts bars.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.features.standard import of_one_symbol
+from nextbar.features.windows import QUIET, LogBars, correlation, covariance, lag, moving, ratio, realised, without_dust
+from nextbar.study.intervals import BarInterval
+
+# One symbol's wild bar must not move the whole market.
+WILDEST_DAY = 0.25
+# A bar with this many times the usual volume is taken to have had news.
+HEAVY_VOLUME = 2.0
+SEASON_YEARS, VOLUME_YEARS = 10, 3
+
+
+@dataclass(frozen=True)
+class Spans:
+    """In bars."""
+
+    week: int
+    month: int
+    quarter: int
+    year: int
+    usual: int  # over which usual volume and volatility are measured
+    beta: int
+
+
+SPANS = {
+    "day": Spans(5, 21, 63, 252, usual=63, beta=252),
+    "week": Spans(1, 4, 13, 52, usual=26, beta=52),
+    "month": Spans(1, 1, 3, 12, usual=12, beta=36),
+}
+
+
+def _spans(inputs: FeatureInputs) -> Spans:
+    return SPANS[inputs.data.interval.name]
+
+
+# The pieces that several features share.
+
+
+def _market(inputs: FeatureInputs) -> np.ndarray:
+    most = WILDEST_DAY * np.sqrt(inputs.data.interval.trading_days)
+    return inputs.mean_by_date(inputs.by_series(lambda bars: np.clip(bars.step, -most, most)))
+
+
+def _beta(inputs: FeatureInputs) -> np.ndarray:
+    spans = _spans(inputs)
+
+    def slope(bars: LogBars, market: np.ndarray) -> np.ndarray:
+        market = np.where(np.isnan(bars.step), np.nan, market)
+        variance = np.maximum(moving("var", market, spans.beta, spans.usual), QUIET**2)
+        return covariance(bars.step, market, spans.beta, spans.usual) / variance
+
+    return inputs.by_series(slope, inputs.once(_market))
+
+
+def _residual(inputs: FeatureInputs) -> np.ndarray:
+    """A bar's return, less the market's times the beta known before that bar: 1, until there is one."""
+    return inputs.by_series(
+        lambda bars, beta, market: bars.step - np.nan_to_num(lag(beta, 1), nan=1) * market,
+        inputs.once(_beta),
+        inputs.once(_market),
+    )
+
+
+def _residual_volatility(inputs: FeatureInputs) -> np.ndarray:
+    return _of(_residual, partial(realised, bars=_spans(inputs).usual), inputs)
+
+
+def _tamed_residual(inputs: FeatureInputs) -> np.ndarray:
+    most = 4 * inputs.once(_residual_volatility)
+    return np.clip(inputs.once(_residual), -most, most)
+
+
+def _abnormal_volume(inputs: FeatureInputs) -> np.ndarray:
+    """Log volume above the symbol's usual, less the same for the mean member."""
+    usual = _spans(inputs).usual
+    above = inputs.by_series(lambda bars: bars.log_volume - lag(moving("mean", bars.log_volume, usual), 1))
+    return above - inputs.mean_by_date(above)
+
+
+def _on_heavy_volume(inputs: FeatureInputs) -> np.ndarray:
+    return inputs.once(_residual) * (inputs.once(_abnormal_volume) > np.log(HEAVY_VOLUME))
+
+
+def _on_usual_volume(inputs: FeatureInputs) -> np.ndarray:
+    return inputs.once(_residual) - inputs.once(_on_heavy_volume)
+
+
+def _value_traded(inputs: FeatureInputs) -> np.ndarray:
+    # The close as traded: the adjusted one holds later dividends. A split changes price and volume in step.
+    value = inputs.data.bars["close"].to_numpy(float) * inputs.data.prices["volume"].to_numpy()
+    return np.where(value > 0, value, np.nan)
+
+
+_Piece = Callable[[FeatureInputs], np.ndarray]
+
+
+def _of(piece: _Piece, formula: Callable[[np.ndarray], np.ndarray], inputs: FeatureInputs) -> np.ndarray:
+    return inputs.by_series(lambda _, values: formula(values), inputs.once(piece))
+
+
+def _trailing(statistic: str, piece: _Piece, span: int, inputs: FeatureInputs) -> np.ndarray:
+    return _of(piece, partial(moving, statistic, bars=span), inputs)
+
+
+def _in_volatilities(piece: _Piece, span: int, inputs: FeatureInputs) -> np.ndarray:
+    return _trailing("mean", piece, span, inputs) * np.sqrt(span) / inputs.once(_residual_volatility)
+
+
+def _volatility_trend(inputs: FeatureInputs) -> np.ndarray:
+    longer = _of(_residual, partial(realised, bars=_spans(inputs).beta), inputs)
+    return np.log(inputs.once(_residual_volatility) / longer)
+
+
+def _skew(span: int, values: np.ndarray) -> np.ndarray:
+    return moving("mean", values * values * values, span) / realised(values, span) ** 3
+
+
+def _steady_momentum(spans: Spans, residual: np.ndarray) -> np.ndarray:
+    span = spans.year - spans.month
+    return lag(ratio(moving("mean", residual, span), moving("std", residual, span)), spans.month)
+
+
+def _market_correlation(inputs: FeatureInputs) -> np.ndarray:
+    span = _spans(inputs).beta
+    return inputs.by_series(lambda bars, market: correlation(bars.step, market, span), inputs.once(_market))
+
+
+def _in_earlier_periods(span: int, ahead: int, period: int, periods: int, values: np.ndarray) -> np.ndarray:
+    """The mean over the `span` bars that end `ahead` bars from now, as they were in each earlier period."""
+    means = moving("mean", values, span)
+    earlier = np.array([lag(means, period * count - ahead) for count in range(1, periods + 1)])
+    return np.nansum(earlier, axis=0) / (~np.isnan(earlier)).sum(axis=0)
+
+
+def _size(inputs: FeatureInputs) -> np.ndarray:
+    return _of(_value_traded, lambda value: moving("mean", np.log(value), _spans(inputs).usual), inputs)
+
+
+def _illiquidity(inputs: FeatureInputs) -> np.ndarray:
+    """Amihud's (2002) move for each million traded, as a logarithm."""
+
+    def impact(bars: LogBars, value: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(moving("mean", np.abs(bars.step) * 1e6 / value, _spans(inputs).usual), 1e-12))
+
+    return inputs.by_series(impact, inputs.once(_value_traded))
+
+
+def _market_state(span: int | None, inputs: FeatureInputs) -> np.ndarray:
+    """The market's move over `span` dates, in its own volatilities; with no span, the log of that volatility."""
+    market = np.empty(inputs.day.max(initial=0) + 1)
+    market[inputs.day] = inputs.once(_market)
+    volatility = realised(market, inputs.data.interval.warm_up)
+    state = np.log(volatility) if span is None else moving("mean", market, span) * np.sqrt(span) / volatility
+    return state[inputs.day]
+
+
+def _when_known(piece: _Piece, inputs: FeatureInputs) -> np.ndarray:
+    # A symbol's bar is set against the market's bar of the same date, and it is the result that lags.
+    return inputs.when_known(without_dust(piece(inputs.simultaneous)))
+
+
+def _mean_move(part: Callable[[LogBars], np.ndarray], span: int, ago: int, bars: LogBars) -> np.ndarray:
+    return without_dust(lag(moving("mean", part(bars), span), ago))
+
+
+def _from_highest_close(span: int, bars: LogBars) -> np.ndarray:
+    return bars.close - moving("max", bars.close, span)
+
+
+def _volume_trend(spans: Spans, bars: LogBars) -> np.ndarray:
+    return moving("mean", bars.log_volume, spans.quarter) - moving("mean", bars.log_volume, spans.year)
+
+
+def _of_own_bars(spans: Spans) -> list[Feature]:
+    week, month, year, own = spans.week, spans.month, spans.year, of_one_symbol
+    parts: dict[str, Callable[[LogBars], np.ndarray]] = {
+        "overnight": lambda bars: bars.open - lag(bars.close, 1),
+        "intraday": lambda bars: bars.close - bars.open,
+    }
+    return [
+        own("momentum", "long_run", partial(_mean_move, lambda bars: bars.step, year - month, month), year),
+        own("earlier_years", "long_run", partial(_mean_move, lambda bars: bars.step, 2 * year, year), 3 * year),
+        own("from_year_high", "long_run", partial(_from_highest_close, year), year),
+        *(
+            own(f"{name}_{span}", "overnight", partial(_mean_move, part, span, 0), span, ("open",))
+            for name, part in parts.items()
+            for span in (week, month, year)
+        ),
+        own("volume_trend", "liquidity", partial(_volume_trend, spans), year, ("volume",)),
+        Feature("value_traded", "liquidity", _size, ("volume",), spans.usual),
+        Feature("illiquidity", "liquidity", _illiquidity, ("volume",), spans.usual),
+    ]
+
+
+def cross_section_features(interval: BarInterval) -> list[Feature]:
+    spans = SPANS[interval.name]
+    week, month, quarter, year = spans.week, spans.month, spans.quarter, spans.year
+    # The order fills a bar later, so the coming week ends a bar later too.
+    next_week, next_month = (week, week + 1), (month, month * 2 // 3 + 1)
+
+    def across(name: str, group: str, piece: _Piece, lookback: int = 0, needs: tuple[str, ...] = ()) -> Feature:
+        lookback += spans.beta + spans.usual + interval.warm_up
+        return Feature(name, group, partial(_when_known, piece), needs, lookback, across_symbols=True)
+
+    def of_volume(name: str, piece: _Piece, lookback: int) -> Feature:
+        return across(name, "abnormal_volume", piece, lookback, ("volume",))
+
+    def seasonal(name: str, piece: _Piece, coming: tuple[int, int], period: int, periods: int) -> Feature:
+        formula = partial(_in_earlier_periods, *coming, period, periods)
+        needs = ("volume",) if piece is _abnormal_volume else ()
+        return across(name, "seasonality", partial(_of, piece, formula), period * periods + month, needs)
+
+    return [
+        *(
+            across(f"residual_return_{span}", "residual", partial(_in_volatilities, _residual, span), span)
+            for span in (1, week, month, quarter)
+        ),
+        across("residual_momentum", "residual", partial(_of, _residual, partial(_steady_momentum, spans)), year),
+        across("beta", "risk", lambda inputs: inputs.once(_beta)),
+        across("market_correlation", "risk", _market_correlation),
+        across("residual_volatility", "risk", lambda inputs: np.log(inputs.once(_residual_volatility))),
+        across("residual_volatility_trend", "risk", _volatility_trend, spans.beta),
+        across("residual_skew", "risk", partial(_of, _residual, partial(_skew, spans.beta)), spans.beta),
+        across("best_residual", "risk", partial(_trailing, "max", _residual, interval.warm_up)),
+        across("worst_residual", "risk", partial(_trailing, "min", _residual, interval.warm_up)),
+        *(
+            of_volume(f"abnormal_volume_{span}", partial(_trailing, "mean", _abnormal_volume, span), span)
+            for span in (1, week, month)
+        ),
+        *(
+            of_volume(f"heavy_volume_return_{span}", partial(_in_volatilities, _on_heavy_volume, span), span)
+            for span in (week, quarter, year)
+        ),
+        of_volume(f"usual_volume_return_{month}", partial(_in_volatilities, _on_usual_volume, month), month),
+        seasonal("same_week", _tamed_residual, next_week, year, SEASON_YEARS),
+        seasonal("same_month", _tamed_residual, next_month, year, SEASON_YEARS),
+        seasonal("volume_due_yearly", _abnormal_volume, next_week, year, VOLUME_YEARS),
+        seasonal("volume_due_quarterly", _abnormal_volume, next_week, quarter, 4),
+        *(
+            across(f"market_move_{span}", "market_state", partial(_market_state, span))
+            for span in (1, week, month, year)
+        ),
+        across("market_volatility", "market_state", partial(_market_state, None)),
+        *_of_own_bars(spans),
+    ]
