@@ -64,7 +64,7 @@ class Backtester:
         study, known = ready.plan.study, list(self.predictions["model"].unique())
         asked = as_list(given.pop("sweep_models", None)) or as_list(model)
         models = chosen_models(asked, known, comparison.selected)
-        attempts = plan_attempts(models, study_settings(study, given))
+        attempts = plan_attempts(models, study_settings(study, given, ready.plan.label.function))
         predictions = {name: self.predictions[self.predictions["model"] == name] for name in models}
         swept = trade(ready.data, predictions, attempts, study.horizon)
 

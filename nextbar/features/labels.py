@@ -34,7 +34,6 @@ class Label:
     event: str  # what a probability is the probability of, to follow "the probability that it"
     formula: Callable[[pd.DataFrame, MarketData, Study], pd.DataFrame]
     study: Study = field(default_factory=Study)
-    directional: bool = True  # whether 1 means that a long position gains, so that a probability can be traded
     function: Callable[..., Any] | None = None  # the user's, behind it
     code: user_code.UserCode | None = None  # that function's file
 
@@ -49,15 +48,6 @@ class Label:
         A label is 1, 0, or NaN where it is not yet known or there was no clear move.
         """
         return self.formula(forward_moves(data, self.study.horizon), data, self.study)
-
-    def require_direction(self) -> None:
-        """Before its probabilities are turned into positions."""
-        if not self.directional:
-            remedy = f"If its 1 means a rise, add `{self.name.rpartition(':')[2]}.directional = True` below it."
-            raise InputError(
-                f"The label {self.name} does not say which way a price goes, so its probabilities cannot be traded. "
-                + (remedy if self.function else "Use them to size positions, or trade a study with another label.")
-            )
 
 
 def _direction(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
@@ -97,14 +87,13 @@ LABELS = {
         Label("beats_median", "selection", "beats the median symbol", _beats_median),
         Label("top_vs_bottom", "selection", "beats the median symbol", _top_vs_bottom),
         Label("triple_barrier", "timing", "gains before a barrier or its time ends the trade", triple_barrier),
-        Label("large_move", "timing", "makes a large move, up or down", _large_move, directional=False),
+        Label("large_move", "timing", "makes a large move, up or down", _large_move),
     )
 }
 
 
 def function_label(name: str, function: Callable[..., Any], study: Study) -> Label:
-    formula, directional = partial(from_function, name, function), bool(getattr(function, "directional", False))
-    return Label(name, "timing", f"gets a 1 from {name}", formula, study, directional, function)
+    return Label(name, "timing", f"gets a 1 from {name}", partial(from_function, name, function), study, function)
 
 
 def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> Label:

@@ -11,6 +11,8 @@ from nextbar.api.objects import plan_and_frames
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features.label_checks import check_label
+from nextbar.study.settings import Study
+from nextbar.study.sweeps import study_settings
 from tests.stages import dataset_of, labels_of, plan_of, ready_of, result_of
 
 BARS = simulate_market(10, 320, seed=2).bars
@@ -104,10 +106,10 @@ def test_a_large_move_is_one_of_either_sign(settings, size):
 
 
 def test_a_label_with_no_direction_cannot_be_traded():
-    plan_of(label="triple_barrier").label.require_direction()
+    assert study_settings(Study(label="triple_barrier"), {})
     for label in ("large_move", EXAMPLE):
         with pytest.raises(InputError, match="which way"):
-            plan_of(label=label).label.require_direction()
+            study_settings(Study(label=label), {})
 
 
 def test_labels_of_other_sizes_are_other_lines():
@@ -152,7 +154,7 @@ def test_a_notebooks_function_is_a_label_and_its_code_makes_it_another_try():
 
     rises.directional = True
     plans = [plan_and_frames(BARS, {"label": one})[0] for one in (rises, lambda b: b.open > 1, lambda b: b.open > 2)]
-    plans[0].label.require_direction()
+    assert study_settings(plans[0].study, {}, plans[0].label.function)
     found, built_in = plans[0].label.compute(MarketData(BARS)), labels_of(BARS)
     pd.testing.assert_frame_equal(found.dropna()[built_in.columns], built_in.dropna())
     assert len({plan.model_key(plan.models[0]) for plan in plans}) == 3
