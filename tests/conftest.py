@@ -37,6 +37,26 @@ def shared_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def prefect(tmp_path_factory):
+    """One real Prefect server for every flow that the tests run."""
+    # Imported here: Prefect must find the environment above, and most tests do without it.
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    from nextbar.services.prefect_server import client_environment, prefect_server
+    from nextbar.services.processes import free_port
+    from nextbar.study.workspace import Workspace
+
+    home, port = Workspace.open(tmp_path_factory.mktemp("prefect"), create=True), free_port()
+    url = client_environment(home, port)["PREFECT_API_URL"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL", "0.5")
+        with prefect_server(home, port, full=False) as ready, temporary_settings({PREFECT_API_URL: url}):
+            ready()
+            patch.setenv("PREFECT_API_URL", url)
+            yield url
+
+
 @pytest.fixture(autouse=True)
 def loopback_only(monkeypatch):
     """Fail any test that looks up or connects to another machine."""

@@ -5,13 +5,12 @@ from functools import partial
 import pytest
 from filelock import FileLock
 
-from tests.flows.conftest import prefect  # noqa: F401
 from tests.release.release import COMMIT, Release, in_history
 from tests.release.surface import run_command
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory, prefect):  # noqa: F811
+def release(tmp_path_factory, prefect):
     if not in_history():
         pytest.skip(f"the first release, commit {COMMIT}, is not in this copy's git history")
     # The workers of pytest-xdist share the parent of their folders, so the first to come does the work for all.

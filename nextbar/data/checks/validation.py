@@ -84,7 +84,7 @@ def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False)
     batches: dict[tuple[str, ...] | None, list[int]] = {}
     for number, rule in enumerate(rules):
         batches.setdefault(tuple(frame) if whole else _columns_read(rule, frame), []).append(number)
-    results = {}
+    results: dict[int, Any] = {}
     with new_context() as context:
         asset = context.data_sources.add_pandas("nextbar").add_dataframe_asset("frame")
         definition = asset.add_batch_definition_whole_dataframe("whole")
