@@ -13,7 +13,7 @@ Edge = Literal[
 
 _DAILY_VOLATILITY = 0.015
 _DRIFT = 0.02  # in volatilities a day
-_FACTOR_SHARE = 0.3
+FACTOR_SHARE = 0.3
 _GAP_SHARE = 0.2
 _HALF_SPREAD, _STALE_GAP = 0.003, 0.0002
 _SLOW_MEMORY, _SLOW_RISK = 0.998, 0.15
@@ -77,7 +77,7 @@ def simulate_market(
             own = np.sqrt(_SECTOR_SHARE) * draw(_SECTORS)[:, sector] + np.sqrt(1 - _SECTOR_SHARE) * own
         elif edge == "slow":
             own = own + _SLOW_RISK * value * draw(1)
-        return np.sqrt(_FACTOR_SHARE) * draws[:, :1] + np.sqrt(1 - _FACTOR_SHARE) * own
+        return np.sqrt(FACTOR_SHARE) * draws[:, :1] + np.sqrt(1 - FACTOR_SHARE) * own
 
     moods = lfilter([0.05], [1, -0.98], rng.standard_normal((days, symbols + 1)), axis=0)
     volatility = _DAILY_VOLATILITY * np.exp(moods[:, :1] + moods[:, 1:])
@@ -134,6 +134,6 @@ def _push(edge: Edge, today: np.ndarray, value: np.ndarray) -> np.ndarray:
     if edge == "nonlinear":
         return (np.minimum(np.abs(today), 2) - 0.7) / 0.55
     if edge == "market":
-        common = today.mean(axis=1, keepdims=True) / np.sqrt(_FACTOR_SHARE + (1 - _FACTOR_SHARE) / today.shape[1])
+        common = today.mean(axis=1, keepdims=True) / np.sqrt(FACTOR_SHARE + (1 - FACTOR_SHARE) / today.shape[1])
         return np.broadcast_to(-common, today.shape)
     return value if edge == "slow" else -today

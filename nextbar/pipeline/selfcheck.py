@@ -3,24 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
 from scipy.stats import binomtest, norm
 
 from nextbar.data.market import MarketData
-from nextbar.data.resampling import resample
-from nextbar.data.simulated import Edge, simulate_market
+from nextbar.data.simulated import FACTOR_SHARE, Edge, simulate_market, slow_values
 from nextbar.errors import InputError
 from nextbar.models.folds import fewest_dates
 from nextbar.pipeline.compare import compare, threads
 from nextbar.pipeline.plan import Plan
 from nextbar.pipeline.prepare import prepare
-from nextbar.study.intervals import DAY
 from nextbar.verdicts.skill import Verdict
 
 # Measured on 2 million simulated bars, and tested: near 0.5, AUC = Φ(this × the planted strength).
 _AUC_PER_STRENGTH = 1.24
+_LAST_DAYS = {"day": "B", "week": "W-FRI", "month": "BME"}
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,38 @@ def strength_for(auc: float) -> float:
     return float(norm.ppf(auc) / _AUC_PER_STRENGTH)
 
 
+def planted_edge(plan: Plan, auc: float) -> tuple[Edge, float]:
+    """The kind and strength of an edge that this study should find: a reversal, or a slow factor in its own column."""
+    if plan.label.question == "selection" and plan.features.numbers:
+        # A slow push adds up over the horizon, and competes with each symbol's own moves alone.
+        return "slow", strength_for(auc) * np.sqrt((1 - FACTOR_SHARE) / plan.study.horizon)
+    return "linear", strength_for(auc)
+
+
+def market_for(plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int) -> MarketData:
+    """Bars of the study's length. Slow noise stands in for the user's numbers, and the first gets any slow edge."""
+    interval = plan.study.bar_interval
+    count, fair = interval.bars(days), plan.label.question == "selection"
+    bars = simulate_market(symbols, count, edge=edge, strength=strength, seed=seed, fair=fair).bars
+    # Simulated a bar at a time, so that an edge on the next bar is worth the same at any interval.
+    dates = pd.date_range(bars["date"].min(), periods=count, freq=_LAST_DAYS[interval.name], unit="ns")
+    rng, planted = np.random.default_rng([seed, 1]), bars.pop("value") if "value" in bars else None
+    columns: dict[str, Any] = {name: slow_values(rng, count, symbols).T.ravel() for name in plan.features.numbers}
+    if planted is not None and columns:
+        columns[next(iter(columns))] = planted
+    columns |= dict.fromkeys(plan.features.categories, bars["symbol"].factorize()[0] % 3)
+    # A study can name a column of the prices themselves, such as volume.
+    columns = {name: values for name, values in columns.items() if name not in bars}
+    return MarketData(bars.assign(date=np.tile(dates, symbols), **columns), interval=interval, fill=plan.study.fill)
+
+
 def verdict_on_market(
     plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int
 ) -> tuple[Verdict, float]:
-    """The verdict, and the selected model's AUC. The user's own columns are stood in for by noise."""
-    bars, interval = (
-        simulate_market(symbols, days, edge=edge, strength=strength, seed=seed).bars,
-        plan.study.bar_interval,
-    )
-    if interval is not DAY:
-        bars = resample(bars, interval, bars["date"].max())[0]
-    rng = np.random.default_rng(seed)
-    bars = bars.assign(**{name: rng.normal(size=len(bars)) for name in plan.features.numbers})
-    bars = bars.assign(**dict.fromkeys(plan.features.categories, bars["symbol"].factorize()[0] % 3))
+    """The verdict, and the selected model's AUC."""
     unsealed = replace(plan, study=plan.study.model_copy(update={"holdout": None}))
     # Unchecked, so that a leak which the audit would stop shows as false alarms.
-    ready = prepare(MarketData(bars, interval=interval, fill=plan.study.fill), unsealed, checked=False)
+    ready = prepare(market_for(plan, symbols, days, edge, strength, seed), unsealed, checked=False)
     with threads(1) as executor:
         comparison = compare(ready, executor).comparison
     return comparison.verdict, float(comparison.leaderboard["auc"].iloc[0])
