@@ -9,14 +9,16 @@ from statistics import fmean
 import numpy as np
 import sklearn
 from scipy.stats import binomtest
+from sklearn.naive_bayes import GaussianNB
 
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features.dataset import build_dataset
+from nextbar.models.calibration import ScoreScaler
 from nextbar.models.fitting import fit_fold
 from nextbar.models.folds import walk_forward
 from nextbar.models.preparation import FoldData
-from nextbar.models.probabilities import tested_scores
+from nextbar.models.scores import raw_scores
 from nextbar.pipeline.compare import fitting_in_this_process
 from nextbar.pipeline.plan import Plan
 from nextbar.pipeline.selfcheck import strength_for
@@ -31,11 +33,7 @@ QUICK = {"models": ["naive_bayes", "logistic"], "folds": 2, "tune": False}
 THREE_MODELS = {"models": ["naive_bayes", "logistic", "decision_tree"], "folds": 5}
 SELECTION = {"label": "beats_median"}
 VALUE, SECTOR = {"features": ["returns", "column:value"]}, {"features": ["all", "category:sector"]}
-TEN_STUDIES = [
-    {"models": ["naive_bayes"], "features": [group], "horizon": horizon}
-    for group in ("returns", "volatility", "trend", "volume", "range")
-    for horizon in (1, 5)
-]
+GROUPS = ("returns", "volatility", "trend", "volume", "range")
 
 
 @dataclass(frozen=True)
@@ -46,17 +44,18 @@ class Row:
     strength: float = 0.0
     symbols: int = 6
     days: int = 1200
-    studies: list = field(default_factory=lambda: [{}])
+    ten_studies: bool = False  # naive Bayes on each of five groups of features, at each of two horizons
 
     def market(self, number):
         """Each row has seeds of its own. Selection's markets are fair, since a drift would favour wild symbols."""
-        seed = zlib.crc32(self.title.encode()) * 10_000 + number
+        seed = zlib.crc32(self.title.encode()) * 100_000 + number
         fair = self.settings.get("label") in ("beats_median", "top_vs_bottom") or self.edge == "skewed"
         made = simulate_market(self.symbols, self.days, edge=self.edge, strength=self.strength, seed=seed, fair=fair)
         return MarketData(made.bars)
 
     def plans(self, base=QUICK):
-        return [Plan.from_study(Study(**base | self.settings | study)) for study in self.studies]
+        studies = [{"horizon": 1}, {"horizon": 5}] if self.ten_studies else [{}]
+        return [Plan.from_study(Study(**base | self.settings | study)) for study in studies]
 
 
 def nulls(question, settings):
@@ -72,7 +71,7 @@ def nulls(question, settings):
         Row(f"{question}: a slow factor worth nothing", "slow", settings | VALUE | {"horizon": 5}),
         Row(f"{question}: sector factors", "sectors", settings | SECTOR, symbols=8),
         Row(f"{question}: the up rate shifts and features trend", "shifting", settings),
-        Row(f"{question}: the best of 10 studies", "none", settings, days=800, studies=TEN_STUDIES),
+        Row(f"{question}: the best of 10 studies", "none", settings, days=800, ten_studies=True),
     ]
 
 
@@ -100,21 +99,41 @@ DEFAULT = [
 ]
 
 
-def scored(plan, data):
+def scored(plan, data, scorer):
     """What a run judges, without the gates, the calibration and the leaderboard, which cannot change its verdict."""
     dataset = build_dataset(data, plan.features.supported_by(data)[0].settled_on(data), plan.label)
     ready = FoldData(dataset, plan.study, walk_forward(dataset.keys, plan.study))
     folds = ready.folds.tested
-    fits = [[fit_fold(ready, model, fold, explain=False) for model in plan.models] for fold in folds]
-    scores = {model.name: tested_scores(own) for model, own in zip(plan.models, zip(*fits, strict=True), strict=True)}
+    by_fold = [scorer(plan, ready, fold) for fold in folds]
+    scores = {name: np.concatenate([own[name] for own in by_fold]) for name in by_fold[0]}
     numbers = np.repeat([fold.number for fold in folds], [fold.test.stop - fold.test.start for fold in folds])
-    return yardstick_for(ready.dataset.keys, numbers, plan.label), scores
+    return yardstick_for(dataset.keys, numbers, plan.label), scores
+
+
+def by_model(plan, ready, fold):
+    return {model.name: fit_fold(ready, model, fold, explain=False).scores for model in plan.models}
+
+
+def by_group(plan, ready, fold):
+    """The scores of five studies, which can share one matrix since each feature is prepared alone."""
+    prepared, scores = ready.prepared(fold), {}
+    for group in GROUPS:
+        columns = [feature.group == group for feature in ready.dataset.matrix.sources]
+        train, test = prepared.train[:, columns], prepared.test[:, columns]
+        fitted = GaussianNB().fit(train, prepared.labels)
+        scores[group] = ScoreScaler.of(raw_scores(fitted, train))(raw_scores(fitted, test))
+    return scores
 
 
 def claim(plans, data):
     """Whether any of the studies claims skill after allowing for them all, and the most promising one's judgement."""
     with fitting_in_this_process(), sklearn.config_context(skip_parameter_validation=True):
-        judged = [judge_scores(*scored(plan, data), seed=0) for plan in plans]
+        if len(plans) == 1:
+            studies = [scored(plans[0], data, by_model)]
+        else:
+            shared = [scored(plan, data, by_group) for plan in plans]
+            studies = [(stick, {group: scores[group]}) for stick, scores in shared for group in GROUPS]
+    judged = [judge_scores(*study, seed=0) for study in studies]
     claimants = [one for one in judged if one.verdict.skill]
     if len(judged) > 1:
         claimants = [
@@ -137,7 +156,7 @@ def line(row, results):
     remarks = [f"AUC {fmean(one.aucs[one.selected] for one in judged):.3f}"]
     if row.edge == "slow" and row.strength:
         remarks.append(f"plain t {fmean(map(plain_t, judged)):.2f}")
-    if len(row.studies) > 1:
+    if row.ten_studies:
         remarks.append(f"{fmean(one.verdict.skill for one in judged):.1%} by a study's own p-value")
     return (
         f"| {row.title} | {row.symbols} × {row.days:,} | {claimed} of {len(results)} | {claimed / len(results):.1%} "

@@ -1,6 +1,5 @@
 """The one block bootstrap, which the tests of skill, of profit, of pairs and across tries all share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,32 +40,23 @@ def block_starts(dates: int, block: int, draws: int, *, seed: int) -> np.ndarray
     return np.random.default_rng(seed).integers(dates, size=(draws, max(round(dates / block), 1)))
 
 
-def max_test(
-    series: pd.DataFrame,
-    block: int,
-    *,
-    seed: int,
-    fewest_dates: int = FEWEST_DATES,
-    handicaps: Sequence[float] | None = None,
-) -> MaxTest:
+def max_test(series: pd.DataFrame, block: int, *, seed: int, fewest_dates: int = FEWEST_DATES) -> MaxTest:
     """Is the largest column mean above zero? One-sided, by a circular block bootstrap of the largest t statistic.
 
     White's (2000) reality check, studentised within each draw as in Götze and Künsch (1996). `series` is dates ×
     columns in date order, NaN where a column has no value. All columns share the draws, so near copies count as one.
-    A column with fewer dates than `dates_needed` takes no part. A column's handicap comes off its statistic and
-    off its draws, which lowers the bar for the other columns.
+    A column with fewer dates than `dates_needed` takes no part.
     """
     series = series.dropna(how="all")
     judged = series.count().to_numpy() >= dates_needed(block, fewest_dates)
     errors = series.sem().fillna(0).to_numpy(dtype=float, copy=True)
-    handicap = np.zeros(len(judged)) if handicaps is None else np.array(handicaps)
     largest = np.full(DRAWS if judged.any() else 0, -np.inf)
     if judged.any():
         picks = _picks(len(series), block, seed)
         for columns in np.array_split(np.flatnonzero(judged), -(-judged.sum() // _COLUMNS_AT_ONCE)):
             errors[columns], drawn = _resample(series.iloc[:, columns].to_numpy(dtype=float), block, picks)
-            largest = np.maximum(largest, (drawn - handicap[columns]).max(axis=1))
-    statistics = pd.Series(_ratio(series.mean().to_numpy(dtype=float), errors) - handicap, series.columns)
+            largest = np.maximum(largest, drawn.max(axis=1))
+    statistics = pd.Series(_ratio(series.mean().to_numpy(dtype=float), errors), series.columns)
     p_values = statistics.map(lambda statistic: share_reaching(largest, statistic)).where(judged)
     return MaxTest(statistics, pd.Series(errors, series.columns), p_values, largest)
 

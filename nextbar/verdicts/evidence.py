@@ -16,10 +16,8 @@ from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
 from nextbar.verdicts.outcomes import Yardstick, yardstick
 from nextbar.verdicts.ranks import rank_ic
 
-# Timing's two statistics, selection's one, and the one that must bear selection's out.
-COMMON, RELATIVE, RANKS, RETURNS = "common", "relative", "ranks", "returns"
-# The relative statistic has power to spare. This gives some back to an edge that is only in the market.
-HANDICAPS = {RELATIVE: 0.2}
+# Selection's statistic, and the one that must bear it out. Timing's are common and relative, each slow and fast.
+RANKS, RETURNS = "ranks", "returns"
 _NOTHING = 1e-8  # a smaller conviction is rounding, which a t statistic would blow up
 
 
@@ -34,16 +32,25 @@ class Measured:
 
 def measure(stick: Yardstick, scores: np.ndarray) -> dict[str, Measured]:
     """One model's evidence, by statistic."""
-    panel = stick.panel
-    if stick.question == "timing":
-        conviction = scores - panel.trailing_mean(scores - scores.mean()) - scores.mean()
-        common = np.where(np.isnan(conviction), np.nan, panel.date_mean(conviction))
+    return _timing(stick, scores - scores.mean()) if stick.question == "timing" else _selection(stick, scores)
+
+
+def _timing(stick: Yardstick, scores: np.ndarray) -> dict[str, Measured]:
+    panel, measured = stick.panel, {}
+    # A short memory rids a quick signal of the slow noise in its scores. A long one keeps a slow signal.
+    memories = {"slow": panel.trailing} | ({"fast": 2 * stick.block} if 2 * stick.block < panel.trailing else {})
+    for speed, memory in memories.items():
+        conviction = np.where(panel.seasoned, scores - panel.trailing_mean(scores, memory), np.nan)
+        common = np.where(panel.seasoned, panel.date_mean(conviction), np.nan)
         # What least squares would keep of the common move if symbols had a correlation of a third.
         kept = 1 / (1 + panel.counts(conviction)[panel.day] / 2)
-        return {
-            COMMON: _weakest(stick, common, conviction, stick.outcomes, by_breadth=False),
-            RELATIVE: _weakest(stick, conviction - (1 - kept) * common, conviction, stick.outcomes),
-        }
+        measured[f"common_{speed}"] = _weakest(stick, common, conviction, stick.outcomes, by_breadth=False)
+        measured[f"relative_{speed}"] = _weakest(stick, conviction - (1 - kept) * common, conviction, stick.outcomes)
+    return measured
+
+
+def _selection(stick: Yardstick, scores: np.ndarray) -> dict[str, Measured]:
+    panel = stick.panel
     scores = np.where(np.isnan(stick.outcomes[0]), np.nan, scores)
     conviction = scores - panel.date_mean(scores)
     measured = {RANKS: _weakest(stick, conviction, conviction, stick.outcomes)}
@@ -72,14 +79,16 @@ def _weakest(
     # A date with more symbols says more, by the root of their number.
     breadth = np.sqrt(panel.counts(weights * outcomes[0])) if by_breadth else np.ones(len(panel.dates))
 
+    size = np.sqrt(_mean(weights**2))
+    scale = size * np.sqrt(_mean(outcomes[0] ** 2)) * _mean(breadth[breadth > 0])
+
     def daily(stakes: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-        scale = np.sqrt(_mean(weights**2) * _mean(outcome**2)) * _mean(breadth[breadth > 0])
         return panel.means(stakes * outcome) * breadth / (scale or 1)
 
     series, outcome = min(
         ((daily(weights, outcome), outcome) for outcome in outcomes), key=lambda one: t_statistic(one[0], stick.block)
     )
-    reach = _mean(weights * conviction) / (np.sqrt(_mean(weights**2) * _mean(conviction**2)) or 1)
+    reach = _mean(weights * conviction) / (size * np.sqrt(_mean(conviction**2)) or 1)
     return Measured(series, _mean(daily(panel.previous(weights), outcome)), reach)
 
 
@@ -120,9 +129,7 @@ def claims(evidence: pd.DataFrame) -> pd.DataFrame:
 
 def luck_test(evidence: pd.DataFrame, *, seed: int) -> MaxTest:
     """`max_test` on columns of an evidence frame."""
-    handicaps = [HANDICAPS.get(name, 0.0) for name in evidence.columns.get_level_values(-1)]
-    block, fewest = evidence.attrs["block"], evidence.attrs["fewest_dates"]
-    return max_test(evidence, block, seed=seed, fewest_dates=fewest, handicaps=handicaps)
+    return max_test(evidence, evidence.attrs["block"], seed=seed, fewest_dates=evidence.attrs["fewest_dates"])
 
 
 def rank_ics(stick: Yardstick, scores: Mapping[str, np.ndarray]) -> dict[str, float]:

@@ -15,7 +15,8 @@ class Panel:
     def __init__(self, rows: pd.DataFrame, interval: BarInterval) -> None:
         self.day, dates = pd.factorize(rows["date"], sort=True)
         self.dates = pd.DatetimeIndex(dates, name="date")
-        self._symbol, self._interval = pd.factorize(rows["symbol"])[0], interval
+        self._symbol = pd.factorize(rows["symbol"])[0]
+        self.trailing, self._fewest_trailing = interval.trailing, interval.fewest_trailing
 
     def counts(self, values: np.ndarray) -> np.ndarray:
         """By date."""
@@ -35,14 +36,16 @@ class Panel:
         counts = self.counts(values)[self.day]
         return self.sections.rows(self.sections.ranks(values)) / np.where(counts > 1, counts, np.nan)
 
-    def trailing_mean(self, values: np.ndarray) -> np.ndarray:
-        """The symbol's mean over the trailing dates, this one included. The values must all be known."""
-        first, last = self._windows
+    def trailing_mean(self, values: np.ndarray, dates: int) -> np.ndarray:
+        """The symbol's mean over this many dates, the row's own included. The values must all be known."""
+        first, counts = self._window(dates)
         totals = np.concatenate([[0], np.cumsum(values[self._by_symbol])])
-        means = np.empty(len(values))
-        means[self._by_symbol] = (totals[last + 1] - totals[first]) / (last + 1 - first)
-        means[self._by_symbol[last + 1 - first < self._interval.fewest_trailing]] = np.nan
-        return means
+        return self._in_date_order((totals[1:] - totals[first]) / counts)
+
+    @cached_property
+    def seasoned(self) -> np.ndarray:
+        """Whether the symbol has enough recent rows for a trailing mean."""
+        return self._in_date_order(self._window(self.trailing)[1] >= self._fewest_trailing)
 
     def previous(self, values: np.ndarray) -> np.ndarray:
         """The value on the symbol's row before."""
@@ -59,9 +62,14 @@ class Panel:
     def _by_symbol(self) -> np.ndarray:
         return np.argsort(self._symbol, kind="stable")
 
-    @cached_property
-    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
-        """In order of symbol: the first and last position of each row's trailing window."""
+    def _in_date_order(self, by_symbol: np.ndarray) -> np.ndarray:
+        values = np.empty_like(by_symbol)
+        values[self._by_symbol] = by_symbol
+        return values
+
+    def _window(self, dates: int) -> tuple[np.ndarray, np.ndarray]:
+        """In order of symbol: where each row's trailing window begins, and how many rows it holds."""
         # Symbols are laid a whole window apart on one line, so that no window reaches into another symbol.
-        places = (self._symbol * (len(self.dates) + self._interval.trailing) + self.day)[self._by_symbol]
-        return places.searchsorted(places - self._interval.trailing, "right"), np.arange(len(places))
+        places = (self._symbol * (len(self.dates) + dates) + self.day)[self._by_symbol]
+        first = places.searchsorted(places - dates, "right")
+        return first, np.arange(len(places)) + 1 - first

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from nextbar.features.labels import Question
 from nextbar.verdicts.auc import auc_within_folds
 from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed
-from nextbar.verdicts.evidence import HANDICAPS, RETURNS, Measured, claims, evidence_frame, luck_test, measure
+from nextbar.verdicts.evidence import RETURNS, Measured, claims, evidence_frame, luck_test, measure
 from nextbar.verdicts.outcomes import Yardstick
 
 SUSPICIOUS_AUC = 0.56
@@ -79,8 +79,7 @@ def judge_scores(stick: Yardstick, scores: Mapping[str, np.ndarray], *, seed: in
 def _detectable_auc(stick: Yardstick, test: MaxTest, measured: Mapping[str, Mapping[str, Measured]]) -> float | None:
     """What the typical model would need, by the statistic that suits it best, to be found four times in five."""
     reach = pd.Series([measured[model][name].reach for model, name in test.errors.index], test.errors.index)
-    handicaps = np.array([HANDICAPS.get(name, 0.0) for _, name in test.errors.index])
-    correlations = test.errors / reach.where(reach > 0) * (test.critical + handicaps + norm.ppf(_POWER))
+    correlations = test.errors / reach.where(reach > 0) * (test.critical + norm.ppf(_POWER))
     # For normal scores, an AUC is Φ(the distance between the labels' mean scores / √2).
     detectable = norm.cdf(correlations.groupby(level="model").min().median() * stick.separation / np.sqrt(2))
     return float(detectable) if np.isfinite(detectable) else None

@@ -29,7 +29,7 @@ def most_by_luck(markets, share=0.99):
 
 @pytest.mark.slow
 def test_luck_is_not_called_skill():
-    found = {row.title: claims(row) for row in NULLS if len(row.studies) == 1}
+    found = {row.title: claims(row) for row in NULLS if not row.ten_studies}
     assert max(found.values()) <= most_by_luck(MARKETS, 0.999), found
     # Pooled, since eight markets cannot tell 5% from 15%.
     for question, power in (("Timing", 0.75), ("Selection", 0.75), ("", 0.95)):

@@ -55,13 +55,6 @@ def test_a_column_with_too_few_dates_takes_no_part():
     assert max_test(series[[1]], 10, seed=0, fewest_dates=60).p_value < 0.01
 
 
-def test_a_handicap_lowers_the_bar_for_the_other_column():
-    test = max_test(noise(4000, 2, np.array([0.025, 0])), 10, seed=0, handicaps=[0, 1])
-    statistic = test.statistics[0]
-    assert test.statistics[1] == pytest.approx(-1)
-    assert test.p_value == pytest.approx(1 - norm.cdf(statistic) * norm.cdf(statistic + 1), abs=0.015)
-
-
 @pytest.mark.parametrize("level", [0.0, 0.1])
 def test_a_column_that_never_varies_has_no_evidence(level):
     assert max_test(pd.DataFrame({"constant": np.full(500, level)}), 10, seed=0).p_value == 1

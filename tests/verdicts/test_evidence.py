@@ -60,7 +60,8 @@ def proportional(found, expected):
     np.testing.assert_allclose(found / found.std(), expected / np.std(expected), atol=1e-9)
 
 
-def test_timing_evidence_equals_a_slow_direct_calculation(ragged):
+@pytest.mark.parametrize(("speed", "memory"), [("slow", 60), ("fast", 8)])
+def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, memory):
     stick, dates = stick_of(ragged, interval=MONTH), list(ragged["date"].unique())
     move = np.log1p(ragged["forward_return"])
     keys = ragged.assign(size=np.sqrt((move.abs() / ragged["volatility"]).clip(upper=4)), up=move > 0)
@@ -74,8 +75,11 @@ def test_timing_evidence_equals_a_slow_direct_calculation(ragged):
         before = dates[dates.index(date) - 60]
         trailing = rate(keys[(keys["label_end"] > before) & (keys["label_end"] <= date)])
         outcomes += list(today["size"] * (today["up"] - trailing))
-        window = tested[(tested["date"] > before) & (tested["date"] <= date)].groupby("symbol")["score"]
-        conviction = today["score"] - today["symbol"].map(window.mean().where(window.count() >= 12))
+        long, window = (
+            tested[tested["date"].between(dates[dates.index(date) - count + 1], date)].groupby("symbol")["score"]
+            for count in (60, memory)
+        )
+        conviction = today["score"] - today["symbol"].map(window.mean().where(long.count() >= 12))
         outcome = (today["size"] * (today["up"] - training))[conviction.notna()].dropna()
         if len(outcome):
             shrunk = conviction - conviction.mean() * (1 - 1 / (1 + conviction.count() / 2))
@@ -83,8 +87,8 @@ def test_timing_evidence_equals_a_slow_direct_calculation(ragged):
             relative.append((shrunk * outcome).sum() / np.sqrt(len(outcome)))
     np.testing.assert_allclose(stick.outcomes[0], outcomes)
     measured = measure(replace(stick, outcomes=stick.outcomes[1:]), tested["score"].to_numpy())
-    proportional(measured["common"].daily, common)
-    proportional(measured["relative"].daily, relative)
+    proportional(measured[f"common_{speed}"].daily, common)
+    proportional(measured[f"relative_{speed}"].daily, relative)
 
 
 def test_selection_evidence_and_rank_ic_equal_slow_direct_calculations(ragged):
