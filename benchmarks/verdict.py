@@ -30,7 +30,6 @@ from nextbar.verdicts.skill import judge_scores
 from nextbar.verdicts.tries import p_value_all_tries
 
 QUICK = {"models": ["naive_bayes", "logistic"], "folds": 2, "tune": False}
-THREE_MODELS = {"models": ["naive_bayes", "logistic", "decision_tree"], "folds": 5}
 SELECTION = {"label": "beats_median"}
 VALUE, SECTOR = {"features": ["returns", "column:value"]}, {"features": ["all", "category:sector"]}
 GROUPS = ("returns", "volatility", "trend", "volume", "range")
@@ -84,11 +83,11 @@ NULLS = [
 _LARGE = {"symbols": 10, "days": 3000}
 _SLOW = {"strength": 0.0245, "symbols": 20, "days": 2000}
 EDGES = [
-    Row("Timing: a linear rule worth AUC 0.52", "linear", THREE_MODELS, strength_for(0.52), **_LARGE),
+    Row("Timing: a linear rule worth AUC 0.52", "linear", {"folds": 5}, strength_for(0.52), **_LARGE),
     Row("Timing: an edge only in the market, worth AUC 0.525", "market", {"folds": 5}, strength_for(0.525), **_LARGE),
     Row("Selection: a slow factor, the only feature", "slow", SELECTION | {"features": ["column:value"]}, **_SLOW),
     Row("Selection: a slow factor among 8 idle features", "slow", SELECTION | VALUE, **_SLOW),
-    Row("Timing: a nonlinear rule worth AUC 0.53", "nonlinear", THREE_MODELS, strength_for(0.53), **_LARGE),
+    Row("Timing: a nonlinear rule worth AUC 0.53", "nonlinear", {"folds": 5}, strength_for(0.53), **_LARGE),
 ]
 _SMALL = {"symbols": 4, "days": 700}
 DEFAULT = [

@@ -74,7 +74,7 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
 
     from nextbar.output import progress
     from nextbar.pipeline.plan import Plan
-    from nextbar.pipeline.selfcheck import claim_rate, strength_for
+    from nextbar.pipeline.selfcheck import claim_rate, planted_edge
 
     plan = Plan.from_study(study)
     first = study.seed * 2 * markets
@@ -83,13 +83,14 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     false_alarms = rate(
         seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")
     )
+    edge, strength = planted_edge(plan, auc)
     detections = rate(
         seeds=range(first + markets, first + 2 * markets),
-        edge="linear",
-        strength=strength_for(auc),
+        edge=edge,
+        strength=strength,
         progress=partial(progress.count, "Simulated with an edge:"),
     )
-    shape = {"symbols": width, "days": days, "planted_auc": auc}
+    shape = {"question": plan.label.question, "symbols": width, "days": days, "planted_auc": auc}
     return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
 
 

@@ -31,7 +31,6 @@ def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
         label=sign_of(move, study.dead_band).where(~np.isnan(width)),
         label_end=moves["label_end"].mask(touched, exit_date),
         forward_return=move,
-        delayed_return=move.shift(-1).where(following),
         exit_date=exit_date,
         exit_price=long_exit,
         short_exit_price=short_exit,

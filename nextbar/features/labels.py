@@ -14,10 +14,7 @@ from nextbar.features.barriers import triple_barrier
 from nextbar.features.label_functions import from_function
 from nextbar.features.moves import forward_moves, sign_of
 from nextbar.study import user_code
-from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
-
-TRAILING_DATES, FEWEST_TRAILING_DATES = DAY.trailing, DAY.fewest_trailing
 
 # By default, a day's move is large past this. It grows with the square root of the days that a label spans.
 LARGE_DAILY_MOVE = 0.015
@@ -106,11 +103,3 @@ def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> La
     if study.label == "large_move" and "size" in study.weights:
         raise InputError("Weights by size would favour the label large_move's own 1s. Leave `size` out of `weights`.")
     return replace(LABELS[study.label], study=study)
-
-
-def trailing_up_rate(keys: pd.DataFrame, interval: BarInterval = DAY) -> pd.Series:
-    """By date: the panel's share of ups among the labels that became known in the trailing window."""
-    dates = pd.Index(keys["date"].unique()).sort_values()
-    known = keys.groupby("label_end")["label"].agg(["sum", "count"]).reindex(dates, fill_value=0)
-    totals = known.rolling(interval.trailing, min_periods=interval.fewest_trailing).sum()
-    return totals["sum"] / totals["count"]

@@ -12,7 +12,6 @@ def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
     """What a position that is decided at each bar's close goes on to earn. None reaches past its unbroken series.
 
     - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`.
-    - `delayed_return`: the same, entered one bar later.
     - `volatility`: the trailing volatility of a return over `horizon` bars.
     - `weight`: how much the row counts in fitting.
     """
@@ -29,7 +28,6 @@ def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
         {
             "label_end": by_series.shift(-1 - horizon)["date"],
             "forward_return": fill(1 + horizon) / fill(1) - 1,
-            "delayed_return": fill(2 + horizon) / fill(2) - 1,
             "volatility": volatility * np.sqrt(horizon),
             "weight": 1.0,
         }

@@ -85,8 +85,8 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
     features, labels = prepared.train[rows], prepared.labels[rows]
     shape = Shape(len(labels), features.shape[1], seed)
 
-    searched = search(model, prepared, shape)
-    best = max(searched, key=lambda combination: combination.auc).params if searched else {}
+    searched = search(model, data, prepared, shape)
+    best = max(searched, key=lambda combination: combination.merit).params if searched else {}
     chatter.unconverged.clear()  # Combinations that lost need not have converged.
     classifier = model.classifier(best, shape)
     train(model, classifier, features, labels, weights, seed)

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from nextbar.features.labels import LABELS
+from nextbar.models.calibration import ScoreScaler
 from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.preparation import Prepared, sample
+from nextbar.models.preparation import FoldData, Prepared, sample
 from nextbar.models.scores import auc, raw_scores
 from nextbar.models.training import choose_rows, train
 
@@ -17,6 +20,11 @@ TUNING_ROWS = 50_000
 class Combination:
     params: Params
     auc: float
+    rank_correlation: float | None = None  # for a selection label, where it decides in place of the AUC
+
+    @property
+    def merit(self) -> float:
+        return self.auc if self.rank_correlation is None else self.rank_correlation
 
 
 def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,8 +34,8 @@ def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, 
     return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
 
 
-def search(model: Model, fold: Prepared, shape: Shape) -> list[Combination]:
-    """Every combination's validation AUC. Empty if there is nothing to search or a side has one class."""
+def search(model: Model, data: FoldData, fold: Prepared, shape: Shape) -> list[Combination]:
+    """Every combination's validation scores. Empty if there is nothing to search or a side has one class."""
     if not model.space:
         return []
     most = min(TUNING_ROWS, model.most_rows)
@@ -38,9 +46,23 @@ def search(model: Model, fold: Prepared, shape: Shape) -> list[Combination]:
     if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
         return []
     past, held_out = fold.train[fit], fold.train[validate]
+    selects = data.study.label in LABELS and LABELS[data.study.label].question == "selection"
+    returns = data.dataset.keys["forward_return"].to_numpy()[fold.rows[validate]]
     searched = []
     for params in model.grid:
         classifier = model.classifier(model.while_tuning | params, shape)
         train(model, classifier, past, fold.labels[fit], weights, shape.seed)
-        searched.append(Combination(params, auc(fold.labels[validate], raw_scores(classifier, held_out))))
+        scores = raw_scores(classifier, held_out)
+        correlation = rank_correlation(fold.dates[validate], scores, returns) if selects else None
+        searched.append(Combination(params, auc(fold.labels[validate], scores), correlation))
     return searched
+
+
+def rank_correlation(dates: np.ndarray, scores: np.ndarray, returns: np.ndarray) -> float:
+    """The selection verdict's measure: how scores go with the ranks of returns, both less their date's mean."""
+    ranks = pd.Series(returns).groupby(dates).rank(pct=True)
+    both = pd.DataFrame({"score": ScoreScaler.of(scores)(scores), "rank": ranks})
+    ours, theirs = (both - both.groupby(dates).transform("mean")).to_numpy().T
+    scale = np.sqrt((ours @ ours) * (theirs @ theirs))
+    # Scores that are equal within every date leave only rounding.
+    return float(ours @ theirs / scale) if scale > 1e-6 else 0.0

@@ -3,7 +3,6 @@ import pandas as pd
 
 from nextbar.data.demo import load_demo
 from nextbar.data.prices import adjust
-from nextbar.features.labels import trailing_up_rate
 from tests.stages import labels_of
 
 NAN = np.nan
@@ -56,9 +55,3 @@ def test_the_stale_opens_of_the_sp500_are_not_traded():
     at_open = prices.groupby(["symbol", prices["date"].dt.year])["fill_at_open"].mean()
     assert at_open["SP500"].loc[2000:2005].max() == 0
     assert at_open["SP500"].loc[2015:].min() == at_open["NASDAQ"].min() == 1
-
-
-def test_the_up_rate_counts_only_labels_that_have_ended():
-    keys = pd.DataFrame({"date": DAYS, "label": [0.0] * 25 + [1.0] * 15, "label_end": pd.Series(DAYS).shift(-6)})
-    rate = trailing_up_rate(keys)
-    assert (rate[DAYS[30]], rate[DAYS[31]]) == (0, 1 / 26)

@@ -29,6 +29,7 @@ def test_the_planted_edge_suits_the_study_and_is_found(settings, question, edge)
 
 def test_a_planted_slow_factor_has_the_auc_asked_for():
     plan = plan_of(**SELECTION, features=["column:pe"], horizon=5)
-    data = market_for(plan, 100, 2000, *planted_edge(plan, 0.54), seed=0)
-    labels = plan.label.compute(data)["label"].to_numpy()
-    assert auc(labels, data.column("pe").to_numpy()) == pytest.approx(0.54, abs=0.008)
+    # Many short markets, since the factor's own luck does not average out over symbols.
+    markets = [market_for(plan, 20, 2000, *planted_edge(plan, 0.54), seed=seed) for seed in range(10)]
+    aucs = [auc(plan.label.compute(data)["label"].to_numpy(), data.column("pe").to_numpy()) for data in markets]
+    assert sum(aucs) / len(aucs) == pytest.approx(0.54, abs=0.006)
