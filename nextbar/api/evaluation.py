@@ -15,9 +15,11 @@ from nextbar.api.objects import plan_and_frames
 from nextbar.data.sources import load_market
 from nextbar.errors import DataWarning
 from nextbar.models.forecaster import Forecaster
+from nextbar.models.importance import mean_by_group
 from nextbar.pipeline.compare import Result, compare
 from nextbar.pipeline.prepare import prepare
 from nextbar.study.sweeps import with_trading_parameters
+from nextbar.verdicts.factors import FactorAnalysis
 from nextbar.verdicts.skill import Verdict
 
 if TYPE_CHECKING:
@@ -54,6 +56,21 @@ class Evaluation:
         """A sentence for each input, and when its values count as known."""
         return self._result.ready.data.inputs
 
+    @property
+    def factors(self) -> FactorAnalysis | None:
+        """Frames of rank IC, returns by quantile and decay, for each model. None unless the label ranks symbols."""
+        return self._result.factors
+
+    @property
+    def group_importance(self) -> pd.DataFrame | None:
+        """As `importance`, but with each group of features shuffled whole."""
+        if self.importance is None:
+            return None
+        return pd.concat(
+            mean_by_group([fit.group_importance for fit in fits]).assign(model=model)
+            for model, fits in self._result.comparison.fits.items()
+        )
+
     def forecaster(self, model: str | None = None) -> Forecaster:
         """A model, by default the selected one, refitted on all the data. Its `predict(bars)` gives probabilities."""
         return self._result.forecaster(model)
@@ -78,7 +95,7 @@ class Evaluation:
         # Imported here, as matplotlib is slow to load.
         from nextbar.report.figures import plot
 
-        return plot(self._result.comparison, name, model)
+        return plot(self._result.comparison, name, model, factors=self.factors)
 
     def _repr_html_(self) -> str:
         from nextbar.report.html import evaluation_view

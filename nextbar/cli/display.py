@@ -45,8 +45,9 @@ def _interval(values: dict[str, Any], name: str, form: str = ".3f") -> str:
 
 def _mlflow(result: Result) -> None:
     _line(f"MLflow:   {result['link']}")
+    _line(f"All runs: {result['runs_link']}")
     if not result.get("tracking_uri", "").startswith("http"):
-        _line("          (`nextbar up` serves it)", "dim")
+        _line("          (`nextbar up` serves them)", "dim")
 
 
 def show_run(result: Result) -> None:
@@ -193,8 +194,8 @@ def show_selfcheck(result: Result) -> None:
         _line("The false alarms are consistent with the 5% that the verdict allows.", "bold")
 
 
-def _forecasts(forecasts: list[dict[str, Any]]) -> None:
-    ranked = sorted(forecasts, key=lambda one: -one["probability"])
+def _forecasts(result: Result) -> None:
+    ranked = sorted(result["forecasts"], key=lambda one: -one["probability"])
     rows = [
         (
             one["symbol"],
@@ -209,7 +210,8 @@ def _forecasts(forecasts: list[dict[str, Any]]) -> None:
         half = _FORECASTS_SHOWN // 2
         rows = [*rows[:half], (f"({len(rows) - 2 * half:,} more in --json)", "", "", "", ""), *rows[-half:]]
     if rows:
-        _table(["Symbol", "From the bar of", "Probability up", "Version", ""], rows)
+        _line(result["heading"] or "")
+        _table(["Symbol", "From the bar of", "Probability", "Version", ""], rows)
 
 
 def _ledger(result: Result) -> None:
@@ -219,7 +221,7 @@ def _ledger(result: Result) -> None:
 
 
 def show_daily(result: Result) -> None:
-    _forecasts(result["forecasts"])
+    _forecasts(result)
     if result["verdict"]:
         _line(result["verdict"], "bold")
     _line(result["message"])
@@ -233,7 +235,7 @@ def show_status(result: Result) -> None:
             _line(f"{role.capitalize()}: {held['model_uri']}, {held['kind']}, trained to {held['data_end']}.")
             _line(f"  {held['reason']}", "dim")
     _line(champion["verdict"]["sentence"] if champion else "There is no champion. `nextbar run` makes one.", "bold")
-    _forecasts(result["forecasts"])
+    _forecasts(result)
     if not result["forecasts"]:
         _line("There are no forecasts yet. `nextbar daily` makes them.")
     records = {

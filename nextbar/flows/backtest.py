@@ -5,13 +5,13 @@ from typing import Any
 from prefect import flow
 
 from nextbar.output.progress import warn
-from nextbar.pipeline.attempts import plan_attempts, sides
+from nextbar.pipeline.attempts import plan_attempts
 from nextbar.pipeline.backtesting import as_json
 from nextbar.study.sweeps import as_list, study_settings, with_trading_parameters
 from nextbar.study.workspace import Workspace
-from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.backtesting import judge_trials, load_run, trade, write_backtest
 from nextbar.tasks.context import announcing_failure, study_context
+from nextbar.tasks.pages import backtest_page
 
 
 # The settings check their own values, and give one message where Prefect would give a traceback.
@@ -51,9 +51,5 @@ def backtest(
 
         for note in result.backtest.notes:
             warn(note)
-        shown = [
-            {"": side} | {key: values[key] for key in ("cagr", "sharpe", "max_drawdown")}
-            for side, values in sides(result.backtest).items()
-        ]
-        publish_summary(f"{tracker.name}-backtest", [result.best, verdict.sentence], shown)
+        backtest_page(tracker, run_id, stored.summary, result, verdict)
         return {"name": study.title} | as_json(tracker, run_id, folder, stored, traded, result, verdict)

@@ -6,6 +6,7 @@ from prefect import flow
 
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import announcing_failure, study_context
+from nextbar.tasks.pages import promote_page
 from nextbar.tasks.roles import assign_role, tell_role
 from nextbar.tracking.registry import Registry
 
@@ -19,11 +20,12 @@ def promote(name: str | None = None, workspace: str | None = None, version: int 
         with study_context(space, study.title) as context:
             registry = Registry(context.tracker, study)
             if version is None:
-                chosen = registry.roll_back()
-                tell_role(registry, chosen, "champion", "A rollback restored it.")
+                chosen, reason = registry.roll_back(), "A rollback restored it."
+                tell_role(registry, chosen, "champion", reason)
             else:
-                chosen = registry.version(version)
-                assign_role(registry, chosen, "champion", "It was promoted by hand.")
+                chosen, reason = registry.version(version), "It was promoted by hand."
+                assign_role(registry, chosen, "champion", reason)
+            promote_page(context.tracker, chosen, reason)
         return {
             "name": study.title,
             "champion": {"version": chosen.number, "kind": chosen.record.model, "model_uri": chosen.uri},

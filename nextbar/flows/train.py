@@ -12,6 +12,7 @@ from nextbar.pipeline.retraining import Training, retrainings
 from nextbar.study.settings import Study, validated
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import announcing_failure, study_context
+from nextbar.tasks.pages import train_page
 from nextbar.tasks.training import train_study
 from nextbar.tracking.registry import Registry
 
@@ -53,6 +54,7 @@ def train(
             )
             for training in trainings:
                 trained = train_study(context, training, runner, save=given)
+                train_page(context.tracker, trained)
             return trained.as_json(context.tracker)
 
 

@@ -1,8 +1,14 @@
 """Text for the Prefect and MLflow UIs, which read it as Markdown."""
 
+import html
 import re
 
 
 def as_text(text: str) -> str:
     """On one line, with nothing in a user's names that could become markup."""
-    return re.sub(r"([\\`*_\[\]<>|#!&~$])", r"\\\1", " ".join(text.split()))
+    # Entities where MLflow's Markdown knows no backslash escape.
+    return re.sub(r"([\\`*_\[\]|#!~])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
+
+
+def paragraphs(*sentences: str) -> str:
+    return "\n\n".join(as_text(one) for one in sentences if one)

@@ -10,6 +10,7 @@ import pandas as pd
 from nextbar.backtest.results import ProfitVerdict, Sweep
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
+from nextbar.output.markdown import paragraphs
 from nextbar.output.records import records
 from nextbar.output.storage import write_bytes, write_csv, write_text
 from nextbar.pipeline.attempts import Attempt, chosen_models, sides, trials_of
@@ -107,6 +108,8 @@ def write_backtest(
         folder / REPORT,
         backtest_report(run.summary, run.figures | figures, sweep=result, verdict=verdict, model=model, run_id=run_id),
     )
+    source = f"From {best.start:%F} to {best.end:%F}, on the predictions of training run {run.summary.run_id}."
+    note = paragraphs(verdict.sentence, best.description, source)
     tracker.log(
         run_id,
         params=best.settings.model_dump(exclude_none=True) | {"model": model, "study_run": run.summary.run_id},
@@ -120,8 +123,10 @@ def write_backtest(
             "day_late_sharpe": best.day_late.sharpe,
             "overfitting_probability": result.overfitting_probability,
         },
-        tags={"nextbar.verdict": verdict.sentence, "mlflow.note.content": verdict.sentence},
+        tags={"nextbar.verdict": verdict.sentence, "mlflow.note.content": note},
     )
+    picked = f" (highest Sharpe of {len(result.table):,})" if len(result.table) > 1 else ""
+    tracker.rename(run_id, f"backtest {result.best}{picked}")
 
 
 def as_json(

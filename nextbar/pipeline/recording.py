@@ -10,8 +10,10 @@ from nextbar.models.cache import code_version
 from nextbar.models.choosing import BASELINE
 from nextbar.models.fitting import Fit
 from nextbar.models.scores import metrics
+from nextbar.output.markdown import paragraphs
 from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.pipeline.compare import Result
+from nextbar.pipeline.naming import describe_training, name_training
 from nextbar.pipeline.provenance import INPUTS, PREDICTIONS, REPORT, SUMMARY, Provenance
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
@@ -19,7 +21,7 @@ from nextbar.report.summary import summarise
 from nextbar.study.file import write_study
 from nextbar.study.settings import Study
 from nextbar.tracking.store import Tracker
-from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
+from nextbar.verdicts.comparison import LATER_METRICS, METRICS
 
 
 def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) -> None:
@@ -47,19 +49,19 @@ def log_models(tracker: Tracker, parent: str, result: Result) -> dict[str, str]:
         tags |= {"nextbar.error": row["error"]} if pd.notna(row["error"]) else {}
         with tracker.run(name, "baseline" if name == BASELINE else "model", tags) as children[name]:
             if name in comparison.probabilities:
-                _log_model(tracker, children[name], comparison, row)
+                _log_model(tracker, children[name], result, row)
     return children
 
 
-def _log_model(tracker: Tracker, run_id: str, comparison: Comparison, row: dict) -> None:
-    name = row["name"]
+def _log_model(tracker: Tracker, run_id: str, result: Result, row: dict) -> None:
+    comparison, name = result.comparison, row["name"]
     scores = {metric: row[metric] for metric in (*METRICS, *LATER_METRICS, "auc_low", "auc_high", "statistic")}
     steps = [
         (f"fold_{metric}", int(fold), value)
         for fold, rows in comparison.scored(name).groupby("fold")
         for metric, value in metrics(rows["label"].to_numpy(), rows["probability"].to_numpy()).items()
     ]
-    files, params = model_artifacts(comparison, name), {"model": name}
+    files, params = model_artifacts(comparison, name, factors=result.factors), {"model": name}
     if fits := comparison.fits.get(name):
         params |= fits[-1].params | ({"shortcuts": "; ".join(fits[-1].shortcuts)} if fits[-1].shortcuts else {})
         scores |= fits[-1].facts | {"walk_forward_error": 1 - row["accuracy"]}
@@ -102,8 +104,9 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
         notes=(*remarks.notes, *result.warnings),
         first_date=ready.data.bars["date"].min().date(),
         close_fill_share=ready.dataset.close_fill_share,
+        inputs=ready.data.inputs,
     )
-    figures = run_artifacts(comparison)
+    figures = run_artifacts(comparison, factors=result.factors)
     for name, content in figures.items():
         write_bytes(folder / name, content)
     write_text(folder / REPORT, run_report(summary, figures))
@@ -115,6 +118,7 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
     with atomic(folder / PREDICTIONS) as partial:
         comparison.predictions().astype({"symbol": "str", "model": "str"}).to_parquet(partial, index=False)
 
+    name_training(tracker, run_id, result)
     best = comparison.leaderboard.iloc[0]
     tracker.log(
         run_id,
@@ -122,6 +126,8 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
             "p_value": verdict.p_value,
             "detectable_auc": verdict.detectable_auc,
             "best_auc": best["auc"],
+            "best_evidence": best["statistic"],
+            "best_rank_ic": best["rank_ic"],
             "delay_share": verdict.delay_share,
         },
         tags={
@@ -130,6 +136,6 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
             "nextbar.question": verdict.question,
             "nextbar.skill": str(verdict.skill).lower(),
             "nextbar.verdict": verdict.sentence,
-            "mlflow.note.content": f"`{verdict.sentence}`",
+            "mlflow.note.content": paragraphs(verdict.sentence, *describe_training(result, comparison.selected)),
         },
     )

@@ -7,6 +7,7 @@ from typing import Any
 from nextbar.output.failures import without_password
 from nextbar.output.records import records
 from nextbar.pipeline.compare import Result
+from nextbar.pipeline.naming import describe_training
 from nextbar.pipeline.promotion import Decision
 from nextbar.pipeline.provenance import PREDICTIONS, REPORT, Provenance
 from nextbar.tracking.registry import Version
@@ -21,6 +22,10 @@ class Trained:
     children: dict[str, str]  # each model's MLflow run
     registered: list[tuple[Version, Decision]]  # the selected model first
 
+    @property
+    def description(self) -> list[str]:
+        return describe_training(self.result, self.result.comparison.selected)
+
     def registration(self) -> dict[str, Any]:
         version, decision = self.registered[0]
         promotion = {"role": decision.role, "reason": decision.reason}
@@ -33,6 +38,7 @@ class Trained:
             **self.registration(),
             "tracking_uri": without_password(tracker.uri),
             "link": tracker.link(*(self.children[name] for name in comparison.leaderboard["name"])),
+            "runs_link": tracker.link(),
             "report": str(self.folder / REPORT),
             "predictions": str(self.folder / PREDICTIONS),
             "data_hash": self.provenance.read.bars,

@@ -23,21 +23,17 @@ from nextbar.report.explanations import EXPLANATIONS, Files, Subject, group_impo
 from nextbar.report.factors import factor_charts
 from nextbar.report.lettering import CENTRE
 from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
+from nextbar.report.wording import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
 from nextbar.verdicts.factors import FactorAnalysis
 
 
 def plot(
-    comparison: Comparison,
-    name: str,
-    model: str | None = None,
-    *,
-    factors: FactorAnalysis | None = None,
-    outcome: str = "",
+    comparison: Comparison, name: str, model: str | None = None, *, factors: FactorAnalysis | None = None
 ) -> Figure:
     """One figure of `model`. With no model: of them all where one figure can show that, or else of the selected.
 
-    Here and below, `factors` add a selection study's figures, and `outcome` says in each caption what is predicted.
+    Here and below, `factors` add a selection study's figures.
     """
     if model is not None and model not in comparison.probabilities:
         raise InputError(unknown("model", model, comparison.probabilities))
@@ -46,28 +42,24 @@ def plot(
         drawings |= _overview(comparison)
     if name in ("importance", "group_importance") and not _has_importance(comparison, comparison.selected):
         raise InputError("Importance was not measured. Call evaluate with importance=True.")
-    return _chosen(drawings, name, outcome)
+    return _chosen(drawings, name, _event(comparison))
 
 
 def plot_backtest(backtest: Backtest, name: str = "equity") -> Figure:
     return _chosen(_backtest_drawings(backtest), name)
 
 
-def model_artifacts(
-    comparison: Comparison, name: str, *, factors: FactorAnalysis | None = None, outcome: str = ""
-) -> dict[str, bytes]:
+def model_artifacts(comparison: Comparison, name: str, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
     """For a model that did not fail, or the baseline. An explanation that fails is named in `not_explained.txt`."""
-    return _encoded(_model_files(comparison, name, factors), outcome)
+    return _encoded(_model_files(comparison, name, factors), _event(comparison))
 
 
-def run_artifacts(
-    comparison: Comparison, *, factors: FactorAnalysis | None = None, outcome: str = ""
-) -> dict[str, bytes]:
+def run_artifacts(comparison: Comparison, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
     """The figures of all the models, and the charts that this run's report and its backtests' will draw."""
     overview = _overview(comparison)
     by_model = {name: _model_charts(comparison, _trace(comparison, name), factors) for name in comparison.fits}
     shown = {f"{name}.png": chart for name, chart in (by_model[comparison.selected] | overview).items()}
-    return _encoded(shown, outcome) | {CHARTS: Diagnostics(overview, by_model).to_json()}
+    return _encoded(shown, _event(comparison)) | {CHARTS: Diagnostics(overview, by_model).to_json()}
 
 
 def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
@@ -143,7 +135,7 @@ def _has_importance(comparison: Comparison, name: str) -> bool:
 
 def _trace(comparison: Comparison, name: str, colour: str = BLUE, leads: bool = True) -> skill.Trace:
     known, labels = _known(comparison)
-    auc = comparison.leaderboard.set_index("name")["auc"][name]
+    auc = comparison.leaderboard.set_index("name")["pooled_auc"][name]
     return skill.Trace(name, auc, Curves.of(labels, comparison.probabilities[name][known]), colour, leads)
 
 
@@ -178,20 +170,21 @@ def _drawings(files: Files) -> dict[str, Drawing]:
     return {file.removesuffix(".png"): held for file, held in files.items() if isinstance(held, Drawing)}
 
 
-def _chosen(drawings: Mapping[str, Drawing], name: str, outcome: str = "") -> Figure:
+def _chosen(drawings: Mapping[str, Drawing], name: str, note: str = "") -> Figure:
     if name not in drawings:
         raise InputError(unknown("figure", str(name), drawings))
-    return on_sheet(drawings[name], _note(outcome)).figure()
+    return on_sheet(drawings[name], note).figure()
 
 
-def _note(outcome: str) -> str:
-    return outcome and f"The event: {outcome}."
+def _event(comparison: Comparison) -> str:
+    """A logged figure is seen on its own, so its caption says what is predicted."""
+    return f"The event: {label_outcome(comparison.label)}."
 
 
-def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], outcome: str = "") -> dict[str, bytes]:
+def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], note: str = "") -> dict[str, bytes]:
     def encode(held: Drawing | pd.DataFrame | str) -> bytes:
         if isinstance(held, Drawing):
-            return on_sheet(held, _note(outcome)).png()
+            return on_sheet(held, note).png()
         return (held if isinstance(held, str) else csv_text(held)).encode()
 
     return {file: encode(held) for file, held in files.items()}

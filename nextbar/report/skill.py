@@ -32,7 +32,7 @@ class Trace:
 
 
 def roc(title: str, traces: list[Trace]) -> Chart:
-    caption = "Out of sample. A small edge hugs the diagonal, so the second panel magnifies the height above it."
+    caption = "All folds pooled. A small edge hugs the diagonal, so the second panel magnifies the height above it."
     key = [(f"{shorten(_bare(trace.name), 17)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
     x = Scale.unit("False positive rate")
     whole = [trace.line(trace.curves.false_positive, trace.curves.true_positive) for trace in reversed(traces)]

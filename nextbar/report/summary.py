@@ -116,7 +116,6 @@ def summarise(
     notes: Iterable[str],
     close_fill_share: float,
     first_date: date | None = None,
-    event: str | None = None,
     inputs: Iterable[str] = (),
 ) -> RunSummary:
     """`first_date` is that of the first bar, which a comparison does not know: it starts at the first test date."""
@@ -153,7 +152,7 @@ def summarise(
         notes=tuple(notes),
         close_fill_share=close_fill_share,
         symbol_names=tuple(sorted(rows["symbol"].unique())),
-        event=event,
+        event=comparison.label.event,
         interval=study.interval,
         fill=study.fill,
         inputs=tuple(inputs),

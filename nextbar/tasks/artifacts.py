@@ -16,14 +16,21 @@ Row = Mapping[str, object]
 
 
 def publish_page(
-    key: str, name: str, sentences: Sequence[str], links: Mapping[str, str], table: Sequence[Row] = ()
+    key: str,
+    name: str,
+    sentences: Sequence[str],
+    links: Mapping[str, str],
+    table: Sequence[Row] = (),
+    *,
+    names_run: bool = True,
 ) -> None:
     """Name the flow run by its outcome, and give the conclusion both in its log, which opens first, and as an artifact.
 
     `links` are addresses by their titles. A long table keeps its first and last rows, and says so.
     """
-    with get_client(sync_client=True) as client:
-        client.update_flow_run(flow_run.id, name=name)
+    if names_run:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, name=name)
     get_run_logger().info("\n".join([*sentences, *(f"{title}: {address}" for title, address in links.items())]))
     create_markdown_artifact(
         page_text(sentences, links, table),
@@ -49,7 +56,3 @@ def page_text(sentences: Sequence[str], links: Mapping[str, str], table: Sequenc
 
 def _cell(value: object) -> str:
     return "" if value is None else f"{value:.4f}" if isinstance(value, float) else as_text(str(value))
-
-
-def publish_summary(key: str, sentences: list[str], table: list[dict[str, object]]) -> None:
-    create_markdown_artifact(page_text(sentences, {}, table), key=re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-"))

@@ -21,6 +21,7 @@ from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
 from nextbar.study.workspace import Workspace, slug
+from nextbar.tasks.tracebacks import hide_expected_tracebacks
 from nextbar.tracking.housekeeping import sweep
 from nextbar.tracking.store import Tracker
 
@@ -36,6 +37,7 @@ class _ToPrefect(logging.Handler):
 logger.addHandler(_ToPrefect(logging.INFO))
 logger.setLevel(logger.level or logging.INFO)
 logger.propagate = False
+hide_expected_tracebacks()
 
 
 @dataclass(frozen=True, eq=False)

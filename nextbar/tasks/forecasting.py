@@ -12,11 +12,12 @@ from nextbar.pipeline import day_record, forecasting, today
 from nextbar.pipeline.day_record import DayRecord
 from nextbar.pipeline.retraining import Training
 from nextbar.study.settings import Study
-from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.context import StudyContext, announce
+from nextbar.tasks.pages import daily_page, train_page
 from nextbar.tasks.step import step
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.live import totals
+from nextbar.tracking.registry import Registry
 
 open_day = step(today.open_day)
 forecast = step(forecasting.forecast)
@@ -31,6 +32,7 @@ def retrain(context: StudyContext, trainings: list[Training], reason: str) -> di
     say(f"Retraining. {reason}")
     for training in trainings:
         trained = train_study(context, training)
+        train_page(context.tracker, trained, names_run=False)
         if training.refit_of or trained.registered[0][1].role == "replay":
             context.tracker.log(trained.provenance.run_id, tags={"nextbar.replay": "true"})
     return {"reason": reason} | trained.registration()
@@ -51,9 +53,7 @@ def tell_day(context: StudyContext, study: Study, record: DayRecord, *, will_ret
             announce("drift.detected", title, message)
     if restated := [change.symbol for change in record.restated if change.kind == "restated"]:
         announce("data.restated", title, f"The source changed past returns of {some(restated)}.")
-    if record.version:
-        sentences = [record.message, record.version.record.verdict]
-        publish_summary(f"{context.tracker.name}-daily", sentences, records(record.forecasts[:100]))
+    daily_page(Registry(context.tracker, study), study, record)
 
 
 def day_as_json(
@@ -69,6 +69,7 @@ def day_as_json(
         "skipped": record.day.skipped,
         "message": record.message,
         "verdict": record.version and record.version.record.verdict,
+        "heading": record.version and record.version.record.forecast_heading(study),
         "forecasts": records(record.forecasts),
         "added": record.added,
         "excluded": [asdict(one) for one in excluded],

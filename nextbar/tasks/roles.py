@@ -2,6 +2,7 @@
 
 from nextbar.output.progress import say
 from nextbar.tasks.context import announce
+from nextbar.tasks.pages import role_sentence
 from nextbar.tasks.step import step
 from nextbar.tracking.registry import Registry, Role, Version
 
@@ -13,8 +14,7 @@ def assign_role(registry: Registry, version: Version, role: Role, reason: str) -
 
 
 def tell_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
-    outcome = "is not promoted" if role == "replay" else f"is the {role}"
-    message = f"{version.name} version {version.number} ({version.record.model}) {outcome}. {reason}"
+    message = role_sentence(version, role, reason)
     say(message)
     if role == "champion":
         announce("model.promoted", registry.tracker.name, message)

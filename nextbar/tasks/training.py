@@ -4,15 +4,13 @@ from nextbar.data.remarks import FailedGate
 from nextbar.data.sources import load_market
 from nextbar.models.cache import FitCache
 from nextbar.output import progress
-from nextbar.output.records import records
-from nextbar.pipeline import promotion, recording
+from nextbar.pipeline import naming, promotion, recording
 from nextbar.pipeline.compare import Executor, Result, compare
 from nextbar.pipeline.prepare import prepare, tell
 from nextbar.pipeline.provenance import Provenance, snapshot_data
 from nextbar.pipeline.retraining import Training
 from nextbar.pipeline.trained import Trained
 from nextbar.study.settings import Study
-from nextbar.tasks.artifacts import publish_summary
 from nextbar.tasks.context import StudyContext
 from nextbar.tasks.executors import executor_for
 from nextbar.tasks.roles import assign_role
@@ -55,8 +53,8 @@ def train_study(
         context.workspace.save(save)
     for version, decision in trained.registered:
         assign_role(registry, version, decision.role, decision.reason)
-    board = result.comparison.leaderboard[["name", "auc", "error"]]
-    publish_summary(f"{tracker.name}-train", [result.comparison.verdict.sentence], records(board))
+    if training.refit_of or trained.registered[0][1].role == "replay":
+        naming.mark_replay(tracker, run_id)
     return trained
 
 
@@ -82,5 +80,6 @@ def _log_and_register(
             (forecaster, refit), child = wait(), children[decision.model]
             tracker.log_files(child, recording.tuning_tables([*result.comparison.fits[decision.model], refit]))
             version = step(promotion.register)(registry, child, forecaster, decision, result, provenance)
+            naming.describe_version(registry, version, result)
             registered.append((version, decision))
     return Trained(result, provenance, folder, children, registered)

@@ -75,10 +75,12 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
     registry, ledger = Registry(Tracker(workspace, study.title), study), Ledger(workspace.folder(study.title))
     entries = ledger.entries()
     own, last = entries[entries["line"] == study.line], ledger.last_day(study.line) or {}
+    champion = registry.holder()
     return {
         "name": study.title,
-        "champion": _described(registry.holder()),
+        "champion": _described(champion),
         "challenger": _described(registry.holder("challenger")),
+        "heading": champion and champion.record.forecast_heading(study),
         "forecasts": records(own.loc[own["date"] == own["date"].max(), FORECAST_COLUMNS]),
         "ledger": totals(entries, study.line),
         "live": live_record(own[~own["after_the_fact"]], study.horizon, study.bar_interval),

@@ -19,6 +19,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.card import Card
 from nextbar.models.forecaster import Forecaster
+from nextbar.output.markdown import as_text
+from nextbar.report.wording import FIRST_EVENTS, outcome
 from nextbar.study.settings import Study
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER
@@ -61,6 +63,8 @@ class VersionRecord(BaseModel):
     auc_low: float
     auc_high: float
     accuracy: float
+    event: str | None = None  # the label's; the first release stored neither this nor the base rate
+    base_rate: float | None = None
     role: str | None = None
     reason: str | None = None
     crowned_at: int = 0  # when it last became champion; 0 if it never did, or was rolled back
@@ -69,8 +73,14 @@ class VersionRecord(BaseModel):
     def from_tags(cls, tags: Mapping[str, str]) -> Self:
         return cls.model_validate({name: text for name, text in tags.items() if text != "None"})
 
+    def forecast_heading(self, study: Study) -> str:
+        """What its probabilities are of, and the level to read them against."""
+        what = outcome(self.event or FIRST_EVENTS.get(study.label, "is labelled 1"), study.horizon, study.interval)
+        usual = "" if self.base_rate is None else f" The base rate in the model's data is {self.base_rate:.1%}."
+        return f"The probability that {what}.{usual}"
+
     def tags(self) -> dict[str, str]:
-        values = self.model_dump(by_alias=True, exclude={"role", "reason", "crowned_at"})
+        values = self.model_dump(by_alias=True, exclude={"event", "base_rate", "role", "reason", "crowned_at"})
         return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
 
 
@@ -132,6 +142,11 @@ class Registry:
         self._skip_used_numbers(source)
         return Version.of(self.client.create_model_version(self.name, source, run_id, tags=record.tags()))
 
+    def describe(self, version: Version, description: str, event: str, base_rate: float) -> None:
+        self.client.update_model_version(self.name, str(version.number), description)
+        for key, value in (("event", event), ("base_rate", f"{base_rate:.6f}")):
+            self.client.set_model_version_tag(self.name, str(version.number), key, value)
+
     def _skip_used_numbers(self, source: str) -> None:
         """The ledger may outlive MLflow's database, and a number in it must never come to mean another model."""
         used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.line)
@@ -159,6 +174,13 @@ class Registry:
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
         if role == "champion" and version == self.holder("challenger"):
             self.client.delete_registered_model_alias(self.name, "challenger")
+        for other in self.versions():
+            if role != "replay" and other.record.role == role and other != version:
+                self.client.set_model_version_tag(self.name, str(other.number), "role", f"former {role}")
+        if role == "champion":
+            own = self.client.get_model_version(self.name, str(version.number)).description
+            text = f"The champion is version {version.number}.\n\n{own or as_text(version.record.verdict)}"
+            self.client.update_registered_model(self.name, text)
 
     def roll_back(self) -> Version:
         """Undo the last crowning. A challenger that it promoted is the challenger again, unless there is a newer."""

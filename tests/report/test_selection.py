@@ -38,11 +38,12 @@ def test_decay_reads_the_returns_that_a_label_of_that_horizon_would():
     decay = result().factors.decay.set_index(["returns", "bars"])["rank_ic"]
     assert decay["held that long", 10] == pytest.approx(expected)
     assert decay["held that long", 2] == pytest.approx(result().factors.rank_ic["rank_ic"].item())
+    assert decay["held that long", 2] == pytest.approx(result().comparison.leaderboard["rank_ic"][0])
 
 
 def test_the_report_shows_the_ranking_the_event_and_the_inputs():
     comparison, ready = result().comparison, result().ready
-    summary = summarised(comparison, study=Study(**SETTINGS), event=ready.plan.label.event, inputs=ready.data.inputs)
+    summary = summarised(comparison, study=Study(**SETTINGS), inputs=ready.data.inputs)
     text = words(run_report(summary, run_artifacts(comparison, factors=result().factors)))
     order = ["Whether a symbol beats the median symbol over the next 2 trading days", "Rank IC: logistic"]
     order += ["Returns by quantile", "Decay", "<b>Energy</b>", "least traded third", "Importance by group"]

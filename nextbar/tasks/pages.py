@@ -1,0 +1,129 @@
+"""What each flow's page in the Prefect UI says: its conclusion, its dates, the run behind it and where to read more."""
+
+from typing import TYPE_CHECKING
+
+from nextbar.errors import some
+from nextbar.output.records import records
+from nextbar.pipeline.provenance import REPORT
+from nextbar.study.settings import Study
+from nextbar.tasks.artifacts import publish_page
+from nextbar.tracking.registry import Registry, Version
+from nextbar.tracking.store import Tracker
+
+if TYPE_CHECKING:  # Each flow loads only its own libraries.
+    from nextbar.backtest.results import ProfitVerdict, Sweep
+    from nextbar.pipeline.day_record import DayRecord
+    from nextbar.pipeline.trained import Trained
+    from nextbar.report.summary import RunSummary
+
+
+def train_page(tracker: Tracker, trained: "Trained", *, names_run: bool = True) -> None:
+    """`names_run` is false for a retrain, whose flow run is the day's."""
+    comparison, run_id = trained.result.comparison, trained.provenance.run_id
+    sentence = comparison.verdict.sentence
+    roles = [role_sentence(version, decision.role, decision.reason) for version, decision in trained.registered]
+    headings = {"name": "Model", "statistic": "Evidence", "auc": "AUC", "rank_ic": "Rank IC", "error": "Failure"}
+    board = comparison.leaderboard.filter(list(headings)).dropna(axis=1, how="all").rename(columns=headings)
+    publish_page(
+        f"{tracker.name}-train",
+        f"{tracker.name} to {comparison.rows['date'].iloc[-1]:%F}: {_answer(sentence)}",
+        [sentence, *trained.description, *roles, f"This is training run {run_id}."],
+        _links(tracker, run_id) | {"Compare the models": tracker.link(*reversed(trained.children.values()))},
+        records(board),
+        names_run=names_run,
+    )
+
+
+def backtest_page(
+    tracker: Tracker, run_id: str, source: "RunSummary", result: "Sweep", verdict: "ProfitVerdict"
+) -> None:
+    best, tried = result.backtest, len(result.table)
+    picked = f", the best of {tried:,} by Sharpe ratio" if tried > 1 else ""
+    sides = {
+        "strategy": best.strategy,
+        "a bar late": best.day_late,
+        f"benchmark: {best.benchmark_name}": best.benchmark,
+    }
+    publish_page(
+        f"{tracker.name}-backtest",
+        f"{tracker.name} {best.settings.strategy}: {_answer(verdict.sentence)}",
+        [
+            verdict.sentence,
+            f"It traded {result.best}{picked}, from {best.start:%F} to {best.end:%F}. {best.description}",
+            f"The predictions are those of training run {source.run_id}. {source.verdict.sentence}",
+        ],
+        _links(tracker, run_id) | {"Training run": tracker.link(source.run_id)},
+        [
+            {
+                "After costs": name,
+                "Total return": f"{side.total_return:z,.1%}",
+                "Sharpe ratio": None if side.sharpe is None else f"{side.sharpe:z.2f}",
+                "Worst drawdown": f"{side.max_drawdown:z.1%}",
+            }
+            for name, side in sides.items()
+        ],
+    )
+
+
+def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
+    """On a day with no forecasts too, which would otherwise be a green run that says nothing."""
+    tracker, day, count = registry.tracker, record.day, len(record.forecasts)
+    sentences, links = [f"{day.date:%F}. {record.message}"], {"The study's runs": tracker.link()}
+    if record.absent:
+        sentences.append(f"There is no forecast for {some(record.absent)}.")
+    if version := record.version or registry.holder():
+        sentences += [version.record.forecast_heading(study)] if count else []
+        sentences += [_source(version), version.record.verdict]
+        links = _version_links(tracker, version)
+    ranked = record.forecasts.sort_values("probability", ascending=False, kind="stable")
+    publish_page(
+        f"{tracker.name}-daily",
+        f"{tracker.name} {day.date:%F}: "
+        + (f"{day.skipped}, nothing added" if day.skipped else f"{count:,} forecasts"),
+        sentences,
+        links,
+        [
+            {"Symbol": one["symbol"], "Probability": f"{one['probability']:.1%}"}
+            | {"Made": "after the fact" if one["after_the_fact"] else "in time"}
+            for one in records(ranked)
+        ],
+    )
+
+
+def promote_page(tracker: Tracker, version: Version, reason: str) -> None:
+    publish_page(
+        f"{tracker.name}-promote",
+        f"{tracker.name}: version {version.number} is the champion",
+        [role_sentence(version, "champion", reason), _source(version), version.record.verdict],
+        _version_links(tracker, version),
+    )
+
+
+def role_sentence(version: Version, role: str, reason: str) -> str:
+    outcome = "is not promoted" if role == "replay" else f"is the {role}"
+    return f"{version.name} version {version.number} ({version.record.model}) {outcome}. {reason}"
+
+
+def _source(version: Version) -> str:
+    record = version.record
+    return (
+        f"The model is version {version.number} ({record.model}), trained on the bars up to {record.data_end} "
+        f"in training run {record.study_run}."
+    )
+
+
+def _links(tracker: Tracker, run_id: str) -> dict[str, str]:
+    return {
+        "Report": tracker.file_link(run_id, REPORT),
+        "MLflow run": tracker.link(run_id),
+        "The study's runs": tracker.link(),
+    }
+
+
+def _version_links(tracker: Tracker, version: Version) -> dict[str, str]:
+    return _links(tracker, version.record.study_run) | {"Model": tracker.version_link(version.name, version.number)}
+
+
+def _answer(sentence: str) -> str:
+    """A verdict's sentence opens with it."""
+    return sentence.partition(":")[0].lower()
