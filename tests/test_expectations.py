@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import nextbar
+from nextbar.cli.display import show_check
 from nextbar.data.loaded import Exclusion
+from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import load_market
 from nextbar.pipeline.inspection import inspect
 from nextbar.pipeline.plan import Plan
 from nextbar.study.file import read_study
+from nextbar.study.settings import Study
 
 BARS = simulate_market(2, 450).bars.assign(**{"P/E": np.arange(900) % 50.0})
 VIX = BARS[["date"]][:450].assign(VIX=np.arange(450) % 40.0)
@@ -61,3 +64,14 @@ def test_thousands_of_exclusions_for_one_reason_are_one_sentence():
         "3,000 symbols are excluded (S0, S1, S2, S3, S4 and 2,995 more). Each: It is too short.",
         "X is excluded: No bars.",
     ]
+
+
+def test_check_prints_a_screenful_however_many_symbols_are_faulty(capsys):
+    bars = simulate_market(200, 60).bars
+    bars.loc[bars.index % 60 == 30, "close"] = -1
+    plan = Plan.from_study(Study(on_error="exclude"))
+    told = inspect(MarketData(bars), plan).as_json()
+    show_check(told)
+    printed = capsys.readouterr().out
+    assert len(told["excluded"]) == 200 and printed.count("is excluded") == 40 and "160 more" in printed
+    assert "non_positive_price (200)" in printed and "195 more" in printed

@@ -13,6 +13,7 @@ from nextbar.cli.terminal import Result, printable
 from nextbar.study.workspace import slug
 
 _FINDINGS_PER_CHECK, _FORECASTS_SHOWN, _TRIALS_SHOWN, _DRIFT_SHOWN = 5, 40, 10, 3
+_NOTES_SHOWN = 40
 
 
 def _console() -> Console:
@@ -87,8 +88,12 @@ def show_check(result: Result) -> None:
         if len(findings) > _FINDINGS_PER_CHECK:
             _line(f"  and {len(findings) - _FINDINGS_PER_CHECK:,} more; --json lists all", "dim")
     _line()
-    for note in (*(f"{one['symbol']} is excluded: {one['reason']}" for one in result["excluded"]), *result["notes"]):
-        _line(note)
+    excluded = [f"{one['symbol']} is excluded: {one['reason']}" for one in result["excluded"]]
+    for notes in (excluded, result["notes"]):
+        for note in notes[:_NOTES_SHOWN]:
+            _line(note)
+        if len(notes) > _NOTES_SHOWN:
+            _line(f"and {len(notes) - _NOTES_SHOWN:,} more; --json lists all", "dim")
     losses = [(loss["reason"], f"-{loss['rows']:,}" if loss["rows"] else 0) for loss in result["losses"]]
     _table(
         ["Step", "Rows"],

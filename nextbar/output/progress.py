@@ -21,7 +21,7 @@ def warn_of_each(notes: Sequence[object]) -> None:
     for note in notes[:_SHOWN]:
         warn(str(note))
     if len(notes) > _SHOWN:
-        warn(f"There are {len(notes) - _SHOWN:,} more notes like these. `nextbar check` prints them all.")
+        warn(f"There are {len(notes) - _SHOWN:,} more notes like these. `nextbar check --json` lists them all.")
 
 
 def count(what: str, done: int, total: int) -> None:

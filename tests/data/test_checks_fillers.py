@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar import check_bars, read_bars
+from nextbar import check_bars, read_bars, simulate
 from nextbar.data.checks import screen_bars, without_fillers
 from nextbar.data.simulated import simulate_market
 
@@ -88,3 +88,10 @@ def test_vendors_files(shared_data):
     findings = check_bars(read_bars(shared_data / "misread" / "adjusted_close_raw_open.csv"))
     (message,) = findings.query("severity == 'error'")["message"]
     assert "another basis" in message and "adj_close" in message
+
+
+def test_an_order_waits_for_the_next_real_session():
+    weights = pd.DataFrame({"S0000": [1.0]}, pd.to_datetime(["2000-01-07"]))
+    result = simulate(idle_on(WEEKENDS, every_day(ONE)), weights)
+    assert result.trades[["date", "price"]].iloc[0].tolist() == [pd.Timestamp("2000-01-10"), ONE["open"][5]]
+    assert any("filler rows" in note for note in result.notes)

@@ -34,7 +34,7 @@ def flags():
     main, found = command_line(), {}
     context = click.Context(main)
     for name in main.list_commands(context):
-        parameters = main.get_command(context, name).params
+        parameters = main.get_command(context, name).get_params(context)
         arguments = [one for one in parameters if isinstance(one, click.Argument)]
         for one in parameters:
             spellings = [f"argument {arguments.index(one)}"] if one in arguments else one.opts + one.secondary_opts
