@@ -11,6 +11,7 @@ from nextbar.errors import DataWarning, InputError, NextbarError
 
 if TYPE_CHECKING:
     from nextbar.api.evaluation import evaluate
+    from nextbar.api.research import runs
     from nextbar.backtest.simulator import simulate
     from nextbar.data.checks import check_bars
     from nextbar.data.files import read_bars
@@ -25,6 +26,7 @@ __all__ = [
     "evaluate",
     "panel_feature",
     "read_bars",
+    "runs",
     "simulate",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "evaluate": "nextbar.api.evaluation",
     "panel_feature": "nextbar.features.functions",
     "read_bars": "nextbar.data.files",
+    "runs": "nextbar.api.research",
     "simulate": "nextbar.backtest.simulator",
 }
 

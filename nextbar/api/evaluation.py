@@ -1,5 +1,6 @@
 """`evaluate`: the train flow's stages from Python, with no server."""
 
+import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,9 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.models.importance import mean_by_group
 from nextbar.pipeline.compare import Result, compare
 from nextbar.pipeline.prepare import prepare
+from nextbar.pipeline.research import record_try
 from nextbar.study.sweeps import with_trading_parameters
+from nextbar.study.workspace import Workspace
 from nextbar.verdicts.factors import FactorAnalysis
 from nextbar.verdicts.skill import Verdict
 
@@ -49,7 +52,7 @@ class Evaluation:
         for name, feature in zip(matrix.names, matrix.sources, strict=True):
             if feature.is_category:
                 values[name] = ready.data.column(feature.categories[0]).take(matrix.rows).to_numpy()
-        return keys.astype({"symbol": "str"}).join(values, rsuffix="_feature")
+        return pd.concat([keys.astype({"symbol": "str"}), values], axis=1)
 
     @property
     def inputs(self) -> list[str]:
@@ -172,9 +175,12 @@ def evaluate(
         key: value for key, value in locals().items() if key not in ("bars", "importance", "workspace", "settings")
     }
     plan, frames = plan_and_frames(bars, {key: value for key, value in (given | settings).items() if value is not None})
-    ready = prepare(load_market(plan.study, plan.extra, frames=frames), plan)
+    space = None if workspace is None else Workspace.open(workspace, create=True)
+    ready = prepare(load_market(plan.study, plan.extra, cache=space.cache if space else None, frames=frames), plan)
     result = compare(ready, explain=importance)
-    for note in (*ready.remarks.sentences, *result.warnings):
+    if space:
+        result = record_try(space, result, uuid.uuid4().hex, "evaluate")
+    for note in (*result.ready.remarks.sentences, *result.warnings):
         warnings.warn(note, DataWarning, stacklevel=2)
     comparison = result.comparison
     return Evaluation(

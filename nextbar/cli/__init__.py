@@ -3,7 +3,7 @@
 import click
 
 from nextbar import __version__
-from nextbar.cli import operate, research, trading
+from nextbar.cli import operate, record, research, trading
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -15,5 +15,5 @@ def main() -> None:
     """
 
 
-for _command in (*research.COMMANDS, *trading.COMMANDS, *operate.COMMANDS):
+for _command in (*research.COMMANDS, *record.COMMANDS, *trading.COMMANDS, *operate.COMMANDS):
     main.add_command(_command)

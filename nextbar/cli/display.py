@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nextbar.cli.terminal import Result, printable
+from nextbar.errors import some
 from nextbar.study.workspace import slug
 
 _FINDINGS_PER_CHECK, _FORECASTS_SHOWN, _TRIALS_SHOWN, _DRIFT_SHOWN = 5, 40, 10, 3
@@ -29,7 +30,7 @@ def _line(text: str = "", style: str = "") -> None:
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for number, title in enumerate(header):
-        table.add_column(title, justify="right" if number else "left", overflow="fold")
+        table.add_column(Text(printable(title)), justify="right" if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     _console().print(table)
@@ -71,6 +72,65 @@ def show_run(result: Result) -> None:
     _line(f"Report:   {result['report']}")
     _mlflow(result)
     _line(f"Next:     nextbar backtest --name {slug(result['name'])}")
+
+
+def show_runs(result: Result) -> None:
+    rows = [
+        (
+            run["run_id"][:8],
+            run["made_at"][:16].replace("T", " "),
+            run["name"],
+            f"{run['label']}, {run['horizon']}",
+            f"{run['symbols']:,}",
+            run["selected"],
+            _number(run["auc"]),
+            _number(run["p_value"], ".2g"),
+        )
+        for run in result["runs"]
+    ]
+    if not rows:
+        _line("There are no runs yet. Start with `nextbar run`.")
+        return
+    _table(["Run", "When (UTC)", "Study", "Label", "Symbols", "Selected", "AUC", "p"], rows)
+    _line("Each p-value is the run's own. The smallest of many is not to be trusted by itself.", "dim")
+
+
+def show_pairing(result: Result) -> None:
+    runs = result["runs"]
+    rows = [
+        ("selected model", *(run["selected"] for run in runs)),
+        ("AUC", *(_number(run["auc"]) for run in runs)),
+        ("p", *(_number(run["p_value"], ".2g") for run in runs)),
+        *((name, *map(_setting, values)) for name, values in result["changed"].items()),
+    ]
+    _table(["", *(f"{run['name']} ({run['run_id'][:8]})" for run in runs)], rows)
+    if not result["changed"]:
+        _line("Their settings are the same.")
+    _line(result["sentence"], "bold")
+
+
+def _setting(value: object) -> str:
+    return "-" if value is None else some(value, 20) if isinstance(value, list) else str(value)
+
+
+def show_holdout(result: Result) -> None:
+    _line(f"{result['model_uri']} ({result['model']}), from {result['first_date']} to {result['last_date']}")
+    _line(f"Its AUC was {_number(result['research_auc'])} in research, and is {_number(result['auc'])} here.")
+    _line(result["verdict"]["sentence"], "bold")
+    rows = [
+        (
+            f"Opening {number}",
+            one["made_at"][:10],
+            one["name"],
+            one["selected"],
+            _number(one["auc"]),
+            _number(one["p_value"], ".2g"),
+        )
+        for number, one in enumerate(result["history"], 1)
+    ]
+    _table(["", "When", "Study", "Model", "AUC", "p"], rows)
+    for note in result["notes"]:
+        _line(note)
 
 
 def show_check(result: Result) -> None:

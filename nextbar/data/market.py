@@ -145,7 +145,6 @@ class MarketData:
             return []
         note = f"Universe: {self.universe.rule()}. They hold {self.members.mean():.0%} of the bars."
         if (missing := self.universe.share_without_bars(self.bars)) is not None:
-            note += f" {missing:.1%} of member-days have no bars"
-            flatters = ": members that failed or were bought are the likeliest to be missing, which flatters."
-            note += flatters if missing > 0 else "."
+            flatters = " Members that failed or were bought are the likeliest to be missing, which flatters."
+            note += f" {missing:.1%} of member-days have no bars.{flatters if missing else ''}"
         return [note]

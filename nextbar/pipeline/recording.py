@@ -124,6 +124,8 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
         run_id,
         metrics={
             "p_value": verdict.p_value,
+            "p_value_all_tries": verdict.p_value_all_tries,
+            "tries": verdict.tries,
             "detectable_auc": verdict.detectable_auc,
             "best_auc": best["auc"],
             "best_evidence": best["statistic"],

@@ -8,6 +8,7 @@ from nextbar.pipeline import naming, promotion, recording
 from nextbar.pipeline.compare import Executor, Result, compare
 from nextbar.pipeline.prepare import prepare, tell
 from nextbar.pipeline.provenance import Provenance, snapshot_data
+from nextbar.pipeline.research import record_try
 from nextbar.pipeline.retraining import Training
 from nextbar.pipeline.trained import Trained
 from nextbar.study.settings import Study
@@ -44,6 +45,7 @@ def train_study(
                     ready, executor, cache=FitCache(context.workspace.cache / "fits", ready.folds), explain=True
                 )
                 progress.warn_of_each(result.warnings)
+                result = step(record_try)(context.workspace, result, run_id, "run")
             provenance = Provenance(run_id=run_id, read=read, screened=screened)
             trained = _log_and_register(context, registry, executor, training, result, provenance)
             tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in context.seconds.items()})

@@ -31,6 +31,8 @@ class Verdict:
     sentence: str
     question: Question = "timing"
     delay_share: float | None = None
+    tries: int = 1  # the distinct settings that were tried on these symbols and dates, this one included
+    p_value_all_tries: float | None = None  # allowing for them all
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,14 @@ def judge_scores(stick: Yardstick, scores: Mapping[str, np.ndarray], *, seed: in
         p_value, detectable = max(test.p_value, earned or 0), _detectable_auc(stick, test, measured)
         sentence = _sentence(stick, selected, aucs[selected], len(scores), test.p_value, p_value, detectable)
         verdict = Verdict(
-            p_value < LEVEL, p_value, detectable, sentence + _delay(delay_share), stick.question, delay_share
+            p_value < LEVEL,
+            p_value,
+            detectable,
+            sentence + _delay(delay_share),
+            stick.question,
+            delay_share,
+            1,
+            p_value,
         )
     return Judgement(verdict, selected, statistics, aucs, evidence)
 

@@ -16,6 +16,21 @@ from nextbar.errors import InputError
 
 _SAMPLE_ROWS = 5
 
+# Where in its `attrs` a frame from `read_bars` keeps its symbols' time zones, which its plain dates have lost.
+ZONES = "nextbar_timezones"
+
+
+def zones_of(frame: pd.DataFrame) -> dict[str, str]:
+    """By symbol, where no one zone covers the frame: as `read_bars` found them, or as each symbol's stamps say."""
+    zones = dict(frame.attrs.get(ZONES, {}))
+    columns = {field_of(str(label)): column for label, column in frame.items()}
+    dates = columns.get("date", frame.index.get_level_values(0))
+    if "symbol" in columns and dates.dtype == object:
+        firsts = ~columns["symbol"].duplicated().to_numpy()
+        stamps = zip(columns["symbol"][firsts], dates[firsts], strict=True)
+        zones |= {str(symbol): zone for symbol, stamp in stamps if "/" in (zone := str(getattr(stamp, "tzinfo", "")))}
+    return zones
+
 
 def open_parquet(path: Path, settings: Settings) -> Table:
     try:

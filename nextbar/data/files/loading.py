@@ -14,7 +14,7 @@ from nextbar.data.files import limits
 from nextbar.data.files.aliases import key
 from nextbar.data.files.bars import read_table
 from nextbar.data.files.batches import read_each, summarised
-from nextbar.data.files.frames import open_frame
+from nextbar.data.files.frames import ZONES, open_frame, zones_of
 from nextbar.data.files.header import find_layouts
 from nextbar.data.files.merging import merge
 from nextbar.data.files.opening import labelled
@@ -62,6 +62,8 @@ def read_bars(
         paths, columns=columns, date_format=date_format, decimal=decimal, encoding=encoding, extra=wanted
     )
     bars = _named_as_asked(loaded, names)
+    if loaded.timezones:
+        bars.attrs[ZONES] = loaded.timezones
     for message in (*loaded.notes, *(f"Left out {each.symbol}. {each.reason}" for each in loaded.excluded)):
         warnings.warn(message, DataWarning, stacklevel=2)
     return bars
@@ -96,7 +98,8 @@ def as_bars(
         if not len(frame):
             return _no_bars(find_layouts(table, settings)[0])
         parts = read_table(table, UNNAMED, "Bars", settings)
-        return merge(parts, summarised(notes_of(parts)))
+        loaded = merge(parts, summarised(notes_of(parts)))
+        return replace(loaded, timezones=loaded.timezones or zones_of(frame))
     except InputError as error:
         raise InputError(f"Bars: {error}") from None
 
