@@ -30,6 +30,8 @@ def name_training(tracker: Tracker, run_id: str, result: Result) -> None:
 
 
 def mark_replay(tracker: Tracker, run_id: str) -> None:
+    """For a run that nobody asked for by name, and that is therefore nobody's latest."""
+    tracker.log(run_id, tags={"nextbar.replay": "true"})
     tracker.rename(run_id, REPLAY + tracker.client.get_run(run_id).info.run_name)
 
 

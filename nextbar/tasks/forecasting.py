@@ -10,6 +10,7 @@ from nextbar.output.progress import say, warn
 from nextbar.output.records import records
 from nextbar.pipeline import day_record, forecasting, today
 from nextbar.pipeline.day_record import DayRecord
+from nextbar.pipeline.naming import mark_replay
 from nextbar.pipeline.retraining import Training
 from nextbar.study.settings import Study
 from nextbar.tasks.context import StudyContext, announce
@@ -33,8 +34,8 @@ def retrain(context: StudyContext, trainings: list[Training], reason: str) -> di
     for training in trainings:
         trained = train_study(context, training)
         train_page(context.tracker, trained, names_run=False)
-        if training.refit_of or trained.registered[0][1].role == "replay":
-            context.tracker.log(trained.provenance.run_id, tags={"nextbar.replay": "true"})
+        if not training.refit_of and trained.registered[0][1].role == "replay":
+            mark_replay(context.tracker, trained.provenance.run_id)
     return {"reason": reason} | trained.registration()
 
 

@@ -55,7 +55,7 @@ def train_study(
         context.workspace.save(save)
     for version, decision in trained.registered:
         assign_role(registry, version, decision.role, decision.reason)
-    if training.refit_of or trained.registered[0][1].role == "replay":
+    if training.refit_of:
         naming.mark_replay(tracker, run_id)
     return trained
 

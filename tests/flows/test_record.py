@@ -13,7 +13,9 @@ def test_other_settings_must_win_their_crown_and_the_champion_is_still_refitted(
     assert (blind["promotion"]["role"], blind["verdict"]["tries"]) == ("challenger", 2)
     assert [run["run_id"] for run in user("runs")["runs"]] == [blind["run_id"], first_run[1]["run_id"]]
     paired = user("compare", first_run[1]["run_id"][:8], blind["run_id"])
-    assert list(paired["changed"]) == ["features"] and paired["difference"] > 0 and paired["p_value"] < 0.05
+    assert (
+        paired["changed"]["features"] == [["all"], ["volume"]] and paired["difference"] > 0 and paired["p_value"] < 0.05
+    )
     assert "A real difference" in user.invoke("compare", first_run[1]["run_id"], "prices").stdout
     assert blind["run_id"][:8] in user.invoke("runs").stdout
 
