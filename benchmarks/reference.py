@@ -5,15 +5,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.measure import measure, nextbar, reference_bars, stages
 
 JOB = ["--models", "naive_bayes,logistic,linear_svm,random_forest", "--folds", "5", "--no-tune"]
+
+
+def beside_release(python, bars, ours, workspace):
+    # -P, so that it is not this checkout's nextbar that it finds in the current folder.
+    theirs = measure(python, "-P", "-m", "nextbar", "run", "--file", bars, *JOB, "--workspace", workspace, "--json")
+    old, new = (pd.read_parquet(run.output["predictions"]) for run in (theirs, ours))
+    pd.testing.assert_frame_equal(
+        new.drop(columns=["probability", "score"]), old.drop(columns=["probability", "score"])
+    )
+    gap = (new["probability"] - old["probability"]).abs().max()
+    print(f"| The earlier release | {theirs} | {theirs.seconds / ours.seconds:.2f} times as long", flush=True)
+    print(f"The largest difference among {len(new):,} probabilities is {gap:.1e}.", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("us350", type=Path)
     parser.add_argument("--peer-python", help="a Python that has PyBroker; without it only nextbar runs")
+    parser.add_argument("--release-python", help="a Python that has an earlier nextbar, to time and compare with")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         reference_bars(options.us350).to_parquet(bars := Path(scratch, "reference.parquet"))
@@ -21,6 +36,8 @@ def main():
         print(f"| nextbar, new workspace | {ours} | {ours.output['fits']} | {stages(ours)}")
         print(f"| nextbar, repeated | {repeat} | {repeat.output['fits']} | {stages(repeat)}")
         print(ours.output["verdict"]["sentence"], flush=True)
+        if options.release_python:
+            beside_release(options.release_python, bars, ours, Path(scratch, "release"))
         aucs = {"nextbar": {model["name"]: model["auc"] for model in ours.output["models"]}}
         if options.peer_python:
             for estimators in ("equal", "plain"):
