@@ -111,9 +111,10 @@ def evaluate(
     *,
     models: str | Sequence[Any] | Mapping[str, Any] | None = None,
     features: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
-    label: str | None = None,
+    label: str | Callable[[pd.DataFrame], Any] | None = None,
     horizon: int | None = None,
     dead_band: float | None = None,
+    weights: str | Sequence[str] | None = None,
     preset: str | None = None,
     tables: Mapping[str, Any] | None = None,
     universe: Any = None,
@@ -146,9 +147,10 @@ def evaluate(
         models: Names, import paths or scikit-learn-compatible estimators, in a list or by name.
         features: Groups, single features, "column:NAME", "category:NAME" or functions of one symbol's bars, in a list
             or by name. Default: "all".
-        label: What to predict. Default: "direction".
+        label: What to predict, by name or as a function of one symbol's bars. Default: "direction".
         horizon: The bars that a label spans. Default: 1.
         dead_band: Moves within this fraction get no label.
+        weights: How much a training row counts: by any of "size", "uniqueness" and "age". Default: all alike.
         preset: A bundle of settings, such as "selection".
         tables: Side tables by name, each as {"file": frame_or_path, "lag": 1} or {"file": ..., "known": "published"}.
         universe: A frame or file of symbol, first date and last date; or a rule such as {"top": 500, "min_price": 5}.
@@ -169,7 +171,7 @@ def evaluate(
         importance: Also measure what each feature adds.
         name: What to call this try in the workspace.
         workspace: Record this try there, and allow for the tries that it already holds.
-        settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `expectations`.
+        settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `barrier`.
     """
     given = {
         key: value for key, value in locals().items() if key not in ("bars", "importance", "workspace", "settings")

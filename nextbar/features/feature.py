@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from threading import RLock
 from typing import Any
 
 import bottleneck
@@ -51,6 +52,7 @@ class FeatureInputs:
     def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
         self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
         self._computed: dict[object, np.ndarray] = {}
+        self._computing = RLock()  # Features are computed in threads.
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
         warm_up = data.interval.warm_up
@@ -84,8 +86,9 @@ class FeatureInputs:
 
     def once(self, piece: Callable[["FeatureInputs"], Any]) -> np.ndarray:
         """Something that several features are made from, computed once."""
-        if piece not in self._computed:
-            self._computed[piece] = np.asarray(piece(self))
+        with self._computing:
+            if piece not in self._computed:
+                self._computed[piece] = np.asarray(piece(self))
         return self._computed[piece]
 
     @property
@@ -125,16 +128,21 @@ class FeatureInputs:
 
     def rank_by_date(self, values: np.ndarray, within: str | None = None) -> np.ndarray:
         """From near 0 for the lowest of the date's members to near 1 for the highest."""
-        values = np.where(self.counted, values, np.nan)
+        missing = np.isnan(values) | ~self.counted
         if within is not None:
-            peers = pd.Series(values).groupby(self._peer_groups(within))
+            peers = pd.Series(values).mask(missing).groupby(self._peer_groups(within))
             return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
         cells, shape = self._cells
         # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
-        grid, missing = np.full(shape, np.inf), np.isnan(values)
-        grid.put(cells, np.where(missing, np.inf, np.minimum(values, np.finfo(float).max)))
-        ranks = (bottleneck.rankdata(grid, axis=1) - 0.5) / (grid < np.inf).sum(axis=1, keepdims=True)
-        return self.when_known(np.where(missing, np.nan, ranks.take(cells)))
+        grid, sortable = np.full(shape, np.inf), np.minimum(values, np.finfo(float).max, dtype=float)
+        sortable[missing] = np.inf
+        grid.ravel()[cells] = sortable
+        ranks = bottleneck.rankdata(grid, axis=1)
+        ranks -= 0.5
+        ranks /= (grid < np.inf).sum(axis=1, keepdims=True)
+        ranks = ranks.take(cells)
+        ranks[missing] = np.nan
+        return self.when_known(ranks)
 
     def when_known(self, across_symbols: np.ndarray) -> np.ndarray:
         """Values that draw on other symbols, a bar late wherever some of those may close later."""

@@ -1,12 +1,14 @@
 """A study's features, and the one path from market data to their values, for training and for forecasts."""
 
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
@@ -21,6 +23,8 @@ from nextbar.study.intervals import BarInterval
 from nextbar.study.settings import keyword
 
 _ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
+# Each thread holds several columns of its own, and only long steps such as ranking release the interpreter.
+_MOST_THREADS, _ROWS_WORTH_THREADS = 2, 200_000
 
 # By name: a function, or the setting of a feature that is to go by that name.
 NamedFeatures = Mapping[str, str | Callable[..., Any]]
@@ -140,11 +144,17 @@ class FeatureSet:
         with np.errstate(all="ignore"):
             # First, since only a function's result tells how many columns it has.
             results = {feature.name: feature.compute(inputs) for feature in self.features if feature.function}
-            layout = [(feature, suffix) for feature in self.features for suffix in results.get(feature.name, [""])]
-            values = np.empty((len(rows), len(layout)), dtype=np.float32, order="F")
-            for column, (feature, suffix) in zip(values.T, layout, strict=True):
+        layout = [(feature, suffix) for feature in self.features for suffix in results.get(feature.name, [""])]
+        values = np.empty((len(rows), len(layout)), dtype=np.float32, order="F")
+
+        def fill(column: int) -> None:
+            feature, suffix = layout[column]
+            with np.errstate(all="ignore"):  # It holds for one thread.
                 computed = results[feature.name] if feature.function else feature.compute(inputs)
-                column[:] = (computed[suffix] if isinstance(computed, Mapping) else computed)[rows]
+                values[:, column] = (computed[suffix] if isinstance(computed, Mapping) else computed)[rows]
+
+        with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS) if len(rows) > _ROWS_WORTH_THREADS else 1) as pool:
+            list(pool.map(fill, range(len(layout))))
         names = tuple(feature.name + suffix for feature, suffix in layout)
         return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, inputs.files_read)
 

@@ -19,6 +19,7 @@ from nextbar.models.weights import age, row_weights
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
+_ROWS_AT_ONCE = 16_384
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,13 @@ def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) ->
     pipeline = Pipeline(scaling).fit(train[sample(len(rows), SCALER_ROWS, study.seed)].copy())
 
     def transform(features: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(pipeline.transform(features) if len(features) else features)
+        # In parts, so that the copies which each step makes stay small.
+        shape = len(features), len(prepared_names(dataset, study))
+        ready = features if features.shape == shape else np.empty(shape, features.dtype)
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            ready[part] = pipeline.transform(features[part])
+        return ready
 
     return Prepared(
         steps + scaling,
