@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -60,7 +61,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     new = made.rows.assign(line=study.line, definition=made.rows["model_version"].map(definitions))
     entries = pd.concat([ledger.entries(with_definitions=True), new], ignore_index=True)
     gaps = open_gaps(data, entries, today.sessions.trading_days)
-    scores = score_forecasts(entries, data, gaps)
+    scores = score_forecasts(entries, data, gaps, partial(_sources_of, registry))
 
     restated = []
     if is_new := bool(len(made.rows) or len(scores.outcomes) or len(scores.corrections)):
@@ -120,6 +121,14 @@ def _tell(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, s
     if len(corrections := scores.corrections):
         symbols = some(corrections["symbol"].unique())
         warn(f"Corrected {len(corrections):,} outcomes of {symbols}, which rested on bars that have since changed.")
+
+
+def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
+    """Empty for a version that is deleted or damaged: today's files then serve."""
+    try:
+        return next((registry.sources(one) for one in registry.versions() if one.number == number), {})
+    except NextbarError:
+        return {}
 
 
 def _restatements(snapshots: Path, read: MarketData, earlier_hash: str) -> list[Restatement]:

@@ -1,6 +1,7 @@
 """The outcomes of earlier forecasts: when each is known, and which were recorded wrongly."""
 
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -11,6 +12,7 @@ from nextbar.features.labels import choose_label
 from nextbar.output.progress import warn
 from nextbar.pipeline.gaps import patience_start, periods
 from nextbar.study.settings import OUTCOME_SETTINGS, Study, validated
+from nextbar.study.user_code import is_import_path
 
 CORRECTED_DAYS = 63  # An outcome that is older than this many trading days stands.
 _COLUMNS = ["line", "date", "symbol", "outcome"]
@@ -29,10 +31,16 @@ def definition(study: Study) -> str:
     return study.model_dump_json(include={*OUTCOME_SETTINGS, "fill", "universe"})
 
 
-def score_forecasts(entries: pd.DataFrame, data: MarketData, gaps: pd.DataFrame) -> Scores:
+def score_forecasts(
+    entries: pd.DataFrame,
+    data: MarketData,
+    gaps: pd.DataFrame,
+    sources_of: Callable[[int], Mapping[str, bytes]] = lambda version: {},
+) -> Scores:
     """Outcomes from both ends of today's one price basis, each as its own model defined it.
 
     `entries` are the ledger's, with each one's `definition`. `gaps` are the bars that are still waited for.
+    `sources_of` gives a version's copies of the user's files, so that editing a label changes no earlier outcome.
     """
     dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
     settled = dates[-data.interval.bars(CORRECTED_DAYS) :][0]
@@ -44,9 +52,15 @@ def score_forecasts(entries: pd.DataFrame, data: MarketData, gaps: pd.DataFrame)
             continue
         if rows["outcome"].notna().all() and (dates > rows["date"].max()).sum() > CORRECTED_DAYS + study.horizon:
             continue
-        known = _known_outcomes(rows.rename(columns={"outcome": "recorded"}), study, data, gaps)
         same_members = study.universe == (data.universe.settings if data.universe else None)
-        found.append(known[known["recorded"].isna() | ((known["label_end"] >= settled) & same_members)])
+        by_code: dict[bytes | None, list[int]] = {}
+        for version in rows["model_version"].unique():
+            code = sources_of(version).get(study.label) if is_import_path(study.label) else None
+            by_code.setdefault(code, []).append(version)
+        for code, versions in by_code.items():
+            own = rows[rows["model_version"].isin(versions)].rename(columns={"outcome": "recorded"})
+            known = _known_outcomes(own, study, code, data, gaps)
+            found.append(known[known["recorded"].isna() | ((known["label_end"] >= settled) & same_members)])
     scored = pd.concat(found, ignore_index=True)
     is_new = scored["recorded"].isna()
     return Scores(
@@ -54,10 +68,12 @@ def score_forecasts(entries: pd.DataFrame, data: MarketData, gaps: pd.DataFrame)
     )
 
 
-def _known_outcomes(rows: pd.DataFrame, study: Study, data: MarketData, gaps: pd.DataFrame) -> pd.DataFrame:
+def _known_outcomes(
+    rows: pd.DataFrame, study: Study, code: bytes | None, data: MarketData, gaps: pd.DataFrame
+) -> pd.DataFrame:
     """Those of `rows` whose `outcome` the bars give, and that no awaited bar could change."""
     try:
-        label = choose_label(study)
+        label = choose_label(study, {study.label: code} if code else None)
     except InputError as error:
         warn(f"The forecasts of {study.line} cannot be scored. {error}")
         return rows[:0].assign(outcome="", label_end=rows["date"][:0])

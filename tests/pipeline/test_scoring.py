@@ -19,7 +19,7 @@ MOVES = OPENS.shift(-2) / OPENS.shift(-1) - 1
 
 def forecasts(label, first=90, last=110, **settings):
     rows = BARS.loc[BARS["date"].between(DATES[first], DATES[last]), ["date", "symbol"]]
-    return rows.assign(line=label, outcome=None, definition=definition(Study(label=label, **settings)))
+    return rows.assign(line=label, model_version=1, outcome=None, definition=definition(Study(label=label, **settings)))
 
 
 def score(entries, bars, to, calendar=None):
