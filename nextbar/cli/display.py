@@ -333,6 +333,10 @@ def show_champion(result: Result) -> None:
     _line(f"The champion of {result['name']} is {result['champion']['model_uri']} ({result['champion']['kind']}).")
 
 
+def show_restored(result: Result) -> None:
+    _line(result["file"])
+
+
 def show_prune(result: Result) -> None:
     rows = [
         (one["kind"], f"{one['bytes'] / 1e6:,.1f}", f"{one['prunable_bytes'] / 1e6:,.1f}") for one in result["holdings"]

@@ -39,13 +39,12 @@ def status(workspace: str | None, name: str | None, export: str | None) -> Resul
     space = Workspace.open(workspace)
     study = space.study(name)
 
-    from nextbar.output.storage import write_csv
     from nextbar.pipeline.paper import paper_status
-    from nextbar.tracking.ledger import Ledger
+    from nextbar.tracking.export import export_ledger
     from nextbar.tracking.live import study_status
 
     if export:
-        write_csv(Path(export), Ledger(space.folder(study.title)).entries())
+        export_ledger(space, study, Path(export))
     return study_status(space, study) | {
         "paper_account": paper_status(space, study),
         "exported": export and str(Path(export).resolve()),
@@ -77,11 +76,21 @@ def prune(workspace: str | None, dry_run: bool) -> Result:
     return {"dry_run": dry_run, "holdings": housekeeping.prune(Workspace.open(workspace), dry_run=dry_run)}
 
 
+@command("show_restored")
+@click.argument("data_hash", metavar="HASH")
+def restore(workspace: str | None, data_hash: str) -> Result:
+    """Write the bars that a data_hash in the ledger names as a Parquet file, which --file reads."""
+    from nextbar.data.snapshots import restore_snapshot
+    from nextbar.study.workspace import Workspace
+
+    return {"file": str(restore_snapshot(Workspace.open(workspace).snapshots, data_hash))}
+
+
 @click.command()
-@click.option("--prefect-port", type=_PORT, default=4200, show_default=True)
-@click.option("--mlflow-port", type=_PORT, default=5000, show_default=True)
+@click.option("--prefect-port", type=_PORT, help="[default: 4200, or the next free one]")
+@click.option("--mlflow-port", type=_PORT, help="[default: 5000, or the next free one]")
 @workspace_option
-def up(workspace: str | None, prefect_port: int, mlflow_port: int) -> None:
+def up(workspace: str | None, prefect_port: int | None, mlflow_port: int | None) -> None:
     """Start Prefect, a worker and the MLflow UI on 127.0.0.1, and schedule the workspace's studies."""
     from nextbar.services.up import serve
     from nextbar.study.workspace import Workspace
@@ -97,4 +106,4 @@ def up(workspace: str | None, prefect_port: int, mlflow_port: int) -> None:
     click.echo("Stopped.", err=True)
 
 
-COMMANDS = (daily, status, promote, rollback, prune, up)
+COMMANDS = (daily, status, promote, rollback, prune, restore, up)

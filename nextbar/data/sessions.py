@@ -66,7 +66,8 @@ class Sessions:
         if self.asked > self.today:
             raise InputError(f"--as-of {as_of} is in the future. Choose {self.today:%Y-%m-%d} or earlier.")
         if self.calendar and self.asked > (self.calendar.bound_max() or self.asked):
-            self.calendar = self._do_without()
+            self._note_no_calendar()
+            self.calendar = None
 
     def _calendar(self, around: pd.Timestamp) -> Any:
         import exchange_calendars
@@ -80,12 +81,13 @@ class Sessions:
             start, end = max(start, calendar.bound_min() or start), min(end, calendar.bound_max() or end)
             self.timezone = calendar.tz
             if not start + _AFTER <= around <= end + _DAY:
-                return self._do_without()
+                self._note_no_calendar()
+                return None
             calendar = type(calendar)(start, end)
         self.timezone = calendar.tz
         return calendar
 
-    def _do_without(self) -> None:
+    def _note_no_calendar(self) -> None:
         self.notes.append(
             f"The calendar {self.name} has no holidays for this date, so the bars' own dates stand in. "
             "A newer release of exchange-calendars may have them."

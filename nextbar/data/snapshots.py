@@ -18,7 +18,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from nextbar.data.deltas import Delta, difference, rebuild
 from nextbar.data.prices import BREAKS
-from nextbar.errors import NextbarError
+from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 
@@ -96,6 +96,13 @@ def load_snapshot(folder: Path, data_hash: str) -> pd.DataFrame:
         built = f", or a .delta file that leads from it to {data_hash}," if path.stem != data_hash else ""
         raise NextbarError(f"The snapshot {path}{built} is missing or was altered. Restore it, or run the study again.")
     return table
+
+
+def restore_snapshot(folder: Path, data_hash: str) -> Path:
+    """The snapshot as a plain Parquet file, which pruning may delete again."""
+    if data_hash not in {file.stem for file in folder.glob("*")}:
+        raise InputError(f"There is no snapshot {data_hash!r} in {folder}. Give a data_hash of the ledger or of a run.")
+    return folder / f"{save_snapshot(folder, load_snapshot(folder, data_hash))}.parquet"
 
 
 def files_needed(folder: Path, hashes: Iterable[str]) -> set[Path]:

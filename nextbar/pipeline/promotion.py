@@ -12,12 +12,14 @@ from nextbar.errors import NextbarError, some
 from nextbar.models.forecaster import Forecaster
 from nextbar.pipeline.compare import Result
 from nextbar.pipeline.provenance import PREDICTIONS, Provenance
+from nextbar.pipeline.retraining import MOST_ABSENT
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
-from nextbar.tracking.registry import Registry, Role, Version, VersionRecord
+from nextbar.tracking.registry import DamagedVersion, Registry, Role, Version, VersionRecord
 from nextbar.verdicts.bootstrap import LEVEL
 from nextbar.verdicts.paired import paired_p_value
 
 _CHECKED_ROWS = 500
+_AWAITED = pd.Timedelta(days=91)
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,24 @@ class Decision:
     lineage: int = 0
 
 
-def decide_roles(registry: Registry, result: Result, refit_of: Version | None = None) -> list[Decision]:
+def decide_roles(
+    registry: Registry, result: Result, refit_of: Version | None = None, *, is_retrain: bool = False
+) -> list[Decision]:
     """What to register, the selected model first. A run that is a `refit_of` a version registers only that model."""
     champion, plan, selected = registry.holder(), result.ready.plan, result.comparison.selected
+    first = refit_of.record.model if refit_of else selected
     if champion is None:
-        return [Decision(refit_of.record.model if refit_of else selected, "champion", "It is the study's first model.")]
+        return [Decision(first, "champion", "It is the study's first model.")]
     lineage, data_end = champion.record.lineage, result.ready.dataset.keys["date"].iloc[-1]
+    if not refit_of and (reason := _unfit_to_serve(registry, champion)):
+        return [Decision(selected, "champion", reason, lineage)]
     if not refit_of and (reason := _other_symbols(registry, champion, result)):
         return [Decision(selected, "champion", reason, lineage + 1)]
     if data_end < champion.data_end or (refit_of and refit_of != champion):
         reason = f"Its data ends before that of the champion, version {champion.number} ({champion.data_end:%F})."
-        return [Decision(refit_of.record.model if refit_of else selected, "replay", reason, lineage)]
+        return [Decision(first, "replay", reason, lineage)]
+    if is_retrain and (reason := _lost_symbols(registry, champion, result)):
+        return [Decision(first, "challenger", reason, lineage)]
 
     key = registry.model_key(champion)
     same = [name for name in result.comparison.fits if plan.model_key(plan.model(name)) == key]
@@ -60,12 +69,38 @@ def decide_roles(registry: Registry, result: Result, refit_of: Version | None = 
     return [Decision(selected, "challenger", reason, lineage), *refits]
 
 
+def _unfit_to_serve(registry: Registry, champion: Version) -> str | None:
+    """Why the champion can forecast nothing, if it cannot. Any model is then better."""
+    if champion.data_end > pd.Timestamp.now() + pd.Timedelta(days=1):
+        return f"The champion, version {champion.number}, was trained on a bar in the future ({champion.data_end:%F})."
+    try:
+        registry.card(champion)
+    except DamagedVersion:
+        return f"The files of the champion, version {champion.number}, are damaged."
+    return None
+
+
+def _lost_symbols(registry: Registry, champion: Version, result: Result) -> str | None:
+    """Why a retrain's data looks incomplete. Symbols that stay away for a quarter are taken to have been removed."""
+    keys, old = result.ready.dataset.keys, _symbols_of(registry, champion)
+    lost = sorted(old.difference(keys["symbol"].unique()))
+    if len(lost) <= MOST_ABSENT * len(old) or keys["date"].iloc[-1] - champion.data_end > _AWAITED:
+        return None
+    return (
+        f"Its data lacks {some(lost, 3)}, on which the champion, version {champion.number}, was trained. "
+        "If that is meant, crown it with `nextbar promote`."
+    )
+
+
+def _symbols_of(registry: Registry, version: Version) -> set[str]:
+    snapshots, stored = registry.tracker.workspace.snapshots, registry.card(version).symbols
+    return set(stored or load_snapshot(snapshots, version.record.screened_hash)["symbol"].unique())
+
+
 def _other_symbols(registry: Registry, champion: Version, result: Result) -> str | None:
     """Why the champion and its verdict say nothing about this run's symbols, if they do not."""
     card, study = registry.card(champion), result.ready.plan.study
-    snapshots = registry.tracker.workspace.snapshots
-    old = set(card.symbols or load_snapshot(snapshots, champion.record.screened_hash)["symbol"].unique())
-    new = set(result.ready.dataset.keys["symbol"].unique())
+    old, new = _symbols_of(registry, champion), set(result.ready.dataset.keys["symbol"].unique())
     # Under one source, symbols come and go without anyone having asked for it.
     same_source = {*study.symbols, *study.files} == {*card.study.symbols, *card.study.files}
     if old == new or (same_source and len(new & old) > len(new) / 2):

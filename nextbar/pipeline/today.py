@@ -54,7 +54,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     has_daily_bars = data.interval is DAY or bars_interval(data.bars) is DAY
     # A week or month can be forecast on a holiday too.
     if has_daily_bars and (day.skipped == "stale" or (day.skipped and data.interval is DAY)):
-        warn_of_each((*data.remarks.excluded, *data.remarks.notes))
+        warn_of_each((*data.remarks.exclusions, *data.remarks.notes))
         return day
     end = last
     if has_daily_bars and data.interval is not DAY and sessions.calendar and data.bars["date"].max() == last:

@@ -70,7 +70,7 @@ def _log_and_register(
 ) -> Trained:
     tracker, folder = context.tracker, context.folder / "runs" / provenance.run_id
     with context.stage("log"):
-        decisions = step(promotion.decide_roles)(registry, result, training.refit_of)
+        decisions = step(promotion.decide_roles)(registry, result, training.refit_of, is_retrain=training.is_retrain)
         # The refits run while the figures are drawn.
         refits = [result.start_refit(decision.model, executor) for decision in decisions]
         progress.say("Drawing figures and logging to MLflow")

@@ -6,9 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 import venv
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -17,8 +20,12 @@ import psutil
 import psycopg2
 import pytest
 from mlflow import MlflowClient
+from prefect.automations import Automation, EventTrigger, SendNotification
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from nextbar.services.processes import free_port
+from nextbar.study.workspace import Workspace
 from tests.flows.user import BARS, QUICK, User, eventually
 
 CHECKOUT = Path(__file__).parents[2]
@@ -57,26 +64,105 @@ def postgres():
     }
 
 
-def test_from_the_checkout_on_sqlite(tmp_path):
-    schedule_and_backtest(User(tmp_path / "workspace"), sys.executable, {})
+@pytest.fixture
+def endpoint():
+    """The address of a local web hook, and the JSON that has been posted to it."""
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", received
+        server.shutdown()
+
+
+def test_from_the_checkout_on_sqlite_and_after_a_kill_mid_run(tmp_path, endpoint):
+    user, (url, received) = User(tmp_path / "workspace"), endpoint
+    with up_and_scheduled(user, sys.executable, {}) as (up, api):
+        notify(api, url)
+        deployment = api.get("/deployments/name/nextbar-daily/prices").json()["id"]
+        # As the first release deployed it.
+        api.patch(f"/deployments/{deployment}", json={"concurrency_limit": 1}).raise_for_status()
+        with Workspace.open(user.workspace).lock("prices"):
+            stopped = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+            eventually(lambda: api.get(f"/flow_runs/{stopped}").json()["state_type"] == "RUNNING", 300)
+            stop(up, signal.SIGKILL)
+
+    bars = pd.read_csv(user.prices)
+    bars[bars["date"] < bars["date"].unique()[-7]].to_csv(user.prices, index=False)
+    with started(user, sys.executable, {}) as (up, api, _):
+        assert api.get(f"/flow_runs/{stopped}").json()["state_type"] == "CRASHED"
+        assert api.get(f"/deployments/{deployment}").json()["global_concurrency_limit"] is None
+        api.post(f"/deployments/{deployment}/create_flow_run", json={"parameters": {"retries": 1, "retry_minutes": 0}})
+
+        def tries():
+            runs = api.post("/flow_runs/filter", json={"sort": "START_TIME_ASC"}).json()
+            runs = [run for run in runs if run["parameters"].get("retry_minutes") == 0]
+            return len(runs) == 2 and all(run["end_time"] for run in runs) and runs
+
+        ended = [(run["state_type"], run["parameters"]["retries"]) for run in eventually(tries, 400)]
+        assert ended == [("COMPLETED", 1), ("COMPLETED", 0)]
+        (notice,) = eventually(lambda: received)
+        assert notice["event"] == "nextbar.data.stale" and "The data is stale" in notice["text"]
+        assert stop(up, signal.SIGINT) == 0
 
 
 def test_from_the_wheel_on_postgresql(tmp_path, postgres, wheel_python):
-    schedule_and_backtest(User(tmp_path / "workspace"), wheel_python, postgres)
+    with up_and_scheduled(User(tmp_path / "workspace"), wheel_python, postgres) as (up, _):
+        assert stop(up, signal.SIGINT) == 0
     assert not list(tmp_path.rglob("*.db"))
 
 
-def schedule_and_backtest(user, python, env):
-    env |= {"PREFECT_API_URL": None, "PREFECT_WORKER_QUERY_SECONDS": "1"}
+def notify(api, url):
+    """The automation of docs/servers.md, for the data's events."""
+    hook = CustomWebhookNotificationBlock(name="hook", url=url, json_data={"event": "{{subject}}", "text": "{{body}}"})
+    with temporary_settings({PREFECT_API_URL: str(api.base_url).rstrip("/")}):
+        told = {"subject": "{{ event.event }}", "body": "{{ event.payload.message }}"}
+        Automation(
+            name="Tell me",
+            trigger=EventTrigger(expect={"nextbar.data.*"}, posture="Reactive", threshold=1),
+            actions=[SendNotification(block_document_id=hook.save("nextbar"), **told)],
+        ).create()
+
+
+@contextmanager
+def started(user, python, env):
+    prefect_port, mlflow_port = free_port(), free_port()
+    ports = ["--prefect-port", prefect_port, "--mlflow-port", mlflow_port]
+    up = user.start("up", *ports, python=python, env=env | {"PREFECT_API_URL": None})
+    try:
+        printed = read_until(up, "Ready")
+        assert f"http://127.0.0.1:{prefect_port}" in printed and f"http://127.0.0.1:{mlflow_port}" in printed
+        with httpx.Client(base_url=f"http://127.0.0.1:{prefect_port}/api", trust_env=False, timeout=60) as api:
+            yield up, api, mlflow_port
+    finally:
+        up.kill()
+        up.communicate()
+
+
+def stop(up, number):
+    """The exit code, once nothing that it started is alive, flow runs included."""
+    children = psutil.Process(up.pid).children(recursive=True)
+    up.send_signal(number)
+    code = up.wait(60)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 10)[1])
+    return code
+
+
+@contextmanager
+def up_and_scheduled(user, python, env):
+    """With a study that was made while it ran, whose cron has fired, and whose backtest was run from the UI."""
+    env = env | {"PREFECT_API_URL": None}
     today = pd.Timestamp(datetime.now(UTC).date())
     BARS.assign(
         date=BARS["date"].map(dict(zip(BARS["date"][:700], pd.date_range(end=today, periods=700), strict=True)))
     ).to_csv(user.prices, index=False)
-    prefect_port, mlflow_port = free_port(), free_port()
-    up = user.start("up", "--prefect-port", prefect_port, "--mlflow-port", mlflow_port, python=python, env=env)
-    try:
-        printed = read_until(up, "Ready")
-        assert f"http://127.0.0.1:{prefect_port}" in printed and f"http://127.0.0.1:{mlflow_port}" in printed
+    with started(user, python, env) as (up, api, mlflow_port):
         second = user.start("up", python=python, env=env)
         assert "already running" in second.communicate()[1] and second.returncode == 2
 
@@ -100,7 +186,6 @@ def schedule_and_backtest(user, python, env):
         study.write_text(study.read_text().replace("18:00:00", f"{soon:%H:%M}").replace("America/New_York", "UTC"))
         read_until(up, "Deployed")
 
-        api = httpx.Client(base_url=f"http://127.0.0.1:{prefect_port}/api", trust_env=False, timeout=60)
         deployment = api.get("/deployments/name/nextbar-backtest/prices").json()
         form = deployment["parameter_openapi_schema"]["properties"]
         assert all(field["description"] for field in form.values())
@@ -123,12 +208,7 @@ def schedule_and_backtest(user, python, env):
         children = psutil.Process(up.pid).children(recursive=True)
         listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
-        up.send_signal(signal.SIGINT)
-        assert up.wait(60) == 0
-        assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 5)[1])
-    finally:
-        up.kill()
-        up.communicate()
+        yield up, api
 
 
 def read_until(process, word):
