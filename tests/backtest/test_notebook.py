@@ -33,7 +33,7 @@ def test_a_result_trades_by_its_study_and_counts_its_tries(result):
     assert traded.positions.query("symbol == @SYMBOLS[0]")["date"].max() == DATES[451]
     in_sector_a = traded.positions[traded.positions["symbol"].isin(SYMBOLS[:3])]
     np.testing.assert_allclose(in_sector_a.groupby("date")["weight"].sum(), 0, atol=0.02)
-    assert traded.plot().axes and traded.verdict.sentence[:20] in traded._repr_html_()
+    assert traded.plot().axes and "after costs, while cash earned nothing" in traded._repr_html_()
 
     swept = result.backtest(smoothing=[0, 5], sweep_rebalance=["daily", "weekly"])
     assert (len(swept.sweep), swept.verdict.trials) == (4, 5)
