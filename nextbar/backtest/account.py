@@ -36,8 +36,9 @@ class _Account:
         self.cash = 1.0
         self.symbols = len(grid.symbols)
         # One more row holds the opposite of what a participation cap has left unfilled, so rows add up to what is held.
-        self.values = np.zeros((orders.tranches + 1, self.symbols))
-        self.tranches, self.behind = self.values[:-1], self.values[-1]
+        rows = np.zeros((orders.tranches + 1, self.symbols))
+        self.tranches, self.behind = rows[:-1], rows[-1]
+        self.values = rows if costs.capital else self.tranches
         self.cells, self.oldest = self.tranches.reshape(-1), np.arange(self.symbols)
         self.exit_row, self.exit_price = np.full((2, *self.tranches.shape), np.nan)
         self.exits: list[tuple[int, int, float, float, float]] = []
@@ -83,7 +84,7 @@ class _Account:
             bought = np.where(leaving[tranche], (never_filled - value) * price / marks, 0)
             cost = self.costs.of(bought, day)
             self.cash -= bought.sum() + cost.sum()
-            self.exits += [(day, one, price[one], bought[one], cost[one]) for one in np.flatnonzero(bought)]
+            self.exits += [(day, int(one), price[one], bought[one], cost[one]) for one in np.flatnonzero(bought)]
 
 
 def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
@@ -125,7 +126,8 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
         equity[day] = closing_worth
         account.values.sum(axis=0, out=held[day])
     traded[np.abs(traded) < _ROUNDING * equity[:, None]] = 0
-    held[np.abs(held) < _ROUNDING * equity[:, None]] = 0
+    if costs.capital:
+        held[np.abs(held) < _ROUNDING * equity[:, None]] = 0
     return Book(
         market=grid,
         equity=equity,

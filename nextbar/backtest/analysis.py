@@ -18,6 +18,7 @@ from nextbar.errors import InputError, some
 from nextbar.study.trading import CASH, HOLD
 
 BUY_AND_HOLD = "buy and hold"
+NOTABLE_SHARE = 0.25
 CAPITAL_MULTIPLES = (0.01, 0.1, 1, 10, 100)
 
 
@@ -25,7 +26,7 @@ def analyse(market: Market, trial: Trial, book: Book, seed: int) -> Backtest:
     periods, dates, holding = trial.periods_per_year, trial.market.dates, trial.run_buy_and_hold()
     name, benchmark = _benchmark(market, trial, holding)
     yardstick = holding if name == CASH else benchmark
-    benchmark_statistics = performance.measure(benchmark, periods, yardstick)
+    statistics, benchmark_statistics = (performance.measure(one, periods, yardstick) for one in (book, benchmark))
     sharpe_interval, gap_interval = sharpe_intervals(
         book.excess_returns[1:],
         benchmark.excess_returns[1:],
@@ -48,7 +49,7 @@ def analyse(market: Market, trial: Trial, book: Book, seed: int) -> Backtest:
         end=dates[-1],
         periods_per_year=periods,
         fills=fills_used(book),
-        strategy=performance.measure(book, periods, yardstick),
+        strategy=statistics,
         benchmark_name=name,
         benchmark=benchmark_statistics,
         holding=performance.measure(holding, periods, yardstick),
@@ -79,7 +80,7 @@ def analyse(market: Market, trial: Trial, book: Book, seed: int) -> Backtest:
         shape=shape,
         description=describe_strategy(trial.settings, shape, trial.market.interval, barriers=bool(len(book.exits))),
         cost_description=describe_costs(trial.settings, book),
-        notes=(*describe(book), *trial.notes),
+        notes=(*describe(book), *trial.notes, *(_market_note(book, holding, statistics.beta) if name == CASH else ())),
     )
 
 
@@ -115,6 +116,17 @@ def _benchmark(market: Market, trial: Trial, holding: Book) -> tuple[str, Book]:
     traded = np.diff(book.traded.cumsum(axis=0)[rows], axis=0, prepend=0)
     cash_return = holding.cash_return
     return symbol, replace(book, equity=book.equity[rows], held=book.held[rows], traded=traded, cash_return=cash_return)
+
+
+def _market_note(book: Book, holding: Book, beta: float | None) -> list[str]:
+    """Equal money on each side need not cancel the market, and beating cash gives credit for what is left of it."""
+    earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
+    if earned <= 0 or from_market < NOTABLE_SHARE * earned:
+        return []
+    return [
+        f"The book has a beta of {beta:.2f} to buy and hold, so the market gave it {min(from_market / earned, 1):.0%} "
+        "of what it earned over cash. neutral=beta takes that out."
+    ]
 
 
 def _capacity(trial: Trial, book: Book) -> pd.DataFrame:

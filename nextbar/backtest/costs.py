@@ -1,6 +1,7 @@
 """What a trade costs, how much of it can fill, and what cash earns."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Costs:
 
     def between(self, first: int, last: int) -> "Costs":
         """The rows from `first` to `last`, both included."""
-        dated = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        dated: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def of(self, traded: np.ndarray, day: int | slice = slice(None)) -> np.ndarray:

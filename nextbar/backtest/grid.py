@@ -55,9 +55,9 @@ class PriceGrid:
         """
         orders = np.full(decided.shape, np.nan)
         waiting = np.full(len(self.symbols), np.nan)
-        given, delistings = ~np.isnan(decided), self.cashed_out.any(axis=1)
+        given, delistings = ~np.isnan(decided), set(np.flatnonzero(self.cashed_out.any(axis=1)))
         for row, tradable in enumerate(self.tradable):
-            if delistings[row]:
+            if row in delistings:
                 waiting[self.cashed_out[row]] = np.nan
             np.copyto(orders[row], waiting, where=tradable)
             np.copyto(waiting, decided[row], where=tradable | given[row])

@@ -1,5 +1,6 @@
 """How much of a Sharpe ratio could be luck: bootstrap intervals, deflation and the chance of overfitting."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -56,7 +57,7 @@ def deflated_sharpe(
     """The same, against the best that `trials` tries with no skill would show (Bailey and López de Prado, 2014)."""
     luckiest = 0.0
     if trials > 1:
-        luckiest = (1 - np.euler_gamma) * ndtri(1 - 1 / trials) + np.euler_gamma * ndtri(1 - 1 / (trials * np.e))
+        luckiest = (1 - np.euler_gamma) * ndtri(1 - 1 / trials) + np.euler_gamma * ndtri(1 - 1 / (trials * math.e))
     against = luckiest * np.sqrt(trial_variance)
     return probabilistic_sharpe(sharpe, against=against, periods=periods, skew=skew, kurtosis=kurtosis)
 

@@ -75,12 +75,13 @@ def plan(market: Market, signals: Signals, settings: BacktestSettings, horizon: 
     rows, traded = slice(prior_close, last + 1), grid.between(prior_close, last)
 
     # A live account places no order on a date whose forecasts were never made.
-    weights = target_weights(market, signals, settings, signals.predicted.any(axis=1) if live else rows)
+    weights = target_weights(market, signals, settings, np.flatnonzero(signals.predicted.any(axis=1)) if live else rows)
     tranches = count_tranches(settings, horizon, grid.interval)
     exits = (
         _early_exits(grid, signals.exits, weights, horizon) if signals.exits and settings.strategy != "rank" else None
     )
-    orders = _at_next_bar(grid, Orders(weights, tranches, ~signals.admitted if tranches > 1 else None, exits))
+    has_leavers = tranches > 1 and (signals.admitted[:-1] & ~signals.admitted[1:]).any()
+    orders = _at_next_bar(grid, Orders(weights, tranches, ~signals.admitted if has_leavers else None, exits))
     return Trial(
         settings=settings,
         horizon=horizon,

@@ -4,10 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nextbar.backtest.orders import ORDER_COLUMNS, orders_for
 from nextbar.data.files import read_holdings
+from nextbar.data.resampling import period_ends
 from nextbar.data.sessions import Sessions
 from nextbar.data.spellings import respell
 from nextbar.errors import InputError
@@ -16,11 +18,12 @@ from nextbar.output.progress import warn
 from nextbar.output.records import records
 from nextbar.output.storage import write_csv
 from nextbar.pipeline.paper import Live, open_live
-from nextbar.study.intervals import DAY
+from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
 from nextbar.study.sweeps import study_settings
 from nextbar.study.trading import BacktestSettings
 from nextbar.study.workspace import Workspace
+from nextbar.tracking.export import refuse_own_files
 from nextbar.tracking.registry import Version
 
 
@@ -38,9 +41,9 @@ def make_orders(
     if amount is None:
         raise InputError("Orders need the size of the account. Pass --capital, such as --capital 100000.")
     if export:
-        _refuse_to_overwrite(Path(export), holdings, study, workspace)
+        _refuse_to_overwrite(Path(export), holdings, workspace)
     read = read_holdings(holdings) if holdings else None
-    live = open_live(workspace, study, every_table=explain)
+    live = open_live(workspace, study)
     if live is None:
         raise InputError(f"The study {study.title} has no forecasts to trade yet. Run `nextbar daily` first.")
 
@@ -79,9 +82,7 @@ def make_orders(
 def _cautions(study: Study, live: Live, version: Version, day: pd.Timestamp) -> list[str]:
     notes = []
     due = Sessions(study, {}, None, pd.Timestamp.now("UTC")).last_due()
-    # A weekly or monthly forecast stands until the next such bar has finished.
-    stands_for = 0 if study.bar_interval is DAY else study.bar_interval.trading_days
-    if len(pd.bdate_range(day, due)) - 1 > stands_for - bool(stands_for):
+    if due >= _next_forecast_day(day, study.bar_interval):
         notes.append(
             f"The forecast is stale: it is from the close of {day:%F}, and so are the prices, but {due:%F} has "
             "closed. Unless the market was shut since, run `nextbar daily` first."
@@ -98,17 +99,24 @@ def _cautions(study: Study, live: Live, version: Version, day: pd.Timestamp) -> 
     return notes
 
 
+def _next_forecast_day(day: pd.Timestamp, interval: BarInterval) -> pd.Timestamp:
+    """A weekly or monthly forecast stands until the last weekday of the next such bar."""
+    if interval is DAY:
+        return day + pd.Timedelta(days=1)
+    next_end = period_ends(period_ends(np.array([day.to_datetime64()]), interval) + 1, interval)
+    return pd.Timestamp(np.busday_offset(next_end[0], 0, roll="backward"))
+
+
 def _in_words(reasons: list[Reason]) -> str:
     return "; ".join(f"{one.feature} {100 * one.effect:+.2f}" for one in reasons)
 
 
-def _refuse_to_overwrite(path: Path, holdings: str | None, study: Study, workspace: Workspace) -> None:
-    """Only an earlier export of orders is ever replaced, and none is put where the study would read it as bars."""
+def _refuse_to_overwrite(path: Path, holdings: str | None, workspace: Workspace) -> None:
+    """Only an earlier export of orders is ever replaced, and none is put where a study would read it."""
     path = path.expanduser().resolve()
     if holdings and path == Path(holdings).expanduser().resolve():
         raise InputError(f"{path} is the holdings file, and orders would overwrite it. Choose another file.")
-    if any(path.is_relative_to(source) or path.match(source) for source in study.files):
-        raise InputError(f"{path} is where the study reads its prices. Choose a file elsewhere.")
+    refuse_own_files(workspace, path)
     if path.exists() and not _holds_orders(path):
         raise InputError(f"{path} exists and holds no orders of nextbar's, so it was left alone. Choose another file.")
 

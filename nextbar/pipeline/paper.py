@@ -15,12 +15,14 @@ from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.sources import load_table, load_universe
+from nextbar.data.tables import SideTable
+from nextbar.data.universe import Universe
 from nextbar.errors import NextbarError, some
 from nextbar.output.records import records
 from nextbar.pipeline.provenance import PREDICTIONS
 from nextbar.study.settings import Study
 from nextbar.study.sweeps import study_settings
-from nextbar.study.trading import BETA, ESTIMATE, BacktestSettings
+from nextbar.study.trading import BacktestSettings
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
@@ -47,7 +49,7 @@ class Live:
         return follow(market, self.forecasts, self.settings, self.horizon)
 
 
-def open_live(workspace: Workspace, study: Study, *, every_table: bool = False) -> Live | None:
+def open_live(workspace: Workspace, study: Study) -> Live | None:
     """None before the first forecast. Sealed dates are left out."""
     ledger, (settings,) = Ledger(workspace.folder(study.title)), study_settings(study, {})
     forecasts = ledger.entries()
@@ -59,7 +61,9 @@ def open_live(workspace: Workspace, study: Study, *, every_table: bool = False) 
     last, registry = forecasts["date"].max(), Registry(Tracker(workspace, study.title), study)
     latest = forecasts[forecasts["date"] == last].sort_values("made_at").iloc[-1]
     bars = load_snapshot(workspace.snapshots, latest["data_hash"])
-    data = _screened(workspace, study, bars, last, with_tables=every_table or _names_a_column(settings))
+    data = _market(workspace, study, ledger.inputs_on(study.line, last), bars)
+    # Screened as if later, so that the last forecast's week or month is not left out as unfinished.
+    data = screen(data, study.model_copy(update={"end": (last + pd.Timedelta(days=40)).date()})).as_of(last)
 
     with_bars = forecasts.merge(data.bars.loc[data.bars["date"] >= forecasts["date"].min(), ["date", "symbol"]])
     notes = []
@@ -75,23 +79,20 @@ def open_live(workspace: Workspace, study: Study, *, every_table: bool = False) 
     return Live(registry, settings, with_bars, data, study.horizon, tuple(notes))
 
 
-def _screened(
-    workspace: Workspace, study: Study, bars: pd.DataFrame, last: pd.Timestamp, *, with_tables: bool
-) -> MarketData:
-    """Tables and members are read afresh, which changes nothing that was known by the `last` forecast."""
-    tables = tuple(
-        load_table(name, settings, bars, ALL_EXTRA, cache=workspace.cache)[0]
-        for name, settings in (study.tables.items() if with_tables else ())
-    )
-    universe = study.universe and load_universe(study.universe, bars)[0]
-    data = MarketData(bars, tables, universe, study.bar_interval, fill=study.fill)
-    # Screened as if later, so that the last forecast's week or month is not left out as unfinished.
-    return screen(data, study.model_copy(update={"end": (last + pd.Timedelta(days=40)).date()})).as_of(last)
-
-
-def _names_a_column(settings: BacktestSettings) -> bool:
-    named = settings.neutral not in (None, BETA) or settings.spread not in (None, ESTIMATE)
-    return named or isinstance(settings.cash_rate, str)
+def _market(workspace: Workspace, study: Study, stored: dict[str, str], bars: pd.DataFrame) -> MarketData:
+    """With the day's `stored` tables and members. One that the study has gained since is read from its source."""
+    tables = []
+    for name, settings in study.tables.items():
+        if snapshot := stored.get(f"table:{name}"):
+            tables.append(SideTable(name, load_snapshot(workspace.snapshots, snapshot), settings, f"the table {name}"))
+        else:
+            tables.append(load_table(name, settings, bars, ALL_EXTRA, cache=workspace.cache)[0])
+    universe = None
+    if study.universe and study.universe.file and "members" in stored:
+        universe = Universe(study.universe, load_snapshot(workspace.snapshots, stored["members"]))
+    elif study.universe:
+        universe = load_universe(study.universe, bars)[0]
+    return MarketData(bars, tuple(tables), universe, study.bar_interval, fill=study.fill)
 
 
 def _up_rate(registry: Registry, version: Version) -> float:

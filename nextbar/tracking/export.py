@@ -13,13 +13,17 @@ from nextbar.tracking.ledger import Ledger
 
 
 def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
+    refuse_own_files(workspace, path)
+    write_csv(path, Ledger(workspace.folder(study.title)).entries())
+
+
+def refuse_own_files(workspace: Workspace, path: Path) -> None:
     target = path.resolve()
     for other in map(read_study, workspace.study_files()):
         if any(_covers(Path(source), target) for source in _sources(other)):
             raise InputError(f"The study {other.title} reads {path}, or the files there. Export to another place.")
     if target.is_relative_to(workspace.root) and target.exists() and target.suffix != ".csv":
         raise InputError(f"{path} is one of the workspace's own files. Export to another place.")
-    write_csv(path, Ledger(workspace.folder(study.title)).entries())
 
 
 def _sources(study: Study) -> list[str | Path]:

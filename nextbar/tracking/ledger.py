@@ -105,6 +105,11 @@ class Ledger:
         inputs = self._query("SELECT name, data_hash, max(rowid) FROM inputs GROUP BY name")
         return dict(zip(inputs["name"], inputs["data_hash"], strict=True))
 
+    def inputs_on(self, line: str, day: pd.Timestamp) -> dict[str, str]:
+        """The snapshot of each input other than the bars that a day's run saw, by name."""
+        inputs = self._query("SELECT * FROM inputs WHERE line = ? AND date = ? ORDER BY rowid", line, f"{day:%F}")
+        return dict(zip(inputs["name"], inputs["data_hash"], strict=True))
+
     def last_day(self, line: str, up_to: pd.Timestamp = pd.Timestamp.max) -> dict[str, Any] | None:
         """The record of the latest run that added something."""
         days = self._query(

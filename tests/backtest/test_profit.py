@@ -11,7 +11,7 @@ from nextbar.backtest.runner import run_backtest
 from nextbar.data.simulated import simulate_market
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import chance_of_lead, judge_profit
-from tests.backtest.cases import predicted
+from tests.backtest.cases import bars_of, panel, predicted
 
 MARKET = simulate_market(symbols=5, days=400, edge="linear", strength=0.4)
 PREDICTIONS = predicted(MARKET.bars, 0.5 + 0.1 * np.tanh(MARKET.signal))
@@ -82,6 +82,16 @@ def test_a_neutral_book_is_judged_against_cash_and_measured_over_it():
     assert result.strategy.sharpe == pytest.approx(excess.mean() / excess.std() * np.sqrt(result.periods_per_year))
     holding = (result.equity["holding_equity"].pct_change() - result.equity["benchmark_return"])[1:]
     assert result.strategy.beta == pytest.approx(stats.linregress(holding, excess).slope)
+
+
+def test_a_book_that_earns_only_its_beta_is_told_so():
+    dates = pd.bdate_range("2020-01-01", periods=200)
+    market = NOISE[0][:200].to_numpy() + 0.002
+    bars = panel(*(bars_of(f"B{beta}", np.cumprod(1 + beta * market), dates=dates) for beta in (1, 3)))
+    predictions = predicted(bars, np.repeat([0.4, 0.6], 200))
+    result = run_backtest(bars, predictions, BacktestSettings(strategy="rank", cost_bps=0), horizon=1)
+    assert result.strategy.beta == pytest.approx(0.5, abs=0.1)
+    assert "the market gave it" in result.notes[-1]
 
 
 def test_a_symbol_is_a_benchmark_whether_or_not_it_is_traded():

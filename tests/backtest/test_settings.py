@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from nextbar import InputError
-from nextbar.study.sweeps import settings_to_try
+from nextbar.study.settings import Study
+from nextbar.study.sweeps import settings_to_try, study_settings
 from nextbar.study.trading import BacktestSettings, choice_in, costs_in
 
 
@@ -84,6 +85,15 @@ def test_a_sweep_is_every_distinct_combination_over_the_studys_trading():
     assert len(found) == 6
     with pytest.raises(InputError, match="limit is 500"):
         settings_to_try({}, {"top_k": range(1, 100), "smoothing": range(100)})
+
+
+def test_a_presets_trading_gives_way_to_a_named_strategy_and_a_studys_own_does_not():
+    def smoothing(study, **given):
+        return study_settings(study, given)[0].smoothing
+
+    preset, own = Study(preset="selection"), Study(preset="selection", trading={"strategy": "rank", "smoothing": 3})
+    assert smoothing(preset) == smoothing(preset, cost_bps=1) > smoothing(preset, strategy="rank") == 0
+    assert (smoothing(own, strategy="top_bottom"), smoothing(own, smoothing="none")) == (3, 0)
 
 
 def test_settings_load_without_pandas():

@@ -64,5 +64,5 @@ def test_bad_capital_is_refused_and_no_input_is_overwritten(user, tmp_path):
     (holdings := tmp_path / "held.csv").write_text("symbol,shares\n")
     for file in (holdings, user.prices, user.workspace / "studies" / "prices" / "study.yaml"):
         before = file.read_bytes()
-        assert "Choose" in user.refused("orders", "--capital", "1000", "--holdings", holdings, "--export", file)
+        assert file.name in user.refused("orders", "--capital", "1000", "--holdings", holdings, "--export", file)
         assert file.read_bytes() == before
