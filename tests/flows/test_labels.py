@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.simulated import simulate_market
-from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO
+from tests.flows.user import BARS, DAYS, PRICE_DECIMALS, QUICK, TRAINED_TO
 from tests.stages import labels_of
 
 LABEL = """
@@ -25,7 +25,7 @@ def two_days(user, between=lambda: None):
 
 
 def test_the_presets_ensemble_is_served_and_barrier_trades_are_scored_as_they_end(new_user):
-    bars = simulate_market(6, len(DAYS), edge="linear", strength=0.3, seed=7).bars.round(4)
+    bars = simulate_market(6, len(DAYS), edge="linear", strength=0.3, seed=7).bars.round(PRICE_DECIMALS)
     bars.to_csv(new_user.prices, index=False)
     study = new_user.prices.with_name("study.yaml")
     study.write_text("files: prices.csv\nbarrier: 0.7\nmodels: [logistic, naive_bayes, ensemble]\nfolds: 1")
