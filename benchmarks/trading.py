@@ -16,7 +16,8 @@ from nextbar.data.sources import load_market
 from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings
 
-TRIES = [{"smoothing": bars, "rebalance": pace} for bars in (5, 10, 20) for pace in ("daily", "weekly")]
+PLAIN = {"neutral": None}
+TRIES = [PLAIN | {"smoothing": bars, "rebalance": pace} for bars in (5, 10, 20) for pace in ("daily", "weekly")]
 
 
 def main():
@@ -30,18 +31,18 @@ def main():
     predictions = pd.read_parquet(options.predictions, filters=[("model", "==", options.model)])
     symbols = sorted(predictions["symbol"].unique())
 
-    print("| Symbols | Trading | Sharpe | Turnover | Beta |\n|---|---|---|---|---|")
+    print("| Symbols | Trading | Sharpe | CAGR | Turnover | Beta |\n|---|---|---|---|---|---|")
     for title, chosen, changes in (
-        ("Half chosen on", symbols[::2], TRIES),
-        ("Other half", symbols[1::2], [{}]),
-        ("All", symbols, [{}, {"neutral": "beta"}]),
+        ("Half chosen on", symbols[::2], [*TRIES, {}]),
+        ("Other half", symbols[1::2], [PLAIN, {}]),
+        ("All", symbols, [PLAIN, {}]),
     ):
         market = Market(data, chosen)
         signals = lay_signals(market, predictions[predictions["symbol"].isin(chosen)])
         for change in changes:
             trial = plan(market, signals, BacktestSettings(**study.trading | change, borrow_bps=0), study.horizon)
             found = measure(trial.run(), trial.periods_per_year, trial.run_buy_and_hold())
-            figures = f"{found.sharpe:.3f} | {found.turnover:.0f} | {found.beta:.2f}"
+            figures = f"{found.sharpe:.3f} | {found.cagr:.1%} | {found.turnover:.0f} | {found.beta:.2f}"
             print(f"| {title} | {change or 'the preset'} | {figures} |", flush=True)
 
 

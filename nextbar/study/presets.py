@@ -12,6 +12,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         # A fold's search sees too few rows to tell settings apart at this strength of signal.
         "tune": False,
         "params": {"logistic": {"C": 0.00005}},
-        "trading": {"strategy": "rank", "smoothing": 10},
+        "trading": {"strategy": "rank", "smoothing": 10, "neutral": "beta"},
     },
 }

@@ -53,3 +53,18 @@ def test_a_result_trades_by_its_study_and_counts_its_tries(result):
 def test_bad_arguments_are_refused(result, arguments, cause):
     with pytest.raises(nextbar.InputError, match=cause):
         result.backtest(**arguments)
+
+
+@pytest.mark.filterwarnings("ignore::nextbar.DataWarning")
+def test_a_triple_barrier_study_trades_to_its_labels_exits():
+    result = nextbar.evaluate(
+        BARS, models="logistic", features="returns", tune=False, folds=1, label="triple_barrier", horizon=5
+    )
+    trades = result.backtest(strategy="long_short", band=0).trades.query("fill == 'barrier'")
+    exits = result.predictions.dropna(subset="exit_date").melt(
+        ["symbol", "exit_date"], ["exit_price", "short_exit_price"]
+    )
+    assert len(trades) > 100
+    assert set(zip(trades["symbol"], trades["date"], trades["price"], strict=True)) <= set(
+        zip(exits["symbol"], exits["exit_date"], exits["value"], strict=True)
+    )

@@ -4,7 +4,8 @@ import pytest
 import yaml
 
 import nextbar
-from tests.flows.user import BARS, DAYS, TRAINED_TO
+from nextbar.data.simulated import simulate_market
+from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO
 
 
 def change_study(user, **settings):
@@ -66,3 +67,30 @@ def test_bad_capital_is_refused_and_no_input_is_overwritten(user, tmp_path):
         before = file.read_bytes()
         assert file.name in user.refused("orders", "--capital", "1000", "--holdings", holdings, "--export", file)
         assert file.read_bytes() == before
+
+
+def test_a_weekly_study_with_members_and_sectors_goes_through_to_orders(new_user, tmp_path):
+    bars = simulate_market(5, 1100, edge="linear", strength=0.3, seed=3).bars
+    symbols, fridays = bars["symbol"].unique(), bars.loc[bars["date"].dt.day_of_week == 4, "date"].unique()
+    bars.to_csv(new_user.prices, index=False)
+    pd.DataFrame({"symbol": symbols, "sector": list("aaabb")}).to_csv(tmp_path / "sectors.csv", index=False)
+    members = pd.DataFrame({"symbol": symbols, "first": fridays[0], "last": [fridays[-4], *[pd.NaT] * 4]})
+    members.to_csv(tmp_path / "members.csv", index=False)
+    study = {"files": "prices.csv", "interval": "week", "features": "returns", "universe": "members.csv"}
+    study |= {"tables": {"sectors": {"file": "sectors.csv"}}, "trading": {"strategy": "rank", "neutral": "sector"}}
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study | {"name": "prices", "retrain_after": 100}))
+    new_user("run", "--study", tmp_path / "study.yaml", *QUICK, "--end", f"{fridays[-5]:%F}")
+    assert "within each sector" in new_user("backtest")["description"]
+    for friday in (fridays[-5], fridays[-2]):
+        new_user("daily", "--as-of", f"{friday:%F}")
+
+    for name in ("sectors.csv", "members.csv", "prices.csv"):
+        (tmp_path / name).unlink()
+    (holdings := tmp_path / "held.csv").write_text(f"symbol,shares\n{symbols[0]},7\n")
+    made = new_user("orders", "--capital", "1e6", "--holdings", holdings)
+    orders = pd.DataFrame(made["orders"]).set_index("symbol").loc[symbols]
+    assert made["date"] == f"{fridays[-2]:%F}"
+    assert orders.iloc[0][["side", "shares", "weight"]].tolist() == ["sell", 7, 0]
+    assert orders["weight"].groupby(list("-aabb")).sum().tolist() == [0, 0, 0]
+    assert orders["weight"].abs().sum() == 1
+    assert new_user("status")["paper_account"]["bars"] == 3
