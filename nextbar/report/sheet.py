@@ -131,7 +131,7 @@ class Sheet:
 
     def _add_axes(self, corners: Corners) -> Axes:
         x, y = self._panels[corners].x, self._panels[corners].y
-        logs = {f"{side}scale": "log" for side, scale in (("x", x), ("y", y)) if scale.log}
+        logs: dict[str, Any] = {f"{side}scale": "log" for side, scale in (("x", x), ("y", y)) if scale.log}
         self._axes[corners] = self._figure.add_axes((0, 0, 1, 1), **logs, xlim=(x.low, x.high), ylim=(y.low, y.high))
         return self._axes[corners]
 

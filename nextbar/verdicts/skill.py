@@ -71,7 +71,8 @@ def judge_scores(stick: Yardstick, scores: Mapping[str, np.ndarray], *, seed: in
             luck_test(evidence[[(selected, RETURNS)]], seed=seed).p_value if RETURNS in measured[selected] else None
         )
         p_value, detectable = max(test.p_value, earned or 0), _detectable_auc(stick, test, measured)
-        sentence = _sentence(stick, selected, aucs[selected], len(scores), test.p_value, p_value, detectable)
+        named = f"{selected} (evidence t = {statistics[selected]:.2f}, AUC {aucs[selected]:.3f})"
+        sentence = _sentence(stick, named, aucs[selected], len(scores), test.p_value, p_value, detectable)
         verdict = Verdict(
             p_value < LEVEL,
             p_value,
@@ -95,10 +96,10 @@ def _detectable_auc(stick: Yardstick, test: MaxTest, measured: Mapping[str, Mapp
 
 
 def _sentence(
-    stick: Yardstick, model: str, auc: float, models: int, p_scores: float, p_value: float, detectable: float | None
+    stick: Yardstick, named: str, auc: float, models: int, p_scores: float, p_value: float, detectable: float | None
 ) -> str:
-    """`p_scores` is the p-value before the returns had to bear it out."""
-    skill, named = p_value < LEVEL, f"{model} (AUC {auc:.3f})"
+    """`named` is the selected model with its figures. `p_scores` is the p-value before the returns had to bear it out."""
+    skill = p_value < LEVEL
     unearned = not skill and p_scores < LEVEL
     odds = f"p = {p_value:.2g}" + (f", allowing for picking the best of {models}" if models > 1 else "")
     if skill:
