@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import pandas as pd
 
 from nextbar.api.backtests import Backtester, Traded
@@ -42,6 +43,13 @@ class Evaluation:
     findings: pd.DataFrame = field(repr=False)
     importance: pd.DataFrame | None = field(repr=False)
     _result: Result = field(repr=False, compare=False)
+
+    # It holds formulas and a notebook's lambdas, which plain pickle refuses.
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.__dict__)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(cloudpickle.loads(state))
 
     @cached_property
     def features(self) -> pd.DataFrame:

@@ -54,7 +54,7 @@ def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:
                     f"The feature {name} is a {type(feature).__name__}. Give a name or a function; "
                     f"or make it a column of the bars, and write 'column:{name}'."
                 )
-        return None, {str(name): _setting(feature) for name, feature in given.items()}
+        return None, {str(name): _setting(feature, user_code.anchor_feature) for name, feature in given.items()}
     listed = [given] if callable(given) else given
     if not isinstance(listed, list | tuple) or not any(map(callable, listed)):
         return given, {}
@@ -72,8 +72,8 @@ def _models(given: Any) -> tuple[Any, dict[str, Any]]:
     return None, _by_name([_setting(one) for one in listed], _model_name)
 
 
-def _setting(given: Any) -> Any:
-    return user_code.anchor(keyword(given), Path.cwd()) if isinstance(given, str) else given
+def _setting(given: Any, anchor: Callable[[str, Path], str] = user_code.anchor) -> Any:
+    return anchor(keyword(given), Path.cwd()) if isinstance(given, str) else given
 
 
 def _function_name(function: Any, unnamed: str = "feature") -> str:

@@ -48,6 +48,9 @@ def resample(bars: pd.DataFrame, interval: BarInterval, through: pd.Timestamp) -
     }
     result = bars.take(last).reset_index(drop=True)
     result = result.assign(**{name: summaries[name]() for name in VALUE_COLUMNS if name in bars and name in summaries})
+    if own := [name for name in bars if name not in ("date", "symbol", *VALUE_COLUMNS, *BREAKS)]:
+        # The last value that is there: some columns have one only on the days of events.
+        result[own] = bars[own].groupby(period).last()
     result["date"] = result["date"].groupby(ends[last]).transform("max")
     # A break inside a period leaves two parts. The later stays, so that no return spans the break.
     kept = ~result.duplicated(["symbol", "date"], keep="last").to_numpy()

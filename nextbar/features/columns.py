@@ -74,6 +74,14 @@ def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:
 def _codes(name: str, inputs: FeatureInputs) -> np.ndarray:
     """A code comes from a category's own text, so categories that appear later leave the earlier codes alone."""
     positions, categories = pd.factorize(inputs.data.column(name))
-    texts = (f"{one:.15g}" if isinstance(one, float) else str(one).casefold() for one in categories)
     # 24 bits: a float32 holds them exactly.
-    return np.array([*(zlib.crc32(text.encode()) >> 8 for text in texts), np.nan])[positions]
+    return np.array([*(zlib.crc32(_spelling(one).encode()) >> 8 for one in categories), np.nan])[positions]
+
+
+def _spelling(category: object) -> str:
+    """Alike whether its column was read as text or as numbers: 010, 10.0 and 10 are one, and so are true and 1."""
+    text = str(category).casefold()
+    try:
+        return f"{float({'true': '1', 'false': '0'}.get(text, text)):.15g}"
+    except ValueError:
+        return text

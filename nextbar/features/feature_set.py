@@ -84,6 +84,8 @@ class FeatureSet:
             ]
             settings += (given,) if isinstance(given, str) else ()
         names = pd.Index([feature.name for feature in features])
+        for name in names.intersection(["date", "symbol", "label"]):
+            raise InputError(f"A feature cannot be named {name}, which is a column beside the features. Rename it.")
         if names.has_duplicates:
             raise InputError(f"Two features are named {names[names.duplicated()][0]}. Rename one.")
         return cls(tuple(features), lag_context, settings)

@@ -117,10 +117,10 @@ class Forecaster:
     @property
     def extra(self) -> Extra:
         """The user's own columns that it reads."""
-        # Functions of the first release saw prices alone.
-        return Extra(
-            self.features.numbers, self.features.categories, self.features.has_functions and self.card.format > 1
-        )
+        numbers, categories = self.features.numbers, self.features.categories
+        # A name may be only one word of its header. Functions of the first release saw prices alone.
+        others = bool(numbers or categories) or (self.features.has_functions and self.card.format > 1)
+        return Extra(numbers, categories, others)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         if not len(features):
@@ -162,8 +162,9 @@ class Forecaster:
             universe: A newer frame or file of members.
         """
         study = self.card.study.model_copy(update={"start": None, "end": None, "tables": {}, "universe": None})
-        data = load_market(study, self.extra, frames=Frames(bars))
-        data = screen(self._with_other_inputs(data, tables or {}, universe), study)
+        # Screened first, so that the days of an unfinished week or month do not pass for later bars.
+        data = screen(load_market(study, self.extra, frames=Frames(bars)), study)
+        data = self._with_other_inputs(data, tables or {}, universe)
         self._require_the_same_symbols(data)
         notes = data.remarks.sentences
         if (dates := data.bars["date"].nunique()) < self.lookback:

@@ -53,9 +53,10 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
     version = _sealed_version(registry, start, number)
     forecaster = registry.forecaster(version)
     own = as_read_today(forecaster.card.study, study.model_copy(update={"end": None}))
-    data = screen(load_market(own, forecaster.extra, cache=workspace.cache), own)
+    plan = Plan.from_study(own, sources=forecaster.sources)
+    data = screen(load_market(own, plan.extra, cache=workspace.cache), own)
     tell(data.remarks)
-    dataset = build_dataset(data, forecaster.features, label := Plan.from_study(own, sources=forecaster.sources).label)
+    dataset = build_dataset(data, forecaster.features, label := plan.label)
     first = int(dataset.keys["date"].searchsorted(start))
     rows = dataset.keys.iloc[first:]
     if rows["label"].nunique() < 2:

@@ -1,6 +1,7 @@
 """From market data and a plan to folds: both gates, the features and labels, and the look-ahead audit."""
 
 from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 
 import pandas as pd
@@ -58,6 +59,8 @@ def prepare(
     study, log = plan.study, log or Preparation(data.remarks)
     if study.holdout:
         data = _sealed(data, pd.Timestamp(study.holdout))
+        # A weekly or monthly bar may be dated before the hold-out and close inside it. The gate leaves that one out.
+        study = study.model_copy(update={"end": min(study.end or date.today(), study.holdout - timedelta(days=1))})
     log.unsealed_bars = len(data.bars)
     if checked:
         progress.say(f"Checking {len(data.bars):,} bars")
@@ -90,7 +93,7 @@ def prepare(
         # With its lag undecided, so that the rule which decides it is audited too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
         log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
-    return Ready(plan, data, features, FoldData(dataset, study, walk_forward(dataset.keys, study)), log.remarks)
+    return Ready(plan, data, features, FoldData(dataset, plan.study, walk_forward(dataset.keys, study)), log.remarks)
 
 
 def _sealed(data: MarketData, holdout: pd.Timestamp) -> MarketData:

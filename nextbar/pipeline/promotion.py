@@ -1,6 +1,6 @@
 """Which of a run's models are registered, and which is champion. docs/daily.md has the rules as a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +13,7 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.pipeline.compare import Result
 from nextbar.pipeline.provenance import PREDICTIONS, Provenance
 from nextbar.pipeline.retraining import MOST_ABSENT
+from nextbar.study.inputs import UniverseSettings
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
 from nextbar.tracking.registry import DamagedVersion, Registry, Role, Version, VersionRecord
 from nextbar.verdicts.bootstrap import LEVEL
@@ -50,7 +51,10 @@ def decide_roles(
         return [Decision(first, "challenger", reason, lineage)]
 
     key = registry.model_key(champion)
-    same = [name for name in result.comparison.fits if plan.model_key(plan.model(name)) == key]
+    # What is done with faulty bars changes the data and not the model, and its default has changed once.
+    on_error = registry.card(champion).study.on_error
+    alike = replace(plan, study=plan.study.model_copy(update={"on_error": on_error}))
+    same = [name for name in result.comparison.fits if alike.model_key(plan.model(name)) == key]
     refits = [
         Decision(name, "champion", f"It is a refit of version {champion.number}, and passed its checks.", lineage)
         for name in ([refit_of.record.model] if refit_of else same)
@@ -100,6 +104,8 @@ def _symbols_of(registry: Registry, version: Version) -> set[str]:
 def _other_symbols(registry: Registry, champion: Version, result: Result) -> str | None:
     """Why the champion and its verdict say nothing about this run's symbols, if they do not."""
     card, study = registry.card(champion), result.ready.plan.study
+    if _who_is_in(study.universe) != _who_is_in(card.study.universe):
+        return f"It has another universe than version {champion.number}."
     old, new = _symbols_of(registry, champion), set(result.ready.dataset.keys["symbol"].unique())
     # Under one source, symbols come and go without anyone having asked for it.
     same_source = {*study.symbols, *study.files} == {*card.study.symbols, *card.study.files}
@@ -109,6 +115,11 @@ def _other_symbols(registry: Registry, champion: Version, result: Result) -> str
         f"{verb} {some(sorted(symbols), 3)}" for verb, symbols in (("adds", new - old), ("drops", old - new)) if symbols
     ]
     return f"It is for other symbols than version {champion.number}: it {' and '.join(changes)}."
+
+
+def _who_is_in(universe: UniverseSettings | None) -> tuple[object, ...] | None:
+    """A member list counts by its name, not by its folder or how it is read."""
+    return universe and (Path(universe.file or "").name, universe.top, universe.min_price, universe.window)
 
 
 def _paired_test(registry: Registry, champion: Version, result: Result, refitted: str | None) -> float | None:

@@ -1,5 +1,6 @@
 """Counts a run as one try among all that share its symbols and dates, whatever their studies are called."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from nextbar.data.remarks import Remarks
 from nextbar.output.progress import warn
 from nextbar.pipeline.compare import Result
 from nextbar.pipeline.plan import Plan
+from nextbar.pipeline.prepare import Ready
 from nextbar.study import user_code
 from nextbar.study.settings import digest
 from nextbar.study.workspace import Workspace
@@ -49,6 +51,7 @@ def _entry_for(result: Result, run_id: str, made_by: Literal["run", "evaluate"])
         # A frame has no name, so its symbols tell it from another.
         key=try_key([*keys, *symbols] if made_by == "evaluate" else keys),
         evidence_hash=evidence_hash(comparison.evidence),
+        inputs_hash=_inputs_hash(result.ready),
         symbols=symbols,
         first_date=comparison.rows["date"].iloc[0].date(),
         last_date=comparison.rows["date"].iloc[-1].date(),
@@ -58,6 +61,15 @@ def _entry_for(result: Result, run_id: str, made_by: Literal["run", "evaluate"])
         p_value=comparison.verdict.p_value,
         settings=_settings(plan),
     )
+
+
+def _inputs_hash(ready: Ready) -> str:
+    """Of who was a member, and of the features that come from the user's columns and functions."""
+    matrix, hashed = ready.dataset.matrix, hashlib.sha256(ready.data.members.data if ready.data.universe else b"")
+    for feature, values in zip(matrix.sources, matrix.values.T, strict=True):
+        if feature.function or feature.numbers or feature.categories:
+            hashed.update(values.data)
+    return hashed.hexdigest()[:16]
 
 
 def _settings(plan: Plan) -> dict[str, Any]:
@@ -95,16 +107,22 @@ def record_try(workspace: Workspace, result: Result, run_id: str, made_by: Liter
 def distinct_others(entry: Entry, earlier: Sequence[Entry]) -> list[Entry]:
     """The latest of each other try that shares symbols and dates with `entry`.
 
-    A repeat is no new try, nor is a retrain on newer bars, nor the same result by another route.
+    A repeat is no new try, nor is a retrain on newer bars, nor the same result by another route. The same settings
+    on the same dates are one if a column, a table or a member list held other values.
     """
-    keys, hashes, others = {entry.key}, {entry.evidence_hash}, []
-    for other in reversed(earlier):
-        if other.overlaps(entry.symbols, entry.first_date, entry.last_date):
-            if other.key not in keys and other.evidence_hash not in hashes:
-                others.append(other)
-            keys.add(other.key)
-            hashes.add(other.evidence_hash)
-    return others
+    inputs: dict[str, dict[date, set[str]]] = {}  # those seen so far, by key and last date
+    hashes, distinct = set(), []
+    for one in (entry, *reversed(earlier)):
+        if one.overlaps(entry.symbols, entry.first_date, entry.last_date):
+            is_new = one.key not in inputs
+            seen = inputs.setdefault(one.key, {}).setdefault(one.last_date, set())
+            if one.inputs_hash:
+                is_new |= bool(seen) and one.inputs_hash not in seen
+                seen.add(one.inputs_hash)
+            if is_new and one.evidence_hash not in hashes:
+                distinct.append(one)
+            hashes.add(one.evidence_hash)
+    return distinct[1:]
 
 
 def allowing_for(verdict: Verdict, own: pd.DataFrame, others: list[pd.DataFrame], what: str, seed: int) -> Verdict:

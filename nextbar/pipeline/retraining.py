@@ -1,6 +1,8 @@
 """When a study is trained again, and with what."""
 
 from dataclasses import dataclass
+from glob import glob
+from pathlib import Path
 
 import pandas as pd
 
@@ -9,6 +11,7 @@ from nextbar.errors import InputError, some
 from nextbar.features.drift import Drift
 from nextbar.pipeline.plan import Plan
 from nextbar.pipeline.provenance import stored_market
+from nextbar.study.inputs import TableSettings
 from nextbar.study.settings import Study
 from nextbar.tracking.registry import Registry, Version
 
@@ -70,7 +73,7 @@ def as_read_today(trained: Study, saved: Study) -> Study:
     """A model's own study, with its data taken from where the saved study says that it is now."""
     tables = {
         name: table.model_copy(update=saved.tables[name].model_dump(exclude={"lag", "known", "max_age"}))
-        if name in saved.tables
+        if name in saved.tables and _same_source(table, saved.tables[name])
         else table
         for name, table in trained.tables.items()
     }
@@ -80,3 +83,11 @@ def as_read_today(trained: Study, saved: Study) -> Study:
         universe = universe.model_copy(update={"file": saved.universe.file}) if same_list else universe
     source = {name: getattr(saved, name) for name in _SOURCE}
     return trained.model_copy(update=source | {"tables": tables, "universe": universe, "holdout": saved.holdout})
+
+
+def _same_source(trained: TableSettings, saved: TableSettings) -> bool:
+    """Whether a table has only been moved or renamed. Another under its name holds values that the model never saw."""
+    if trained.file and saved.file:
+        is_gone = not (Path(trained.file).exists() or glob(trained.file, recursive=True))
+        return is_gone or Path(trained.file).name == Path(saved.file).name
+    return trained.symbol == saved.symbol

@@ -192,7 +192,7 @@ class Study(BaseModel):
             "tables": {name: with_absolute_file(table) for name, table in self.tables.items()},
             "universe": self.universe and with_absolute_file(self.universe),
             "label": user_code.anchor(self.label, folder),
-            "features": tuple(user_code.anchor(name, folder) for name in self.features),
+            "features": tuple(user_code.anchor_feature(name, folder) for name in self.features),
             "models": tuple(user_code.anchor(name, folder) for name in self.models),
             "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
             "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from importlib import import_module
+from numbers import Integral
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -33,7 +34,7 @@ class UserCode:
 
 
 def is_import_path(name: str) -> bool:
-    return (":" in name or "." in name) and not (PEERS_PREFIX.match(name) or COLUMN_PREFIX.match(name))
+    return ":" in name or "." in name
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -53,12 +54,17 @@ def with_file(path: str, file: Path) -> str:
 
 def anchor(path: str, folder: Path) -> str:
     """Make a path to a file in `folder` absolute, so that a scheduled run finds it from anywhere."""
-    if prefix := PEERS_PREFIX.match(path):
-        return prefix[0] + anchor(path[prefix.end() :], folder)
     if not is_import_path(path):
         return path
     file = folder / (source_file(path) or _split(path)[0].replace(".", "/") + ".py")
     return with_file(path, file.resolve()) if file.is_file() else path
+
+
+def anchor_feature(setting: str, folder: Path) -> str:
+    """As `anchor`, past any prefixes. Only a feature has them: as a model, `net:Net` is a class in net.py."""
+    if prefix := PEERS_PREFIX.match(setting):
+        return prefix[0] + anchor_feature(setting[prefix.end() :], folder)
+    return setting if COLUMN_PREFIX.match(setting) else anchor(setting, folder)
 
 
 def short_name(path: str) -> str:
@@ -122,6 +128,8 @@ def describe(value: Any, depth: int = 4) -> Any:
     """Plain values that are equal for the same function or estimator in any process, to tell a repeat from a try."""
     if value is None or isinstance(value, str | bytes | int | float):
         return value
+    if isinstance(value, Integral):  # NumPy's
+        return int(value)
     if not depth:
         return type(value).__name__
 
@@ -133,7 +141,8 @@ def describe(value: Any, depth: int = 4) -> Any:
     if isinstance(value, FunctionType):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
         read = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return [describe(value.__code__, depth), *map(inner, (*(value.__defaults__ or ()), *captured, *read))]
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        return [describe(value.__code__, depth), *map(inner, (*defaults, *captured, *read))]
     if isinstance(value, list | tuple):
         return [describe(part, depth) for part in value]
     if isinstance(value, dict):

@@ -10,11 +10,12 @@ from nextbar.study.file import read_study
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.live import unsealed
 
 
 def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
     refuse_own_files(workspace, path)
-    write_csv(path, Ledger(workspace.folder(study.title)).entries())
+    write_csv(path, unsealed(Ledger(workspace.folder(study.title)).entries(), study))
 
 
 def refuse_own_files(workspace: Workspace, path: Path) -> None:

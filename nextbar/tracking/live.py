@@ -24,6 +24,16 @@ def totals(entries: pd.DataFrame, line: str) -> dict[str, int]:
     return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
 
 
+def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """The ledger of a study that was sealed after it went live, less the forecasts and outcomes of sealed dates."""
+    if not study.holdout or not (sealed := entries["date"] >= pd.Timestamp(study.holdout)).any():
+        return entries
+    entries = entries[~sealed]
+    # An order fills in the next bar, so the outcomes of this many dates before the hold-out end inside it.
+    reaching = entries.groupby("line")["date"].rank(method="dense", ascending=False) <= study.horizon + 1
+    return entries.assign(**{name: entries[name].mask(reaching) for name in ("outcome", "scored_at")})
+
+
 def live_record(entries: pd.DataFrame, horizon: int, interval: BarInterval = DAY) -> dict[str, Any] | None:
     """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates."""
     scored = entries[entries["outcome"].isin(["up", "down"])]
@@ -73,8 +83,9 @@ def _described(version: Version | None) -> dict[str, Any] | None:
 
 def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
     registry, ledger = Registry(Tracker(workspace, study.title), study), Ledger(workspace.folder(study.title))
-    entries = ledger.entries()
-    own, last = entries[entries["line"] == study.line], ledger.last_day(study.line) or {}
+    entries = unsealed(ledger.entries(), study)
+    up_to = pd.Timestamp(study.holdout) - pd.Timedelta(days=1) if study.holdout else pd.Timestamp.max
+    own, last = entries[entries["line"] == study.line], ledger.last_day(study.line, up_to) or {}
     champion = registry.holder()
     return {
         "name": study.title,

@@ -31,6 +31,7 @@ class Entry(BaseModel):
     made_at: datetime
     key: str  # equal for the same settings and code
     evidence_hash: str
+    inputs_hash: str | None = None  # of the user's own values, which can change under the same settings
     symbols: tuple[str, ...]
     first_date: date  # of those that were judged
     last_date: date
