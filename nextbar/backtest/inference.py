@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from arch.bootstrap import CircularBlockBootstrap
 from scipy.special import ndtr, ndtri
 
 from nextbar.backtest.performance import NO_VARIATION, period_sharpe
@@ -31,6 +30,9 @@ def sharpe_intervals(
     block = interval.block_length(horizon)
     if len(returns) < MIN_BLOCKS * block or period_sharpe(returns) is None:
         return None, None
+
+    # Slow to import, and it brings matplotlib.
+    from arch.bootstrap import CircularBlockBootstrap
 
     def sharpe_and_gap(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         # A draw that holds only days in cash earned nothing.

@@ -119,7 +119,7 @@ def _other_symbols(registry: Registry, champion: Version, result: Result) -> str
 
 def _who_is_in(universe: UniverseSettings | None) -> tuple[object, ...] | None:
     """A member list counts by its name, not by its folder or how it is read."""
-    return universe and (Path(universe.file or "").name, universe.top, universe.min_price, universe.window)
+    return (Path(universe.file or "").name, universe.top, universe.min_price, universe.window) if universe else None
 
 
 def _paired_test(registry: Registry, champion: Version, result: Result, refitted: str | None) -> float | None:

@@ -1,11 +1,11 @@
 """When a study is trained again, and with what."""
 
 from dataclasses import dataclass
-from glob import glob
 from pathlib import Path
 
 import pandas as pd
 
+from nextbar.data.files.paths import is_there
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
 from nextbar.features.drift import Drift
@@ -88,6 +88,5 @@ def as_read_today(trained: Study, saved: Study) -> Study:
 def _same_source(trained: TableSettings, saved: TableSettings) -> bool:
     """Whether a table has only been moved or renamed. Another under its name holds values that the model never saw."""
     if trained.file and saved.file:
-        is_gone = not (Path(trained.file).exists() or glob(trained.file, recursive=True))
-        return is_gone or Path(trained.file).name == Path(saved.file).name
+        return not is_there(trained.file) or Path(trained.file).name == Path(saved.file).name
     return trained.symbol == saved.symbol

@@ -98,7 +98,7 @@ def _detectable_auc(stick: Yardstick, test: MaxTest, measured: Mapping[str, Mapp
 def _sentence(
     stick: Yardstick, named: str, auc: float, models: int, p_scores: float, p_value: float, detectable: float | None
 ) -> str:
-    """`named` is the selected model with its figures. `p_scores` is the p-value before the returns had to bear it out."""
+    """`named` is the selected model with its figures. `p_scores` is from before the returns had to bear it out."""
     skill = p_value < LEVEL
     unearned = not skill and p_scores < LEVEL
     odds = f"p = {p_value:.2g}" + (f", allowing for picking the best of {models}" if models > 1 else "")

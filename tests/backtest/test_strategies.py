@@ -4,11 +4,9 @@ import pytest
 
 from nextbar import InputError, simulate
 from nextbar.backtest.runner import run_backtest
-from nextbar.data.prices import adjust
-from nextbar.features.labels import compute_labels
-from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars
+from tests.stages import labels_of
 
 
 def free(**settings):
@@ -53,7 +51,7 @@ def test_perfect_foresight_earns_exactly_its_labels_returns(horizon, fill):
     days = pd.date_range("2024-01-01", periods=90)
     bars = panel(random_bars("COIN", days, rng), random_bars("STOCK", days[days.day_of_week < 5].delete([7, 20]), rng))
     bars = bars if fill == "open" else bars.drop(columns="open")
-    label = compute_labels(adjust(bars), Study(symbols=["COIN", "STOCK"], horizon=horizon))["label"]
+    label = labels_of(bars, horizon=horizon)["label"]
     result = run_backtest(bars, predicted(bars, label), free(strategy="long_short"), horizon=horizon)
 
     # Each prediction stakes its share of the equity at its fill, and earns the move that its label describes.

@@ -1,11 +1,13 @@
 """A quick, seeded slice of benchmarks/verdict.py."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from scipy.stats import binom
 
 from benchmarks.verdict import NULLS, SELECTION, VALUE, Row, claim
+from nextbar.data.fills import STALE_MIN_BARS
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features.labels import choose_label
@@ -55,9 +57,12 @@ def test_planted_edges_are_found(row):
 
 def test_the_bounce_is_taken_for_skill_only_if_its_opens_are_trusted():
     row = Row("bounce", "bounce", days=2000)
-    assert not claim(row.plans(), row.market(0))[0]
-    found, judgement = claim(row.plans(), replace(row.market(0), fill="open"))
-    assert found and judgement.verdict.delay_share < 0.5
+    assert claims(row) <= most_by_luck(MARKETS)
+    markets = [row.market(number) for number in range(MARKETS)]
+    assert {market.prices["fill_at_open"].sum() for market in markets} == {row.symbols * STALE_MIN_BARS}
+    trusted = [claim(row.plans(), replace(market, fill="open"))[1].verdict for market in markets]
+    assert all(verdict.skill for verdict in trusted)
+    assert fmean(verdict.delay_share for verdict in trusted) < 0.5
 
 
 @pytest.mark.parametrize("settings", [{}, SELECTION], ids=["timing", "selection"])

@@ -40,6 +40,7 @@ EXTRA = {
     "bagged_trees": both("impurity_importance", "out_of_bag"),
     "decision_tree": both("impurity_importance") | {"tree.png"},
     "knn": set(),
+    "gradient_boosting": set(),
     BAGGING: both("impurity_importance", "out_of_bag"),
     SECRETIVE: both("odds_ratios") | {"not_explained.txt"},
 }
@@ -152,7 +153,8 @@ def test_one_feature_of_one_symbol_with_regimes():
     one_symbol = bars()[bars()["symbol"] == "=1+1"].reset_index(drop=True)
     result = compared(one_symbol, models="naive_bayes", features=["tests.report.cases:last_return"], regimes=True)
     files = model_artifacts(result, "naive_bayes")
-    assert set(files) == COMMON | EXTRA["naive_bayes"]
+    # The regimes are a second group.
+    assert set(files) == COMMON | EXTRA["naive_bayes"] | both("group_importance")
     assert_drawn_within_the_edges(files)
     assert plane_scores(subject(result, "naive_bayes"))[1].ndim == 1
 

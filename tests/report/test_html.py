@@ -63,7 +63,8 @@ def test_a_run_report_starts_with_the_verdict_and_hides_no_failure():
     order += ["Reliability", "Feature importance", "Data findings", "200 of 300 findings", "Survivorship"]
     assert sorted(order, key=text.index) == order
     assert summary.verdict.sentence.partition(": ")[2] in text
-    assert f"logistic selected {summary.leaderboard[0].statistic:.2f} {summary.leaderboard[0].auc:.4f}" in text
+    best = summary.leaderboard[0]
+    assert f"logistic selected {best.statistic:.2f} {best.rank_ic:.4f} {best.auc:.4f}" in text
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,14 @@ def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
     return list(files.values()), notes
 
 
+def is_there(path: str) -> bool:
+    """Whether a file, folder or glob has anything to read."""
+    try:
+        return bool(expand([path]))
+    except InputError:
+        return False
+
+
 def _files_at(path: Path) -> tuple[list[Path], list[str]]:
     if path.is_file():
         return [path], []
