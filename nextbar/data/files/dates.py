@@ -82,6 +82,8 @@ def _from_times(times: pd.DatetimeIndex) -> Dates:
 
 
 def _from_text(cells: pa.Array, settings: Settings) -> Dates:
+    if (plain := _iso_days(cells, settings)) is not None:
+        return Dates(_midnights(plain), np.zeros(len(plain), np.int8))
     # 1.71029E+12 is not accepted: a spreadsheet has rounded its day away.
     numeric = flags(pc.match_substring_regex(cells, r"^-?\d{1,19}([.,]\d*|\.\d{9,}[eE]\+?\d\d?)?$"))
     numeric &= ~flags(pc.match_substring_regex(cells, r"^0\d"))  # 050109 is a date of six digits, not a serial number.
@@ -112,10 +114,17 @@ def _from_text(cells: pa.Array, settings: Settings) -> Dates:
     return Dates(days, _lateness(hours, minutes, western, naive), notes)
 
 
-def _calendar_days(cells: pa.Array, settings: Settings) -> tuple[np.ndarray, list[str]]:
+def _iso_days(cells: pa.Array, settings: Settings) -> np.ndarray | None:
+    """Most files have these, and they need no judgement."""
     if not settings.date_format:
-        with suppress(pa.ArrowInvalid):  # ISO dates, which most files have, need no judgement.
-            return cells.cast(pa.date32()).to_numpy(zero_copy_only=False), []
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.date32()).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _calendar_days(cells: pa.Array, settings: Settings) -> tuple[np.ndarray, list[str]]:
+    if (plain := _iso_days(cells, settings)) is not None:
+        return plain, []
     texts = cells.to_pylist()
     stated = [stated_time(text, settings.date_format) if settings.date_format else None for text in texts]
     found, notes = read_days([text if not time else "" for text, time in zip(texts, stated, strict=True)], settings)

@@ -83,6 +83,12 @@ def in_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     """The decimal mark, if some cells can be read with only one of the two."""
+    samples = [column.slice(0, _SAMPLE) for column in columns]
+    # The usual case, quickly: nothing but plain numbers, of which one has a point that cannot group thousands.
+    if all(_plain(cells) is not None for cells in samples) and any(
+        flags(pc.match_substring_regex(cells, r"^\d+\.(\d\d?|\d{4,})$")).any() for cells in samples
+    ):
+        return "."
     for rows in (_SAMPLE, None):
         votes = dict.fromkeys(_DIGITS, 0)
         for column in columns:

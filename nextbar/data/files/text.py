@@ -24,7 +24,10 @@ _SEPARATORS = "\t;|, "
 
 def open_text(path: Path, settings: Settings) -> Table:
     lines = _first_lines(path, settings)
-    separator = max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate, settings))
+    # The first stands for all those that occur nowhere, and so leave one column.
+    text = "".join(lines)
+    candidates = [one for one in _SEPARATORS if one in text or one == _SEPARATORS[0]]
+    separator = max(candidates, key=lambda candidate: _fit(lines, candidate, settings))
     head = [_split(line, separator) for line in lines]
     bare = not any('"' in line for line in lines[len(lines) // 2 :])
     return Table(head, partial(_read, path, separator, head, settings), bare_separator=separator if bare else None)
@@ -150,7 +153,7 @@ def _parse(
                 # Arrow numbers the rows that it sets aside only when it reads on one thread.
                 arrow_csv.ReadOptions(
                     use_threads=False,
-                    block_size=4 * limits.LINE_CHARACTERS,
+                    block_size=min(4 * limits.LINE_CHARACTERS, 4 * path.stat().st_size),
                     encoding=settings.codec,
                     skip_rows=skip,
                     column_names=[str(at) for at in range(width)],

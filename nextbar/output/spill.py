@@ -1,0 +1,105 @@
+"""Large arrays as memory maps of nameless files, so that only the part in use takes memory.
+
+The files vanish with their arrays, or with the process. Small arrays stay in memory, and callers need not know which.
+"""
+
+import errno
+import mmap
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+from weakref import WeakSet
+
+import numpy as np
+import pandas as pd
+
+# Rows. Below this, a whole run fits in a few gigabytes, and the disk would only slow it.
+MANY_ROWS = 2_500_000
+
+_maps: WeakSet[mmap.mmap] = WeakSet()
+_changing = threading.Lock()
+_folders: list[Path] = []
+
+
+@contextmanager
+def spilling_to(folder: Path) -> Iterator[None]:
+    """In place of the system's folder for temporary files, which may itself be held in memory."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _folders.append(folder)
+    try:
+        yield
+    finally:
+        _folders.remove(folder)
+
+
+def spill_folder() -> Path:
+    return _folders[-1] if _folders else Path(tempfile.gettempdir())
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype | type, order: Literal["C", "F"] = "C") -> np.ndarray:
+    """As `numpy.empty`."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if shape[0] < MANY_ROWS or not size:
+        return np.empty(shape, dtype, order)
+    # Writing to a map on a full disk would kill the process with no message.
+    if shutil.disk_usage(spill_folder()).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(spill_folder()))
+    with tempfile.TemporaryFile(dir=spill_folder()) as file:
+        file.truncate(size)
+        return np.ndarray(shape, dtype, _mapped(file.fileno()), order=order)
+
+
+def spilled(array: np.ndarray) -> np.ndarray:
+    """The same numbers or dates, on disk if they are many."""
+    if len(array) < MANY_ROWS or array.dtype.kind not in "fiM" or _map_of(array) is not None:
+        return array
+    with tempfile.TemporaryFile(dir=spill_folder()) as file:
+        file.write(np.ascontiguousarray(array).view(np.uint8))
+        file.flush()
+        return np.ndarray(array.shape, array.dtype, _mapped(file.fileno()))
+
+
+def spilled_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    if len(frame) < MANY_ROWS:
+        return frame
+    columns = {
+        name: spilled(column.to_numpy()) if isinstance(column.dtype, np.dtype) and column.dtype != object else column
+        for name, column in frame.items()
+    }
+    return pd.DataFrame(columns, frame.index, copy=False)
+
+
+def release(array: np.ndarray | None = None) -> None:
+    """Give back the memory of what has been read or written: of one array, or of all. Their values stay."""
+    with _changing:
+        held = list(_maps) if array is None else [_map_of(array)]
+    for one in held:
+        if one is not None:
+            one.madvise(mmap.MADV_DONTNEED)
+
+
+def columns_of(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """One after another, with only one of them in memory."""
+    for column in matrix.T:
+        yield column
+        release(matrix)
+
+
+def _mapped(descriptor: int) -> mmap.mmap:
+    mapped = mmap.mmap(descriptor, 0)
+    with _changing:
+        _maps.add(mapped)
+    return mapped
+
+
+def _map_of(array: np.ndarray) -> mmap.mmap | None:
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    # Not a caller's own map: a private one would lose its changes when released.
+    return base if isinstance(base, mmap.mmap) and base in _maps else None
