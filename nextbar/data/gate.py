@@ -13,6 +13,7 @@ from nextbar.data.prices import series_starts
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample
 from nextbar.errors import some
+from nextbar.output import spill
 from nextbar.study.inputs import Expectation
 from nextbar.study.intervals import DAY, BarInterval
 from nextbar.study.settings import Study
@@ -43,7 +44,7 @@ def screen(
         today = pd.Timestamp(study.end or pd.Timestamp.now().date())
         bars, notes = resample(bars, data.interval, _through(bars, today) if screened.interval is DAY else today)
     bars, gaps = _mark_long_gaps(bars, data.interval)
-    return replace(data, bars=bars).noting(Remarks((*notes, *gaps)))
+    return replace(data, bars=spill.spilled_frame(bars)).noting(Remarks((*notes, *gaps)))
 
 
 def _through(bars: pd.DataFrame, today: pd.Timestamp) -> pd.Timestamp:

@@ -19,7 +19,7 @@ from nextbar.data.spellings import respell
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
-from nextbar.output import progress
+from nextbar.output import progress, spill
 from nextbar.study.inputs import TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 
@@ -55,6 +55,7 @@ def load_market(
         fields=loaded.fields,
     )
     data, frames = within(data if frames else _without_future(data), study.start, study.end), frames or Frames()
+    data = replace(data, bars=spill.spilled_frame(data.bars))
     notes, tables, universe = [], [], None
     for name, settings in study.tables.items():
         table, told = load_table(name, settings, data.bars, extra, frames.tables.get(name), cache)

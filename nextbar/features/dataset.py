@@ -12,8 +12,10 @@ from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
 from nextbar.errors import InputError
-from nextbar.features.feature_set import FeatureMatrix, FeatureSet
+from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import Label, Question
+from nextbar.features.matrix import FeatureMatrix, Spread, in_threads
+from nextbar.output import spill
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,11 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with any value that a model could see, whatever code, bar or table produced it."""
         hashed = hashlib.sha256(repr(self.names).encode())
-        for values in self.matrix.values.T:
+        for values in spill.columns_of(self.matrix.values):
             hashed.update(values.data)
         for _, column in self.keys.assign(symbol=self.keys["symbol"].cat.codes).items():
             hashed.update(column.to_numpy().tobytes())
+            spill.release()
         return hashed.hexdigest()
 
     @property
@@ -51,14 +54,16 @@ class Dataset:
         }
 
 
-def build_dataset(data: MarketData, features: FeatureSet, label: Label) -> Dataset:
+def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: Spread = in_threads) -> Dataset:
     """The rows that get a prediction, with their features and labels."""
     if label.question == "selection" and data.bars["symbol"].nunique() < 2:
         raise InputError(f"The label {label.name} compares symbols, and there is one. Add symbols, or use direction.")
-    matrix, prices = features.compute(data), data.prices
+    matrix, prices = features.compute(data, spread), data.prices
     keys = prices[["date"]].assign(symbol=prices["symbol"].astype("category")).join(label.compute(data))
     at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(matrix.rows) else 0.0
-    return Dataset(keys.take(matrix.rows).reset_index(drop=True), matrix, at_close, label.question)
+    spill.release()
+    in_order = {name: spill.spilled_series(keys.pop(name).take(matrix.rows)) for name in list(keys)}
+    return Dataset(pd.DataFrame(in_order, copy=False), matrix, at_close, label.question)
 
 
 def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settled: FeatureSet) -> Remarks:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nextbar.output import spill
+
 DRIFT_DATES = 63
 _REFERENCE_ROWS = 200_000
 # The ten deciles, and a bin on each side for values beyond any seen in training.
@@ -39,7 +41,7 @@ def reference(features: np.ndarray, dates: pd.Series, *, seed: int, window_dates
     # Counted from the end, so that the window the model was trained up to is one of them.
     window = (day.max() - day) // window_dates
     references = []
-    for column in features.T:
+    for column in spill.columns_of(features):
         values = column[rows]
         known = values[~np.isnan(values)]
         edges = np.quantile(known, np.linspace(0, 1, _BINS - 1)) if len(known) else np.zeros(_BINS - 1)
@@ -57,7 +59,7 @@ def measure_drift(
     features: np.ndarray, dates: pd.Series, references: dict[str, Reference], window_dates: int = DRIFT_DATES
 ) -> list[Drift]:
     """Of the last `window_dates` dates, nearest to drifting first."""
-    recent = features[(dates >= dates.unique()[-window_dates:][0]).to_numpy()]
+    recent = features[dates.searchsorted(dates.unique()[-window_dates:][0]) :]
     drifts = []
     for values, (name, known) in zip(recent.T, references.items(), strict=True):
         counts = np.bincount(_bins(values, np.array(known.edges)), minlength=_BINS + 1)

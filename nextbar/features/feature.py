@@ -14,7 +14,10 @@ import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.features.windows import LogBars
+from nextbar.output import spill
 from nextbar.study.user_code import UserCode
+
+_RANKED_AT_ONCE = 100_000  # rows: few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ class FeatureInputs:
     @cached_property
     def _series(self) -> list[LogBars]:
         prices = self.data.prices
-        opens, high, low, close = (np.log(prices[name].to_numpy()) for name in ("open", "high", "low", "close"))
+        opens, high, low, close = (
+            spill.spilled(np.log(prices[name].to_numpy())) for name in ("open", "high", "low", "close")
+        )
         volume, window = prices["volume"].to_numpy(), self.data.interval.warm_up
         return [LogBars(opens[span], high[span], low[span], close[span], volume[span], window) for span in self.spans]
 
@@ -88,7 +93,7 @@ class FeatureInputs:
         """Something that several features are made from, computed once."""
         with self._computing:
             if piece not in self._computed:
-                self._computed[piece] = np.asarray(piece(self))
+                self._computed[piece] = spill.spilled(np.asarray(piece(self)))
         return self._computed[piece]
 
     @property
@@ -105,13 +110,18 @@ class FeatureInputs:
     @cached_property
     def day(self) -> np.ndarray:
         """Each bar's date, numbered from 0."""
-        return pd.factorize(self.data.prices["date"], sort=True)[0]
+        return spill.spilled(pd.factorize(self.data.prices["date"], sort=True)[0])
 
     @cached_property
-    def _cells(self) -> tuple[np.ndarray, tuple[int, int]]:
-        """Each bar's place in a flattened grid of dates by symbols, and the grid's shape."""
-        symbol, symbols = pd.factorize(self.data.prices["symbol"])
-        return self.day * len(symbols) + symbol, (self.day.max(initial=0) + 1, len(symbols))
+    def rows(self) -> np.ndarray:
+        """The positions of the counted bars, in order of date and then symbol."""
+        rows = np.flatnonzero(self.counted)
+        return spill.spilled(rows[np.argsort(self.day[rows], kind="stable")])
+
+    @cached_property
+    def _rows_by_date(self) -> np.ndarray:
+        """How many of `rows` each date has."""
+        return np.bincount(self.day[self.rows])
 
     def _peer_groups(self, within: str | None) -> np.ndarray:
         """A number for each date, or each date and category. Symbols with no category are a group of their own."""
@@ -128,20 +138,13 @@ class FeatureInputs:
 
     def rank_by_date(self, values: np.ndarray, within: str | None = None) -> np.ndarray:
         """From near 0 for the lowest of the date's members to near 1 for the highest."""
-        missing = np.isnan(values) | ~self.counted
         if within is not None:
-            peers = pd.Series(values).mask(missing).groupby(self._peer_groups(within))
+            peers = pd.Series(values).where(self.counted).groupby(self._peer_groups(within))
             return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
-        cells, shape = self._cells
-        # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
-        grid, sortable = np.full(shape, np.inf), np.minimum(values, np.finfo(float).max, dtype=float)
-        sortable[missing] = np.inf
-        grid.ravel()[cells] = sortable
-        ranks = bottleneck.rankdata(grid, axis=1)
-        ranks -= 0.5
-        ranks /= (grid < np.inf).sum(axis=1, keepdims=True)
-        ranks = ranks.take(cells)
-        ranks[missing] = np.nan
+        ranks, sizes, done = np.full(len(values), np.nan), self._rows_by_date, 0
+        for block in np.array_split(sizes, len(self.rows) // _RANKED_AT_ONCE + 1):
+            rows, done = self.rows[done : done + block.sum()], done + block.sum()
+            ranks[rows] = _ranks_within(values[rows], block)
         return self.when_known(ranks)
 
     def when_known(self, across_symbols: np.ndarray) -> np.ndarray:
@@ -151,3 +154,13 @@ class FeatureInputs:
         prices = self.data.prices
         before = np.where(np.diff(prices["series"].to_numpy(), prepend=-1) == 0, np.roll(across_symbols, 1), np.nan)
         return np.where(prices["date"] >= self.lag_from, before, across_symbols)
+
+
+def _ranks_within(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Between 0 and 1, within each run of values. `sizes` are the runs' lengths."""
+    missing, used = np.isnan(values), np.arange(sizes.max(initial=1)) < sizes[:, None]
+    # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
+    grid = np.full(used.shape, np.inf)
+    grid[used] = np.where(missing, np.inf, np.minimum(values, np.finfo(float).max, dtype=float))
+    ranks = (bottleneck.rankdata(grid, axis=1) - 0.5) / (grid < np.inf).sum(axis=1, keepdims=True)
+    return np.where(missing, np.nan, ranks[used])

@@ -1,14 +1,11 @@
 """A study's features, and the one path from market data to their values, for training and for forecasts."""
 
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from joblib import cpu_count
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
@@ -16,38 +13,15 @@ from nextbar.features.bundles import BUNDLES
 from nextbar.features.catalogue import GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
 from nextbar.features.closing_hours import closes_differ_from
 from nextbar.features.columns import among_peers, category_feature, column_feature
-from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.features.feature import Feature
 from nextbar.features.functions import function_feature
+from nextbar.features.matrix import FeatureMatrix, Spread, compute_matrix, in_threads
 from nextbar.study import user_code
 from nextbar.study.intervals import BarInterval
 from nextbar.study.settings import keyword
 
-_ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
-# Each thread holds several columns of its own, and only long steps such as ranking release the interpreter.
-_MOST_THREADS, _ROWS_WORTH_THREADS = 2, 200_000
-
 # By name: a function, or the setting of a feature that is to go by that name.
 NamedFeatures = Mapping[str, str | Callable[..., Any]]
-
-
-@dataclass(frozen=True, eq=False)
-class FeatureMatrix:
-    """float32 values, a column after another. Rows are in order of date and then symbol, so dates are slices."""
-
-    values: np.ndarray
-    names: tuple[str, ...]
-    sources: tuple[Feature, ...]  # the feature behind each column
-    rows: np.ndarray  # the position of each row in the bars
-    files_read: dict[str, set[str]]  # by the user's function that opened them
-
-    def take(self, rows: np.ndarray | slice) -> np.ndarray:
-        """A new array of these rows, laid out as classifiers want it."""
-        positions = np.arange(len(self.rows))[rows]
-        taken = np.empty((len(positions), len(self.names)), dtype=np.float32)
-        for start in range(0, len(positions), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            taken[part] = self.values.T.take(positions[part], axis=1).T
-        return taken
 
 
 @dataclass(frozen=True)
@@ -136,29 +110,11 @@ class FeatureSet:
             return replace(self, lag_context=False)
         return replace(self, lag_context=True if first == data.bars["date"].min() else first.date())
 
-    def compute(self, data: MarketData) -> FeatureMatrix:
+    def compute(self, data: MarketData, spread: Spread = in_threads) -> FeatureMatrix:
         """The features of every bar that is past its symbol's warm-up and in the universe."""
         lag = self.settled_on(data).lag_context
         lag_from = pd.Timestamp(lag) if isinstance(lag, date) else pd.Timestamp.min if lag else None
-        inputs = FeatureInputs(data, lag_from, catalogue(data.interval))
-        rows = np.flatnonzero(inputs.counted)
-        rows = rows[np.argsort(inputs.day[rows], kind="stable")]
-        with np.errstate(all="ignore"):
-            # First, since only a function's result tells how many columns it has.
-            results = {feature.name: feature.compute(inputs) for feature in self.features if feature.function}
-        layout = [(feature, suffix) for feature in self.features for suffix in results.get(feature.name, [""])]
-        values = np.empty((len(rows), len(layout)), dtype=np.float32, order="F")
-
-        def fill(column: int) -> None:
-            feature, suffix = layout[column]
-            with np.errstate(all="ignore"):  # It holds for one thread.
-                computed = results[feature.name] if feature.function else feature.compute(inputs)
-                values[:, column] = (computed[suffix] if isinstance(computed, Mapping) else computed)[rows]
-
-        with ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS) if len(rows) > _ROWS_WORTH_THREADS else 1) as pool:
-            list(pool.map(fill, range(len(layout))))
-        names = tuple(feature.name + suffix for feature, suffix in layout)
-        return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, inputs.files_read)
+        return compute_matrix(self.features, data, lag_from, spread)
 
 
 @dataclass(frozen=True)

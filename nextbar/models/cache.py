@@ -30,13 +30,14 @@ class FitCache:
         self._folder = folder
         study = data.study
         self._context = [data.dataset.fingerprint, study.regimes, study.weights, study.seed, data.folds, code_version()]
+        self._context.append(max(study.most_rows.values(), default=0))
 
     def _path(self, model: Model, fold: Fold) -> Path | None:
         # What a user's own classifier imports or reads cannot be known, so it is always fitted afresh.
         if model.is_users and not model.key.startswith("sklearn."):
             return None
         library = model.name in OPTIONAL and import_module(model.name).__version__
-        key = digest([self._context, fold.number, model.name, model.defaults, model.space, library])
+        key = digest([self._context, fold.number, model.name, model.defaults, model.space, model.most_rows, library])
         return self._folder / f"{key[:32]}.pickle"
 
     def get(self, model: Model, fold: Fold) -> Fit | None:

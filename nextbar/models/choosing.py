@@ -28,7 +28,7 @@ def choose_models(
     `sources` stand in for the files of users' classifiers. Raises InputError for what would fail whatever the data.
     """
     known = [*SHORT_NAMES, *map(keyword, named or ())]
-    for setting, by_model in (("params", study.params), ("search", study.search)):
+    for setting, by_model in (("params", study.params), ("search", study.search), ("most_rows", study.most_rows)):
         for name in by_model:
             if name not in known and not user_code.is_import_path(name):
                 raise InputError(f"In {setting}: {unknown('model', name, known)}")
@@ -96,7 +96,9 @@ def _configured(model: Model, setting: str, study: Study) -> Model:
         raise InputError(
             f"The search space of {model.name} has {count:,} combinations. Keep it to {MOST_COMBINATIONS}."
         )
-    model = replace(model, defaults=model.defaults | fixed, space=space)
+    model = replace(
+        model, defaults=model.defaults | fixed, space=space, most_rows=own(study.most_rows) or model.most_rows
+    )
     for params in model.grid:
         _check(model, params)
     return model if study.tune else replace(model, space={})

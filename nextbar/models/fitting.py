@@ -17,7 +17,7 @@ from nextbar.models.chatter import Chatter, overheard
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.preparation import FoldData, sample
+from nextbar.models.preparation import FoldData, OneFold, sample
 from nextbar.models.scores import raw_scores
 from nextbar.models.training import choose_rows, train
 from nextbar.models.tuning import Combination, search
@@ -67,7 +67,7 @@ def in_running_order(models: Sequence[Model], folds: Folds) -> list[tuple[Model,
     return [(model, fold) for fold in reversed(folds.scored) for model in by_cost]
 
 
-def fit_fold(data: FoldData, model: Model, fold: Fold, *, explain: bool) -> Fit:
+def fit_fold(data: FoldData | OneFold, model: Model, fold: Fold, *, explain: bool) -> Fit:
     """Tune and fit the model on the fold's past, and score its test rows. `explain` adds importance and facts."""
     # OpenMP's limit is per thread. Threads within busy tasks slow them down, and change the order of sums.
     with (
@@ -78,14 +78,14 @@ def fit_fold(data: FoldData, model: Model, fold: Fold, *, explain: bool) -> Fit:
         return _fit(data, model, fold, explain, chatter)
 
 
-def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatter) -> Fit:
+def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, chatter: Chatter) -> Fit:
     prepared, seed = data.prepared(fold), data.study.seed
     started = time.perf_counter()
     rows, weights = choose_rows(model, len(prepared.labels), prepared.weights, model.most_rows, seed)
     features, labels = prepared.train[rows], prepared.labels[rows]
     shape = Shape(len(labels), features.shape[1], seed)
 
-    searched = search(model, data, prepared, shape)
+    searched = search(model, data.study, prepared, shape)
     best = max(searched, key=lambda combination: combination.merit).params if searched else {}
     chatter.unconverged.clear()  # Combinations that lost need not have converged.
     classifier = model.classifier(best, shape)
@@ -118,9 +118,7 @@ def _fit(data: FoldData, model: Model, fold: Fold, explain: bool, chatter: Chatt
         searched=searched,
         shortcuts=shortcuts,
         importance=permutation_importance(classifier, prepared, seed) if shuffles else None,
-        group_importance=group_importance(classifier, prepared, data.dataset.matrix.sources, seed)
-        if shuffles
-        else None,
+        group_importance=group_importance(classifier, prepared, seed) if shuffles else None,
         facts=fit_facts(classifier, features, labels, seed) if explain and is_last else {},
         pipeline=Pipeline([*prepared.steps, ("classify", classifier)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,

@@ -27,6 +27,9 @@ class Fold:
     test: slice
     test_start: pd.Timestamp
 
+    def __hash__(self) -> int:
+        return self.number  # Slices cannot be hashed before Python 3.12.
+
     @property
     def title(self) -> str:
         return "refit" if self.role == "refit" else f"fold {self.number}"

@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from nextbar.data.gate import screen
 from nextbar.data.loaded import Extra
 from nextbar.data.market import MarketData
+from nextbar.data.recent import needed_for
 from nextbar.data.sources import Frames, load_market, load_table, load_universe
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
@@ -133,6 +134,10 @@ class Forecaster:
         """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
         if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
+        window = data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
+        # How far back a user's function looks cannot be known.
+        if since is not None and not self.features.has_functions:
+            data = needed_for(data, since, self.lookback + window)
         matrix = self.features.compute(data)
         if not len(matrix.rows):
             raise InputError(f"There are too few bars to compute features. Pass each symbol's last {self.lookback:,}.")
@@ -141,7 +146,6 @@ class Forecaster:
         keys = data.prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True)
         wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
         forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
-        window = data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
         return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features, window)
 
     @property

@@ -9,10 +9,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from nextbar.features.feature import Feature
 from nextbar.models.forests import out_of_bag_error
 from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
+from nextbar.output import spill
 
 IMPORTANCE_ROWS, MARGIN_ROWS = 5_000, 10_000
 # Rows scored in a fold, over all the shuffled copies: more features get fewer rows each, and take no longer.
@@ -29,10 +29,10 @@ def permutation_importance(classifier: Any, fold: Prepared, seed: int) -> np.nda
     return _auc_lost(classifier, fold, [[column] for column in range(count)], most, seed)
 
 
-def group_importance(classifier: Any, fold: Prepared, sources: Sequence[Feature], seed: int) -> pd.Series | None:
+def group_importance(classifier: Any, fold: Prepared, seed: int) -> pd.Series | None:
     """By group: the AUC lost when all its features are shuffled together. None if there is only one group."""
     # The columns after the features' own are the regimes.
-    groups = pd.Series([feature.group for feature in sources]).reindex(range(fold.test.shape[1]), fill_value="regimes")
+    groups = pd.Series(fold.groups).reindex(range(fold.test.shape[1]), fill_value="regimes")
     columns = groups.groupby(groups, sort=False).indices
     if len(columns) < 2:
         return None
@@ -54,6 +54,7 @@ def _auc_lost(classifier: Any, fold: Prepared, shuffled: Sequence[Any], most: in
     known = np.flatnonzero(~np.isnan(fold.test_labels))
     rows = known[sample(len(known), most, seed)]
     features, labels = fold.test[rows], fold.test_labels[rows]
+    spill.release(fold.test)
     mixed = features[np.random.default_rng(seed).permutation(len(rows))]
     # One call for all copies: a forest's fixed cost per call exceeds its cost for this many rows.
     copies = np.tile(features, (len(shuffled) + 1, 1, 1))

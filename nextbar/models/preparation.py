@@ -16,6 +16,7 @@ from nextbar.features.regimes import REGIME_NAMES, Regimes, state_columns
 from nextbar.models.folds import Fold, Folds
 from nextbar.models.model import MOST_ROWS
 from nextbar.models.weights import age, row_weights
+from nextbar.output import spill
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
@@ -27,12 +28,14 @@ class Prepared:
     """One fold, ready for any model. Models share these arrays across threads, so none can be written to."""
 
     steps: list[tuple[str, Any]]
+    groups: tuple[str, ...]  # of the feature in each column, but for the regimes
     rows: np.ndarray  # the position in the dataset of each training row
     train: np.ndarray
     labels: np.ndarray
     weights: np.ndarray | None  # with a mean of 1; None where all rows count alike
     dates: np.ndarray
     label_ends: np.ndarray
+    returns: np.ndarray
     available_rows: int
     test: np.ndarray
     test_labels: np.ndarray
@@ -69,46 +72,75 @@ class FoldData:
     @cached_property
     def weights(self) -> np.ndarray:
         """Of every row, but for its age."""
-        return row_weights(self.dataset, self.study.weights)
+        return spill.spilled(row_weights(self.dataset, self.study.weights))
 
     def prepared(self, fold: Fold) -> Prepared:
         with self._locks[fold.number]:
             return self._recent(fold.number)
 
+    def only(self, fold: Fold) -> "OneFold":
+        return OneFold(self.study, self.folds, self.prepared(fold))
+
+
+@dataclass(frozen=True)
+class OneFold:
+    """All that a fit needs of `FoldData`, for a worker that is not to hold the whole matrix."""
+
+    study: Study
+    folds: Folds
+    fold: Prepared
+
+    def prepared(self, fold: Fold) -> Prepared:
+        return self.fold
+
 
 def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) -> Prepared:
     available = fold.training_rows(dataset.keys)
-    rows = available[sample(len(available), MOST_ROWS, study.seed)]
+    rows = available[sample(len(available), max(MOST_ROWS, *study.most_rows.values(), 0), study.seed)]
     dates = dataset.keys["date"].to_numpy()[rows]
     weights = weights[rows] * (age(dates) if "age" in study.weights else 1)
-    labels, train, test = dataset.keys["label"].to_numpy(), dataset.take(rows), dataset.take(fold.test)
+    labels, train = dataset.keys["label"].to_numpy(), dataset.take(rows)
     steps: list[tuple[str, Any]] = []
     if categories := [at for at, feature in enumerate(dataset.matrix.sources) if feature.is_category]:
-        steps.append(("categories", encoder := CategoryUpRates(categories).fit(train, labels[rows])))
-        train, test = encoder.transform(train), encoder.transform(test)
+        steps.append(("categories", CategoryUpRates(categories).fit(train, labels[rows])))
     scaling = [("impute", SimpleImputer(keep_empty_features=True)), ("scale", StandardScaler(copy=False))]
     if study.regimes:
         scaling.append(("regimes", Regimes(state_columns(dataset.names), study.seed)))
-    pipeline = Pipeline(scaling).fit(train[sample(len(rows), SCALER_ROWS, study.seed)].copy())
+    sampled = train[sample(len(rows), SCALER_ROWS, study.seed)].copy()
+    Pipeline(scaling).fit(steps[0][1].transform(sampled) if steps else sampled)
+    steps += scaling
 
-    def transform(features: np.ndarray) -> np.ndarray:
-        # In parts, so that the copies which each step makes stay small.
-        shape = len(features), len(prepared_names(dataset, study))
-        ready = features if features.shape == shape else np.empty(shape, features.dtype)
-        for start in range(0, len(features), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            ready[part] = pipeline.transform(features[part])
-        return ready
+    def transformed(features: np.ndarray) -> np.ndarray:
+        for _, step in steps:
+            features = step.transform(features)
+        return features
 
-    return Prepared(
-        steps + scaling,
+    # In parts, so that the copies which each step makes stay small.
+    width, tested = len(prepared_names(dataset, study)), np.arange(fold.test.start, fold.test.stop)
+    ready = train if train.shape[1] == width else np.empty((len(train), width), np.float32)
+    for part in _parts(len(train)):
+        ready[part] = transformed(train[part])
+    test = spill.empty((len(tested), width), np.float32, among=len(labels))
+    for part in _parts(len(tested)):
+        test[part] = transformed(dataset.take(tested[part]))
+        spill.release(test)
+    prepared = Prepared(
+        steps,
+        tuple(feature.group for feature in dataset.matrix.sources),
         rows,
-        transform(train),
+        ready,
         labels[rows].astype(np.int8),
         weights / weights.mean() if np.ptp(weights) else None,
         dates,
         dataset.keys["label_end"].to_numpy()[rows],
+        dataset.keys["forward_return"].to_numpy()[rows],
         len(available),
-        transform(test),
+        test,
         labels[fold.test].copy(),
     )
+    spill.release()
+    return prepared
+
+
+def _parts(count: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]

@@ -7,19 +7,19 @@ from nextbar.models.calibration import Calibration, calibrate
 from nextbar.models.fitting import Fit
 from nextbar.models.folds import Fold
 from nextbar.models.preparation import FoldData, sample
+from nextbar.output import spill
 
 CALIBRATION_ROWS = 200_000
 
 
 def tested_scores(fits: list[Fit]) -> np.ndarray:
-    return np.concatenate([fit.scores for fit in fits if fit.role == "test"]).astype(float)
+    return spill.spilled(np.concatenate([fit.scores for fit in fits if fit.role == "test"], dtype=float))
 
 
 def tested_probabilities(data: FoldData, fits: list[Fit]) -> np.ndarray:
     """`fits` are by fold number."""
-    return np.concatenate(
-        [calibration_for(data, fits, fold)(fits[fold.number].scores.astype(float)) for fold in data.folds.tested]
-    )
+    by_fold = [calibration_for(data, fits, fold)(fits[fold.number].scores.astype(float)) for fold in data.folds.tested]
+    return spill.spilled(np.concatenate(by_fold))
 
 
 def calibration_for(data: FoldData, fits: list[Fit], fold: Fold) -> Calibration:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from nextbar.output import spill
+
 # Bounds the memory of kernel maps and neighbour searches.
 _ROWS_AT_ONCE = 50_000
 
@@ -19,6 +21,7 @@ def raw_scores(classifier: Any, features: np.ndarray) -> np.ndarray:
             parts.append(classifier.decision_function(rows))
         else:
             parts.append(logit(np.clip(classifier.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))
+        spill.release(features)
     scores = np.concatenate(parts)
     if not np.isfinite(scores).all():
         raise ValueError("it returned scores that are not finite")

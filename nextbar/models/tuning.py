@@ -9,9 +9,10 @@ from nextbar.features.labels import LABELS
 from nextbar.models.calibration import ScoreScaler
 from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.preparation import FoldData, Prepared, sample
+from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
 from nextbar.models.training import choose_rows, train
+from nextbar.study.settings import Study
 
 TUNING_ROWS = 50_000
 
@@ -34,7 +35,7 @@ def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, 
     return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
 
 
-def search(model: Model, data: FoldData, fold: Prepared, shape: Shape) -> list[Combination]:
+def search(model: Model, study: Study, fold: Prepared, shape: Shape) -> list[Combination]:
     """Every combination's validation scores. Empty if there is nothing to search or a side has one class."""
     if not model.space:
         return []
@@ -46,14 +47,13 @@ def search(model: Model, data: FoldData, fold: Prepared, shape: Shape) -> list[C
     if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
         return []
     past, held_out = fold.train[fit], fold.train[validate]
-    selects = data.study.label in LABELS and LABELS[data.study.label].question == "selection"
-    returns = data.dataset.keys["forward_return"].to_numpy()[fold.rows[validate]]
+    selects = study.label in LABELS and LABELS[study.label].question == "selection"
     searched = []
     for params in model.grid:
         classifier = model.classifier(model.while_tuning | params, shape)
         train(model, classifier, past, fold.labels[fit], weights, shape.seed)
         scores = raw_scores(classifier, held_out)
-        correlation = rank_correlation(fold.dates[validate], scores, returns) if selects else None
+        correlation = rank_correlation(fold.dates[validate], scores, fold.returns[validate]) if selects else None
         searched.append(Combination(params, auc(fold.labels[validate], scores), correlation))
     return searched
 

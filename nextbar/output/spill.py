@@ -41,10 +41,10 @@ def spill_folder() -> Path:
     return _folders[-1] if _folders else Path(tempfile.gettempdir())
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype | type, order: Literal["C", "F"] = "C") -> np.ndarray:
-    """As `numpy.empty`."""
+def empty(shape: tuple[int, ...], dtype: np.dtype | type, order: Literal["C", "F"] = "C", among: int = 0) -> np.ndarray:
+    """As `numpy.empty`. A part of a table goes to disk if the rows that it is `among` are many."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    if shape[0] < MANY_ROWS or not size:
+    if max(shape[0], among) < MANY_ROWS or not size:
         return np.empty(shape, dtype, order)
     # Writing to a map on a full disk would kill the process with no message.
     if shutil.disk_usage(spill_folder()).free < size:
@@ -64,14 +64,17 @@ def spilled(array: np.ndarray) -> np.ndarray:
         return np.ndarray(array.shape, array.dtype, _mapped(file.fileno()))
 
 
+def spilled_series(column: pd.Series) -> pd.Series:
+    """Numbered from 0."""
+    is_plain = isinstance(column.dtype, np.dtype) and column.dtype != object
+    return pd.Series(spilled(column.to_numpy()), copy=False) if is_plain else column.reset_index(drop=True)
+
+
 def spilled_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    """Of a frame whose rows are numbered from 0."""
     if len(frame) < MANY_ROWS:
         return frame
-    columns = {
-        name: spilled(column.to_numpy()) if isinstance(column.dtype, np.dtype) and column.dtype != object else column
-        for name, column in frame.items()
-    }
-    return pd.DataFrame(columns, frame.index, copy=False)
+    return pd.DataFrame({name: spilled_series(column) for name, column in frame.items()}, copy=False)
 
 
 def release(array: np.ndarray | None = None) -> None:

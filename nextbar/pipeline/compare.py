@@ -17,16 +17,16 @@ from nextbar.models.fitting import FailedFit, Fit, fit_fold, in_running_order, t
 from nextbar.models.folds import Fold
 from nextbar.models.forecaster import Forecaster
 from nextbar.models.model import Model
-from nextbar.models.preparation import FoldData
+from nextbar.models.preparation import FoldData, OneFold
 from nextbar.output import progress
 from nextbar.pipeline.factors import factor_analysis
 from nextbar.pipeline.prepare import Ready
 from nextbar.verdicts.comparison import Comparison, judge_models
 from nextbar.verdicts.factors import FactorAnalysis
 
-Job = Callable[[FoldData], Fit]
-# Starts a job under a title, and returns a function that waits for its fit or raises its error.
-Executor = Callable[[str, FoldData, Job], Callable[[], Fit]]
+Job = Callable[[FoldData | OneFold], Fit]
+# Starts a fold's job under a title, and returns a function that waits for its fit or raises its error.
+Executor = Callable[[str, FoldData, Fold, Job], Callable[[], Fit]]
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def threads(count: int | None = None) -> Iterator[Executor]:
     """An executor that needs no Prefect: for notebooks and simulations."""
     with fitting_in_this_process(), ThreadPoolExecutor(count or cpu_count()) as pool:
         try:
-            yield lambda title, data, job: pool.submit(job, data).result
+            yield lambda title, data, fold, job: pool.submit(job, data).result
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -59,7 +59,7 @@ class Fitter:
             return lambda: cached
         self.counts["fitted"] += 1
         job = partial(fit_fold, model=model, fold=fold, explain=self._explain)
-        wait = executor(f"{model.name} {fold.title}", self._data, job)
+        wait = executor(f"{model.name} {fold.title}", self._data, fold, job)
 
         def finish() -> Fit | FailedFit:
             try:

@@ -67,8 +67,11 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     if is_new := bool(len(made.rows) or len(scores.outcomes) or len(scores.corrections)):
         snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.line, day)
         earlier_hash = last["data_hash"] if last else version.record.data_hash
-        restated = _restatements(snapshots, today.read, earlier_hash)
-        data_hash = save_day(snapshots, today.read.bars, earlier_hash)
+        restated = _restatements(snapshots, today, earlier_hash)
+        # Later days build on this one, and should not have to open the training run's whole history to do so.
+        is_base = today.is_cut and not last
+        bars = today.read.bars
+        data_hash = save_snapshot(snapshots, bars) if is_base else save_day(snapshots, bars, earlier_hash)
         inputs = _save_inputs(snapshots, today.read, ledger.last_inputs())
         _append(ledger, today, made, scores, restated, data_hash, inputs)
 
@@ -131,15 +134,15 @@ def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
         return {}
 
 
-def _restatements(snapshots: Path, read: MarketData, earlier_hash: str) -> list[Restatement]:
+def _restatements(snapshots: Path, today: Today, earlier_hash: str) -> list[Restatement]:
     """What the source changed in the history that the last run saw. Nothing is spliced: each run reads it all."""
     try:
         old = load_snapshot(snapshots, earlier_hash)
     except NextbarError as error:
         warn(f"The history cannot be compared with the last run's. {error}")
         return []
-    new = read.bars.filter(["date", "symbol", *VALUE_COLUMNS])
-    old = old[old["date"] <= new["date"].max()]
+    new = today.read.bars.filter(["date", "symbol", *VALUE_COLUMNS])
+    old = old[old["date"].between(new["date"].min() if today.is_cut else pd.Timestamp.min, new["date"].max())]
     changes = compare_history(old, new[new["date"] >= old["date"].min()]) if len(old) else []
     for change in sorted(changes, key=lambda change: change.kind != "restated")[:_TOLD]:
         (warn if change.kind == "restated" else say)(change.message)

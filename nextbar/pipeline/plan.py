@@ -22,7 +22,7 @@ _FIRST_CHOICES = {"symbols", "demo", "start", "on_error", "features", "regimes",
 _FIRST_CHOICES |= {"dead_band", "folds", "window", "seed"}
 # Not `end`: the same study on newer data is not another try. The others cannot change a prediction, or count apart.
 _NO_CHOICES = {"format", "name", "preset", "end", "files", "columns", "date_format", "decimal", "encoding", "calendar"}
-_NO_CHOICES |= {"expectations", "holdout", "models", "params", "search", "tune", "trading"}
+_NO_CHOICES |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
 _NO_CHOICES |= {"daily_at", "timezone", "retrain_after"}
 
 
@@ -99,4 +99,6 @@ class Plan:
             code.append(sorted(self.model_key(one) for one in self.models if not one.is_ensemble))
         if model.given is not None:
             code.append(user_code.describe(model.given))
+        if self.study.most_rows:
+            code.append(model.most_rows)
         return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]

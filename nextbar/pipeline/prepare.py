@@ -17,10 +17,11 @@ from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.foresight import foresight_warnings
 from nextbar.features.label_checks import check_label
+from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.preparation import FoldData
 from nextbar.models.training import takes_weights
-from nextbar.output import progress
+from nextbar.output import progress, spill
 from nextbar.pipeline.plan import Plan
 
 
@@ -50,7 +51,13 @@ class Preparation:
 
 
 def prepare(
-    data: MarketData, plan: Plan, *, docs: Path | None = None, checked: bool = True, log: Preparation | None = None
+    data: MarketData,
+    plan: Plan,
+    *,
+    docs: Path | None = None,
+    checked: bool = True,
+    log: Preparation | None = None,
+    spread: Spread = in_threads,
 ) -> Ready:
     """Everything before the first fit. Raises InputError for whatever should stop a run.
 
@@ -71,14 +78,16 @@ def prepare(
             raise
         progress.say("Building features and labels, and auditing them for look-ahead")
     log.screened, log.remarks = data, data.remarks
+    spill.release()
 
     supported, notes = plan.features.supported_by(data)
     features = supported.settled_on(data)
-    dataset = log.dataset = build_dataset(data, features, plan.label)
+    dataset = log.dataset = build_dataset(data, features, plan.label, spread)
     log.remarks += Remarks((*notes, *_column_notes(data, plan), *data.universe_notes()))
     log.remarks += dataset_remarks(dataset, data, supported, features)
     if checked:
         log.remarks += Remarks((*check_label(plan.label, dataset.keys, data), *_weight_notes(dataset, plan)))
+        spill.release()
         findings = check_dataset(
             dataset.matrix.values,
             dataset.names,
@@ -90,6 +99,7 @@ def prepare(
         log.remarks += Remarks(findings=findings)
         if reason := refusal_for(findings):
             raise FailedGate(reason, log.remarks)
+        spill.release()
         # With its lag undecided, so that the rule which decides it is audited too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
         log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))

@@ -1,15 +1,20 @@
 """Writes a training run to MLflow, with its report."""
 
 import json
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import nextbar
 from nextbar.models.cache import code_version
 from nextbar.models.choosing import BASELINE
 from nextbar.models.fitting import Fit
 from nextbar.models.scores import metrics
+from nextbar.output import spill
 from nextbar.output.markdown import paragraphs
 from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.pipeline.compare import Result
@@ -21,7 +26,7 @@ from nextbar.report.summary import summarise
 from nextbar.study.file import write_study
 from nextbar.study.settings import Study
 from nextbar.tracking.store import Tracker
-from nextbar.verdicts.comparison import LATER_METRICS, METRICS
+from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
 
 
 def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) -> None:
@@ -56,11 +61,12 @@ def log_models(tracker: Tracker, parent: str, result: Result) -> dict[str, str]:
 def _log_model(tracker: Tracker, run_id: str, result: Result, row: dict) -> None:
     comparison, name = result.comparison, row["name"]
     scores = {metric: row[metric] for metric in (*METRICS, *LATER_METRICS, "auc_low", "auc_high", "statistic")}
-    steps = [
-        (f"fold_{metric}", int(fold), value)
-        for fold, rows in comparison.scored(name).groupby("fold")
-        for metric, value in metrics(rows["label"].to_numpy(), rows["probability"].to_numpy()).items()
-    ]
+    steps = []
+    for fold, part in comparison.folds.items():
+        labels = comparison.rows["label"].to_numpy()[part]
+        known = ~np.isnan(labels)
+        measured = metrics(labels[known], comparison.probabilities[name][part][known])
+        steps += [(f"fold_{metric}", fold, value) for metric, value in measured.items()]
     files, params = model_artifacts(comparison, name, factors=result.factors), {"model": name}
     if fits := comparison.fits.get(name):
         params |= fits[-1].params | ({"shortcuts": "; ".join(fits[-1].shortcuts)} if fits[-1].shortcuts else {})
@@ -68,6 +74,7 @@ def _log_model(tracker: Tracker, run_id: str, result: Result, row: dict) -> None
         files |= tuning_tables(fits) | ({"output.txt": fits[-1].output.encode()} if fits[-1].output else {})
     tracker.log(run_id, params=params, metrics=scores, steps=steps)
     tracker.log_files(run_id, files)
+    spill.release()
 
 
 def tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
@@ -87,6 +94,17 @@ def tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
     ]
     tables = {"folds.csv": folds, "tuning_trials.csv": searched}
     return {name: csv_text(pd.DataFrame(rows)).encode() for name, rows in tables.items() if rows}
+
+
+def _write_predictions(path: Path, comparison: Comparison) -> None:
+    parts = comparison.predictions_in_parts()
+    tables = (pa.Table.from_pandas(part, preserve_index=False).replace_schema_metadata() for part in parts)
+    first = next(tables)
+    # Without Arrow's own schema, readers get symbols and models as plain text.
+    settings = {"store_schema": False, "use_dictionary": ["date", "symbol", "model", "fold", "label", "up_rate"]}
+    with atomic(path) as partial, pq.ParquetWriter(partial, first.schema, **settings) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Provenance) -> None:
@@ -115,8 +133,7 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
     write_csv(folder / "findings.csv", remarks.findings)
     write_study(folder / "study.yaml", study)
     write_text(folder / INPUTS, provenance.model_dump_json())
-    with atomic(folder / PREDICTIONS) as partial:
-        comparison.predictions().astype({"symbol": "str", "model": "str"}).to_parquet(partial, index=False)
+    _write_predictions(folder / PREDICTIONS, comparison)
 
     name_training(tracker, run_id, result)
     best = comparison.leaderboard.iloc[0]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from nextbar.data.remarks import Remarks
+from nextbar.output import spill
 from nextbar.output.progress import warn
 from nextbar.pipeline.compare import Result
 from nextbar.pipeline.plan import Plan
@@ -66,7 +67,7 @@ def _entry_for(result: Result, run_id: str, made_by: Literal["run", "evaluate"])
 def _inputs_hash(ready: Ready) -> str:
     """Of who was a member, and of the features that come from the user's columns and functions."""
     matrix, hashed = ready.dataset.matrix, hashlib.sha256(ready.data.members.data if ready.data.universe else b"")
-    for feature, values in zip(matrix.sources, matrix.values.T, strict=True):
+    for feature, values in zip(matrix.sources, spill.columns_of(matrix.values), strict=True):
         if feature.function or feature.numbers or feature.categories:
             hashed.update(values.data)
     return hashed.hexdigest()[:16]

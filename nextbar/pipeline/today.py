@@ -8,17 +8,24 @@ import pandas as pd
 from nextbar.data.checks import bars_interval
 from nextbar.data.gate import screen
 from nextbar.data.market import MarketData
+from nextbar.data.recent import needed_for
 from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
 from nextbar.data.sources import load_market, within
+from nextbar.errors import NextbarError
+from nextbar.features.drift import DRIFT_DATES
+from nextbar.output import spill
 from nextbar.output.progress import say, warn, warn_of_each
 from nextbar.pipeline.prepare import tell
 from nextbar.pipeline.retraining import as_read_today
 from nextbar.study.intervals import DAY
 from nextbar.study.settings import Study
-from nextbar.tracking.registry import Registry
+from nextbar.study.user_code import is_import_path
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import Registry, serving
 
 # Weekly or monthly data is stale after two periods, and a trading day takes about 1.5 calendar days.
 _STALE_DAYS = 2 * 1.5
+_CAUGHT_UP = pd.Timedelta(days=60)  # more than the dates that a run catches up
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +35,7 @@ class Today:
     day: ForecastDay
     read: MarketData
     screened: MarketData
+    is_cut: bool = False  # to the history that its forecasts and the paper account need
 
 
 def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | ForecastDay:
@@ -43,6 +51,8 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     inputs = as_read_today(registry.card(champion).study, bounded) if champion else bounded
     inputs = inputs.model_copy(update={"start": study.start})
     data = load_market(inputs, cache=registry.tracker.workspace.cache)
+    whole, data = len(data.bars), _what_is_needed(data, registry, study)
+    is_cut = len(data.bars) < whole
     sessions = Sessions(study, data.timezones, as_of, pd.Timestamp.now("UTC"), kinds=data.kinds)
     warn_of_each(sessions.notes)
     last = sessions.last_finished()
@@ -66,7 +76,28 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     if data.interval is not DAY:
         day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
     study = study.model_copy(update={"end": last.date()})
-    return day if day.skipped else Today(study, sessions, day, data, screened)
+    return day if day.skipped else Today(study, sessions, day, data, screened, is_cut)
+
+
+def _what_is_needed(data: MarketData, registry: Registry, study: Study) -> MarketData:
+    """A large market's old bars can change no forecast, and checking and comparing them would take minutes a day."""
+    champion, last = registry.holder(), data.bars["date"].max()
+    if len(data.bars) < spill.MANY_ROWS or data.interval is not DAY or not champion or champion.data_end > last:
+        return data
+    # These judge a symbol by its whole history.
+    if study.on_error != "drop" or study.expectations:
+        return data
+    versions = registry.versions()
+    in_use = {serving(day, champion, versions) for day in pd.date_range(last - _CAUGHT_UP, last)}
+    try:
+        forecasters = [registry.forecaster(version) for version in in_use if version]
+    except NextbarError:  # It is refitted or reported later on.
+        return data
+    if any(one.features.has_functions or is_import_path(one.card.study.label) for one in forecasters):
+        return data
+    forecast_on = Ledger(registry.tracker.workspace.folder(study.title)).entries()["date"]
+    since = min([champion.data_end, *forecast_on.nsmallest(1)])
+    return needed_for(data, since, max(one.lookback for one in forecasters) + DRIFT_DATES)
 
 
 def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:

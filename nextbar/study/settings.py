@@ -92,6 +92,7 @@ class Study(BaseModel):
     models: Names = DEFAULT_MODELS
     params: dict[Annotated[str, Keyword], dict[str, Any]] = {}
     search: dict[Annotated[str, Keyword], dict[str, list[Any]]] = {}
+    most_rows: dict[Annotated[str, Keyword], Annotated[int, Field(ge=1000)]] = {}
     tune: bool = True
     folds: int = Field(default=5, ge=1, le=100)
     window: int | None = Field(default=None, ge=60)
@@ -195,6 +196,7 @@ class Study(BaseModel):
             "features": tuple(user_code.anchor_feature(name, folder) for name in self.features),
             "models": tuple(user_code.anchor(name, folder) for name in self.models),
             "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
+            "most_rows": {user_code.anchor(name, folder): value for name, value in self.most_rows.items()},
             "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},
         }
         # Only what changes, so that the study still knows which settings were given.

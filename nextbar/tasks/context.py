@@ -17,6 +17,7 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from nextbar.errors import InputError
+from nextbar.output import spill
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
@@ -53,6 +54,7 @@ class StudyContext:
     def stage(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
+        spill.release()
         self.seconds[name] = time.perf_counter() - started
 
     @contextmanager
@@ -99,7 +101,8 @@ def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
         sweep(workspace)
         tracker = Tracker(workspace, name)
         tracker.close_abandoned_runs()
-        yield StudyContext(workspace, tracker, folder)
+        with spill.spilling_to(workspace.cache):
+            yield StudyContext(workspace, tracker, folder)
     finally:
         (folder / "flow-run").unlink(missing_ok=True)
         lock.release()

@@ -1,40 +1,82 @@
-"""Fits on a Dask cluster. Workers get the dataset over the wire, once each, and never read the client's disk."""
+"""Features and fits on a Dask cluster. A worker holds the bars or one fold, and never reads the client's disk."""
 
 import logging
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from threading import Lock
+from typing import Any
 
+import cloudpickle
 import distributed
+import numpy as np
 from joblib import cpu_count
 from prefect.settings import get_current_settings
 from prefect_dask import DaskTaskRunner
 
 from nextbar.errors import NextbarError
+from nextbar.features.matrix import Columns
 from nextbar.models.cache import code_version
 from nextbar.models.fitting import thread_pools
-from nextbar.models.preparation import FoldData
 
 CONNECT_SECONDS = 5
 
-
-class _Shared(distributed.WorkerPlugin):
-    """The scheduler keeps a plugin, and gives it to workers that join or restart later."""
-
-    def __init__(self, data: FoldData) -> None:
-        self.data = data
-
-    def setup(self, worker: distributed.Worker) -> None:
-        thread_pools().limit(limits=1, user_api="blas")
+# On a worker: what it fetched last, by name.
+_held: dict[str, Any] = {}
+_fetching = Lock()
 
 
-def _fetch(name: str) -> FoldData:
-    return distributed.get_worker().plugins[name].data  # type: ignore[attr-defined]
+@dataclass(frozen=True)
+class Cluster:
+    runner: DaskTaskRunner
+    cleanup: ExitStack
+
+    def share(self, held: object) -> Callable[[], Any]:
+        """Returns how a task gets at it. The scheduler keeps it, for workers that join or restart later too."""
+        name = f"nextbar-{uuid.uuid4().hex}"
+        self.runner.client.publish_dataset(cloudpickle.dumps(held), name=name)
+        self.cleanup.callback(self._withdraw, name)
+        return partial(_fetch, name)
+
+    def spread(self, columns: Columns) -> Iterator[np.ndarray]:
+        """Only a few columns are under way at once, so that finished ones do not pile up on the workers."""
+        client, fetch = self.runner.client, self.share(columns)
+        ahead, started = 2 * sum(client.nthreads().values()), deque[distributed.Future]()
+        for number in range(len(columns.features)):
+            # Dask's own method: Prefect's would make a task run of each column.
+            started.append(distributed.Client.submit(client, _column, fetch, number, pure=False))
+            if len(started) > ahead:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+    def _withdraw(self, name: str) -> None:
+        with suppress(Exception):  # The cluster may be what failed.
+            self.runner.client.unpublish_dataset(name)
+
+
+def _fetch(name: str) -> Any:
+    with _fetching:
+        if name not in _held:
+            _held.clear()
+            _held[name] = cloudpickle.loads(distributed.get_client().get_dataset(name))
+            thread_pools().limit(limits=1, user_api="blas")
+        return _held[name]
+
+
+def _column(fetch: Callable[[], Columns], number: int) -> np.ndarray:
+    return fetch().compute(number)
+
+
+def _forget() -> None:
+    _held.clear()
 
 
 @contextmanager
-def dask_workers(runner: str) -> Iterator[tuple[DaskTaskRunner, Callable[[FoldData], Callable[[], FoldData]]]]:
+def dask_workers(runner: str) -> Iterator[Cluster]:
     """`runner` is `dask` for a local cluster, or a scheduler's address."""
     local = {
         "n_workers": cpu_count(),
@@ -54,18 +96,11 @@ def dask_workers(runner: str) -> Iterator[tuple[DaskTaskRunner, Callable[[FoldDa
                 f"No Dask scheduler answers at {runner}. Start one with `dask scheduler`, or pass --runner dask."
             ) from error
         _require_ready_workers(client, runner)
-
-        def withdraw(name: str) -> None:
-            with suppress(Exception):  # The cluster may be what failed.
-                client.unregister_worker_plugin(name)
-
-        def share(data: FoldData) -> Callable[[], FoldData]:
-            name = f"nextbar-{uuid.uuid4().hex}"
-            client.register_plugin(_Shared(data), name=name)
-            cleanup.callback(withdraw, name)
-            return partial(_fetch, name)
-
-        yield dask, share
+        try:
+            yield Cluster(dask, cleanup)
+        finally:
+            with suppress(Exception):
+                client.run(_forget)
 
 
 def _require_ready_workers(client: distributed.Client, runner: str) -> None:

@@ -9,12 +9,14 @@ from joblib import cpu_count
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from nextbar.errors import InputError
+from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.fitting import Fit
-from nextbar.models.preparation import FoldData
+from nextbar.models.folds import Fold
+from nextbar.models.preparation import FoldData, OneFold
 from nextbar.pipeline.compare import Executor, Job, fitting_in_this_process
 from nextbar.tasks.step import step
 
-Fetch = Callable[[], FoldData]
+Fetch = Callable[[], FoldData | OneFold]
 
 
 class _Threads(ThreadPoolTaskRunner[Any]):
@@ -27,19 +29,19 @@ class _Threads(ThreadPoolTaskRunner[Any]):
 
 
 @contextmanager
-def executor_for(runner: str) -> Iterator[Executor]:
-    """`runner` is `threads`, `dask` for a local cluster, or a Dask scheduler's address."""
+def workers_for(runner: str) -> Iterator[tuple[Spread, Executor]]:
+    """For the features and for the fits. `runner` is `threads`, `dask` for a local cluster, or a Dask scheduler's address."""
     with fitting_in_this_process():
         if runner == "threads":
             with _Threads(max_workers=cpu_count()) as threads:
-                yield _as_tasks(threads, lambda data: lambda: data)
+                yield in_threads, _as_tasks(threads, lambda data, fold: lambda: data)
             return
         try:
             from nextbar.tasks.dask import dask_workers
         except ModuleNotFoundError as error:
             raise InputError(f"The Dask runner needs {error.name}. In nextbar's clone: pip install '.[dask]'") from None
-        with dask_workers(runner) as (dask, share):
-            yield _as_tasks(dask, cache(share))
+        with dask_workers(runner) as cluster:
+            yield cluster.spread, _as_tasks(cluster.runner, cache(lambda data, fold: cluster.share(data.only(fold))))
 
 
 @step
@@ -48,12 +50,12 @@ def fit(fetch: Fetch, job: Job) -> Fit:
     return job(fetch())
 
 
-def _as_tasks(runner: TaskRunner[Any], share: Callable[[FoldData], Fetch]) -> Executor:
+def _as_tasks(runner: TaskRunner[Any], share: Callable[[FoldData, Fold], Fetch]) -> Executor:
     """`share` hands the data to the workers, and returns how a task gets at it."""
 
-    def submit(title: str, data: FoldData, job: Job) -> Callable[[], Fit]:
+    def submit(title: str, data: FoldData, fold: Fold, job: Job) -> Callable[[], Fit]:
         named = fit.with_options(task_run_name=title.replace("{", "{{").replace("}", "}}"))
-        future = runner.submit(named, {"fetch": share(data), "job": job})
+        future = runner.submit(named, {"fetch": share(data, fold), "job": job})
 
         def wait() -> Fit:
             if isinstance(outcome := future.result(raise_on_failure=False), BaseException):

@@ -13,7 +13,7 @@ from nextbar.pipeline.retraining import Training
 from nextbar.pipeline.trained import Trained
 from nextbar.study.settings import Study
 from nextbar.tasks.context import StudyContext
-from nextbar.tasks.executors import executor_for
+from nextbar.tasks.executors import workers_for
 from nextbar.tasks.roles import assign_role
 from nextbar.tasks.step import step
 from nextbar.tracking.registry import Registry
@@ -25,7 +25,7 @@ def train_study(
     """Compare the models, log them, and register and crown what deserves it. `save` becomes the saved study."""
     tracker, stage, plan = context.tracker, context.stage, training.plan
     registry = Registry(tracker, plan.study)
-    with executor_for(runner) as executor:
+    with workers_for(runner) as (spread, executor):
         with stage("load"):
             # No task retries: the Yahoo source retries each symbol itself, and files do not mend by waiting.
             data = training.data or step(load_market)(plan.study, plan.extra, cache=context.workspace.cache)
@@ -34,7 +34,7 @@ def train_study(
             recording.log_settings(tracker, run_id, plan.study, read.bars)
             with stage("prepare"):
                 try:
-                    ready = step(prepare)(data, plan, docs=folder / "data_docs")
+                    ready = step(prepare)(data, plan, docs=folder / "data_docs", spread=spread)
                 except FailedGate as refusal:
                     progress.warn_of_each(refusal.remarks.excluded)
                     raise

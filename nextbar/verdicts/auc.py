@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.models.scores import auc
+from nextbar.output import spill
 from nextbar.verdicts.bootstrap import block_starts
 
 _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
@@ -41,6 +42,7 @@ def auc_intervals(
     for name, own in scores.items():
         drawn = pd.DataFrame([_weighted_aucs(weights, day[rows], labels[rows], own[rows]) for rows in parts])
         low, high = drawn.iloc[:, 1:].sub(drawn[0], axis=0).mean().quantile([0.025, 0.975])
+        spill.release(own)
         reach[name] = (float(low), float(high))
     return reach
 

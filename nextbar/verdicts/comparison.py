@@ -1,7 +1,8 @@
 """Joins the fits of every model and fold into predictions, a leaderboard and a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from nextbar.models.fitting import FailedFit, Fit
 from nextbar.models.preparation import FoldData, prepared_names
 from nextbar.models.probabilities import tested_probabilities, tested_scores
 from nextbar.models.scores import metrics
+from nextbar.output import spill
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
 from nextbar.verdicts.evidence import rank_ics
 from nextbar.verdicts.outcomes import Yardstick, yardstick_for
@@ -40,19 +42,29 @@ class Comparison:
 
     def predictions(self) -> pd.DataFrame:
         """`up_rate` is the training window's: what a model with no view says, and so the level to trade around."""
+        return pd.concat(self.predictions_in_parts(), ignore_index=True)
+
+    def predictions_in_parts(self) -> Iterator[pd.DataFrame]:
+        """A model and a fold at a time."""
         models = pd.CategoricalDtype(list(self.probabilities))
         exits = [name for name in _EXITS if name in self.rows]
-        parts = [
-            self.rows[["date", "symbol", "fold", "label", *exits]].assign(
-                model=pd.Series(name, self.rows.index, dtype=models),
-                probability=probability,
-                up_rate=self.probabilities[BASELINE],
-                score=tested_scores(self.fits[name]) if name in self.fits else 0.0,
-            )
-            for name, probability in self.probabilities.items()
-        ]
         columns = ["date", "symbol", "model", "fold", "probability", "label", "score", "up_rate", *exits]
-        return pd.concat(parts, ignore_index=True)[columns]
+        for name, probability in self.probabilities.items():
+            for fold, part in self.folds.items():
+                rows = self.rows.iloc[part]
+                yield rows.assign(
+                    model=pd.Series(name, rows.index, dtype=models),
+                    probability=probability[part],
+                    up_rate=self.probabilities[BASELINE][part],
+                    score=self.fits[name][fold].scores.astype(float) if name in self.fits else 0.0,
+                )[columns]
+                spill.release()
+
+    @cached_property
+    def folds(self) -> dict[int, slice]:
+        """Each fold's rows, by its number."""
+        numbers = self.rows["fold"].to_numpy()
+        return {one: slice(*numbers.searchsorted([one, one + 1])) for one in range(numbers[0], numbers[-1] + 1)}
 
     def scored(self, model: str) -> pd.DataFrame:
         """The rows that have a label, with the model's `probability`."""
@@ -76,10 +88,11 @@ def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison
 
     probabilities = {name: tested_probabilities(data, own) for name, own in fits.items()}
     any_fits = next(iter(fits.values()))
-    probabilities[BASELINE] = np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes)
+    probabilities[BASELINE] = spill.spilled(np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes))
 
     # From the scores: calibration weighs the folds unevenly, which costs power.
     scores = {name: tested_scores(own) for name, own in fits.items()}
+    spill.release()
     stick = yardstick_for(keys, rows["fold"].to_numpy(), label)
     judged = judge_scores(stick, scores, seed=study.seed)
     leaderboard = _leaderboard(rows, probabilities, judged, stick, rank_ics(stick, scores), errors, study.seed)
@@ -113,10 +126,12 @@ def _leaderboard(
 ) -> pd.DataFrame:
     known = rows["label"].notna().to_numpy()
     labels, folds = stick.labels[known], stick.folds[known]
-    scored = {name: probability[known] for name, probability in probabilities.items()}
+    scored = {name: spill.spilled(probability[known]) for name, probability in probabilities.items()}
+    spill.release()
     reach = auc_intervals(rows["date"][known], labels, scored, stick.block, seed=seed, folds=folds)
     records: list[dict[str, object]] = []
     for name in [*judged.statistics.index, BASELINE]:
+        spill.release()
         pooled = metrics(labels, scored[name])
         auc = judged.aucs[name] if name in judged.aucs else auc_within_folds(labels, scored[name], folds)
         low, high = np.clip(auc + np.array(reach[name]), 0, 1)

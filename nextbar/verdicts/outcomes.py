@@ -7,6 +7,7 @@ import pandas as pd
 
 from nextbar.data.fills import UNCHANGED
 from nextbar.features.labels import Label, Question
+from nextbar.output import spill
 from nextbar.study.intervals import BarInterval
 from nextbar.verdicts.panel import Panel
 
@@ -74,6 +75,7 @@ def yardstick(
         outcomes: tuple[np.ndarray, ...] = (panel.ranks(labels if returns is None else returns),)
     else:
         outcomes = _surprises(keys, folds, from_returns, interval, window)
+    outcomes = tuple(map(spill.spilled, outcomes))
     block = interval.block_length(horizon if from_returns else max(horizon, _usual_length(rows, panel)))
     return Yardstick(
         question, panel, labels, folds, outcomes, returns, volatility, from_returns, block, interval.fewest_to_judge

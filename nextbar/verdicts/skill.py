@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.stats import norm
 
 from nextbar.features.labels import Question
+from nextbar.output import spill
 from nextbar.verdicts.auc import auc_within_folds
 from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed
 from nextbar.verdicts.evidence import RETURNS, Measured, claims, evidence_frame, luck_test, measure
@@ -48,7 +49,8 @@ def judge_scores(stick: Yardstick, scores: Mapping[str, np.ndarray], *, seed: in
     """Rank the models by their evidence, and test the best against the best that luck would give as many."""
     measured, aucs = {}, {}
     for model, own in scores.items():
-        measured[model] = measure(stick, own.astype(float))
+        spill.release()
+        measured[model] = measure(stick, own.astype(float, copy=False))
         aucs[model] = auc_within_folds(stick.labels, own, stick.folds)
     evidence = evidence_frame(stick, measured)
     test = luck_test(claims(evidence), seed=seed)

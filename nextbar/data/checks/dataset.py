@@ -14,6 +14,7 @@ from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.panel import counted
 from nextbar.data.checks.suite import Check, Measured, as_findings, findings_of, joined, judge
 from nextbar.data.checks.validation import Outcome, Rule, validate
+from nextbar.output import spill
 from nextbar.study.inputs import Expectation
 
 FEATURE_RANGE = Check("feature_range", "error", 1e9, "a feature's largest magnitude")
@@ -70,8 +71,11 @@ def _overall(check: Check, values: Sequence[float] | np.ndarray, message: Callab
 
 
 def _features(features: np.ndarray, names: Sequence[str], *, describe: bool) -> list[Measured]:
-    # These reductions pass over NaN without copying the matrix.
-    lowest, highest = (extreme.reduce(features, axis=0, initial=np.nan) for extreme in (np.fmin, np.fmax))
+    facts = [
+        (np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan), np.isnan(values).sum())
+        for values in spill.columns_of(features)
+    ]
+    lowest, highest, missing = np.array(facts, float).reshape(-1, 3).T
     largest = np.fmax(np.abs(lowest), np.abs(highest))
     measurements = [
         _overall(
@@ -95,8 +99,8 @@ def _features(features: np.ndarray, names: Sequence[str], *, describe: bool) -> 
     ]
     if describe and len(features):
         ranges = "".join(
-            f"\n{name}: {low:.4g} to {high:.4g}, {np.isnan(values).mean():.1%} missing"
-            for name, low, high, values in zip(names, lowest, highest, features.T, strict=True)
+            f"\n{name}: {low:.4g} to {high:.4g}, {absent / len(features):.1%} missing"
+            for name, low, high, absent in zip(names, lowest, highest, missing, strict=True)
         )
         measurements[0] = replace(measurements[0], detail=ranges)
     return measurements

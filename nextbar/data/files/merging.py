@@ -24,17 +24,18 @@ def merge(parts: Sequence[Part], notes: Sequence[str], excluded: Sequence[Exclus
     # One integer sorts by symbol, then date: every date is within 2**19 days of 1970.
     keys = (codes.astype(np.int64) << 20) + days.astype("datetime64[D]").view(np.int64)
     order = slice(None) if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+
+    def in_order(values: np.ndarray) -> np.ndarray:
+        # Arrow's memory is read-only, and a caller's is not ours to share.
+        return np.require(values if isinstance(order, slice) else values[order], requirements=["O", "W"])
+
     columns = {
-        field: _joined([part.values.get(field, np.broadcast_to(np.nan, len(part.days))) for part in parts])[order]
+        field: in_order(_joined([part.values.get(field, np.broadcast_to(np.nan, len(part.days))) for part in parts]))
         for field in VALUE_COLUMNS
         if any(field in part.values for part in parts)
     }
     names = pd.array(symbols, dtype="str").take(codes[order])
-    # Arrow's memory is read-only, and a caller's is not ours to share.
-    owned = {
-        name: np.require(values, requirements=["O", "W"]) for name, values in {"date": days[order], **columns}.items()
-    }
-    bars = pd.DataFrame({"date": owned.pop("date"), "symbol": names, **owned}, copy=False)
+    bars = pd.DataFrame({"date": in_order(days), "symbol": names, **columns}, copy=False)
     told = list(notes)
     extra = stack([part.extra for part in parts], [len(part.days) for part in parts], told)
     if len(extra.columns):
@@ -53,7 +54,7 @@ def _fields(parts: Sequence[Part]) -> tuple[FieldSources, ...]:
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return arrays[0].view() if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def _drop_repeats(bars: pd.DataFrame, keys: np.ndarray) -> tuple[pd.DataFrame, list[str]]:

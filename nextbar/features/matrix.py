@@ -1,0 +1,99 @@
+"""The values of features, and how they are computed: a column at a time, in threads or on a cluster."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+from joblib import cpu_count
+
+from nextbar.data.market import MarketData
+from nextbar.features.catalogue import catalogue
+from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.output import progress, spill
+
+_ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
+# Each thread holds several columns of its own, and only long steps such as ranking release the interpreter.
+_MOST_THREADS, _ROWS_WORTH_THREADS = 2, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMatrix:
+    """float32 values, a column after another, on disk if they are many. Rows are in order of date and then symbol."""
+
+    values: np.ndarray
+    names: tuple[str, ...]
+    sources: tuple[Feature, ...]  # the feature behind each column
+    rows: np.ndarray  # the position of each row in the bars
+    files_read: dict[str, set[str]]  # by the user's function that opened them
+
+    def take(self, rows: np.ndarray | slice) -> np.ndarray:
+        """A new array of these rows, laid out as classifiers want it."""
+        positions = np.arange(*rows.indices(len(self.rows))) if isinstance(rows, slice) else rows
+        taken = np.empty((len(positions), len(self.names)), dtype=np.float32)
+        for start in range(0, len(positions), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            taken[part] = self.values.T.take(positions[part], axis=1).T
+            spill.release(self.values)
+        return taken
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """All that a thread or a worker needs to compute any one of these features."""
+
+    data: MarketData
+    lag_from: pd.Timestamp | None
+    features: Sequence[Feature]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Columns, (self.data, self.lag_from, self.features)
+
+    @cached_property
+    def inputs(self) -> FeatureInputs:
+        return FeatureInputs(self.data, self.lag_from, catalogue(self.data.interval))
+
+    def compute(self, number: int) -> np.ndarray:
+        with np.errstate(all="ignore"):  # It holds for one thread.
+            return np.asarray(self.features[number].compute(self.inputs), dtype=np.float32)[self.inputs.rows]
+
+
+# Computes every column, and gives them in order.
+Spread = Callable[[Columns], Iterable[np.ndarray]]
+
+
+def in_threads(columns: Columns) -> Iterator[np.ndarray]:
+    threads = min(cpu_count(), _MOST_THREADS) if len(columns.inputs.rows) > _ROWS_WORTH_THREADS else 1
+    if threads == 1:
+        yield from map(columns.compute, range(len(columns.features)))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(columns.compute, range(len(columns.features)))
+
+
+def compute_matrix(
+    features: Sequence[Feature], data: MarketData, lag_from: pd.Timestamp | None, spread: Spread = in_threads
+) -> FeatureMatrix:
+    """Of every bar that is past its symbol's warm-up and in the universe. Users' functions run in this thread."""
+    built_in = Columns(data, lag_from, [feature for feature in features if not feature.function])
+    inputs, rows = built_in.inputs, built_in.inputs.rows
+    # First, since only a function's result tells how many columns it has.
+    own = {feature.name: _of_function(feature, inputs) for feature in features if feature.function}
+    layout = [(feature, suffix) for feature in features for suffix in own.get(feature.name, [""])]
+    values, computed = spill.empty((len(rows), len(layout)), np.float32, order="F"), iter(spread(built_in))
+    tell = partial(progress.count, "Computed feature") if len(rows) >= spill.MANY_ROWS else lambda *_: None
+    for column, (feature, suffix) in enumerate(layout):
+        values[:, column] = own[feature.name].pop(suffix) if feature.function else next(computed)
+        spill.release()
+        tell(column + 1, len(layout))
+    names = tuple(feature.name + suffix for feature, suffix in layout)
+    return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, inputs.files_read)
+
+
+def _of_function(feature: Feature, inputs: FeatureInputs) -> dict[str, np.ndarray]:
+    with np.errstate(all="ignore"):
+        computed = feature.compute(inputs)
+        by_suffix = computed if isinstance(computed, Mapping) else {"": computed}
+        return {suffix: spill.spilled(one[inputs.rows].astype(np.float32)) for suffix, one in by_suffix.items()}
