@@ -59,7 +59,7 @@ def spilled(array: np.ndarray) -> np.ndarray:
     if len(array) < MANY_ROWS or array.dtype.kind not in "fiM" or _map_of(array) is not None:
         return array
     with tempfile.TemporaryFile(dir=spill_folder()) as file:
-        file.write(np.ascontiguousarray(array).view(np.uint8))
+        file.write(np.ascontiguousarray(array).view(np.uint8).data)
         file.flush()
         return np.ndarray(array.shape, array.dtype, _mapped(file.fileno()))
 

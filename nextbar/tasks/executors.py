@@ -30,7 +30,7 @@ class _Threads(ThreadPoolTaskRunner[Any]):
 
 @contextmanager
 def workers_for(runner: str) -> Iterator[tuple[Spread, Executor]]:
-    """For the features and for the fits. `runner` is `threads`, `dask` for a local cluster, or a Dask scheduler's address."""
+    """For the features and the fits. `runner` is `threads`, `dask` for a local cluster, or a scheduler's address."""
     with fitting_in_this_process():
         if runner == "threads":
             with _Threads(max_workers=cpu_count()) as threads:

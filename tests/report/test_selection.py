@@ -74,6 +74,5 @@ def test_a_group_shows_what_its_features_hide_and_many_features_cost_no_more():
     fold = replace(data.prepared(data.folds.tested[0]), test=features, test_labels=(signal > 0).astype(float))
     assert importance.permutation_importance(model, fold, 0).max() < 0.01
     assert model.rows <= importance.SINGLY_BUDGET
-    sources = [replace(data.dataset.matrix.sources[0], group="alike" if at < 50 else "noise") for at in range(150)]
-    lost = importance.group_importance(model, fold, sources, 0)
+    lost = importance.group_importance(model, replace(fold, groups=("alike",) * 50 + ("noise",) * 100), 0)
     assert lost.to_dict() == pytest.approx({"alike": 0.5, "noise": 0}, abs=0.03)
