@@ -115,7 +115,7 @@ def command(show: str) -> Callable[[Callable[..., Result]], click.Command]:
             if as_json:
                 click.echo(json.dumps(result, allow_nan=False))
             else:
-                getattr(import_module("nextbar.cli.display"), show)(result)
+                getattr(import_module(function.__module__.replace(".cli.", ".cli.display.")), show)(result)
             if result.get("error"):
                 sys.exit(2)
 
