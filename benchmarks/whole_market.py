@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from benchmarks.measure import nextbar, stages
 
-MEAN_BARS, FEWEST_BARS = 3060, 60
+MEAN_BARS, FEWEST_BARS = 3090, 60
 HEADERS = {"date": "Date", "open": "Open", "high": "High", "low": "Low", "close": "Close"}
 HEADERS |= {"adj_close": "Adj Close", "volume": "Volume"}
 

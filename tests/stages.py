@@ -38,3 +38,7 @@ def ready_of(bars, *, checked=False, **settings):
 def result_of(ready, *, explain=False, workers=1):
     with threads(workers) as executor:
         return compare(ready, executor, explain=explain)
+
+
+def scored_rows(comparison, model):
+    return comparison.rows.assign(probability=comparison.probabilities[model]).dropna(subset="label")

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+_ROWS_AT_ONCE = 500_000
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -39,6 +41,24 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
         _as_text(table).to_csv(partial, index=False)
 
 
+def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
+    """For millions of rows of days, categories and numbers, which Arrow writes ten times as fast as pandas."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    safe = _as_text(table)
+    # Arrow quotes all text or none.
+    texts = (safe[column].cat.categories for column in safe.select_dtypes("category"))
+    quoting = "needed" if any(text.str.contains('[",\r\n]').any() for text in texts) else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    with atomic(path) as partial, partial.open("wb") as file:
+        file.write(csv_text(table[:0]).encode())
+        for start in range(0, len(safe), _ROWS_AT_ONCE):
+            part = pa.Table.from_pandas(safe[start : start + _ROWS_AT_ONCE], preserve_index=False)
+            days = [one.with_type(pa.date32()) if pa.types.is_timestamp(one.type) else one for one in part.schema]
+            pyarrow.csv.write_csv(part.cast(pa.schema(days)), file, options)
+
+
 def csv_text(table: "pd.DataFrame") -> str:
     return _as_text(table).to_csv(index=False)
 
@@ -46,7 +66,7 @@ def csv_text(table: "pd.DataFrame") -> str:
 def _as_text(table: "pd.DataFrame") -> "pd.DataFrame":
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     formula = r"^(?=[=+\-@\t\r])"
-    safe = table.copy()
+    safe = table.copy(deep=False)
     for column in safe.select_dtypes(["str", "category", "object"]):
         text = safe[column].astype("category")
         safe[column] = text.cat.rename_categories(text.cat.categories.map(str).str.replace(formula, "'", regex=True))

@@ -1,5 +1,6 @@
 """Trades a run's stored predictions and records the result."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
 from nextbar.output.markdown import paragraphs
 from nextbar.output.records import records
-from nextbar.output.storage import write_bytes, write_csv, write_text
+from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write_text
 from nextbar.pipeline.attempts import Attempt, chosen_models, sides, trials_of
 from nextbar.pipeline.provenance import PREDICTIONS, REPORT, SUMMARY, stored_market
 from nextbar.report.figures import backtest_artifacts
@@ -96,8 +97,10 @@ def write_backtest(
     tracker: Tracker, run_id: str, folder: Path, run: StoredRun, model: str, result: Sweep, verdict: ProfitVerdict
 ) -> None:
     best = result.backtest
-    for name in ("equity", "positions", "trades", "by_year", "by_symbol"):
+    for name in ("equity", "by_year", "by_symbol"):
         write_csv(folder / f"{name}.csv", getattr(best, name))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write_long_csv, (folder / "positions.csv", folder / "trades.csv"), (best.positions, best.trades)))
     if len(best.capacity):
         write_csv(folder / "capacity.csv", best.capacity)
     write_csv(folder / "sweep.csv", result.table)

@@ -66,10 +66,6 @@ class Comparison:
         numbers = self.rows["fold"].to_numpy()
         return {one: slice(*numbers.searchsorted([one, one + 1])) for one in range(numbers[0], numbers[-1] + 1)}
 
-    def scored(self, model: str) -> pd.DataFrame:
-        """The rows that have a label, with the model's `probability`."""
-        return self.rows.assign(probability=self.probabilities[model]).dropna(subset="label")
-
     def importance(self, model: str) -> pd.DataFrame:
         """By feature, most important first: the mean AUC lost to shuffling it, and its standard error over folds."""
         by_fold = [fit.importance for fit in self.fits[model] if fit.importance is not None]

@@ -13,7 +13,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.label_checks import check_label
 from nextbar.study.settings import Study
 from nextbar.study.sweeps import study_settings
-from tests.stages import dataset_of, labels_of, plan_of, ready_of, result_of
+from tests.stages import dataset_of, labels_of, plan_of, ready_of, result_of, scored_rows
 
 BARS = simulate_market(10, 320, seed=2).bars
 EXAMPLE = f"{Path(__file__).parents[2] / 'examples' / 'labels.py'}:trend_pays"
@@ -31,7 +31,7 @@ def test_top_vs_bottom_trains_on_the_extremes_and_scores_every_row():
     ranks = keys.groupby("date")["forward_return"].rank()[trained.index]
     assert ranks.groupby(trained["label"]).agg(set).to_dict() == {0: {1, 2}, 1: {9, 10}}
     assert set(trained.groupby("date").size()) == {4}
-    rows = result_of(ready).comparison.scored("logistic")
+    rows = scored_rows(result_of(ready).comparison, "logistic")
     assert set(rows.groupby("date").size()) == {10}
 
 

@@ -17,6 +17,7 @@ from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.sheet import on_sheet
 from nextbar.report.skill import auc_by_symbol
 from tests.report.cases import bars, compared
+from tests.stages import scored_rows
 
 # A warning from a figure would reach the user's terminal.
 pytestmark = pytest.mark.filterwarnings("error")
@@ -102,7 +103,7 @@ def test_an_explanation_that_fails_is_named():
 
 
 def test_auc_by_year_and_symbol_equal_scikit_learns():
-    rows = comparison().scored("logistic")
+    rows = scored_rows(comparison(), "logistic")
     for stem, groups in (("auc_by_year", rows["date"].dt.year), ("auc_by_symbol", rows["symbol"])):
         expected = {key: roc_auc_score(part["label"], part["probability"]) for key, part in rows.groupby(groups)}
         if stem == "auc_by_symbol":
@@ -133,7 +134,7 @@ def test_tables_hold_the_fitted_estimators_numbers():
 
 
 def test_out_of_bag_error_stands_beside_the_walk_forward_error():
-    errors, rows = table(BAGGING, "out_of_bag")["error"], comparison().scored(BAGGING)
+    errors, rows = table(BAGGING, "out_of_bag")["error"], scored_rows(comparison(), BAGGING)
     assert errors["Out of bag"] == pytest.approx(1 - classifier(BAGGING).oob_score_)
     assert errors["Walk-forward"] == pytest.approx(1 - accuracy_score(rows["label"], rows["probability"] > 0.5))
 

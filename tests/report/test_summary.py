@@ -7,6 +7,7 @@ import pytest
 from nextbar.data.loaded import Exclusion
 from nextbar.report.summary import MOST_FINDINGS, RunSummary
 from tests.report.cases import bars, compared, summarised
+from tests.stages import scored_rows
 
 BROKEN = "tests.report.cases:Broken"
 
@@ -25,7 +26,7 @@ def test_a_summary_survives_json(comparison):
     assert json.loads(text)["format"] == 2
     assert (summary.symbols, summary.first_date) == (4, date(2000, 1, 3))
     assert summary.last_date == bars()["date"].max().date()
-    assert summary.rows == len(comparison.scored("linear_svm"))
+    assert summary.rows == len(scored_rows(comparison, "linear_svm"))
 
 
 def test_the_leaderboard_keeps_failures_and_shortcuts(comparison):

@@ -11,9 +11,9 @@ import pandas as pd
 from nextbar.data.checks import columns
 from nextbar.data.checks.datadocs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.panel import counted
 from nextbar.data.checks.suite import Check, Measured, as_findings, findings_of, joined, judge
 from nextbar.data.checks.validation import Outcome, Rule, validate
+from nextbar.errors import counted
 from nextbar.output import spill
 from nextbar.study.inputs import Expectation
 

@@ -8,11 +8,10 @@ from difflib import get_close_matches
 
 import pandas as pd
 
-from nextbar.data.checks.panel import counted
 from nextbar.data.checks.suite import findings_of
 from nextbar.data.checks.validation import COLUMN_ARGUMENTS, Outcome, Rule, Unevaluable, validate
 from nextbar.data.files import column_key
-from nextbar.errors import InputError, some, unknown
+from nextbar.errors import InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
 
 _SEVERITIES = {"critical": "error", "warning": "warning", "info": "info"}

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.sessions import closed_by_calendar
 from nextbar.data.checks.spacing import FEWEST_DAYS
 from nextbar.data.checks.suite import Check, Measured
-from nextbar.errors import some
+from nextbar.errors import counted, some
 
 ACTIVE_BARS, ACTIVE_SYMBOLS = 20, 2
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.data.prices import series_starts
+from nextbar.errors import counted
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,3 @@ class Panel:
             return message(totals[case], f"on {start}" if start == end else f"between {start} and {end}")
 
         return self.measured(check, first, totals, describe)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

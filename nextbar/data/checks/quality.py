@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.suite import Check, Measured
+from nextbar.errors import counted
 from nextbar.study.intervals import DAY, BarInterval
 
 SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.

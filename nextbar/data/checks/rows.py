@@ -4,10 +4,11 @@ import numpy as np
 
 from nextbar.data.checks import basis
 from nextbar.data.checks.columns import PRICES, BarFaults
-from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.data.fills import UNCHANGED
 from nextbar.data.prices import BREAKS
+from nextbar.errors import counted
 
 FAR_OUTSIDE_RANGE = 1.25
 WIDEST_BAR = 50

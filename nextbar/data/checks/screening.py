@@ -13,12 +13,12 @@ from nextbar.data.checks import fillers, jumps, quality, rows, sessions, spacing
 from nextbar.data.checks.columns import BarFaults, validate_bars
 from nextbar.data.checks.datadocs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
-from nextbar.errors import DataWarning, InputError, some, unknown
+from nextbar.errors import DataWarning, InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
 from nextbar.study.intervals import DAY, BarInterval
 

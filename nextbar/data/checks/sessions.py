@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel, counted
+from nextbar.data.checks.panel import Panel
 from nextbar.data.checks.suite import Check, Measured
-from nextbar.errors import InputError, unknown
+from nextbar.errors import InputError, counted, unknown
 from nextbar.study.intervals import DAY, WEEK, BarInterval
 
 LONGEST_HOLIDAY = 4  # weekdays

@@ -9,10 +9,10 @@ import pandas as pd
 from nextbar.data.checks import columns
 from nextbar.data.checks.datadocs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.panel import counted
 from nextbar.data.checks.suite import findings_of, joined
 from nextbar.data.checks.validation import Outcome, Rule, validate
 from nextbar.data.tables import KEYS, SideTable
+from nextbar.errors import counted
 from nextbar.study.inputs import Expectation
 
 _CHECKS = {

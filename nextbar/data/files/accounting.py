@@ -11,8 +11,8 @@ from nextbar.data.files.dates import Dates
 from nextbar.data.files.keys import Keys
 from nextbar.data.files.numbers import Numbers
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import Body, Layout, counted, flags, quoted
-from nextbar.errors import InputError, some
+from nextbar.data.files.table import Body, Layout, flags, quoted
+from nextbar.errors import InputError, counted, some
 
 _STILL_IN = r"(?i)^(|-+|n/?a|#n/a|nan|nat|null|none|present|current|.*\b9999\b.*|99991231)$"
 _TOTAL = r"(?i)^(grand |account )?totals?:?$"

@@ -16,10 +16,10 @@ from nextbar.data.files.header import find_layouts
 from nextbar.data.files.numbers import Numbers
 from nextbar.data.files.settings import FIELDS, Settings
 from nextbar.data.files.symbols import clean_symbol
-from nextbar.data.files.table import Body, Layout, Series, Table, Wanted, counted, quoted
+from nextbar.data.files.table import Body, Layout, Series, Table, Wanted, quoted
 from nextbar.data.files.wide import refuse_other_values
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS
-from nextbar.errors import InputError
+from nextbar.errors import InputError, counted
 
 # The data checks add these to bars.
 _FLAGS = ("after_drop", "after_gap")

@@ -11,8 +11,8 @@ from nextbar.data.files.dates import DAY, LATE, MAYBE_LATE, weekday_signs
 from nextbar.data.files.numbers import Numbers, all_match, first_doubtful, read_numbers, shown_mark
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.symbols import clean_symbol
-from nextbar.data.files.table import Body, Table, counted, distinct, is_text, quoted
-from nextbar.errors import InputError, some
+from nextbar.data.files.table import Body, Table, distinct, is_text, quoted
+from nextbar.errors import InputError, counted, some
 
 _MARKS = {".": "point", ",": "comma"}
 

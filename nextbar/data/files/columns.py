@@ -6,10 +6,10 @@ from dataclasses import replace
 from nextbar.data.files.aliases import PRICES, Vocabulary, field_of, is_named, key, meaning
 from nextbar.data.files.rows import Row, date_cell
 from nextbar.data.files.settings import FIELDS, Settings
-from nextbar.data.files.table import Layout, NoTable, Series, counted, quoted
+from nextbar.data.files.table import Layout, NoTable, Series, quoted
 from nextbar.data.files.wide import refuse_measures, stated_closes, wide_layout
 from nextbar.data.loaded import VALUE_COLUMNS
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError, counted, some
 
 _FLAT_FIELD = r"(?P<field>adj[ _.]?close|adjusted|open|high|low|close|volume)"
 _FLAT_NAMES = [

@@ -13,9 +13,9 @@ from nextbar.data.files.cells import decimal_mark, not_a_number, numbers_at
 from nextbar.data.files.numbers import Numbers, in_digits, shown_mark
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.symbols import clean_symbol, lookalike_notes
-from nextbar.data.files.table import Body, Table, counted, distinct, is_text, quoted
+from nextbar.data.files.table import Body, Table, distinct, is_text, quoted
 from nextbar.data.loaded import Extra
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError, counted, some
 
 # NA and None are left as they are: one may be North America, and the other a rating.
 _NO_CATEGORY = re.compile(r"|-|n/a|#n/a.*|nan|nat|null|<na>", re.IGNORECASE)

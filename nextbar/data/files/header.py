@@ -12,8 +12,8 @@ from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.rows import Row, date_cell, extent, is_dated
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.stacked import stacked_layout
-from nextbar.data.files.table import Layout, NoTable, Table, counted, quoted
-from nextbar.errors import InputError
+from nextbar.data.files.table import Layout, NoTable, Table, quoted
+from nextbar.errors import InputError, counted
 
 
 def find_layouts(table: Table, settings: Settings) -> list[Layout]:

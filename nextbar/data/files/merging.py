@@ -9,9 +9,8 @@ from nextbar.data.files import limits
 from nextbar.data.files.bars import Part
 from nextbar.data.files.extras import stack
 from nextbar.data.files.symbols import lookalike_notes
-from nextbar.data.files.table import counted
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources, Loaded
-from nextbar.errors import some
+from nextbar.errors import counted, some
 
 
 def merge(parts: Sequence[Part], notes: Sequence[str], excluded: Sequence[Exclusion] = ()) -> Loaded:

@@ -7,8 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from nextbar.data.files import limits
-from nextbar.data.files.table import counted
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError, counted, some
 
 TEXT = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK = (".xlsx", ".xlsm")

@@ -9,9 +9,9 @@ import pandas as pd
 from nextbar.data.files.keyed import Keyed, Source, read_keyed
 from nextbar.data.files.keys import TABLE_KEYS, holding_keys, member_keys, table_keys
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import counted, quoted
+from nextbar.data.files.table import quoted
 from nextbar.data.loaded import ALL_EXTRA, Extra, SideRows
-from nextbar.errors import InputError
+from nextbar.errors import InputError, counted
 
 
 def read_side_table(

@@ -107,10 +107,6 @@ class Table:
         return [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in self.head]
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def quoted(cell: object) -> str:
     text = "" if cell is None else str(cell)
     return repr(text if len(text) <= 60 else text[:60] + "...")
