@@ -18,7 +18,6 @@ from nextbar.data.snapshots import content_hash
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
-from nextbar.output import spill
 from nextbar.study.intervals import DAY, BarInterval
 
 _BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS)
@@ -54,7 +53,7 @@ class MarketData:
     @cached_property
     def prices(self) -> pd.DataFrame:
         """Adjusted prices, as `prices.adjust` describes them."""
-        return spill.spilled_frame(adjust(self.bars, self.fill))
+        return adjust(self.bars, self.fill)
 
     @cached_property
     def members(self) -> np.ndarray:

@@ -14,11 +14,13 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from nextbar.data.deltas import Delta, difference, rebuild
 from nextbar.data.prices import BREAKS
 from nextbar.errors import InputError, NextbarError
+from nextbar.output import spill
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 
@@ -31,21 +33,24 @@ def content_hash(table: pd.DataFrame) -> str:
     hashed, columns = hashlib.sha256(), sorted(table.columns)
     if "symbol" in table and "date" in table and is_datetime64_any_dtype(table["date"]):
         codes, symbols = pd.factorize(table["symbol"])
-        hashed.update("\n".join(map(str, symbols)).encode() + codes.astype("<i8").tobytes())
-        hashed.update(table["date"].to_numpy("datetime64[ns]").astype("<i8").tobytes())
+        hashed.update("\n".join(map(str, symbols)).encode())
+        hashed.update(codes.astype("<i8", copy=False).data)
+        hashed.update(table["date"].to_numpy("datetime64[ns]").astype("<i8").data)
         columns = [name for name in columns if name not in ("date", "symbol")]
     for name in columns:
-        hashed.update(name.encode() + _values(table[name]))
+        hashed.update(name.encode())
+        hashed.update(_values(table[name]))
+        spill.release()
     return hashed.hexdigest()[:24]
 
 
-def _values(column: pd.Series) -> bytes:
+def _values(column: pd.Series) -> bytes | memoryview:
     if column.dtype == object or column.dtype == "category":
         # As it will be read back: Parquet gives each column one type.
         column = pa.array(column.astype(object), from_pandas=True).to_pandas()
     if is_numeric_dtype(column):
         # One spelling of "missing": NaN has many bit patterns.
-        return column.astype(float).fillna(-1e300).to_numpy("<f8").tobytes()
+        return np.ascontiguousarray(column.astype(float).fillna(-1e300), "<f8").data
     if is_datetime64_any_dtype(column):
         # Microseconds reach 9999-12-31, which some vendors write for "still a member".
         return b"dates" + column.to_numpy("datetime64[us]").astype("<i8").tobytes()
@@ -158,12 +163,20 @@ def _read(folder: Path, data_hash: str) -> pd.DataFrame | None:
 
 def _read_whole(folder: Path, data_hash: str) -> pd.DataFrame | None:
     try:
-        table = pd.read_parquet(folder / f"{data_hash}.parquet")
+        table = _read_parquet(folder / f"{data_hash}.parquet")
     except PermissionError:
         raise
     except _DAMAGE:
         return None
     return table if content_hash(table) == data_hash else None
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    stored = pq.read_metadata(path)
+    if stored.num_rows < spill.MANY_ROWS:
+        return pd.read_parquet(path)
+    columns = {name: spill.spilled_series(pd.read_parquet(path, columns=[name])[name]) for name in stored.schema.names}
+    return pd.DataFrame(columns, copy=False)
 
 
 def pin_snapshot(folder: Path, data_hash: str) -> None:

@@ -56,6 +56,8 @@ def load_market(
     )
     data, frames = within(data if frames else _without_future(data), study.start, study.end), frames or Frames()
     data = replace(data, bars=spill.spilled_frame(data.bars))
+    del loaded
+    spill.release()
     notes, tables, universe = [], [], None
     for name, settings in study.tables.items():
         table, told = load_table(name, settings, data.bars, extra, frames.tables.get(name), cache)

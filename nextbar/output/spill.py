@@ -3,6 +3,7 @@
 The files vanish with their arrays, or with the process. Small arrays stay in memory, and callers need not know which.
 """
 
+import ctypes
 import errno
 import mmap
 import os
@@ -17,6 +18,7 @@ from weakref import WeakSet
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 # Rows. Below this, a whole run fits in a few gigabytes, and the disk would only slow it.
 MANY_ROWS = 2_500_000
@@ -84,6 +86,11 @@ def release(array: np.ndarray | None = None) -> None:
     for one in held:
         if one is not None:
             one.madvise(mmap.MADV_DONTNEED)
+    if array is None and held:
+        # Allocators keep what was freed for their own reuse, which after a large step is gigabytes.
+        pa.default_memory_pool().release_unused()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only Linux has it.
+            trim(0)
 
 
 def columns_of(matrix: np.ndarray) -> Iterator[np.ndarray]:

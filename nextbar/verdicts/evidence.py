@@ -42,10 +42,12 @@ def _timing(stick: Yardstick, scores: np.ndarray) -> dict[str, Measured]:
     for speed, memory in memories.items():
         conviction = np.where(panel.seasoned, scores - panel.trailing_mean(scores, memory), np.nan)
         common = np.where(panel.seasoned, panel.date_mean(conviction), np.nan)
-        # What least squares would keep of the common move if symbols had a correlation of a third.
-        kept = 1 / (1 + panel.counts(conviction)[panel.day] / 2)
+        # What least squares would shed of the common move if symbols had a correlation of a third.
+        shed = 1 - 1 / (1 + panel.counts(conviction) / 2)
         measured[f"common_{speed}"] = _weakest(stick, common, conviction, stick.outcomes, by_breadth=False)
-        measured[f"relative_{speed}"] = _weakest(stick, conviction - (1 - kept) * common, conviction, stick.outcomes)
+        measured[f"relative_{speed}"] = _weakest(
+            stick, conviction - shed[panel.day] * common, conviction, stick.outcomes
+        )
     return measured
 
 
@@ -93,8 +95,8 @@ def _weakest(
 
 
 def _mean(values: np.ndarray) -> float:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else 0.0
+    known = ~np.isnan(values)
+    return float(values.sum(where=known) / max(np.count_nonzero(known), 1))
 
 
 def evidence_frame(stick: Yardstick, measured: Mapping[str, Mapping[str, Measured]]) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nextbar.output import spill
 from nextbar.study.intervals import BarInterval
 from nextbar.verdicts.ranks import CrossSections
 
@@ -15,17 +16,19 @@ class Panel:
     def __init__(self, rows: pd.DataFrame, interval: BarInterval) -> None:
         self.day, dates = pd.factorize(rows["date"], sort=True)
         self.dates = pd.DatetimeIndex(dates, name="date")
-        self._symbol = pd.factorize(rows["symbol"])[0]
+        self._first_rows = self.day.searchsorted(np.arange(len(dates)))
+        self._symbol = pd.factorize(rows["symbol"])[0].astype(np.int32)
         self.trailing, self._fewest_trailing = interval.trailing, interval.fewest_trailing
+        self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def counts(self, values: np.ndarray) -> np.ndarray:
         """By date."""
-        return np.bincount(self.day, ~np.isnan(values), len(self.dates))
+        return np.add.reduceat(~np.isnan(values), self._first_rows, dtype=np.int32)
 
     def means(self, values: np.ndarray) -> np.ndarray:
         """By date. NaN where a date has no value."""
         counts = self.counts(values)
-        totals = np.bincount(self.day, np.where(np.isnan(values), 0, values), len(self.dates))
+        totals = np.add.reduceat(np.where(np.isnan(values), 0.0, values), self._first_rows)
         return totals / np.where(counts > 0, counts, np.nan)
 
     def date_mean(self, values: np.ndarray) -> np.ndarray:
@@ -49,10 +52,13 @@ class Panel:
 
     def previous(self, values: np.ndarray) -> np.ndarray:
         """The value on the symbol's row before."""
-        earlier, later = self._by_symbol[:-1], self._by_symbol[1:]
-        shifted = np.full(len(values), np.nan)
-        shifted[later] = np.where(self._symbol[earlier] == self._symbol[later], values[earlier], np.nan)
-        return shifted
+        return np.append(values, np.nan)[self._previous_row]
+
+    @cached_property
+    def _previous_row(self) -> np.ndarray:
+        """-1 for a symbol's first."""
+        is_first = np.diff(self._symbol[self._by_symbol], prepend=-1) != 0
+        return spill.spilled(self._in_date_order(np.where(is_first, -1, np.roll(self._by_symbol, 1))))
 
     @cached_property
     def sections(self) -> CrossSections:
@@ -60,7 +66,7 @@ class Panel:
 
     @cached_property
     def _by_symbol(self) -> np.ndarray:
-        return np.argsort(self._symbol, kind="stable")
+        return spill.spilled(np.argsort(self._symbol, kind="stable"))
 
     def _in_date_order(self, by_symbol: np.ndarray) -> np.ndarray:
         values = np.empty_like(by_symbol)
@@ -69,7 +75,10 @@ class Panel:
 
     def _window(self, dates: int) -> tuple[np.ndarray, np.ndarray]:
         """In order of symbol: where each row's trailing window begins, and how many rows it holds."""
-        # Symbols are laid a whole window apart on one line, so that no window reaches into another symbol.
-        places = (self._symbol * (len(self.dates) + dates) + self.day)[self._by_symbol]
-        first = places.searchsorted(places - dates, "right")
-        return first, np.arange(len(places)) + 1 - first
+        if dates not in self._windows:
+            # Symbols are laid a whole window apart on one line, so that no window reaches into another symbol.
+            places = (self._symbol.astype(int) * (len(self.dates) + dates) + self.day)[self._by_symbol]
+            first = places.searchsorted(places - dates, "right")
+            counts = np.arange(len(places)) + 1 - first
+            self._windows[dates] = spill.spilled(first.astype(np.int32)), counts.astype(np.int16)
+        return self._windows[dates]
