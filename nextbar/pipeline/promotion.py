@@ -14,6 +14,7 @@ from nextbar.pipeline.compare import Result
 from nextbar.pipeline.provenance import PREDICTIONS, Provenance
 from nextbar.pipeline.retraining import MOST_ABSENT
 from nextbar.study.inputs import UniverseSettings
+from nextbar.study.settings import Study
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
 from nextbar.tracking.registry import DamagedVersion, Registry, Role, Version, VersionRecord
 from nextbar.verdicts.bootstrap import LEVEL
@@ -108,13 +109,18 @@ def _other_symbols(registry: Registry, champion: Version, result: Result) -> str
         return f"It has another universe than version {champion.number}."
     old, new = _symbols_of(registry, champion), set(result.ready.dataset.keys["symbol"].unique())
     # Under one source, symbols come and go without anyone having asked for it.
-    same_source = {*study.symbols, *study.files} == {*card.study.symbols, *card.study.files}
+    same_source = _source_names(study) == _source_names(card.study)
     if old == new or (same_source and len(new & old) > len(new) / 2):
         return None
     changes = [
         f"{verb} {some(sorted(symbols), 3)}" for verb, symbols in (("adds", new - old), ("drops", old - new)) if symbols
     ]
     return f"It is for other symbols than version {champion.number}: it {' and '.join(changes)}."
+
+
+def _source_names(study: Study) -> set[str]:
+    """A file that has been moved is the same source."""
+    return {*study.symbols, *(Path(file).name for file in study.files)}
 
 
 def _who_is_in(universe: UniverseSettings | None) -> tuple[object, ...] | None:

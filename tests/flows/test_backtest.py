@@ -108,14 +108,18 @@ def test_a_moved_workspace_works(new_user):
 
 def test_pruning_spares_what_models_and_the_ledger_need(user):
     user("daily", "--as-of", DAYS[TRAINED_TO + 1])
-    needed = set(user.workspace.glob("snapshots/*.parquet"))
+
+    def snapshots():
+        return {file for file in user.workspace.glob("snapshots/*") if file.suffix != ".keep"}
+
+    needed = snapshots()
     user.refused("run", "--name", "prices", "--end", DAYS[50])
     held = {one["kind"]: one for one in user("prune", "--dry-run")["holdings"]}
     assert 0 < held["snapshots"]["prunable_bytes"] < held["snapshots"]["bytes"]
     assert list(user.workspace.glob("cache/fits/*"))
 
     user("prune")
-    assert set(user.workspace.glob("snapshots/*.parquet")) == needed and len(needed) == 2
+    assert snapshots() == needed and sorted(file.suffix for file in needed) == [".delta", ".parquet"]
     assert not list(user.workspace.glob("cache/fits/*"))
     assert user("backtest")["sharpe"] > 0
     assert user("daily", "--as-of", DAYS[TRAINED_TO + 2])["added"] == 3

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import venv
@@ -37,6 +38,8 @@ def cluster(tmp_path):
             options = ["--no-nanny", "--nthreads", "1", "--host", "127.0.0.1", "--no-dashboard"]
             command = [python, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, *options]
             env |= {"PREFECT_HOME": str(tmp_path / "worker"), "DO_NOT_TRACK": "true"}
+            # Another BLAS kernel would round otherwise.
+            env |= {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
             worker = subprocess.Popen([*command, "--dashboard-address", "127.0.0.1:0"], cwd="/", env=env)
             stack.callback(worker.wait)
             stack.callback(worker.kill)

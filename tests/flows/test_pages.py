@@ -20,7 +20,7 @@ def last_page(user):
             ended = any(one["message"].startswith("Finished in state") and not one["task_run_id"] for one in logs)
             return ended and "\n".join(one["message"] for one in logs)
 
-        return run.name, "\n".join(one["data"] for one in artifacts), eventually(whole_log)
+        return run.name, "\n".join(one["data"] for one in artifacts if one["type"] == "markdown"), eventually(whole_log)
 
 
 def test_a_training_run_and_its_model_describe_themselves(first_run):

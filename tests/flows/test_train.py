@@ -31,10 +31,11 @@ def test_a_run_is_logged_as_a_parent_with_a_child_for_each_model(first_run):
         file.path for file in user.mlflow.list_artifacts(child.info.run_id)
     }
     scored = pd.read_parquet(result["predictions"]).query("model == 'logistic'").dropna(subset="label")
-    assert child.data.metrics["auc"] == pytest.approx(roc_auc_score(scored["label"], scored["probability"]))
+    assert child.data.metrics["pooled_auc"] == pytest.approx(roc_auc_score(scored["label"], scored["probability"]))
     by_fold = {point.step: point.value for point in user.mlflow.get_metric_history(child.info.run_id, "fold_auc")}
     expected = {fold: roc_auc_score(rows["label"], rows["probability"]) for fold, rows in scored.groupby("fold")}
     assert by_fold == pytest.approx(expected)
+    assert child.data.metrics["auc"] == pytest.approx(sum(expected.values()) / len(expected))
     assert user.mlflow.get_model_version_by_alias("prices", "champion").tags["verdict"] == result["verdict"]["sentence"]
 
 
@@ -199,7 +200,8 @@ def test_check_groups_findings_and_accounts_for_every_row(new_user):
     assert shown.exit_code == 2
     assert f"S0000 {DAYS[300]}" in shown.stdout and "S0000 is excluded" in shown.stdout
     result = json.loads(new_user.invoke("check", "--file", new_user.prices, "--json").stdout)
-    assert [loss["rows"] for loss in result["losses"]] == [11, 4 * 21, 4 * 2, 0]
+    # A change of units drops no bar. It restarts the history, and 11 bars are all warm-up.
+    assert [loss["rows"] for loss in result["losses"]] == [0, 4 * 21 + 11, 4 * 2, 0]
     assert result["usable_rows"] == 2100 - 11 - 84 - 8
     assert new_user("check", "--demo")["bars"] == 10_062
     assert not new_user.workspace.exists()

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import uuid
 import venv
 from contextlib import contextmanager
@@ -130,6 +131,18 @@ def notify(api, url):
         ).create()
 
 
+class Patient(httpx.HTTPTransport):
+    """Prefect answers 503 while SQLite is busy, and its own client then asks again."""
+
+    def handle_request(self, request):
+        for _ in range(20):
+            if (response := super().handle_request(request)).status_code != 503:
+                break
+            response.read()
+            time.sleep(1)
+        return response
+
+
 @contextmanager
 def started(user, python, env):
     prefect_port, mlflow_port = free_port(), free_port()
@@ -138,7 +151,8 @@ def started(user, python, env):
     try:
         printed = read_until(up, "Ready")
         assert f"http://127.0.0.1:{prefect_port}" in printed and f"http://127.0.0.1:{mlflow_port}" in printed
-        with httpx.Client(base_url=f"http://127.0.0.1:{prefect_port}/api", trust_env=False, timeout=60) as api:
+        address = f"http://127.0.0.1:{prefect_port}/api"
+        with httpx.Client(base_url=address, transport=Patient(), trust_env=False, timeout=60) as api:
             yield up, api, mlflow_port
     finally:
         up.kill()

@@ -32,7 +32,7 @@ def run_command(workspace, *arguments, exit_code=0):
 def flags():
     """How each flag and argument is written, under a key such as `run --file`."""
     main, found = command_line(), {}
-    context = click.Context(main)
+    context = click.Context(main, **main.context_settings)
     for name in main.list_commands(context):
         parameters = main.get_command(context, name).get_params(context)
         arguments = [one for one in parameters if isinstance(one, click.Argument)]

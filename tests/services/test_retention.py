@@ -15,7 +15,7 @@ def test_prefects_old_runs_are_deleted_with_their_tasks_and_recent_ones_stay(pre
         task(lambda: None)()
 
     old, recent = (str(work(return_state=True).state_details.flow_run_id) for _ in range(2))
-    (served,) = tmp_path_factory.getbasetemp().glob("prefect*/prefect/prefect.db")
+    (served,) = tmp_path_factory.getbasetemp().glob("prefect[0-9]*/prefect/prefect.db")
     with closing(sqlite3.connect(served)) as source, closing(sqlite3.connect(tmp_path / "prefect.db")) as copy:
 
         def held(table, column):
