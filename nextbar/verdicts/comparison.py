@@ -120,6 +120,7 @@ def _leaderboard(
     errors: dict[str, str],
     seed: int,
 ) -> pd.DataFrame:
+    spill.release()
     known = rows["label"].notna().to_numpy()
     labels, folds = stick.labels[known], stick.folds[known]
     scored = {name: spill.spilled(probability[known]) for name, probability in probabilities.items()}

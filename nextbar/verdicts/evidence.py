@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.features.labels import Question
+from nextbar.output import spill
 from nextbar.study.intervals import DAY, BarInterval
 from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
 from nextbar.verdicts.outcomes import Yardstick, yardstick
@@ -139,5 +140,8 @@ def rank_ics(stick: Yardstick, scores: Mapping[str, np.ndarray]) -> dict[str, fl
     if stick.returns is None:
         return dict.fromkeys(scores, np.nan)
     ranks = stick.panel.sections.ranks
-    earned = ranks(stick.returns)
-    return {model: float(pd.Series(rank_ic(ranks(own), earned)).mean()) for model, own in scores.items()}
+    earned, ics = ranks(stick.returns), {}
+    for model, own in scores.items():
+        spill.release()
+        ics[model] = float(pd.Series(rank_ic(ranks(own), earned)).mean())
+    return ics

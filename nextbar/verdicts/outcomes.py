@@ -92,9 +92,11 @@ def _surprises(
         scaled = np.where(np.abs(move) <= UNCHANGED, 0, np.abs(move)) / keys["volatility"].to_numpy(dtype=float)
         # With a root, misjudging volatility scales ups and downs alike. A clipped move would turn skew into evidence.
         size, up = np.sqrt(np.minimum(scaled, LARGEST_MOVE)), move > 0
+        del move, scaled
     else:
         size, up = np.where(keys["label"].isna(), np.nan, 1.0), keys["label"].to_numpy() == 1
 
+    spill.release()
     day, dates = pd.factorize(keys["date"], sort=True)
     known = ~np.isnan(size) & keys["label_end"].notna().to_numpy()
     known_on = dates.searchsorted(keys["label_end"][known])

@@ -4,22 +4,26 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
+from nextbar.output import spill
+
 
 class CrossSections:
     """Lays rows out as a grid with a line for each date, where ranking is many times quicker than in a groupby."""
 
     def __init__(self, dates: pd.Series) -> None:
-        self._line, self.dates = pd.factorize(dates, sort=True)
-        self._place = dates.groupby(self._line).cumcount().to_numpy()
+        line, self.dates = pd.factorize(dates, sort=True)
+        place = dates.groupby(line).cumcount().to_numpy()
+        self._width = place.max(initial=0) + 1
+        self._cell = spill.spilled(line * self._width + place)
 
     def grid(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """NaN pads the dates that have fewer rows."""
-        grid = np.full((len(self.dates), self._place.max(initial=0) + 1), np.nan)
-        grid[self._line, self._place] = values
+        grid = np.full((len(self.dates), self._width), np.nan)
+        grid.ravel()[self._cell] = values
         return grid
 
     def rows(self, grid: np.ndarray) -> np.ndarray:
-        return grid[self._line, self._place]
+        return grid.ravel()[self._cell]
 
     def ranks(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """A grid of ranks less their date's mean. Ties share a rank, and NaN stays NaN."""
