@@ -7,6 +7,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from nextbar.data.files import batches, load_files, loading
+from nextbar.data.files.merging import merge
 from nextbar.data.files.settings import Settings
 from nextbar.data.sources import load_market
 from nextbar.study.settings import Study
@@ -61,6 +62,36 @@ def test_a_file_is_read_again_only_if_something_changed(folder, tmp_path, monkey
     [entry] = cache.iterdir()
     entry.write_bytes(entry.read_bytes()[:50])
     assert close_and_reads("b", decimal=",") == (9, 5)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("added", "is_read_again"),
+    [
+        ("2024-03-14,10.1234567890123,300\n", False),
+        ("2024-03-14,10.5,300\n2024-03-15,0.1,0", False),
+        ("2024-03-13,10.5,300\n", True),
+        ("2024-02-30,10.5,300\n", True),
+        ("14/03/2024,10.5,300\n", True),
+        ("2024-03-14,null,300\n", True),
+        ("2024-03-14,10.5\n", True),
+        ("2024-03-14,1,010.5,300\n", True),
+        ("\n2024-03-14,10.5,300\n", True),
+        ("Date,Close,Volume\n2024-03-14,10.5,300\n", True),
+    ],
+)
+def test_a_file_that_has_grown_reads_as_it_would_afresh(tmp_path, monkeypatch, added, is_read_again, newline):
+    file, reads, read_file = tmp_path / "X.csv", [], batches.read_file
+    text = "Date,Close,Volume\n2024-03-12,10.25,100\n2024-03-13,11,200\n"
+    file.write_text(text, newline=newline)
+    batches._remembered(file, "X.csv", Settings(), tmp_path / "cache", "code")
+    file.write_text(text + added, newline=newline)
+    monkeypatch.setattr(batches, "read_file", lambda *given: reads.append(1) or read_file(*given))
+    grown = batches._remembered(file, "X.csv", Settings(), tmp_path / "cache", "code")
+    afresh = read_file(file, "X.csv", Settings())
+    assert (bool(reads), grown.notes, grown.excluded) == (is_read_again, afresh.notes, afresh.excluded)
+    if afresh.parts:
+        assert_frame_equal(merge(grown.parts, []).bars, merge(afresh.parts, []).bars, check_exact=True)
 
 
 def test_a_study_reads_with_its_encoding_and_the_cache_that_it_is_given(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from nextbar.data.files.appended import with_appended
 from nextbar.data.files.reading import Reading, read_file
 from nextbar.data.files.settings import Settings
 from nextbar.errors import some
@@ -43,20 +44,23 @@ def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -
 
 
 def _remembered(file: Path, label: str, settings: Settings, cache: Path, code: str) -> Reading:
-    """A file has one entry, which holds while the file's bytes, the settings and the reader's code stay the same."""
+    """A file has one entry, which holds while the bytes that it read, the settings and the reader stay the same."""
     entry = cache / hashlib.sha256(os.fsencode(file.absolute())).hexdigest()[:32]
     try:
-        with file.open("rb") as content:
-            stamp = (hashlib.file_digest(content, "sha256").digest(), label, repr(settings), code)
+        content, rules = file.read_bytes(), (label, repr(settings), code)
     except OSError:
         return read_file(file, label, settings)
     with suppress(Exception):  # Whatever is wrong with an entry, the file itself is still there.
-        known, reading = pickle.loads(entry.read_bytes())
-        if known == stamp:
+        stamp, size, reading = pickle.loads(entry.read_bytes())
+        begins_the_same = stamp == (hashlib.sha256(content[:size]).digest(), rules)
+        if begins_the_same and size == len(content):
             return reading
+        if begins_the_same and (longer := with_appended(reading, content, size, settings)):
+            return longer
     reading = read_file(file, label, settings)
     with suppress(OSError):
-        write_bytes(entry, pickle.dumps((stamp, reading)))
+        if file.read_bytes() == content:  # It may have been written to meanwhile.
+            write_bytes(entry, pickle.dumps(((hashlib.sha256(content).digest(), rules), len(content), reading)))
     return reading
 
 

@@ -63,7 +63,8 @@ def _header_row(rows: list[Row], dated: list[bool], settings: Settings) -> int |
     """The row that names the most fields, or else the last row of names above the bars. None if there is neither."""
     bars = [row for row, is_bar in zip(rows, dated, strict=True) if is_bar]
     least = max(2, median(map(extent, bars)) / 2) if bars else 2
-    names = [at for at, row in enumerate(rows) if extent(row) >= least and date_cell(row, settings) is None]
+    others = (at for at, is_bar in enumerate(dated) if not is_bar)
+    names = [at for at in others if extent(rows[at]) >= least and date_cell(rows[at], settings) is None]
     stated = {key(str(header)): field for field, header in settings.columns.items() if key(str(header))}
 
     def score(at: int) -> tuple[bool, int, int]:

@@ -27,7 +27,10 @@ def open_text(path: Path, settings: Settings) -> Table:
     # The first stands for all those that occur nowhere, and so leave one column.
     text = "".join(lines)
     candidates = [one for one in _SEPARATORS if one in text or one == _SEPARATORS[0]]
-    separator = max(candidates, key=lambda candidate: _fit(lines, candidate, settings))
+    marks = [one for one in candidates if one != " " and one in text]
+    # Nothing can fit better than the only mark there is, if it parts cells.
+    is_plain = len(marks) == 1 and len(_split(lines[-1][:400], marks[0])) > 1
+    separator = marks[0] if is_plain else max(candidates, key=lambda candidate: _fit(lines, candidate, settings))
     head = [_split(line, separator) for line in lines]
     bare = not any('"' in line for line in lines[len(lines) // 2 :])
     return Table(head, partial(_read, path, separator, head, settings), bare_separator=separator if bare else None)
