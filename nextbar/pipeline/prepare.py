@@ -22,6 +22,7 @@ from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.preparation import FoldData
 from nextbar.models.training import takes_weights
 from nextbar.output import progress, spill
+from nextbar.pipeline.footprint import require_room
 from nextbar.pipeline.plan import Plan
 
 
@@ -70,6 +71,7 @@ def prepare(
         study = study.model_copy(update={"end": min(study.end or date.today(), study.holdout - timedelta(days=1))})
     log.unsealed_bars = len(data.bars)
     if checked:
+        require_room(len(data.bars), plan)
         progress.say(f"Checking {len(data.bars):,} bars")
         try:
             data = screen(data, study, docs, expectations=study.expectations)

@@ -24,10 +24,12 @@ from nextbar.data.files.settings import FIELDS, Settings
 from nextbar.data.files.table import Layout
 from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
+from nextbar.output import capacity
 
 UNNAMED = "SYMBOL"
 
 _MOST_CAUSES = 5
+_BYTES_A_BAR = 150  # at the peak, while the files' bars are merged
 
 
 def read_bars(
@@ -145,6 +147,7 @@ def load_files(
             rows += sum(len(part.days) for part in reading.parts)
             with _together():
                 limits.require(rows, limits.ROWS, "rows")
+            capacity.require_memory(rows * _BYTES_A_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
     if not whole.parts:
         causes = [each.reason for each in whole.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
