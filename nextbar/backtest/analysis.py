@@ -80,7 +80,11 @@ def analyse(market: Market, trial: Trial, book: Book, seed: int) -> Backtest:
         shape=shape,
         description=describe_strategy(trial.settings, shape, trial.market.interval, barriers=bool(len(book.exits))),
         cost_description=describe_costs(trial.settings, book),
-        notes=(*describe(book), *trial.notes, *(_market_note(book, holding, statistics.beta) if name == CASH else ())),
+        notes=(
+            *describe(book),
+            *trial.notes,
+            *(_market_note(trial, book, holding, statistics.beta) if name == CASH else ()),
+        ),
     )
 
 
@@ -118,14 +122,15 @@ def _benchmark(market: Market, trial: Trial, holding: Book) -> tuple[str, Book]:
     return symbol, replace(book, equity=book.equity[rows], held=book.held[rows], traded=traded, cash_return=cash_return)
 
 
-def _market_note(book: Book, holding: Book, beta: float | None) -> list[str]:
+def _market_note(trial: Trial, book: Book, holding: Book, beta: float | None) -> list[str]:
     """Equal money on each side need not cancel the market, and beating cash gives credit for what is left of it."""
     earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
     if earned <= 0 or from_market < NOTABLE_SHARE * earned:
         return []
+    remedy = "" if trial.settings.neutral == "beta" else " neutral=beta takes that out."
     return [
         f"The book has a beta of {beta:.2f} to buy and hold, so the market gave it {min(from_market / earned, 1):.0%} "
-        "of what it earned over cash. neutral=beta takes that out."
+        f"of what it earned over cash.{remedy}"
     ]
 
 

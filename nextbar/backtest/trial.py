@@ -174,7 +174,7 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
     if (waiting := has_bar & market.members[rows] & ~admitted).any():
         notes.append(f"Not held, even by the benchmark, until first predicted: {symbols(waiting)}.")
     if (left := admitted[:-1] & ~market.members[rows][1:]).any():
-        notes.append(f"Left the universe, and were sold on the next bar, by the benchmark too: {symbols(left)}.")
+        notes.append(f"Left the universe, which closes a position on the next bar: {symbols(left)}.")
     # The bars after a symbol's last prediction only close its positions.
     more_to_come = np.logical_or.accumulate(signals.predicted[::-1], axis=0)[::-1][rows]
     if (skipped := has_bar & admitted & more_to_come & ~predicted).any():

@@ -121,7 +121,8 @@ class Sessions:
             return self.calendar.date_to_session(due, "previous")
         return due if any(one.kind == "CRYPTOCURRENCY" for one in self.instruments) else pd.offsets.BDay().rollback(due)
 
-    def day(self, last_bar: pd.Timestamp) -> ForecastDay:
+    def day(self, last_bar: pd.Timestamp, *, has_forecasts: bool = True) -> ForecastDay:
+        """A holiday is skipped, unless the session before it still lacks forecasts, which are then in good time."""
         finished, due = self.last_finished(), self.last_due()
 
         def stale(why: str) -> ForecastDay:
@@ -131,7 +132,8 @@ class Sessions:
         if self.calendar:
             # A schedule in New York fires on Tokyo's next date, which is no reason to skip the session just ended.
             just_closed = not self.is_replay and self.now - self.calendar.closes[finished] < _FRESH
-            if not (just_closed or self.calendar.is_session(self.asked)):
+            is_owed = not (self.is_replay or has_forecasts) and last_bar == finished
+            if not (just_closed or is_owed or self.calendar.is_session(self.asked)):
                 return ForecastDay(self.asked, "holiday", f"{self.name} is shut on {self.asked:%F}. Nothing was added.")
             return stale(f"{due:%F} is due") if last_bar < due else ForecastDay(last_bar)
         # With no calendar, one weekday without a bar may be a holiday.

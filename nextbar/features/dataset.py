@@ -48,9 +48,10 @@ class Dataset:
     def row_losses(self) -> dict[str, int]:
         """Rows that get a prediction but are left out of fitting and scoring, by reason."""
         unknown = int(self.keys["label_end"].isna().sum())
+        tied = "at the median, between the extremes" if self.question == "selection" else "price unchanged"
         return {
             "outcome not yet known": unknown,
-            "price unchanged or inside the dead band": int(self.keys["label"].isna().sum()) - unknown,
+            f"{tied} or inside the dead band": int(self.keys["label"].isna().sum()) - unknown,
         }
 
 

@@ -60,14 +60,15 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         warn(f"Left out {unfinished:,} bars dated after {last:%F}, the last finished session.")
         data = within(data, None, last.date()).as_of(last)
 
-    day = sessions.day(data.bars["date"].max())
+    last_bar, ledger = data.bars["date"].max(), Ledger(registry.tracker.workspace.folder(study.title))
+    day = sessions.day(last_bar, has_forecasts=last_bar in ledger.days(study.line))
     has_daily_bars = data.interval is DAY or bars_interval(data.bars) is DAY
     # A week or month can be forecast on a holiday too.
     if has_daily_bars and (day.skipped == "stale" or (day.skipped and data.interval is DAY)):
         warn_of_each((*data.remarks.exclusions, *data.remarks.notes))
         return day
     end = last
-    if has_daily_bars and data.interval is not DAY and sessions.calendar and data.bars["date"].max() == last:
+    if has_daily_bars and data.interval is not DAY and sessions.calendar and last_bar == last:
         # The gate takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
         end = sessions.next_open_day(last)
     say(f"Checking {len(data.bars):,} bars")

@@ -50,6 +50,15 @@ def test_holidays_are_told_from_stale_data(now, calendar, last_bar, skipped):
     assert sessions(now, calendar=calendar).day(DAY(last_bar)).skipped == skipped
 
 
+def test_a_weekend_run_forecasts_from_friday_if_no_run_has():
+    sunday = sessions("2024-07-07 12:00", calendar="XNYS")
+    day = sunday.day(DAY("2024-07-05"), has_forecasts=False)
+    assert (day.date, day.skipped) == (DAY("2024-07-05"), None)
+    assert not sunday.is_late(day.date, "AAPL", trades_weekends=False)
+    assert sunday.day(DAY("2024-07-05"), has_forecasts=True).skipped == "holiday"
+    assert sunday.day(DAY("2024-07-03"), has_forecasts=False).skipped == "holiday"
+
+
 def test_an_evening_run_in_new_york_forecasts_tokyos_friday():
     day = sessions("2024-07-05 18:00", calendar="XTKS").day(DAY("2024-07-05"))
     assert (day.date, day.skipped) == (DAY("2024-07-05"), None)
