@@ -9,9 +9,12 @@ import pytest
 
 from nextbar.backtest.runner import sweep
 from nextbar.data.loaded import Exclusion
+from nextbar.data.market import MarketData
+from nextbar.data.universe import Universe
 from nextbar.report.figures import run_artifacts
 from nextbar.report.html import backtest_report, backtest_view, evaluation_view, run_report
 from nextbar.report.summary import RunSummary
+from nextbar.study.inputs import UniverseSettings
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
 from tests.browser import chromium
@@ -65,6 +68,16 @@ def test_a_run_report_starts_with_the_verdict_and_hides_no_failure():
     assert summary.verdict.sentence.partition(": ")[2] in text
     best = summary.leaderboard[0]
     assert f"logistic selected {best.statistic:.2f} {best.rank_ic:.4f} {best.auc:.4f}" in text
+
+
+@pytest.mark.parametrize("without_bars", [["GONE"], []])
+def test_page_one_warns_of_members_that_have_no_bars(without_bars):
+    symbols = [*bars()["symbol"].unique(), *without_bars]
+    spells = pd.DataFrame({"symbol": symbols, "first": bars()["date"].min(), "last": pd.NaT})
+    data = MarketData(bars(), universe=Universe(UniverseSettings(file="members.csv"), spells, "members.csv"))
+    comparison, _, figures = run()
+    page_one = words(run_report(summarised(comparison, inputs=data.inputs), figures)).partition("Leaderboard")[0]
+    assert ("hindsight" in page_one) == bool(without_bars)
 
 
 @pytest.mark.parametrize(
