@@ -72,11 +72,11 @@ def analyse(market: Market, trial: Trial, book: Book, seed: int) -> Backtest:
                 "cash_return": book.returns - book.excess_returns,
             }
         ),
-        positions=book.positions(),
-        trades=book.trades(),
         by_year=performance.by_year(book, benchmark, yardstick, periods),
         by_symbol=performance.by_symbol(book, holding, periods),
         capacity=_capacity(trial, book),
+        positions=book.positions(),
+        trades=book.trades(),
         shape=shape,
         description=describe_strategy(trial.settings, shape, trial.market.interval, barriers=bool(len(book.exits))),
         cost_description=describe_costs(trial.settings, book),

@@ -88,23 +88,22 @@ class Book:
         return profits
 
     def trades(self) -> pd.DataFrame:
-        row, column = np.nonzero(self.traded)
-        fills = np.empty(len(row), dtype=self.EXIT)
-        fills["row"], fills["column"], fills["value"] = row, column, self.traded[row, column]
-        fills["price"], fills["cost"] = self.market.fill_price[row, column], self.charges.of(self.traded)[row, column]
+        filled = self.traded != 0
         kinds = ["close", "open", *["barrier"] * bool(len(self.exits))]
-        kind = np.concatenate([self.market.at_open[row, column], np.full(len(self.exits), 2)]).astype(np.int8)
-        every = np.concatenate([fills, self.exits])
-        trades = self._rows(
-            every["row"],
-            every["column"],
-            fill=pd.Categorical.from_codes(kind, kinds),
-            price=every["price"],
-            shares=every["value"] / every["price"],
-            value=every["value"],
-            cost=every["cost"],
-        )
-        return trades.sort_values("date", kind="stable", ignore_index=True) if len(self.exits) else trades
+
+        def table(
+            at: tuple[np.ndarray, ...], kind: np.ndarray, price: np.ndarray, value: np.ndarray, cost: np.ndarray
+        ) -> pd.DataFrame:
+            fill = pd.Categorical.from_codes(kind.astype(np.int8), kinds)
+            return self._rows(*at, fill=fill, price=price, shares=value / price, value=value, cost=cost)
+
+        cost, market = self.charges.of(self.traded)[filled], self.market
+        trades = table(np.nonzero(filled), market.at_open[filled], market.fill_price[filled], self.traded[filled], cost)
+        if not len(exits := self.exits):
+            return trades
+        kind = np.full(len(exits), kinds.index("barrier"))
+        at_barriers = table((exits["row"], exits["column"]), kind, exits["price"], exits["value"], exits["cost"])
+        return pd.concat([trades, at_barriers]).sort_values("date", kind="stable", ignore_index=True)
 
     def positions(self) -> pd.DataFrame:
         row, column = np.nonzero(self.held)
@@ -112,7 +111,8 @@ class Book:
         return self._rows(row, column, weight=value / self.equity[row], value=value)
 
     def _rows(self, row: np.ndarray, column: np.ndarray, **values: object) -> pd.DataFrame:
-        return pd.DataFrame({"date": self.market.dates[row], "symbol": self.market.symbols[column], **values})
+        keys = {"date": self.market.dates.take(row), "symbol": self.market.symbols.take(column)}
+        return pd.DataFrame(keys | values, copy=False)
 
     def _carried(self) -> np.ndarray:
         """The positions brought into each date."""

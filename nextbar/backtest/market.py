@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from pandas.api.indexers import BaseIndexer
 
 from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
 from nextbar.data.market import MarketData
@@ -78,7 +79,8 @@ class Market:
     @cached_property
     def volatility(self) -> np.ndarray:
         """The standard deviation of one bar's return. NaN until there are enough bars."""
-        mean, squares = (self._trailing_mean(self._returns**power, VOLATILITY_DAYS) for power in (1, 2))
+        returns = self._returns
+        mean, squares = (self._trailing_mean(returns**power, VOLATILITY_DAYS) for power in (1, 2))
         return self.standing(np.sqrt(np.maximum(squares - mean**2, 0)))
 
     @cached_property
@@ -114,7 +116,7 @@ class Market:
         middle = np.log(prices["high"] * prices["low"]) / 2
         if middle.isna().all():
             raise InputError("spread=estimate needs highs and lows, and the bars have none. Name a column of spreads.")
-        close = np.log(prices["close"]).shift().mask(series_starts(self.data.bars))
+        close = np.log(prices["close"]).shift().mask(self._starts)
         squared = self._trailing_mean(4 * (close - middle.shift()) * (close - middle), SPREAD_DAYS)
         return self.standing(np.sqrt(squared.clip(lower=0)))
 
@@ -126,17 +128,34 @@ class Market:
     def _closes(self) -> np.ndarray:
         return self.data.bars["close"].to_numpy(dtype=float)
 
-    @cached_property
+    @property
     def _returns(self) -> pd.Series:
-        return self.data.prices["close"].pct_change().mask(series_starts(self.data.bars))
+        return self.data.prices["close"].pct_change().mask(self._starts)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return series_starts(self.data.bars)
 
     def _trailing_mean(self, values: pd.Series, days: int, fewest: int | None = None) -> pd.Series:
         """Over each unbroken series' own bars."""
         window = self.data.interval.bars(days, least=12)
-        trailing = values.groupby(self.data.prices["series"]).rolling(
-            window, min_periods=fewest or min(window // 2, 20)
-        )
-        return trailing.mean().droplevel(0)
+        within = _WithinSeries(window_size=window, starts=self._starts)
+        return values.rolling(within, min_periods=fewest or min(window // 2, 20)).mean()
+
+
+class _WithinSeries(BaseIndexer):
+    """Trailing windows that reach back no further than `starts`. Far quicker than a rolling `groupby`."""
+
+    def get_window_bounds(
+        self,
+        num_values: int = 0,
+        min_periods: object = None,
+        center: object = None,
+        closed: object = None,
+        step: object = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.arange(num_values)
+        return np.maximum(rows + 1 - self.window_size, np.maximum.accumulate(rows * self.starts)), rows + 1
 
 
 def or_typical(values: np.ndarray, among: np.ndarray) -> np.ndarray:

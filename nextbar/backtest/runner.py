@@ -16,6 +16,7 @@ from nextbar.backtest.signals import lay_signals
 from nextbar.backtest.trial import Trial, plan
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError
+from nextbar.output import spill
 from nextbar.study.trading import BacktestSettings
 
 
@@ -53,6 +54,7 @@ def sweep(
     for label, (predictions, settings) in trials.items():
         if predictions is not laid_out:
             laid_out, signals = predictions, lay_signals(market, predictions)
+        spill.release()
         trial = plan(market, signals, settings, horizon)
         book = trial.run()
         statistics = performance.measure(book, trial.periods_per_year)
@@ -63,6 +65,8 @@ def sweep(
         if best is None or merit > best[0]:
             best = merit, label, trial, book
 
+    del signals  # On a large market, the analysis needs the room.
+    spill.release()
     assert best is not None
     _, label, trial, book = best
     rows, by_date = pd.DataFrame(table).drop(columns=["alpha", "beta"]), pd.DataFrame(returns)

@@ -12,6 +12,7 @@ from nextbar.errors import InputError, some
 # On the day, nobody can tell a delisting from a holiday. Past this many days with no bar, a symbol loses its place.
 LONGEST_HOLIDAY_DAYS = 10
 EXIT_COLUMNS = ("exit_date", "exit_price", "short_exit_price")
+TRADED_COLUMNS = ("date", "symbol", "probability", "up_rate", *EXIT_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Signals:
 def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
     """`predictions` has date, symbol, probability and up_rate, and may have the `EXIT_COLUMNS`."""
     grid = market.grid
-    predictions = predictions[predictions["probability"].notna()]
+    predictions = predictions.dropna(subset="probability")
     if predictions.empty:
         raise InputError("There are no out-of-sample predictions to trade. Train on more history.")
     codes, symbols = pd.factorize(predictions["symbol"])

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
+from nextbar.backtest.signals import TRADED_COLUMNS
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
+from nextbar.output import spill
 from nextbar.output.markdown import paragraphs
 from nextbar.output.records import records
 from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write_text
@@ -72,9 +75,14 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
             summary,
             {name: (folder / name).read_bytes() for name in pictures},
             data,
-            {model: pd.read_parquet(folder / PREDICTIONS, filters=[("model", "==", model)]) for model in wanted},
+            {model: _predictions_of(model, folder / PREDICTIONS) for model in wanted},
             keys,
         )
+
+
+def _predictions_of(model: str, file: Path) -> pd.DataFrame:
+    columns = [name for name in pq.read_schema(file).names if name in TRADED_COLUMNS]
+    return spill.spilled_frame(pd.read_parquet(file, columns=columns, filters=[("model", "==", model)]))
 
 
 def judge_trials(
