@@ -16,10 +16,14 @@ def respell(symbols: pd.Series, in_bars: pd.Index, origin: str) -> tuple[pd.Seri
     spellings = {_plain(name): name for name in unclaimed}
     # Exactly one on each side: two candidates would be a guess.
     changes = {name: spellings[key] for name in unmatched if (key := _plain(name)) in spellings and alike[key] == 2}
-    if not changes:
-        return symbols, []
-    pairs = some(f"{theirs} as {ours}" for theirs, ours in changes.items())
-    return symbols.replace(changes), [f"{origin}: read {pairs}, as the bars spell it."]
+    notes = []
+    if changes:
+        pairs = some(f"{theirs} as {ours}" for theirs, ours in changes.items())
+        notes.append(f"{origin}: read {pairs}, as the bars spell it.")
+    lookalikes, left = {_plain(name): name for name in in_bars}, [name for name in unmatched if name not in changes]
+    if near := [f"{name} is not {lookalikes[key]}" for name in left if (key := _plain(name)) in lookalikes]:
+        notes.append(f"{origin}: {some(near)}, so those rows are not used. If they are the same, spell them alike.")
+    return symbols.replace(changes) if changes else symbols, notes
 
 
 def _plain(symbol: str) -> str:
