@@ -10,6 +10,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.pipeline.forecasting import pending
 from nextbar.pipeline.today import open_day
 from nextbar.study.settings import Study
+from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 
 DAY = pd.Timestamp
@@ -19,7 +20,7 @@ DAY = pd.Timestamp
 def opened(tmp_path):
     sessions = exchange_calendars.get_calendar("XNYS", start="2023-10-01", end="2024-05-31").sessions
     bars = simulate_market(1, len(sessions)).bars.assign(date=sessions)
-    untrained = SimpleNamespace(holder=lambda: None, tracker=SimpleNamespace(workspace=SimpleNamespace(cache=tmp_path)))
+    untrained = SimpleNamespace(holder=lambda: None, tracker=SimpleNamespace(workspace=Workspace(tmp_path, "id")))
 
     def run(interval, calendar, as_of, last_bar="2024-05-31"):
         bars[bars["date"] <= last_bar].to_parquet(file := tmp_path / "bars.parquet")
