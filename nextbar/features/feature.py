@@ -55,7 +55,7 @@ class FeatureInputs:
     def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
         self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
         self._computed: dict[object, np.ndarray] = {}
-        self._computing = RLock()  # Features are computed in threads.
+        self._computing, self._in_short_steps = RLock(), RLock()  # Features are computed in threads.
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
         warm_up = data.interval.warm_up
@@ -81,8 +81,10 @@ class FeatureInputs:
     def by_series(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
         """Apply `formula` to each unbroken run of one symbol's bars, and to its part of each of `arrays`."""
         values = np.full(len(self.warmed_up), np.nan)
-        for span, bars in zip(self.spans, self._series, strict=True):
-            values[span] = formula(bars, *(array[span] for array in arrays))
+        # Two threads in such short steps spend longer handing over the interpreter than they save.
+        with self._in_short_steps:
+            for span, bars in zip(self.spans, self._series, strict=True):
+                values[span] = formula(bars, *(array[span] for array in arrays))
         return values
 
     def feature(self, name: str) -> np.ndarray:

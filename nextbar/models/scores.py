@@ -36,8 +36,10 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
     ups, downs = np.sort(scores[labels == 1]), np.sort(scores[labels == 0])
     if not (len(ups) and len(downs)):
         return np.nan
-    beaten = downs.searchsorted(ups, "left").sum() + downs.searchsorted(ups, "right").sum()
-    return float(beaten / (2 * len(ups) * len(downs)))
+    beaten = downs.searchsorted(ups)
+    is_tied = downs.take(beaten, mode="clip") == ups
+    ties = downs.searchsorted(ups[is_tied], "right") - beaten[is_tied]
+    return float((2 * beaten.sum() + ties.sum()) / (2 * len(ups) * len(downs)))
 
 
 def auc_by(groups: pd.Series, labels: np.ndarray, scores: np.ndarray) -> pd.Series:

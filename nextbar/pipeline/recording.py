@@ -96,13 +96,13 @@ def tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
     return {name: csv_text(pd.DataFrame(rows)).encode() for name, rows in tables.items() if rows}
 
 
-def _write_predictions(path: Path, comparison: Comparison) -> None:
+def write_predictions(folder: Path, comparison: Comparison) -> None:
     parts = comparison.predictions_in_parts()
     tables = (pa.Table.from_pandas(part, preserve_index=False).replace_schema_metadata() for part in parts)
     first = next(tables)
     # Without Arrow's own schema, readers get symbols and models as plain text.
     settings = {"store_schema": False, "use_dictionary": ["date", "symbol", "model", "fold", "label", "up_rate"]}
-    with atomic(path) as partial, pq.ParquetWriter(partial, first.schema, **settings) as writer:
+    with atomic(folder / PREDICTIONS) as partial, pq.ParquetWriter(partial, first.schema, **settings) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
@@ -133,7 +133,6 @@ def write_report(tracker: Tracker, folder: Path, result: Result, provenance: Pro
     write_csv(folder / "findings.csv", remarks.findings)
     write_study(folder / "study.yaml", study)
     write_text(folder / INPUTS, provenance.model_dump_json())
-    _write_predictions(folder / PREDICTIONS, comparison)
 
     name_training(tracker, run_id, result)
     best = comparison.leaderboard.iloc[0]

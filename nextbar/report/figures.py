@@ -3,6 +3,7 @@
 from calendar import month_abbr
 from collections.abc import Mapping
 from itertools import cycle
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,9 @@ from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
 from nextbar.report.wording import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
 from nextbar.verdicts.factors import FactorAnalysis
+
+# By model. Several figures show the same curves, and each computation sorts every row.
+_CURVES: WeakKeyDictionary[Comparison, dict[str, Curves]] = WeakKeyDictionary()
 
 
 def plot(
@@ -134,9 +138,12 @@ def _has_importance(comparison: Comparison, name: str) -> bool:
 
 
 def _trace(comparison: Comparison, name: str, colour: str = BLUE, leads: bool = True) -> skill.Trace:
-    known, labels = _known(comparison)
+    curves = _CURVES.setdefault(comparison, {})
+    if name not in curves:
+        known, labels = _known(comparison)
+        curves[name] = Curves.of(labels, comparison.probabilities[name][known])
     auc = comparison.leaderboard.set_index("name")["pooled_auc"][name]
-    return skill.Trace(name, auc, Curves.of(labels, comparison.probabilities[name][known]), colour, leads)
+    return skill.Trace(name, auc, curves[name], colour, leads)
 
 
 def _known(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:

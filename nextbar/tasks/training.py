@@ -1,5 +1,7 @@
 """One training run, step by step. The train flow and a daily run's retrain both go through it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from nextbar.data.remarks import FailedGate
 from nextbar.data.sources import load_market
 from nextbar.models.cache import FitCache
@@ -71,10 +73,13 @@ def _log_and_register(
     tracker, folder = context.tracker, context.folder / "runs" / provenance.run_id
     with context.stage("log"):
         decisions = step(promotion.decide_roles)(registry, result, training.refit_of, is_retrain=training.is_retrain)
-        # The refits run while the figures are drawn.
+        # The refits run, and the predictions are written, while the figures are drawn.
         refits = [result.start_refit(decision.model, executor) for decision in decisions]
         progress.say("Drawing figures and logging to MLflow")
-        children = step(recording.log_models)(tracker, provenance.run_id, result)
+        with ThreadPoolExecutor(1) as writer:
+            written = writer.submit(recording.write_predictions, folder, result.comparison)
+            children = step(recording.log_models)(tracker, provenance.run_id, result)
+            written.result()
         step(recording.write_report)(tracker, folder, result, provenance)
     with context.stage("register"):
         registered = []

@@ -28,7 +28,7 @@ Outcomes = Mapping[str, list[Fit | FailedFit]]
 _EXITS = ["exit_date", "exit_price", "short_exit_price"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Comparison:
     rows: pd.DataFrame  # the dataset's out-of-sample keys, with their fold
     probabilities: dict[str, np.ndarray]  # by model, the baseline included, row for row
