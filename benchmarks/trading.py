@@ -24,7 +24,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("bars", "members", "predictions"):
         parser.add_argument(name)
-    parser.add_argument("--model", default="gradient_boosting")
+    parser.add_argument("--model", default="ensemble")
     options = parser.parse_args()
     study = Study(preset="selection", files=options.bars, universe=options.members)
     data = screen(load_market(study), study)
