@@ -27,19 +27,21 @@ STUDIES = {
 NULLS = ("none", "sectors", "skewed")
 
 
-def shuffle_days(bars, seed):
+def shuffle_days(bars, seed, redrawn=False):
     """The same days in another order, alike for all symbols, each as far from the day before as it was.
 
-    Only symbols with a bar on every date are kept. Each one's mean return is made the same, since a symbol that rose
-    over the whole sample would still be worth choosing in any order of its days.
+    Only symbols with a bar on every date are kept. One that rose over the whole sample is still worth choosing in any
+    order of its days, so `redrawn` gives all the same mean return. It then draws days with replacement: if each were
+    used once, all symbols would end level, and a laggard would be sure to catch up.
     """
     wide = bars.pivot(index="date", columns="symbol")
     whole = wide["close"].columns[wide["close"].notna().all()]
     close = wide["close"][whole]
-    order = np.random.default_rng(seed).permutation(len(close) - 1) + 1
-    steps = np.log(wide.get("adj_close", close)[whole]).diff().to_numpy()[order]
-    steps -= np.log(np.exp(steps).mean(axis=0))
-    level = 100 * np.exp(steps.cumsum(axis=0))
+    order = np.random.default_rng(seed).choice(np.arange(1, len(close)), len(close) - 1, replace=redrawn)
+    steps = np.log(wide.get("adj_close", close)[whole]).diff().to_numpy()
+    if redrawn:
+        steps = steps - np.log(np.exp(steps[1:]).mean(axis=0))
+    level = 100 * np.exp(steps[order].cumsum(axis=0))
     fields = {name: (wide[name][whole] / close).to_numpy()[order] * level for name in ("open", "high", "low", "close")}
     fields["volume"] = wide["volume"][whole].to_numpy()[order]
     index = pd.MultiIndex.from_product([whole, close.index[1:]])
@@ -80,9 +82,9 @@ def main():
             plan = Plan.from_study(Study(**settings))
             if options.markets:
                 report(title, "Simulated", [p_value(plan, simulated(seed, title)) for seed in range(options.markets)])
-            if options.real:
-                found = [p_value(plan, shuffle_days(real, seed)) for seed in range(options.shuffles)]
-                report(title, "Real, days shuffled", found)
+            for market in ("shuffled", "redrawn") if options.real else ():
+                markets = (shuffle_days(real, seed, market == "redrawn") for seed in range(options.shuffles))
+                report(title, f"Real, days {market}", [p_value(plan, bars) for bars in markets])
 
 
 if __name__ == "__main__":
