@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import nextbar
 from nextbar.data.market import MarketData
-from nextbar.pipeline.compare import compare
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.prepare import prepare
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
 
 
 def main(path, estimators):

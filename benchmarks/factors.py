@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pandas as pd
 
-from nextbar.study.intervals import DAY
+from nextbar.study.timeline import DAY
 from nextbar.verdicts.factors import analyse_factors
 
 SYMBOLS, DATES, MODELS, HORIZON = 341, 4_200, 5, 5

@@ -7,12 +7,12 @@ from unittest.mock import patch
 from benchmarks.reference import JOB
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.pipeline.compare import compare
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.prepare import prepare
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.sheet import DPI, Sheet
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
 
 
 def plain_png(sheet):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from nextbar.study.intervals import DAY
+from nextbar.study.timeline import DAY
 from nextbar.verdicts.profit import PROFIT_LEVEL, chance_of_lead
 
 YEAR = 252

@@ -5,11 +5,11 @@ import time
 
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.pipeline.compare import compare
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.prepare import prepare
-from nextbar.pipeline.selfcheck import strength_for
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
+from nextbar.train.selfcheck import strength_for
 
 MODELS = ("naive_bayes", "logistic", "gradient_boosting")
 

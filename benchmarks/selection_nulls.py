@@ -11,10 +11,10 @@ from scipy.stats import binomtest
 from benchmarks.selection import stocks
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.pipeline.compare import compare, threads
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.prepare import prepare
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare, threads
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
 
 QUICK = {"horizon": 5, "models": "naive_bayes,logistic", "tune": False}
 STUDIES = {

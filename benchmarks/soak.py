@@ -19,16 +19,15 @@ from unittest.mock import patch
 import pandas as pd
 
 from benchmarks.soak_vendor import Fault, Vendor
-from nextbar.data.fills import UNCHANGED
+from nextbar.data.prices import UNCHANGED
 from nextbar.data.snapshots import load_snapshot
 from nextbar.errors import NextbarError
+from nextbar.live.daily import due_retrain, forecast, pending, record_day
+from nextbar.live.today import Today, open_day
 from nextbar.output.progress import logger
-from nextbar.pipeline.day_record import due_retrain, record_day
-from nextbar.pipeline.forecasting import forecast, pending
-from nextbar.pipeline.today import Today, open_day
 from nextbar.study.workspace import Workspace
-from nextbar.tracking.housekeeping import size
 from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.prune import size
 from nextbar.tracking.registry import Registry
 from nextbar.tracking.store import Tracker
 
@@ -123,7 +122,7 @@ class Desk(logging.Handler):
             self.told.append("Killed, and the ledger is as it was.")
 
     def damage_last_snapshot(self) -> None:
-        last = self.ledger.last_day(self.workspace.study("soak").line)
+        last = self.ledger.last_day(self.workspace.study("soak").target)
         for file in self.workspace.snapshots.glob(f"{last['data_hash']}.*") if last else ():
             if file.suffix != ".keep":
                 file.chmod(0o644)

@@ -8,11 +8,10 @@ import argparse
 import pandas as pd
 
 from nextbar.backtest.market import Market
+from nextbar.backtest.order_plan import plan
 from nextbar.backtest.performance import measure
 from nextbar.backtest.signals import lay_signals
-from nextbar.backtest.trial import plan
-from nextbar.data.gate import screen
-from nextbar.data.sources import load_market
+from nextbar.data.opening import open_market
 from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings
 
@@ -27,7 +26,7 @@ def main():
     parser.add_argument("--model", default="ensemble")
     options = parser.parse_args()
     study = Study(preset="selection", files=options.bars, universe=options.members)
-    data = screen(load_market(study), study)
+    data = open_market(study)
     predictions = pd.read_parquet(options.predictions, filters=[("model", "==", options.model)])
     symbols = sorted(predictions["symbol"].unique())
 

@@ -16,18 +16,17 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.dataset import build_dataset
 from nextbar.models.calibration import ScoreScaler
 from nextbar.models.fitting import fit_fold
+from nextbar.models.fold_data import FoldData
 from nextbar.models.folds import walk_forward
-from nextbar.models.preparation import FoldData
 from nextbar.models.scores import raw_scores
-from nextbar.pipeline.compare import fitting_in_this_process
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.selfcheck import strength_for
 from nextbar.study.settings import Study
+from nextbar.train.fit import fitting_in_this_process
+from nextbar.train.plan import Plan
+from nextbar.train.selfcheck import strength_for
 from nextbar.verdicts.bootstrap import LEVEL
 from nextbar.verdicts.evidence import RANKS
-from nextbar.verdicts.outcomes import yardstick_for
-from nextbar.verdicts.skill import judge_scores
-from nextbar.verdicts.tries import p_value_all_tries
+from nextbar.verdicts.outcomes import outcomes_for
+from nextbar.verdicts.skill import judge_scores, p_value_all_tries
 
 QUICK = {"models": ["naive_bayes", "logistic"], "folds": 2, "tune": False}
 SELECTION = {"label": "beats_median"}
@@ -106,7 +105,7 @@ def scored(plan, data, scorer):
     by_fold = [scorer(plan, ready, fold) for fold in folds]
     scores = {name: np.concatenate([own[name] for own in by_fold]) for name in by_fold[0]}
     numbers = np.repeat([fold.number for fold in folds], [fold.test.stop - fold.test.start for fold in folds])
-    return yardstick_for(dataset.keys, numbers, plan.label), scores
+    return outcomes_for(dataset.keys, numbers, plan.label), scores
 
 
 def by_model(plan, ready, fold):
@@ -131,7 +130,7 @@ def claim(plans, data):
             studies = [scored(plans[0], data, by_model)]
         else:
             shared = [scored(plan, data, by_group) for plan in plans]
-            studies = [(stick, {group: scores[group]}) for stick, scores in shared for group in GROUPS]
+            studies = [(outcomes, {group: scores[group]}) for outcomes, scores in shared for group in GROUPS]
     judged = [judge_scores(*study, seed=0) for study in studies]
     claimants = [one for one in judged if one.verdict.skill]
     if len(judged) > 1:

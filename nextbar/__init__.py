@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from nextbar.errors import DataWarning, InputError, NextbarError
 
 if TYPE_CHECKING:
-    from nextbar.api.evaluation import evaluate
-    from nextbar.api.research import runs
-    from nextbar.backtest.simulator import simulate
+    from nextbar.api.evaluate import evaluate
+    from nextbar.api.runs import runs
+    from nextbar.backtest.simulate import simulate
     from nextbar.data.checks import check_bars
     from nextbar.data.files import read_bars
     from nextbar.features.functions import panel_feature
@@ -44,11 +44,11 @@ for _name, _value in {
 # Imported on first use, so that `nextbar --help` loads no large library.
 _HOMES = {
     "check_bars": "nextbar.data.checks",
-    "evaluate": "nextbar.api.evaluation",
+    "evaluate": "nextbar.api.evaluate",
     "panel_feature": "nextbar.features.functions",
     "read_bars": "nextbar.data.files",
-    "runs": "nextbar.api.research",
-    "simulate": "nextbar.backtest.simulator",
+    "runs": "nextbar.api.runs",
+    "simulate": "nextbar.backtest.simulate",
 }
 
 

@@ -2,10 +2,10 @@
 
 from nextbar.data.market import MarketData
 from nextbar.features.dataset import build_dataset
-from nextbar.pipeline.compare import compare, threads
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.prepare import prepare
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare, threads
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
 
 
 def plan_of(**settings):
@@ -14,9 +14,7 @@ def plan_of(**settings):
 
 def market_of(bars, plan):
     return (
-        bars
-        if isinstance(bars, MarketData)
-        else MarketData(bars, interval=plan.study.bar_interval, fill=plan.study.fill)
+        bars if isinstance(bars, MarketData) else MarketData(bars, timeline=plan.study.timeline, fill=plan.study.fill)
     )
 
 

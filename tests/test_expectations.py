@@ -9,11 +9,11 @@ from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
 from nextbar.data.simulated import simulate_market
-from nextbar.data.sources import load_market
-from nextbar.pipeline.inspection import inspect
-from nextbar.pipeline.plan import Plan
+from nextbar.data.sources import read_market
 from nextbar.study.file import read_study
 from nextbar.study.settings import Study
+from nextbar.train.check import inspect
+from nextbar.train.plan import Plan
 
 BARS = simulate_market(2, 450).bars.assign(**{"P/E": np.arange(900) % 50.0})
 VIX = BARS[["date"]][:450].assign(VIX=np.arange(450) % 40.0)
@@ -37,7 +37,7 @@ def test_a_critical_failure_stops_before_any_fit_and_check_lists_it(tmp_path, on
     VIX.to_csv(tmp_path / "vix.csv", index=False)
     (tmp_path / "study.yaml").write_text(STUDY % (on, column))
     plan = Plan.from_study(read_study(tmp_path / "study.yaml"))
-    told = inspect(load_market(plan.study, plan.extra), plan).as_json()
+    told = inspect(read_market(plan.study, plan.extra), plan).as_json()
     assert told["error"].startswith(f"An expectation on {on} is not met")
     assert [one["message"] for one in told["findings"] if one["severity"] == "error"] == [told["error"]]
 

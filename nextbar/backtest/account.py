@@ -6,8 +6,9 @@ import numpy as np
 
 from nextbar.backtest.book import Book
 from nextbar.backtest.costs import Costs
-from nextbar.backtest.grid import PriceGrid, elapsed_days
+from nextbar.backtest.grid import PriceGrid
 from nextbar.backtest.signals import Exits
+from nextbar.study.timeline import elapsed_days
 from nextbar.study.trading import BASIS_POINTS
 
 # Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nextbar.backtest.grid import elapsed_days
 from nextbar.backtest.market import Market, or_typical
 from nextbar.errors import InputError
+from nextbar.study.timeline import elapsed_days
 from nextbar.study.trading import BASIS_POINTS, ESTIMATE, BacktestSettings
 
 

@@ -5,14 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import Fill
-from nextbar.data.prices import adjust, series_starts
+from nextbar.data.prices import Fill, adjust, fills_on, series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import DAY, Timeline
 
-DAYS_A_YEAR = 365.25
 _HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date may only be on holiday.
-CALENDAR_DAYS = {"day": 0, "week": 7, "month": 31}  # by which one longer bar stretches such an allowance
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +18,7 @@ class PriceGrid:
 
     dates: pd.DatetimeIndex
     symbols: pd.Index
-    interval: BarInterval
+    timeline: Timeline
     has_bar: np.ndarray
     tradable: np.ndarray  # the bars on which an order can fill
     at_open: np.ndarray  # an order that fills on this bar does so at its open, not its close
@@ -45,7 +42,7 @@ class PriceGrid:
 
     def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
-        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "interval")}
+        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "timeline")}
         return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def at_next_bar(self, decided: np.ndarray) -> np.ndarray:
@@ -63,22 +60,12 @@ class PriceGrid:
             np.copyto(waiting, decided[row], where=tradable | given[row])
         return orders
 
-    def periods_per_year(self, first: int, last: int) -> int:
-        """Dates a year between two rows. A shorter stretch is widened to a year, so that its weekends do not count."""
-        first = min(first, int(self.dates.searchsorted(self.dates[last] - pd.Timedelta(weeks=52))))
-        steps = elapsed_days(self.dates[first : last + 1])[1:]
-        if not len(steps):
-            return round(252 / self.interval.trading_days)
-        # A long gap in every symbol's bars is not part of any year of trading.
-        steps = steps[steps <= max(self.interval.longest_gap_days, 3 * np.median(steps))]
-        return max(round(DAYS_A_YEAR / steps.mean()), 1)
-
 
 def lay_out(
     bars: pd.DataFrame,
     dates: pd.DatetimeIndex,
     *,
-    interval: BarInterval = DAY,
+    timeline: Timeline = DAY,
     fill: Fill = "auto",
     needs_volume: bool = False,
 ) -> PriceGrid:
@@ -98,8 +85,9 @@ def lay_out(
     opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
     starts, listing = series_starts(bars), series_starts(bars.filter(["symbol", "after_gap"]))
     # The bar before decides where an order fills. A listing's first bar has none, so it decides for itself.
-    at_open = np.where(listing, fill != "close", np.roll(prices["fill_at_open"].to_numpy(), 1)) & ~np.isnan(opens)
-    fill_price = np.where(at_open, opens, close)
+    wants_open = np.where(listing, fill != "close", np.roll(prices["fill_at_open"].to_numpy(), 1))
+    fills = fills_on(prices, np.arange(len(prices)), wants_open)
+    at_open, fill_price = fills.at_open, fills.price
     # No return spans a break: a position comes out of it at the value with which it went in.
     last_close = np.where(starts, fill_price, np.roll(close, 1))
     opening = np.where(at_open, opens, last_close)
@@ -116,13 +104,12 @@ def lay_out(
         volume = prices["volume"].to_numpy()
         tradable = has_bar & ~(grid(volume == 0, False) & np.logical_or.accumulate(grid(volume > 0, False), axis=0))
 
-    holiday = pd.Timedelta(days=_HOLIDAY_DAYS + CALENDAR_DAYS[interval.name])
-    still_listed = np.roll(first_bar, -1) & (row >= dates.searchsorted(dates[-1] - holiday))
+    still_listed = np.roll(first_bar, -1) & (row >= dates.searchsorted(dates[-1] - timeline.holiday(_HOLIDAY_DAYS)))
     cashed_out = np.roll(grid(np.roll(listing, -1) & ~still_listed, False), 1, axis=0)
     return PriceGrid(
         dates=dates,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
-        interval=interval,
+        timeline=timeline,
         has_bar=has_bar,
         tradable=tradable,
         at_open=grid(at_open, False),
@@ -140,11 +127,6 @@ def lay_out(
 def latest_row(happened: np.ndarray) -> np.ndarray:
     """For each date and symbol, the last row so far on which it `happened`, or -1."""
     return np.maximum.accumulate(np.where(happened, np.arange(len(happened), dtype=np.int32)[:, None], -1), axis=0)
-
-
-def elapsed_days(dates: pd.DatetimeIndex) -> np.ndarray:
-    """Calendar days since the date before; 0 for the first."""
-    return np.diff(dates, prepend=dates[:1]) / np.timedelta64(1, "D")
 
 
 def calendar(bars: pd.DataFrame) -> pd.DatetimeIndex:

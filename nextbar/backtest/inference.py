@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from nextbar.backtest.performance import NO_VARIATION, period_sharpe
 from nextbar.backtest.results import Interval
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import DAY, Timeline
 
 DRAWS = 2000
 MIN_BLOCKS = 10
@@ -24,10 +24,10 @@ def sharpe_intervals(
     periods_per_year: int,
     horizon: int,
     seed: int,
-    interval: BarInterval = DAY,
+    timeline: Timeline = DAY,
 ) -> tuple[Interval | None, Interval | None]:
     """95% intervals for the yearly Sharpe ratio and for its gap to the benchmark's, from the same blocks of dates."""
-    block = interval.block_length(horizon)
+    block = timeline.block_length(horizon)
     if len(returns) < MIN_BLOCKS * block or period_sharpe(returns) is None:
         return None, None
 

@@ -36,7 +36,7 @@ class Market:
             raise InputError("No symbol has both bars and out-of-sample predictions, so there is nothing to trade.")
         bars = data.bars if self._chosen.all() else data.bars[self._chosen]
         dates = calendar(bars) if dates is None else dates
-        self.grid: PriceGrid = lay_out(bars, dates, interval=data.interval, fill=data.fill, needs_volume=needs_volume)
+        self.grid: PriceGrid = lay_out(bars, dates, timeline=data.timeline, fill=data.fill, needs_volume=needs_volume)
 
     @cached_property
     def last_bar(self) -> np.ndarray:
@@ -138,7 +138,7 @@ class Market:
 
     def _trailing_mean(self, values: pd.Series, days: int, fewest: int | None = None) -> pd.Series:
         """Over each unbroken series' own bars."""
-        window = self.data.interval.bars(days, least=12)
+        window = self.data.timeline.bars(days, least=12)
         within = _WithinSeries(window_size=window, starts=self._starts)
         return values.rolling(within, min_periods=fewest or min(window // 2, 20)).mean()
 

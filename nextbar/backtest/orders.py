@@ -9,8 +9,8 @@ import pandas as pd
 from nextbar.backtest.book import Book
 from nextbar.backtest.grid import latest_row
 from nextbar.backtest.market import Market
+from nextbar.backtest.order_plan import OrderPlan, plan
 from nextbar.backtest.signals import lay_signals
-from nextbar.backtest.trial import Trial, plan
 from nextbar.errors import some
 from nextbar.study.trading import BacktestSettings
 
@@ -24,7 +24,7 @@ class PaperAccount:
     """The backtest's own account, fed with live forecasts from their first date to the last bar."""
 
     market: Market
-    trial: Trial
+    trial: OrderPlan
     book: Book
 
 

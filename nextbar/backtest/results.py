@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BacktestSettings
 
 
@@ -67,7 +67,7 @@ class Backtest:
 
     settings: BacktestSettings
     horizon: int
-    interval: BarInterval
+    timeline: Timeline
     start: pd.Timestamp  # the first traded date
     end: pd.Timestamp
     periods_per_year: int

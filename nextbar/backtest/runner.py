@@ -1,23 +1,24 @@
 """Backtests of out-of-sample predictions. A single backtest is a sweep of one."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 
 from nextbar.backtest import performance
-from nextbar.backtest.analysis import analyse
 from nextbar.backtest.book import Book
-from nextbar.backtest.inference import overfitting_probability
+from nextbar.backtest.costs import Costs
+from nextbar.backtest.description import describe, describe_costs, describe_strategy, fills_used
+from nextbar.backtest.inference import overfitting_probability, sharpe_intervals
 from nextbar.backtest.market import Market
-from nextbar.backtest.results import Backtest, Sweep
+from nextbar.backtest.order_plan import OrderPlan, hold, plan
+from nextbar.backtest.results import Backtest, BookShape, Sweep
 from nextbar.backtest.signals import lay_signals
-from nextbar.backtest.trial import Trial, plan
+from nextbar.data import spill
 from nextbar.data.market import MarketData
-from nextbar.errors import InputError
-from nextbar.output import spill
-from nextbar.study.trading import BacktestSettings
+from nextbar.errors import InputError, some
+from nextbar.study.trading import CASH, HOLD, BacktestSettings
 
 
 def run_backtest(
@@ -50,7 +51,7 @@ def sweep(
     market = Market(MarketData(data) if isinstance(data, pd.DataFrame) else data, symbols)
 
     table, returns, laid_out = [], {}, None
-    best: tuple[tuple[float, float], str, Trial, Book] | None = None
+    best: tuple[tuple[float, float], str, OrderPlan, Book] | None = None
     for label, (predictions, settings) in trials.items():
         if predictions is not laid_out:
             laid_out, signals = predictions, lay_signals(market, predictions)
@@ -77,3 +78,144 @@ def sweep(
         overfitting_probability=overfitting_probability(by_date),
         returns=by_date,
     )
+
+
+BUY_AND_HOLD = "buy and hold"
+NOTABLE_SHARE = 0.25
+CAPITAL_MULTIPLES = (0.01, 0.1, 1, 10, 100)
+
+
+def analyse(market: Market, trial: OrderPlan, book: Book, seed: int) -> Backtest:
+    periods, dates, holding = trial.periods_per_year, trial.market.dates, trial.run_buy_and_hold()
+    name, benchmark = _benchmark(market, trial, holding)
+    yardstick = holding if name == CASH else benchmark
+    statistics, benchmark_statistics = (performance.measure(one, periods, yardstick) for one in (book, benchmark))
+    sharpe_interval, gap_interval = sharpe_intervals(
+        book.excess_returns[1:],
+        benchmark.excess_returns[1:],
+        periods_per_year=periods,
+        horizon=trial.horizon,
+        timeline=trial.market.timeline,
+        seed=seed,
+    )
+    if name == CASH:
+        benchmark_statistics, gap_interval = replace(benchmark_statistics, sharpe=0.0), sharpe_interval
+    break_even, benchmark_break_even = trial.break_even_costs(1.0, benchmark.equity[-1])
+    sides = _sides(book)
+    means = {name: float(sides[name][1:].mean()) for name in ("names_long", "names_short", "long", "short")}
+    shape = BookShape(**means, tranches=trial.orders.tranches)
+    return Backtest(
+        settings=trial.settings,
+        horizon=trial.horizon,
+        timeline=trial.market.timeline,
+        start=dates[1],
+        end=dates[-1],
+        periods_per_year=periods,
+        fills=fills_used(book),
+        strategy=statistics,
+        benchmark_name=name,
+        benchmark=benchmark_statistics,
+        holding=performance.measure(holding, periods, yardstick),
+        day_late=performance.measure(trial.run_a_day_late(), periods, yardstick),
+        period_sharpe=performance.period_sharpe(book.excess_returns[1:]),
+        sharpe_interval=sharpe_interval,
+        gap_interval=gap_interval,
+        break_even_bps=break_even,
+        benchmark_break_even_bps=benchmark_break_even,
+        ruined_on=book.ruined_on,
+        equity=pd.DataFrame(
+            {
+                "date": dates,
+                **_curve(book),
+                "exposure": book.exposure,
+                "turnover": book.turnover,
+                **{f"benchmark_{name}": values for name, values in _curve(benchmark).items()},
+                "holding_equity": holding.equity,
+                **sides,
+                "cash_return": book.returns - book.excess_returns,
+            }
+        ),
+        by_year=performance.by_year(book, benchmark, yardstick, periods),
+        by_symbol=performance.by_symbol(book, holding, periods),
+        capacity=_capacity(trial, book),
+        positions=book.positions(),
+        trades=book.trades(),
+        shape=shape,
+        description=describe_strategy(trial.settings, shape, trial.market.timeline, barriers=bool(len(book.exits))),
+        cost_description=describe_costs(trial.settings, book),
+        notes=(
+            *describe(book),
+            *trial.notes,
+            *(_market_note(trial, book, holding, statistics.beta) if name == CASH else ()),
+        ),
+    )
+
+
+def _benchmark(market: Market, trial: OrderPlan, holding: Book) -> tuple[str, Book]:
+    """Its name and its book. A symbol is looked for first as it was typed, since CASH is also a ticker."""
+    wanted, dates = trial.settings.judged_against, trial.market.dates
+    bars = market.data.bars
+    known = [] if wanted in (HOLD, CASH) else list(bars["symbol"].unique())
+    if wanted not in known and wanted.lower() == HOLD:
+        return BUY_AND_HOLD, holding
+    if wanted not in known and wanted.lower() == CASH:
+        return CASH, hold(trial.market, np.zeros_like(trial.listed), trial.costs)
+    symbol = wanted if wanted in known else wanted.upper()
+    if symbol not in known:
+        raise InputError(
+            f"The benchmark {wanted!r} has no bars in this run. Choose hold, cash or one of its symbols "
+            f"({some(known)}), or add {wanted} to the study and run it again."
+        )
+
+    # It may trade on other days than the strategy, and is then read on the strategy's dates.
+    own_dates = bars.loc[bars["symbol"] == symbol, "date"]
+    alone = Market(market.data, [symbol], market.grid.dates.union(pd.DatetimeIndex(own_dates).as_unit("ns")))
+    first, last = alone.grid.dates.get_indexer(dates[[0, -1]])
+    grid = alone.grid.between(first, last)
+    if not grid.listed[1:].all():
+        absent = grid.dates[1:][~grid.listed[1:, 0]]
+        raise InputError(
+            f"The benchmark {symbol} has no bars between {absent[0]:%F} and {absent[-1]:%F}, when the strategy trades. "
+            "Set start or end to leave those dates out, or choose another benchmark."
+        )
+    book = hold(grid, np.ones_like(grid.listed), Costs(trial.settings.cost_bps, 0))
+    rows = grid.dates.get_indexer(dates)
+    traded = np.diff(book.traded.cumsum(axis=0)[rows], axis=0, prepend=0)
+    cash_return = holding.cash_return
+    return symbol, replace(book, equity=book.equity[rows], held=book.held[rows], traded=traded, cash_return=cash_return)
+
+
+def _market_note(trial: OrderPlan, book: Book, holding: Book, beta: float | None) -> list[str]:
+    """Equal money on each side need not cancel the market, and beating cash gives credit for what is left of it."""
+    earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
+    if earned <= 0 or from_market < NOTABLE_SHARE * earned:
+        return []
+    remedy = "" if trial.settings.neutral == "beta" else " neutral=beta takes that out."
+    return [
+        f"The book has a beta of {beta:.2f} to buy and hold, so the market gave it {min(from_market / earned, 1):.0%} "
+        f"of what it earned over cash.{remedy}"
+    ]
+
+
+def _capacity(trial: OrderPlan, book: Book) -> pd.DataFrame:
+    rows = []
+    for multiple in CAPITAL_MULTIPLES if trial.settings.capital else ():
+        capital = multiple * (trial.settings.capital or 0)
+        sized = book if multiple == 1 else trial.run(capital=capital)
+        rows.append({"capital": capital} | asdict(performance.measure(sized, trial.periods_per_year)))
+    return pd.DataFrame(rows, columns=["capital", "sharpe", "cagr", "turnover", "exposure"], dtype=float)
+
+
+def _curve(book: Book) -> dict[str, np.ndarray]:
+    return {"equity": book.equity, "return": book.returns, "drawdown": performance.drawdown(book.equity)}
+
+
+def _sides(book: Book) -> dict[str, np.ndarray]:
+    net = book.weights().sum(axis=1)
+    return {
+        "long": (book.exposure + net) / 2,
+        "short": (book.exposure - net) / 2,
+        "net": net,
+        "names_long": (book.held > 0).sum(axis=1),
+        "names_short": (book.held < 0).sum(axis=1),
+    }

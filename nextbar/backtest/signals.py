@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.grid import CALENDAR_DAYS, latest_row
+from nextbar.backtest.grid import latest_row
 from nextbar.backtest.market import Market
 from nextbar.errors import InputError, some
 
@@ -60,7 +60,7 @@ def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
         raise InputError("No prediction is for a member of the universe, so there is nothing to trade.")
 
     admitted = market.members & (latest_row(predicted) >= np.maximum(latest_row(~market.members | grid.after_gap), 0))
-    holiday = pd.Timedelta(days=max(LONGEST_HOLIDAY_DAYS, CALENDAR_DAYS[grid.interval.name]))
+    holiday = max(pd.Timedelta(days=LONGEST_HOLIDAY_DAYS), grid.timeline.length)
     eligible = admitted & (market.last_bar >= grid.dates.searchsorted(grid.dates - holiday)[:, None])
 
     def standing(values: np.ndarray | pd.Series) -> np.ndarray:

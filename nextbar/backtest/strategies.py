@@ -1,14 +1,46 @@
 """Probabilities to target weights. Arrays are dates × symbols, and a row reads nothing later than its date."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest import ranking
 from nextbar.backtest.market import Market, or_typical, typical
-from nextbar.backtest.schedule import bars_between_rebalances, rebalance_dates
 from nextbar.backtest.signals import Signals
 from nextbar.errors import InputError
+from nextbar.study.timeline import MONTH, WEEK, Timeline
 from nextbar.study.trading import BETA, BacktestSettings
+
+_PERIODS = {"weekly": WEEK, "monthly": MONTH}
+
+
+def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> int:
+    period = _PERIODS.get(settings.rebalance, timeline)
+    if period.trading_days < timeline.trading_days:
+        raise InputError(
+            f"rebalance={settings.rebalance} needs shorter bars, and this study's are a {timeline.name} long. "
+            "Set rebalance to monthly."
+        )
+    return timeline.bars(period.trading_days)
+
+
+def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timeline: Timeline) -> np.ndarray:
+    """Whether weights are decided at each close: every Friday's, or that of the month's last weekday.
+
+    The calendar alone says so, never the next bar. If that day is a holiday, the first close after it decides.
+    """
+    if bars_between_rebalances(settings, timeline) == 1:
+        return np.ones(len(dates), dtype=bool)
+    next_weekday = np.busday_offset(dates.to_numpy().astype("datetime64[D]"), 1, roll="backward")
+    period = pd.DatetimeIndex(next_weekday).to_period("W" if settings.rebalance == "weekly" else "M").asi8
+    return np.diff(period, prepend=period[0] - 1) > 0
+
+
+def count_tranches(settings: BacktestSettings, horizon: int, timeline: Timeline) -> int:
+    """Enough that each decision is held for about the horizon. `rank` moves its whole book at each decision."""
+    return 1 if settings.strategy == "rank" else math.ceil(horizon / bars_between_rebalances(settings, timeline))
+
 
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 # A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
@@ -26,13 +58,13 @@ def target_weights(
     """
     grid = market.grid
     active, due = np.zeros((2, len(grid.dates)), dtype=bool)
-    active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.interval)
+    active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.timeline)
     has_bar = grid.has_bar & active[:, None]
     if settings.is_neutral:
         weights = _neutral_book(market, signals, settings, due)
     else:
         weights = _capped(_timed_book(market, signals, settings), settings)
-    if bars_between_rebalances(settings, grid.interval) == 1:
+    if bars_between_rebalances(settings, grid.timeline) == 1:
         # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
         return np.where(has_bar, weights, np.nan)
     # A symbol that leaves the universe is sold without waiting for the next rebalance.
@@ -63,19 +95,19 @@ def _neutral_book(market: Market, signals: Signals, settings: BacktestSettings, 
     """Long the better ranks and short the worse, with half the equity on each side."""
     scores = signals.probability
     if settings.smoothing or settings.strategy == "rank":
-        scores = _smoothed(ranking.centred_ranks(scores), market, signals, settings.smoothing)
+        scores = _smoothed(centred_ranks(scores), market, signals, settings.smoothing)
     categories = None if settings.neutral in (None, BETA) else market.categories(str(settings.neutral))
     _refuse_too_few(scores, categories, settings)
 
     weights = np.zeros(scores.shape)
-    for columns, own in ranking.each_category(scores, categories):
+    for columns, own in each_category(scores, categories):
         if settings.strategy == "top_bottom":
-            places = ranking.places_wanted(own, settings.top_k)
-            weights[:, columns] += ranking.top_less_bottom(own, places, settings.buffer, due)
+            places = places_wanted(own, settings.top_k)
+            weights[:, columns] += top_less_bottom(own, places, settings.buffer, due)
         elif settings.neutral == BETA:
-            weights = ranking.unexplained_by(market.beta, own)
+            weights = unexplained_by(market.beta, own)
         else:
-            weights[:, columns] += ranking.from_the_mean(own)
+            weights[:, columns] += from_the_mean(own)
 
     def balanced(weights: np.ndarray) -> np.ndarray:
         return _balanced(weights, categories, market.beta if settings.neutral == BETA else 1.0)
@@ -83,7 +115,7 @@ def _neutral_book(market: Market, signals: Signals, settings: BacktestSettings, 
     # A count of places that the symbols cannot fill leaves the rest in cash.
     gross: float | np.ndarray = 1.0
     if settings.strategy == "top_bottom" and categories is None:
-        gross = np.abs(weights).sum(axis=1, keepdims=True) / (2 * ranking.places_wanted(scores, settings.top_k))
+        gross = np.abs(weights).sum(axis=1, keepdims=True) / (2 * places_wanted(scores, settings.top_k))
     if settings.sizing != "equal" or settings.neutral == BETA:
         weights = balanced(weights * _sizes(market, signals, settings))
     weights = gross * _shares_of_one(weights)
@@ -123,7 +155,7 @@ def _capped(weights: np.ndarray, settings: BacktestSettings) -> np.ndarray:
 def _balanced(weights: np.ndarray, categories: np.ndarray | None, per_unit: float | np.ndarray) -> np.ndarray:
     """Shrink the heavier side of each category until its exposure is zero. No weight grows, so a cap still holds."""
     result = weights.copy()
-    for columns, exposure in ranking.each_category(weights * per_unit, categories):
+    for columns, exposure in each_category(weights * per_unit, categories):
         long, short = (np.nansum(np.maximum(side * exposure, 0), axis=1, keepdims=True) for side in (1, -1))
         lighter = np.minimum(long, short)
         for heavier, on_this_side in ((long, exposure > 0), (short, exposure < 0)):
@@ -142,7 +174,7 @@ def _refuse_too_few(scores: np.ndarray, categories: np.ndarray | None, settings:
             f"neutral={settings.neutral} has {count:,} different values, and the limit is {MOST_CATEGORIES}. "
             "Name a column of categories, such as a sector."
         )
-    groups = ranking.each_category(scores, categories)
+    groups = each_category(scores, categories)
     most = max(int((~np.isnan(own)).sum(axis=1).max()) for _, own in groups)
     by_count = settings.strategy == "top_bottom" and settings.top_k >= 1
     needed = 2 * int(settings.top_k) if by_count else 2
@@ -154,3 +186,73 @@ def _refuse_too_few(scores: np.ndarray, categories: np.ndarray | None, settings:
             f"{subject} needs {needed} symbols to rank{where}, but no date has predictions for more than {most}. "
             + (f"Set top_k to {most // 2} or less." if most > 1 else other)
         )
+
+
+def centred_ranks(values: np.ndarray) -> np.ndarray:
+    """Each date's ranks, from about -0.5 to 0.5 however many symbols it has. Ties share their mean rank."""
+    count = np.maximum((~np.isnan(values)).sum(axis=1, keepdims=True), 1)
+    return (pd.DataFrame(values).rank(axis=1).to_numpy() - (count + 1) / 2) / count
+
+
+def each_category(values: np.ndarray, categories: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each category, the columns that are ever in it, and their values with NaN on dates when they are not."""
+    if categories is None:
+        yield np.arange(values.shape[1]), values
+        return
+    for category in pd.unique(categories[~np.isnan(values)]):
+        inside = categories == category
+        columns = np.flatnonzero(inside.any(axis=0))
+        yield columns, np.where(inside[:, columns], values[:, columns], np.nan)
+
+
+def from_the_mean(scores: np.ndarray) -> np.ndarray:
+    """Each score less its date's mean, and 0 where there is none."""
+    known = ~np.isnan(scores)
+    mean = np.nansum(scores, axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+    # Rounded, so that equal scores hold nothing and not their rounding errors scaled up to a whole book.
+    return np.nan_to_num(scores - mean).round(12)
+
+
+def unexplained_by(beta: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """What is left of each date's scores after a regression on the betas."""
+    x, y = from_the_mean(np.where(np.isnan(scores), np.nan, beta)), from_the_mean(scores)
+    slope = (x * y).sum(axis=1, keepdims=True) / np.maximum((x * x).sum(axis=1, keepdims=True), 1e-12)
+    return (y - slope * x).round(9)
+
+
+def places_wanted(scores: np.ndarray, top_k: float) -> np.ndarray:
+    """How many symbols each side holds on each date, as a column. A share is rounded down, to no less than 1."""
+    if top_k >= 1:
+        return np.full((len(scores), 1), int(top_k))
+    return np.maximum((top_k * (~np.isnan(scores)).sum(axis=1, keepdims=True) + 1e-9).astype(int), 1)
+
+
+def top_less_bottom(scores: np.ndarray, places: np.ndarray, buffer: float, due: np.ndarray) -> np.ndarray:
+    """1 for the highest scores and -1 for the lowest.
+
+    With a `buffer`, whoever had a place on the last `due` date keeps it while within `places` × (1 + buffer) of that
+    end, and on that side of the middle. Only the places that fall free go to the best of the others.
+    """
+    if not buffer:
+        return _among_lowest(-scores, places) - _among_lowest(scores, places)
+    half = (~np.isnan(scores)).sum(axis=1, keepdims=True) // 2
+    reach = np.maximum(np.minimum(places * (1 + buffer) + 1e-9, half), places).astype(int)
+    sides = np.zeros(scores.shape)
+    for side in (1, -1):
+        # Ranks run from 1 to the number of symbols, so taking that number off puts a holder ahead of all others.
+        ranks = pd.DataFrame(-side * scores).rank(axis=1).to_numpy()
+        held = np.zeros(scores.shape[1])
+        for row in np.flatnonzero(due):
+            keeps = (held > 0) & (ranks[row] <= reach[row])
+            held = _among_lowest((ranks[row] - keeps * scores.shape[1])[None], places[[row]])[0]
+            sides[row] += side * held
+    return sides
+
+
+def _among_lowest(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """1 for each row's lowest values. Those tied for the last places share them, so that names decide nothing."""
+    ordered = np.sort(np.where(np.isnan(values), np.inf, values), axis=1)
+    cut = np.take_along_axis(ordered, np.minimum(places, values.shape[1]) - 1, axis=1)
+    inside, tied = values < cut, values == cut
+    places_left = np.minimum(places, values.shape[1]) - inside.sum(axis=1, keepdims=True)
+    return inside + tied * places_left / np.maximum(tied.sum(axis=1, keepdims=True), 1)

@@ -39,9 +39,9 @@ def status(workspace: str | None, name: str | None, export: str | None) -> Resul
     space = Workspace.open(workspace)
     study = space.study(name)
 
-    from nextbar.pipeline.paper import paper_status
-    from nextbar.tracking.export import export_ledger
-    from nextbar.tracking.live import study_status
+    from nextbar.live.export import export_ledger
+    from nextbar.live.paper import paper_status
+    from nextbar.live.status import study_status
 
     if export:
         export_ledger(space, study, Path(export))
@@ -71,9 +71,9 @@ def rollback(workspace: str | None, name: str | None) -> Result:
 def prune(workspace: str | None, dry_run: bool) -> Result:
     """Show what the workspace holds, and delete what no model or ledger needs."""
     from nextbar.study.workspace import Workspace
-    from nextbar.tracking import housekeeping
+    from nextbar.tracking import prune as pruning
 
-    return {"dry_run": dry_run, "holdings": housekeeping.prune(Workspace.open(workspace), dry_run=dry_run)}
+    return {"dry_run": dry_run, "holdings": pruning.prune(Workspace.open(workspace), dry_run=dry_run)}
 
 
 @command("show_restored")

@@ -10,8 +10,8 @@ from nextbar.cli.terminal import Result
 @click.option("--name", help="Only this study's runs.")
 def runs(workspace: str | None, name: str | None) -> Result:
     """Every training run in the workspace, newest first."""
-    from nextbar.output.records import records
-    from nextbar.pipeline.research import list_runs, open_record
+    from nextbar.output.formats import records
+    from nextbar.research.tries import list_runs, open_record
     from nextbar.study.workspace import Workspace
 
     table = list_runs(open_record(Workspace.open(workspace)))
@@ -24,8 +24,8 @@ def runs(workspace: str | None, name: str | None) -> Result:
 @click.argument("second")
 def compare(workspace: str | None, first: str, second: str) -> Result:
     """What differs between two runs, and whether one is the better. Give each one's id, or its study's name."""
-    from nextbar.pipeline.pairing import pair
-    from nextbar.pipeline.research import open_record
+    from nextbar.research.compare import pair
+    from nextbar.research.tries import open_record
     from nextbar.study.workspace import Workspace
 
     return pair(open_record(Workspace.open(workspace)), first, second).as_json()
@@ -36,7 +36,7 @@ def compare(workspace: str | None, first: str, second: str) -> Result:
 @click.option("--version", type=click.IntRange(1), help="The registered version to judge.  [default: the champion]")
 def holdout(workspace: str | None, name: str | None, version: int | None) -> Result:
     """Judge the chosen model on the study's sealed dates. Every opening is counted."""
-    from nextbar.pipeline.holdout import open_holdout
+    from nextbar.research.holdout import open_holdout
     from nextbar.study.workspace import Workspace
     from nextbar.tracking.registry import Registry
     from nextbar.tracking.store import Tracker

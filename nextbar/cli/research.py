@@ -27,7 +27,7 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
     study = study_from(workspace, **options)
 
     def refuse_early() -> None:
-        from nextbar.pipeline.plan import Plan
+        from nextbar.train.plan import Plan
 
         Plan.from_study(study)
 
@@ -50,14 +50,14 @@ def check(workspace: str | None, **options: Any) -> Result:
     """Do all that a run does before its first fit, and say how many rows each step would lose. Exits 2 on an error."""
     study = study_from(workspace, **options)
 
-    from nextbar.data.sources import load_market
-    from nextbar.pipeline.inspection import inspect
-    from nextbar.pipeline.plan import Plan
+    from nextbar.data.sources import read_market
     from nextbar.study.workspace import Workspace
+    from nextbar.train.check import inspect
+    from nextbar.train.plan import Plan
 
     plan = Plan.from_study(study)
     downloads = study.symbols or any(table.symbol for table in study.tables.values())
-    data = load_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
+    data = read_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
     return inspect(data, plan).as_json()
 
 
@@ -73,8 +73,8 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     study = study_from(workspace, needs_source=False, **options)
 
     from nextbar.output import progress
-    from nextbar.pipeline.plan import Plan
-    from nextbar.pipeline.selfcheck import claim_rate, planted_edge
+    from nextbar.train.plan import Plan
+    from nextbar.train.selfcheck import claim_rate, planted_edge
 
     plan = Plan.from_study(study)
     first = study.seed * 2 * markets

@@ -58,7 +58,7 @@ source_options = _options(
 
 
 def day_option(flag: str, text: str | None) -> date | None:
-    from nextbar.study.dates import parse_date
+    from nextbar.study.settings import parse_date
 
     try:
         return parse_date(text)
@@ -69,8 +69,7 @@ def day_option(flag: str, text: str | None) -> date | None:
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
     """The flags over the study file; or, where neither names a source, over the saved study."""
     from nextbar.study.file import read_study
-    from nextbar.study.presets import PRESETS
-    from nextbar.study.settings import Study, keyword, validated
+    from nextbar.study.settings import PRESETS, Study, keyword, validated
     from nextbar.study.workspace import Workspace
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}

@@ -70,7 +70,7 @@ def orders(
     space = Workspace.open(workspace)
     study = space.study(name)
 
-    from nextbar.pipeline.orders import make_orders
+    from nextbar.live.orders import make_orders
 
     return make_orders(space, study, capital, holdings, explain=explain, export=export)
 

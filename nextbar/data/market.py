@@ -4,23 +4,23 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data.files import column_key as key
-from nextbar.data.fills import Fill
-from nextbar.data.loaded import VALUE_COLUMNS, FieldSources
-from nextbar.data.prices import BREAKS, adjust
+from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
+from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, Fill, adjust, later_splits
 from nextbar.data.remarks import Remarks
 from nextbar.data.snapshots import content_hash
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import DAY, Timeline
 
-_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS)
+_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS, SPLITS_AFTER_END)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class MarketData:
     bars: pd.DataFrame
     tables: tuple[SideTable, ...] = ()
     universe: Universe | None = None
-    interval: BarInterval = DAY
+    timeline: Timeline = DAY
     timezones: Mapping[str, str] = field(default_factory=dict)
     kinds: Mapping[str, str] = field(default_factory=dict)  # of instrument, by symbol, where the source says
     fill: Fill = "auto"
@@ -58,11 +58,11 @@ class MarketData:
     @cached_property
     def members(self) -> np.ndarray:
         """Whether the symbol is in the universe at that close."""
-        return self.universe.members(self.bars, self.interval) if self.universe else np.ones(len(self.bars), bool)
+        return self.universe.members(self.bars, self.timeline) if self.universe else np.ones(len(self.bars), bool)
 
     @cached_property
     def _table_rows(self) -> dict[str, np.ndarray]:
-        return {table.name: table.positions(self.bars, self.interval) for table in self.tables}
+        return {table.name: table.positions(self.bars, self.timeline) for table in self.tables}
 
     @property
     def columns(self) -> list[Column]:
@@ -100,12 +100,31 @@ class MarketData:
 
     def as_of(self, day: pd.Timestamp) -> "MarketData":
         """Without anything that is dated or published after `day`."""
+        kept = (self.bars["date"] <= day).to_numpy()
+        bars = self.bars if kept.all() else self.bars[kept].reset_index(drop=True)
+        if "split" in bars and (self.bars["split"][~kept] > 0).any():
+            after_end = pd.Series(later_splits(self.bars)[kept]).groupby(bars["symbol"]).transform("last").round(9)
+            bars = bars.assign(**{SPLITS_AFTER_END: after_end}) if (after_end != 1).any() else bars
         return replace(
             self,
-            bars=self.bars[self.bars["date"] <= day].reset_index(drop=True),
+            bars=bars,
             tables=tuple(table.as_of(day) for table in self.tables),
             universe=self.universe and self.universe.as_of(day),
         )
+
+    def between(self, start: date | None, end: date | None) -> "MarketData":
+        """The bars from `start` to `end`, both included, and the other inputs as they were known at `end`."""
+        if not (start or end):
+            return self
+        data = self.as_of(pd.Timestamp(end)) if end else self
+        if start:
+            data = replace(data, bars=data.bars[data.bars["date"] >= pd.Timestamp(start)].reset_index(drop=True))
+        span = f"between {start or 'the start'} and {end or 'the end'}"
+        if data.bars.empty:
+            first, last = self.bars["date"].agg(["min", "max"])
+            raise InputError(f"No bars lie {span}: they run from {first:%F} to {last:%F}. Choose dates in that range.")
+        outside = sorted(set(self.bars["symbol"].unique()) - set(data.bars["symbol"].unique()))
+        return data.noting(Remarks(excluded=tuple(Exclusion(one, f"It has no bars {span}.") for one in outside)))
 
     def only(self, symbols: list[str]) -> "MarketData":
         def of_these(rows: pd.DataFrame) -> pd.DataFrame:
@@ -120,9 +139,9 @@ class MarketData:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any value of any input, and with the rules that say when it was known."""
-        parts = [content_hash(self.bars), self.interval.name, self.fill]
+        parts = [content_hash(self.bars), self.timeline.name, self.fill]
         for table in self.tables:
-            parts += [table.name, table.timing(self.interval), content_hash(table.rows)]
+            parts += [table.name, table.timing(self.timeline), content_hash(table.rows)]
         if self.universe:
             parts += [self.universe.rule(), "" if self.universe.spells is None else content_hash(self.universe.spells)]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
@@ -130,12 +149,11 @@ class MarketData:
     @property
     def inputs(self) -> list[str]:
         """A sentence for each input and its timing."""
-        bars = "Daily" if self.interval is DAY else f"{self.interval.name.capitalize()}ly"
-        sentences = [f"{bars} bars from {self.origin}, each known at its close."]
+        sentences = [f"{self.timeline.adjective.capitalize()} bars from {self.origin}, each known at its close."]
         if own := [column.header for column in self.columns if not column.table]:
             sentences.append(f"Columns of the bars ({some(own, 10)}), each taken as known at its bar's close.")
         sentences += [
-            f"Table {table.name} ({table.origin}: {some(table.columns, 10)}), {table.timing(self.interval)}."
+            f"Table {table.name} ({table.origin}: {some(table.columns, 10)}), {table.timing(self.timeline)}."
             for table in self.tables
         ]
         return [*sentences, *self.universe_notes()]

@@ -16,10 +16,13 @@ class Remarks:
     notes: tuple[str, ...] = ()
     excluded: tuple[Exclusion, ...] = ()
     findings: pd.DataFrame = field(default_factory=lambda: findings_of([]))
+    assumptions: tuple[str, ...] = ()  # guesses about the data that can change a verdict, which then states them
 
     def __add__(self, later: "Remarks") -> "Remarks":
         findings = pd.concat([self.findings, later.findings], ignore_index=True)
-        return Remarks(self.notes + later.notes, self.excluded + later.excluded, findings)
+        return Remarks(
+            self.notes + later.notes, self.excluded + later.excluded, findings, self.assumptions + later.assumptions
+        )
 
     @property
     def exclusions(self) -> list[str]:

@@ -5,28 +5,21 @@ import pandas as pd
 
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.data.prices import BREAKS, adjust, series_starts
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 
-def period_ends(dates: np.ndarray, interval: BarInterval) -> np.ndarray:
-    """The last calendar day of each date's week (a Sunday) or month."""
-    days = dates.astype("datetime64[D]")
-    if interval.name == "month":
-        return (days.astype("datetime64[M]") + 1).astype("datetime64[D]") - 1
-    return days + (6 - (days.view(np.int64) + 3) % 7)
-
-
-def resample(bars: pd.DataFrame, interval: BarInterval, through: pd.Timestamp) -> tuple[pd.DataFrame, list[str]]:
+def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> tuple[pd.DataFrame, list[str]]:
     """One bar a symbol and period, less a period that had not ended by `through`; and notes on both.
 
     All symbols' bars of a period take one date, the last on which any of them has a bar.
     """
-    ends = period_ends(bars["date"].to_numpy(), interval)
+    ends = timeline.keys(bars["date"])
     trades_weekends = (bars["date"].dt.day_of_week >= 5).mean() > 0.1
-    due = ends if trades_weekends else np.busday_offset(ends, 0, roll="backward")
+    due = ends if trades_weekends else timeline.last_weekdays(ends)
     notes = []
-    if (unfinished := due > np.datetime64(through, "D")).any():
-        notes.append(f"Left out {unfinished.sum():,} bars of the {interval.name} to {ends.max()}, which is unfinished.")
+    if (unfinished := due > through.to_datetime64()).any():
+        which = f"the {timeline.name} to {pd.Timestamp(ends.max()):%F}"
+        notes.append(f"Left out {unfinished.sum():,} bars of {which}, which is unfinished.")
         bars, ends = bars[~unfinished].reset_index(drop=True), ends[~unfinished]
     if bars.empty:
         return bars, notes
@@ -60,5 +53,5 @@ def resample(bars: pd.DataFrame, interval: BarInterval, through: pd.Timestamp) -
     starts = np.diff(series, prepend=0) > 0
     result = result.assign(**{flag: result[flag] & starts for flag in BREAKS if flag in result})
     if len(result) < len(bars):
-        notes.append(f"Resampled {len(bars):,} bars into {len(result):,} {interval.name}ly ones.")
+        notes.append(f"Resampled {len(bars):,} bars into {len(result):,} {timeline.adjective} ones.")
     return result, notes

@@ -17,10 +17,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
+from nextbar.data import spill
 from nextbar.data.deltas import Delta, difference, rebuild
 from nextbar.data.prices import BREAKS
 from nextbar.errors import InputError, NextbarError
-from nextbar.output import spill
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 

@@ -1,5 +1,7 @@
 """A study's market data, from whichever sources it names."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -10,18 +12,50 @@ from typing import Any
 
 import pandas as pd
 
-from nextbar.data.demo import load_demo
+from nextbar.data import spill
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
-from nextbar.data.loaded import ALL_EXTRA, Exclusion, Extra, Loaded
+from nextbar.data.loaded import ALL_EXTRA, Extra, Loaded
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
-from nextbar.data.spellings import respell
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
-from nextbar.output import progress, spill
+from nextbar.output import progress
 from nextbar.study.inputs import TableSettings, UniverseSettings
 from nextbar.study.settings import Study
+
+
+def load_demo() -> Loaded:
+    from arch.data import nasdaq, sp500
+
+    tables = [
+        source.load().reset_index().rename(columns=lambda name: name.lower().replace(" ", "_")).assign(symbol=symbol)
+        for symbol, source in (("NASDAQ", nasdaq), ("SP500", sp500))
+    ]
+    return as_bars(pd.concat(tables, ignore_index=True))
+
+
+def respell(symbols: pd.Series, in_bars: pd.Index, origin: str) -> tuple[pd.Series, list[str]]:
+    """`symbols` as the bars spell them, where they differ only as BRK.B and BRK-B do, and a note if any did."""
+    given = set(symbols.unique())
+    unclaimed, unmatched = [name for name in in_bars if name not in given], sorted(given.difference(in_bars))
+    alike = Counter(map(_plain, (*unclaimed, *unmatched)))
+    spellings = {_plain(name): name for name in unclaimed}
+    # Exactly one on each side: two candidates would be a guess.
+    changes = {name: spellings[key] for name in unmatched if (key := _plain(name)) in spellings and alike[key] == 2}
+    notes = []
+    if changes:
+        pairs = some(f"{theirs} as {ours}" for theirs, ours in changes.items())
+        notes.append(f"{origin}: read {pairs}, as the bars spell it.")
+    lookalikes, left = {_plain(name): name for name in in_bars}, [name for name in unmatched if name not in changes]
+    if near := [f"{name} is not {lookalikes[key]}" for name in left if (key := _plain(name)) in lookalikes]:
+        notes.append(f"{origin}: {some(near)}, so those rows are not used. If they are the same, spell them alike.")
+    return symbols.replace(changes) if changes else symbols, notes
+
+
+def _plain(symbol: str) -> str:
+    return re.sub(r"[-./ _]", "-", symbol.upper())
+
 
 _READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
 
@@ -35,18 +69,24 @@ class Frames:
     members: pd.DataFrame | None = None
 
 
-def load_market(
-    study: Study, extra: Extra = ALL_EXTRA, *, cache: Path | None = None, frames: Frames | None = None
+def read_market(
+    study: Study,
+    extra: Extra = ALL_EXTRA,
+    *,
+    as_of: date | None = None,
+    cache: Path | None = None,
+    frames: Frames | None = None,
 ) -> MarketData:
-    """Read the study's bars, tables and members, as they are: nothing is checked yet.
+    """Read the study's bars, tables and members from its `start` to `as_of` or its `end`. Nothing is checked yet.
 
     `extra` says which of the user's columns must be numbers, and which text.
     """
-    loaded, origin = _load_bars(study, extra, cache, frames)
+    end = min(filter(None, (as_of, study.end)), default=None)
+    loaded, origin = _load_bars(study, end, extra, cache, frames)
     unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
     data = MarketData(
         loaded.bars,
-        interval=study.bar_interval,
+        timeline=study.timeline,
         timezones=loaded.timezones,
         kinds=loaded.kinds,
         fill=study.fill,
@@ -54,10 +94,11 @@ def load_market(
         origin=origin,
         fields=loaded.fields,
     )
-    data, frames = within(data if frames else _without_future(data), study.start, study.end), frames or Frames()
+    data, frames = (data if frames else _without_future(data)).between(study.start, end), frames or Frames()
     data = replace(data, bars=spill.spilled_frame(data.bars))
     del loaded
     spill.release()
+
     notes, tables, universe = [], [], None
     for name, settings in study.tables.items():
         table, told = load_table(name, settings, data.bars, extra, frames.tables.get(name), cache)
@@ -66,17 +107,20 @@ def load_market(
     if study.universe:
         universe, told = load_universe(study.universe, data.bars, frames.members)
         notes += told
-    data = replace(data, tables=tuple(tables), universe=universe).noting(Remarks(tuple(notes)))
-    return data.as_of(pd.Timestamp(study.end)) if study.end and (tables or universe) else data
+    return replace(data, tables=tuple(tables), universe=universe).noting(Remarks(tuple(notes))).between(None, end)
 
 
-def _load_bars(study: Study, extra: Extra, cache: Path | None, frames: Frames | None) -> tuple[Loaded, str]:
+def _load_bars(
+    study: Study, end: date | None, extra: Extra, cache: Path | None, frames: Frames | None
+) -> tuple[Loaded, str]:
     reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
     if frames:
         return as_bars(frames.bars, decimal=study.decimal, **reading), "the frame"
     if study.symbols:
         progress.say("Downloading bars from Yahoo")
-        return _from_yahoo(study.symbols, study.start, study.end, cache), "Yahoo"
+        # Yahoo adjusts old prices for every split up to today, and a minimum price must know them all to undo them.
+        end = None if study.universe and study.universe.min_price else end
+        return _from_yahoo(study.symbols, study.start, end, cache), "Yahoo"
     progress.say("Reading bars")
     if study.files:
         kept = cache / "files" if cache else None
@@ -102,24 +146,6 @@ def _without_future(data: MarketData) -> MarketData:
     first = data.bars[ahead].iloc[0]
     note = f"Left out {ahead.sum():,} bars dated in the future, such as {first['symbol']} on {first['date']:%F}."
     return replace(data, bars=data.bars[~ahead].reset_index(drop=True)).noting(Remarks((note,)))
-
-
-def within(data: MarketData, start: date | None, end: date | None) -> MarketData:
-    """The bars from `start` to `end`, both included."""
-    if not (start or end):
-        return data
-    dates = data.bars["date"]
-    span = f"between {start or 'the start'} and {end or 'the end'}"
-    inside = dates.between(pd.Timestamp(start or dates.min()), pd.Timestamp(end or dates.max()))
-    if not inside.any():
-        raise InputError(
-            f"No bars lie {span}: they run from {dates.min():%Y-%m-%d} to {dates.max():%Y-%m-%d}. "
-            "Choose dates in that range."
-        )
-    bars = data.bars[inside].reset_index(drop=True)
-    outside = sorted(set(data.bars["symbol"].unique()) - set(bars["symbol"].unique()))
-    excluded = tuple(Exclusion(symbol, f"It has no bars {span}.") for symbol in outside)
-    return replace(data, bars=bars).noting(Remarks(excluded=excluded))
 
 
 def load_table(

@@ -1,17 +1,16 @@
 """Side tables, and their join to bars as of what was known at each close."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data.prices import series_starts
 from nextbar.study.inputs import TableSettings
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 KEYS = ("symbol", "date", "published")
-_DAY = np.timedelta64(1, "D")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class SideTable:
         newest = (rows.groupby("symbol")["date"] if "symbol" in rows else rows["date"]).cummax()
         return rows[rows["date"] == newest]
 
-    def positions(self, bars: pd.DataFrame, interval: BarInterval) -> np.ndarray:
+    def positions(self, bars: pd.DataFrame, timeline: Timeline) -> np.ndarray:
         """For each bar, the position in `rows` of the row that was known at its close, or -1."""
         if not self.dated_by:
             return pd.Index(self.rows["symbol"]).get_indexer(bars["symbol"])
@@ -62,20 +61,21 @@ class SideTable:
         if "symbol" in updates:
             theirs, symbols = pd.factorize(updates["symbol"])
             ours = symbols.get_indexer(bars["symbol"])
+        known_up_to = partial(timeline.known_up_to, bars["date"], series_starts=series_starts(bars))
         stamps = updates[self.dated_by].to_numpy("datetime64[D]")
         order = np.argsort(keys := _sortable(theirs, stamps), kind="stable")
-        newest = keys[order].searchsorted(_sortable(ours, _latest_known(bars, self.lag, interval)), "right") - 1
+        newest = keys[order].searchsorted(_sortable(ours, known_up_to(self.lag)), "right") - 1
         found = order[newest]
         usable = (newest >= 0) & (theirs[found] == ours)
         if self.settings.max_age is not None:
-            usable &= stamps[found] > _latest_known(bars, self.lag + self.settings.max_age + 1, interval)
+            usable &= stamps[found] > known_up_to(self.lag + self.settings.max_age + 1)
         return np.where(usable, updates.index.to_numpy()[found], -1)
 
-    def timing(self, interval: BarInterval) -> str:
+    def timing(self, timeline: Timeline) -> str:
         """When its values count, in words."""
         if not self.dated_by:
             return "by symbol alone, so today's values stand for every date, which can flatter"
-        bar = "bar" if interval.name == "day" else f"{interval.name}ly bar"
+        bar = "bar" if timeline.is_daily else f"{timeline.adjective} bar"
         if self.settings.known:
             known = f"known on the first {bar} after its date in {self.settings.known}"
         elif self.lag:
@@ -90,18 +90,3 @@ class SideTable:
 def _sortable(codes: np.ndarray, days: np.ndarray) -> np.ndarray:
     """One integer that sorts by symbol, then by date."""
     return (codes.astype(np.int64) << 32) + days.view(np.int64)
-
-
-def _latest_known(bars: pd.DataFrame, lag: int, interval: BarInterval) -> np.ndarray:
-    """For each bar, the latest date that is at least `lag` of its symbol's own bars before it."""
-    days = bars["date"].to_numpy("datetime64[D]")
-    if lag <= 1:
-        return days - lag * _DAY
-    row = np.arange(len(bars))
-    first = np.maximum.accumulate(np.where(series_starts(bars), row, 0))
-    wanted = row - (lag - 1)
-    # Before a series' first bar, weekdays stand in for the bars that it does not have.
-    short = np.maximum(first - wanted, 0) * interval.trading_days
-    reached = days[np.maximum(wanted, first)]
-    reached[short > 0] = np.busday_offset(reached[short > 0], -short[short > 0], roll="forward")
-    return reached - _DAY

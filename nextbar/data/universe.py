@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import later_splits, series_starts
 from nextbar.study.inputs import UniverseSettings
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +24,16 @@ class Universe:
         begun = self.spells[self.spells["first"] <= day].reset_index(drop=True)
         return replace(self, spells=begun.assign(last=begun["last"].where(begun["last"] < day)))
 
-    def members(self, bars: pd.DataFrame, interval: BarInterval) -> np.ndarray:
+    def members(self, bars: pd.DataFrame, timeline: Timeline) -> np.ndarray:
         """Row for row: whether the symbol is in at that close."""
         inside = np.ones(len(bars), bool) if self.spells is None else _in_a_spell(bars, self.spells)
         if self.settings.min_price:
-            inside &= _traded_close(bars) >= self.settings.min_price
+            # The price as it was traded: on adjusted prices, a minimum would know which stocks later split.
+            inside &= bars["close"].to_numpy() * later_splits(bars) >= self.settings.min_price
         if self.settings.top:
-            window = interval.bars(self.settings.window)
+            window = timeline.bars(self.settings.window)
             value = (bars["close"] * bars["volume"]).groupby(np.cumsum(series_starts(bars)))
-            usual = value.rolling(window, min_periods=min(window, interval.warm_up)).median().to_numpy()
+            usual = value.rolling(window, min_periods=min(window, timeline.warm_up)).median().to_numpy()
             places = pd.Series(np.where(inside & (usual > 0), usual, np.nan)).groupby(bars["date"].to_numpy())
             inside = places.rank(method="first", ascending=False).to_numpy() <= self.settings.top
         return inside
@@ -66,18 +67,3 @@ def _in_a_spell(bars: pd.DataFrame, spells: pd.DataFrame) -> np.ndarray:
             own = dates[rows[0] : rows[-1] + 1]
             inside[rows[own.searchsorted(first) : own.searchsorted(last, "right")]] = True
     return inside
-
-
-def _traded_close(bars: pd.DataFrame) -> np.ndarray:
-    """The close with later splits undone, where the close is adjusted for splits that the bars declare.
-
-    A winner's early prices look like pennies once adjusted, so a minimum price would otherwise know its future.
-    """
-    close = bars["close"].to_numpy()
-    if "split" not in bars:
-        return close
-    ratio = np.log(bars["split"].where(bars["split"] > 0, 1.0).to_numpy())
-    # A close that falls by the ratio on the day of the split was never adjusted for it.
-    jump = np.log(close / np.roll(close, 1))
-    adjusted_for = pd.Series(np.where(np.abs(jump) < np.abs(jump + ratio), ratio, 0)).groupby(bars["symbol"].to_numpy())
-    return close * np.exp((adjusted_for.transform("sum") - adjusted_for.cumsum()).to_numpy())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.features.feature import Feature, FeatureInputs
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import Timeline
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 
@@ -52,6 +52,6 @@ _OF_DAYS: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
 }
 
 
-def calendar_features(interval: BarInterval) -> list[Feature]:
-    formulas = _OF_ANY_BAR | (_OF_DAYS if interval == DAY else {})
+def calendar_features(timeline: Timeline) -> list[Feature]:
+    formulas = _OF_ANY_BAR | (_OF_DAYS if timeline.is_daily else {})
     return [Feature(name, "calendar", partial(_of_dates, formula)) for name, formula in formulas.items()]

@@ -12,7 +12,7 @@ import numpy as np
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.standard import of_one_symbol
 from nextbar.features.windows import QUIET, LogBars, correlation, covariance, lag, moving, ratio, realised, without_dust
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 # One symbol's wild bar must not move the whole market.
 WILDEST_DAY = 0.25
@@ -41,14 +41,14 @@ SPANS = {
 
 
 def _spans(inputs: FeatureInputs) -> Spans:
-    return SPANS[inputs.data.interval.name]
+    return SPANS[inputs.data.timeline.name]
 
 
 # The pieces that several features share.
 
 
 def _market(inputs: FeatureInputs) -> np.ndarray:
-    most = WILDEST_DAY * np.sqrt(inputs.data.interval.trading_days)
+    most = WILDEST_DAY * np.sqrt(inputs.data.timeline.trading_days)
     return inputs.mean_by_date(inputs.by_series(lambda bars: np.clip(bars.step, -most, most)))
 
 
@@ -160,7 +160,7 @@ def _market_state(span: int | None, inputs: FeatureInputs) -> np.ndarray:
     """The market's move over `span` dates, in its own volatilities; with no span, the log of that volatility."""
     market = np.empty(inputs.day.max(initial=0) + 1)
     market[inputs.day] = inputs.once(_market)
-    volatility = realised(market, inputs.data.interval.warm_up)
+    volatility = realised(market, inputs.data.timeline.warm_up)
     state = np.log(volatility) if span is None else moving("mean", market, span) * np.sqrt(span) / volatility
     return state[inputs.day]
 
@@ -203,14 +203,14 @@ def _of_own_bars(spans: Spans) -> list[Feature]:
     ]
 
 
-def cross_section_features(interval: BarInterval) -> list[Feature]:
-    spans = SPANS[interval.name]
+def cross_section_features(timeline: Timeline) -> list[Feature]:
+    spans = SPANS[timeline.name]
     week, month, quarter, year = spans.week, spans.month, spans.quarter, spans.year
     # The order fills a bar later, so the coming week ends a bar later too.
     next_week, next_month = (week, week + 1), (month, month * 2 // 3 + 1)
 
     def across(name: str, group: str, piece: _Piece, lookback: int = 0, needs: tuple[str, ...] = ()) -> Feature:
-        lookback += spans.beta + spans.usual + interval.warm_up
+        lookback += spans.beta + spans.usual + timeline.warm_up
         return Feature(name, group, partial(_when_known, piece), needs, lookback, across_symbols=True)
 
     def of_volume(name: str, piece: _Piece, lookback: int) -> Feature:
@@ -232,8 +232,8 @@ def cross_section_features(interval: BarInterval) -> list[Feature]:
         across("residual_volatility", "risk", lambda inputs: np.log(inputs.once(_residual_volatility))),
         across("residual_volatility_trend", "risk", _volatility_trend, spans.beta),
         across("residual_skew", "risk", partial(_of, _residual, partial(_skew, spans.beta)), spans.beta),
-        across("best_residual", "risk", partial(_trailing, "max", _residual, interval.warm_up)),
-        across("worst_residual", "risk", partial(_trailing, "min", _residual, interval.warm_up)),
+        across("best_residual", "risk", partial(_trailing, "max", _residual, timeline.warm_up)),
+        across("worst_residual", "risk", partial(_trailing, "min", _residual, timeline.warm_up)),
         *(
             of_volume(f"abnormal_volume_{span}", partial(_trailing, "mean", _abnormal_volume, span), span)
             for span in (1, week, month)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
@@ -15,7 +16,6 @@ from nextbar.errors import InputError
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import Label, Question
 from nextbar.features.matrix import FeatureMatrix, Spread, in_threads
-from nextbar.output import spill
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settl
     """The symbols that got no row, and what was decided from the data."""
     symbols = dataset.keys["symbol"]
     members = set(data.bars["symbol"][data.members].unique())
-    too_short = f"Features need more than {data.interval.warm_up} bars in a row."
+    too_short = f"Features need more than {data.timeline.warm_up} bars in a row."
     excluded = tuple(
         Exclusion(symbol, too_short if symbol in members else "It is never in the universe.")
         for symbol in symbols.cat.categories.difference(list(symbols.unique()))
@@ -79,5 +79,8 @@ def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settl
     notes = []
     if asked.lag_context is None and (lag := settled.lag_context):
         since = f" from {lag} on" if isinstance(lag, date) else ""
-        notes.append(f"The symbols seem to close at different hours, so cross-symbol features lag one bar{since}.")
-    return Remarks(tuple(notes), excluded)
+        notes.append(
+            f"The symbols seem to close at different hours, so cross-symbol features lag one bar{since}. "
+            "If they close together, set `lag_context: false`."
+        )
+    return Remarks(tuple(notes), excluded, assumptions=tuple(notes))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.output import spill
+from nextbar.data import spill
 
 DRIFT_DATES = 63
 _REFERENCE_ROWS = 200_000

@@ -12,9 +12,9 @@ import bottleneck
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.features.windows import LogBars
-from nextbar.output import spill
 from nextbar.study.user_code import UserCode
 
 _RANKED_AT_ONCE = 100_000  # rows: few enough to stay in the processor's cache
@@ -58,7 +58,7 @@ class FeatureInputs:
         self._computing, self._in_short_steps = RLock(), RLock()  # Features are computed in threads.
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
-        warm_up = data.interval.warm_up
+        warm_up = data.timeline.warm_up
         self.spans = [slice(start, stop) for start, stop in pairwise(edges) if stop - start > warm_up]
         self.warmed_up = np.zeros(len(data.bars), bool)
         for span in self.spans:
@@ -75,7 +75,7 @@ class FeatureInputs:
         opens, high, low, close = (
             spill.spilled(np.log(prices[name].to_numpy())) for name in ("open", "high", "low", "close")
         )
-        volume, window = prices["volume"].to_numpy(), self.data.interval.warm_up
+        volume, window = prices["volume"].to_numpy(), self.data.timeline.warm_up
         return [LogBars(opens[span], high[span], low[span], close[span], volume[span], window) for span in self.spans]
 
     def by_series(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:

@@ -1,24 +1,24 @@
 """A study's features, and the one path from market data to their values, for training and for forecasts."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
-from nextbar.features.bundles import BUNDLES
-from nextbar.features.catalogue import GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
-from nextbar.features.closing_hours import closes_differ_from
+from nextbar.features.catalogue import BUNDLES, GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
 from nextbar.features.columns import among_peers, category_feature, column_feature
 from nextbar.features.feature import Feature
 from nextbar.features.functions import function_feature
 from nextbar.features.matrix import FeatureMatrix, Spread, compute_matrix, in_threads
 from nextbar.study import user_code
-from nextbar.study.intervals import BarInterval
 from nextbar.study.settings import keyword
+from nextbar.study.timeline import Timeline
 
 # By name: a function, or the setting of a feature that is to go by that name.
 NamedFeatures = Mapping[str, str | Callable[..., Any]]
@@ -35,7 +35,7 @@ class FeatureSet:
     def of(
         cls,
         settings: Iterable[str],
-        interval: BarInterval,
+        timeline: Timeline,
         lag_context: bool | date | None = None,
         *,
         named: NamedFeatures | None = None,
@@ -46,8 +46,8 @@ class FeatureSet:
 
         `sources` stand in for the files of users' functions. With `exact`, each setting is one feature's key.
         """
-        settings, built_in = tuple(settings), catalogue(interval)
-        chooser = _Chooser(built_in, interval, sources or {}, exact)
+        settings, built_in = tuple(settings), catalogue(timeline)
+        chooser = _Chooser(built_in, timeline, sources or {}, exact)
         chosen = {feature.key: feature for setting in settings for feature in chooser.expand(setting)}
         features = [built_in[name] for name in built_in if name in chosen and not exact]
         features += [feature for key, feature in chosen.items() if exact or key not in built_in]
@@ -120,13 +120,13 @@ class FeatureSet:
 @dataclass(frozen=True)
 class _Chooser:
     built_in: Mapping[str, Feature]
-    interval: BarInterval
+    timeline: Timeline
     sources: Mapping[str, bytes]
     exact: bool
 
     def expand(self, setting: str) -> list[Feature]:
         if setting in BUNDLES:
-            return [feature for part in BUNDLES[setting](self.interval) for feature in self.expand(part)]
+            return [feature for part in BUNDLES[setting](self.timeline) for feature in self.expand(part)]
         if prefix := user_code.PEERS_PREFIX.match(setting):
             inner, within = self.expand(keyword(setting[prefix.end() :])), prefix["within"]
             # These are alike for every symbol of a date, or are ranks already.
@@ -149,3 +149,42 @@ class _Chooser:
                 + " Or give one feature's name, column:NAME, category:NAME, or a function as file.py:name."
             )
         return in_groups
+
+
+# Holidays are short, they recur, and they shut a whole exchange. A halt is long, and a missing row is one symbol's.
+LONGEST_HOLIDAY, FEWEST_HOLIDAYS, HOLIDAY_SHARE, SHARE_SHUT = 5, 6, 0.01, 1 / 3
+
+
+def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
+    """The date from which the symbols seem to close at different hours, judged from the past alone; or None.
+
+    It goes by time zones and ticker suffixes, and where neither names an exchange, by holidays. Weekly and monthly
+    bars are never judged so: lagging a whole bar for the sake of a few hours would throw away their latest news.
+    """
+    if not data.timeline.is_daily:
+        return None
+    listed = data.bars.groupby("symbol", observed=True)["date"].min().sort_values(kind="stable")
+    venues = [(data.timezones.get(symbol), _market_suffix(symbol)) for symbol in listed.index]
+    found = [day for day, venue in zip(listed, venues, strict=True) if venue != venues[0]][:1]
+    if venues and not any(venues[0]) and (day := _other_holidays_from(data.bars)) is not None:
+        found.append(day)
+    return min(found, default=None)
+
+
+def _other_holidays_from(bars: pd.DataFrame) -> pd.Timestamp | None:
+    day, dates = pd.factorize(bars["date"], sort=True)
+    symbol = pd.factorize(bars["symbol"])[0]
+    missed = np.where(np.diff(symbol, prepend=-1) == 0, np.diff(day, prepend=0) - 1, 0)
+    returns = np.flatnonzero((missed > 0) & (missed <= LONGEST_HOLIDAY))
+    trading, last_seen = np.bincount(day), day[returns - 1]
+    returns = returns[trading[last_seen] - trading[last_seen + 1] >= SHARE_SHUT * trading[last_seen]]
+    absences = pd.Series(missed[returns]).groupby(symbol[returns])
+    dates_listed = day[returns] - day[symbol.searchsorted(symbol[returns])]
+    recurring = (absences.cumcount() + 1 >= FEWEST_HOLIDAYS) & (absences.cumsum() > HOLIDAY_SHARE * dates_listed)
+    return dates[day[returns[recurring]].min()] if recurring.any() else None
+
+
+def _market_suffix(symbol: str) -> str:
+    # .A, .B and .C are share classes, not exchanges.
+    found = re.search(r"(=[XF]|-(USDT?|EUR|BTC)|\.(?![ABC]$)[A-Z]{1,3})$", symbol.upper())
+    return found[0] if found else ""

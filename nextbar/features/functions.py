@@ -13,7 +13,7 @@ from nextbar.data.market import MarketData
 from nextbar.errors import InputError
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.study import user_code
-from nextbar.study.file_watch import watching_files
+from nextbar.study.user_code import watching_files
 
 _PANEL_MARK = "_nextbar_panel"
 _ONE_SYMBOL = "It gets one symbol's bars, indexed by date, and returns a Series or frame of numbers on those dates."

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
+from nextbar.data.prices import fills_after
 from nextbar.errors import InputError
 from nextbar.features.feature import FeatureInputs
 from nextbar.features.functions import users_view
-from nextbar.features.futures import other_futures
 from nextbar.features.moves import forward_moves
+from nextbar.features.perturbations import other_futures
 from nextbar.study import user_code
 from nextbar.study.settings import Study
 
@@ -42,10 +43,7 @@ def from_function(
         end[span] = np.append(bars.index, np.datetime64("NaT"))[positions]
         end_row[span] = span.start + np.minimum(positions, len(bars) - 1)
         label[span], weight[span] = given["label"], given["weight"].fillna(1)
-    known, entry = ~np.isnat(end), prices[["open", "close"]].shift(-1)
-    to_own_end = prices["close"].to_numpy()[end_row] / entry["open"].where(prices["fill_at_open"]).fillna(
-        entry["close"]
-    )
+    known, to_own_end = ~np.isnat(end), prices["close"].to_numpy()[end_row] / fills_after(prices, 1).price
     return moves.assign(
         label=np.where(known, label, np.nan),
         label_end=end,

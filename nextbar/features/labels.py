@@ -10,26 +10,37 @@ import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, unknown
-from nextbar.features.barriers import triple_barrier
-from nextbar.features.label_functions import from_function
-from nextbar.features.moves import forward_moves, sign_of
+from nextbar.features.label_functions import audit_label, from_function
+from nextbar.features.moves import forward_moves, sign_of, triple_barrier
 from nextbar.study import user_code
 from nextbar.study.settings import Study
 
 # By default, a day's move is large past this. It grows with the square root of the days that a label spans.
 LARGE_DAILY_MOVE = 0.015
 
+FEWEST_SYMBOLS, FEW_SYMBOLS = 5, 30
+RARE = 0.01
+
 Question = Literal["timing", "selection"]
 
 
 @dataclass(frozen=True)
 class Label:
-    """`formula` gets the frame of `forward_moves`, and returns it with a `label` and any other column changed."""
+    """What is predicted, and all that follows from it. Other code reads these attributes, and never the name.
+
+    `formula` gets the frame of `forward_moves`, and returns it with a `label` and any other column changed.
+    """
 
     name: str
     question: Question
     event: str  # what a probability is the probability of, to follow "the probability that it"
     formula: Callable[[pd.DataFrame, MarketData, Study], pd.DataFrame]
+    # Gets the rows whose label has ended. Raises InputError if the label cannot serve there, or returns notes.
+    checks: Callable[["Label", pd.DataFrame, MarketData], list[str]] = lambda label, keys, data: []
+    directional: bool = True  # a 1 means that a long position gains, so forecasts can be traded
+    is_sign_of_return: bool = False  # so the verdict may count a larger move for more
+    is_size_of_return: bool = False  # so weights by size would give the label away
+    exits_early: bool = False  # a position may end before the horizon, at the prices in the exit_ columns
     study: Study = field(default_factory=Study)
     function: Callable[..., Any] | None = None  # the user's, behind it
     code: user_code.UserCode | None = None  # that function's file
@@ -37,7 +48,7 @@ class Label:
     @property
     def key(self) -> str:
         """Equal for labels whose forecasts can be compared."""
-        return self.study.line
+        return self.study.target
 
     def compute(self, data: MarketData) -> pd.DataFrame:
         """Row for row with the bars: the columns of `forward_moves`, and `label`.
@@ -45,6 +56,21 @@ class Label:
         A label is 1, 0, or NaN where it is not yet known or there was no clear move.
         """
         return self.formula(forward_moves(data, self.study.horizon), data, self.study)
+
+    def check(self, keys: pd.DataFrame, data: MarketData) -> list[str]:
+        """Raise InputError if the label cannot serve on a dataset's `keys`. Otherwise return notes for the user."""
+        ended = keys[keys["label_end"].notna()]
+        return self.checks(self, ended, data) if len(ended) else []
+
+    def require_direction(self) -> None:
+        """Raise InputError if the label's probabilities cannot become positions."""
+        if not self.directional:
+            remedy = "Use them to size positions, or trade a study with another label."
+            if self.function:
+                remedy = "If its 1 means a rise, set the function's attribute `directional` to True."
+            raise InputError(
+                f"The label {self.name} does not say which way a price goes, so its forecasts are not traded. {remedy}"
+            )
 
 
 def _direction(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
@@ -72,25 +98,107 @@ def _top_vs_bottom(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
 
 def _large_move(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
     """A fixed size. Against trailing volatility, even a random walk has skill: the estimate's own error reverts."""
-    size = study.large_move or LARGE_DAILY_MOVE * np.sqrt(study.horizon * data.interval.trading_days)
+    size = study.large_move or LARGE_DAILY_MOVE * np.sqrt(study.horizon * data.timeline.trading_days)
     move = moves["forward_return"]
     return moves.assign(label=(move.abs() > size).astype(float).where(move.notna()))
+
+
+def _check_function(label: Label, keys: pd.DataFrame, data: MarketData) -> list[str]:
+    assert label.function is not None
+    audit_label(label.name, label.function, data, label.study)
+    dates = np.unique(keys[["date", "label_end"]].to_numpy())
+    usual = int(np.quantile(dates.searchsorted(keys["label_end"]) - dates.searchsorted(keys["date"]), 0.9))
+    if usual <= label.study.horizon + 1:
+        return []
+    return [
+        f"Labels from {label.name} often last {usual} bars, and the horizon is {label.study.horizon}. "
+        f"Set `horizon: {usual}`, since the AUC's interval, the live record and backtests go by it."
+    ]
+
+
+def _check_symbols(label: Label, keys: pd.DataFrame, data: MarketData, *, strict: bool = False) -> list[str]:
+    usual, study = int(keys.groupby("date").size().median()), label.study
+    # Without a preset, beats_median works on as few as two symbols.
+    what = label.name if strict else study.preset and f"The preset {study.preset}"
+    if what and usual < FEWEST_SYMBOLS:
+        raise InputError(
+            f"{what} ranks symbols against each other, and a usual date has only {usual}. It needs {FEWEST_SYMBOLS} "
+            f"symbols, and works best with {FEW_SYMBOLS} or more. Add symbols, or time these with the label direction."
+        )
+    if usual >= FEW_SYMBOLS:
+        return []
+    return [f"A usual date has only {usual} symbols to choose among, so only a large edge can show."]
+
+
+def _check_barriers(label: Label, keys: pd.DataFrame, data: MarketData) -> list[str]:
+    barrier, touched = label.study.barrier, keys["exit_date"].notna().mean()
+    if not RARE <= touched <= 1 - RARE:
+        fault, remedy = ("never", "Lower") if touched < RARE else ("always", "Raise")
+        raise InputError(
+            f"Barriers at {barrier:g} volatilities are nearly {fault} touched: {touched:.1%} of positions reach one. "
+            f"{remedy} `barrier`; near 1, about half do."
+        )
+    both = (keys["exit_price"] < keys["short_exit_price"]).mean()
+    return [
+        f"{touched:.0%} of positions reach a barrier before their time is up. {both:.1%} touch both in one bar: "
+        "those have no label, and a backtest takes them as lost."
+    ]
+
+
+def _check_large_moves(label: Label, keys: pd.DataFrame, data: MarketData) -> list[str]:
+    if not RARE <= (large := keys["label"].mean()) <= 1 - RARE:
+        suggested = np.nanquantile(keys["forward_return"].abs(), 0.75)
+        raise InputError(
+            f"{large:.1%} of the moves count as large, so there is little to tell apart. "
+            f"Set `large_move`, as a fraction: at {suggested:.2g}, a quarter would."
+        )
+    return []
 
 
 LABELS = {
     label.name: label
     for label in (
-        Label("direction", "timing", "rises", _direction),
-        Label("beats_median", "selection", "beats the median symbol", _beats_median),
-        Label("top_vs_bottom", "selection", "beats the median symbol", _top_vs_bottom),
-        Label("triple_barrier", "timing", "gains before a barrier or its time ends the trade", triple_barrier),
-        Label("large_move", "timing", "makes a large move, up or down", _large_move),
+        Label("direction", "timing", "rises", _direction, is_sign_of_return=True),
+        Label("beats_median", "selection", "beats the median symbol", _beats_median, _check_symbols),
+        Label(
+            "top_vs_bottom",
+            "selection",
+            "beats the median symbol",
+            _top_vs_bottom,
+            partial(_check_symbols, strict=True),
+        ),
+        Label(
+            "triple_barrier",
+            "timing",
+            "gains before a barrier or its time ends the trade",
+            triple_barrier,
+            _check_barriers,
+            exits_early=True,
+        ),
+        Label(
+            "large_move",
+            "timing",
+            "makes a large move, up or down",
+            _large_move,
+            _check_large_moves,
+            directional=False,
+            is_size_of_return=True,
+        ),
     )
 }
 
 
 def function_label(name: str, function: Callable[..., Any], study: Study) -> Label:
-    return Label(name, "timing", f"gets a 1 from {name}", partial(from_function, name, function), study, function)
+    return Label(
+        name,
+        "timing",
+        f"gets a 1 from {name}",
+        partial(from_function, name, function),
+        _check_function,
+        directional=bool(getattr(function, "directional", False)),
+        study=study,
+        function=function,
+    )
 
 
 def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> Label:
@@ -100,6 +208,8 @@ def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> La
         return replace(function_label(code.name, code.target, study), code=code)
     if study.label not in LABELS:
         raise InputError(unknown("label", study.label, LABELS) + " Or name a function as file.py:name.")
-    if study.label == "large_move" and "size" in study.weights:
-        raise InputError("Weights by size would favour the label large_move's own 1s. Leave `size` out of `weights`.")
+    if LABELS[study.label].is_size_of_return and "size" in study.weights:
+        raise InputError(
+            f"Weights by size would favour the label {study.label}'s own 1s. Leave `size` out of `weights`."
+        )
     return replace(LABELS[study.label], study=study)

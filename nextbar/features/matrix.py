@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from joblib import cpu_count
 
+from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.features.catalogue import catalogue
 from nextbar.features.feature import Feature, FeatureInputs
-from nextbar.output import progress, spill
+from nextbar.output import progress
 
 _ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
 # Each thread holds several columns of its own, and only long steps such as ranking release the interpreter.
@@ -53,7 +54,7 @@ class Columns:
 
     @cached_property
     def inputs(self) -> FeatureInputs:
-        return FeatureInputs(self.data, self.lag_from, catalogue(self.data.interval))
+        return FeatureInputs(self.data, self.lag_from, catalogue(self.data.timeline))
 
     def compute(self, number: int) -> np.ndarray:
         with np.errstate(all="ignore"):  # It holds for one thread.

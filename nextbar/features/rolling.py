@@ -11,7 +11,7 @@ import numpy as np
 from nextbar.features.feature import Feature
 from nextbar.features.standard import of_one_symbol
 from nextbar.features.windows import LogBars, change, correlation, covariance, moving, ratio, share, without_dust
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 ROLLING_WINDOWS = {"day": (5, 10, 21, 63), "week": (4, 8, 13, 26), "month": (3, 6, 9, 12)}
 _OPEN, _RANGE, _VOLUME = ("open",), ("high", "low"), ("volume",)
@@ -91,12 +91,12 @@ def _over(statistic: _Statistic, span: int, bars: LogBars) -> np.ndarray:
     return without_dust(statistic(bars, span))
 
 
-def rolling_features(interval: BarInterval) -> list[Feature]:
+def rolling_features(timeline: Timeline) -> list[Feature]:
     return [
         *(
             of_one_symbol(f"{name}_{span}", "rolling", partial(_over, statistic, span), span, needs)
             for name, (statistic, needs) in _STATISTICS.items()
-            for span in ROLLING_WINDOWS[interval.name]
+            for span in ROLLING_WINDOWS[timeline.name]
         ),
         *(of_one_symbol(name, "candles", formula, 1, needs) for name, (formula, needs) in _CANDLES.items()),
     ]

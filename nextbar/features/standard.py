@@ -8,7 +8,7 @@ import numpy as np
 
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.windows import QUIET, LogBars, change, ewma, lag, moving, realised, share
-from nextbar.study.intervals import BarInterval
+from nextbar.study.timeline import Timeline
 
 # In volatilities. One crash must not set the scale of a feature.
 EXTREME = 6.0
@@ -99,8 +99,8 @@ def _across_symbols(statistic: str, source: str, inputs: FeatureInputs) -> np.nd
     return (inputs.mean_by_date if statistic == "market" else inputs.rank_by_date)(inputs.feature(source))
 
 
-def standard_features(interval: BarInterval) -> list[Feature]:
-    windows = _WINDOWS[interval.name]
+def standard_features(timeline: Timeline) -> list[Feature]:
+    windows = _WINDOWS[timeline.name]
     short, medium, long = windows.short, windows.medium, windows.long
     own = of_one_symbol
     return [

@@ -4,10 +4,11 @@ from typing import Any
 
 from prefect import flow
 
+from nextbar.features.labels import choose_label
 from nextbar.output.progress import warn
-from nextbar.pipeline.attempts import plan_attempts
-from nextbar.pipeline.backtesting import as_json
-from nextbar.study.sweeps import as_list, study_settings, with_trading_parameters
+from nextbar.research.backtest import as_json
+from nextbar.research.sweep import plan_trials, trading_settings
+from nextbar.study.sweeps import as_list, with_trading_parameters
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.backtesting import judge_trials, load_run, trade, write_backtest
 from nextbar.tasks.context import announcing_failure, study_context
@@ -38,11 +39,11 @@ def backtest(
         space = Workspace.open(workspace)
         study = space.study(name or space.owner_of(run))
         models = as_list(settings.pop("sweep_models", None)) or as_list(model)
-        tried = study_settings(study, settings)
+        tried = trading_settings(choose_label(study), settings)
         with study_context(space, study.title) as context:
             tracker = context.tracker
             stored = load_run(tracker, study, run, models)
-            attempts = plan_attempts(stored.predictions, tried)
+            attempts = plan_trials(stored.predictions, tried)
             result = trade(stored.data, stored.predictions, attempts, stored.summary.horizon)
             traded = attempts[result.best].model
             with context.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):

@@ -7,16 +7,15 @@ import pandas as pd
 from prefect import flow
 
 from nextbar.errors import NextbarError
-from nextbar.pipeline.day_record import DayRecord, due_retrain
-from nextbar.pipeline.forecasting import pending, unloadable_versions, version_for
-from nextbar.pipeline.retraining import refit_from_snapshot, retrainings
-from nextbar.pipeline.today import Today
+from nextbar.live.daily import DayRecord, due_retrain, pending, unloadable_versions, version_for
+from nextbar.live.today import Today
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import StudyContext, announcing_failure, study_context
 from nextbar.tasks.forecasting import day_as_json, forecast, open_day, record_day, retrain, tell_day
 from nextbar.tasks.retries import Retries
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry
+from nextbar.train.retrain import refit_from_snapshot, retrainings
 
 
 @flow(name="nextbar-daily", persist_result=False)

@@ -7,14 +7,14 @@ from prefect import flow
 
 from nextbar.errors import some
 from nextbar.output.progress import warn
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.retraining import Training, retrainings
 from nextbar.study.settings import Study, validated
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import announcing_failure, study_context
 from nextbar.tasks.pages import train_page
 from nextbar.tasks.training import train_study
 from nextbar.tracking.registry import Registry
+from nextbar.train.plan import Plan
+from nextbar.train.retrain import Training, retrainings
 
 
 @flow(name="nextbar-train", persist_result=False)

@@ -8,11 +8,11 @@ from pathlib import Path
 import cloudpickle
 
 import nextbar
-from nextbar.models.boosting import OPTIONAL
+from nextbar.models.catalogue import OPTIONAL
 from nextbar.models.fitting import Fit
+from nextbar.models.fold_data import FoldData
 from nextbar.models.folds import Fold
 from nextbar.models.model import Model
-from nextbar.models.preparation import FoldData
 from nextbar.output.storage import write_bytes
 from nextbar.study.settings import digest
 

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Self
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from nextbar.features.drift import Reference
 from nextbar.models.calibration import Calibration, ScoreScaler
@@ -27,28 +27,30 @@ class Recipe:
 
 
 class Card(BaseModel):
-    """Format 1 lacks the fields that have defaults, and has other names for two."""
+    """`load` upgrades an older card. The fields that have defaults are those that an older card may lack."""
 
     model_config = ConfigDict(frozen=True)
 
     format: int = MODEL_FORMAT
-    model: str = Field(validation_alias=AliasChoices("model", "kind"))
+    model: str
     study: Study
     recipe: Recipe
     features: dict[str, Reference]  # in the order that the pipeline takes them
-    scaler: ScoreScaler = Field(validation_alias=AliasChoices("scaler", "ruler"))
+    scaler: ScoreScaler
     calibration: Calibration
     code: dict[str, str] = {}  # by import path: where in the model's folder the user's file is kept
     symbols: tuple[str, ...] = ()  # all that it was trained on
     latest_symbols: tuple[str, ...] = ()  # those that had a prediction on its last date
     data_end: date | None = None
     up_rate: float | None = None  # of its training rows: the default threshold for its forecasts
+    functions_see_columns: bool = True  # whether the user's feature functions get more than prices
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         stored = json.loads((folder / "card.json").read_bytes())
         require_format("This model", stored["format"], MODEL_FORMAT)
         if stored["format"] == 1:
+            stored |= {"model": stored.pop("kind"), "scaler": stored.pop("ruler"), "functions_see_columns": False}
             files = {path: user_code.source_file(path) for path in stored["recipe"]["custom"]}
             stored["code"] = {path: f"code/{at}/{file.name}" for at, (path, file) in enumerate(files.items()) if file}
         return cls.model_validate(stored)

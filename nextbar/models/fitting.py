@@ -1,8 +1,8 @@
 """One model on one fold: the unit of parallel work."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -11,13 +11,14 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
+from nextbar.models.blend import Blend
 from nextbar.models.calibration import ScoreScaler
+from nextbar.models.captured_output import CapturedOutput, capturing
 from nextbar.models.catalogue import approximation
-from nextbar.models.chatter import Chatter, overheard
+from nextbar.models.fold_data import FoldData, OneFold, sample
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.preparation import FoldData, OneFold, sample
 from nextbar.models.scores import raw_scores
 from nextbar.models.training import choose_rows, train
 from nextbar.models.tuning import Combination, search
@@ -73,21 +74,21 @@ def fit_fold(data: FoldData | OneFold, model: Model, fold: Fold, *, explain: boo
     with (
         thread_pools().limit(limits=1, user_api="openmp"),
         without_exit(),
-        overheard(output=model.is_users or bool(model.defaults.get("verbose"))) as chatter,
+        capturing(output=model.is_users or bool(model.defaults.get("verbose"))) as captured,
     ):
-        return _fit(data, model, fold, explain, chatter)
+        return _fit(data, model, fold, explain, captured)
 
 
-def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, chatter: Chatter) -> Fit:
+def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, captured: CapturedOutput) -> Fit:
     prepared, seed = data.prepared(fold), data.study.seed
     started = time.perf_counter()
     rows, weights = choose_rows(model, len(prepared.labels), prepared.weights, model.most_rows, seed)
     features, labels = prepared.train[rows], prepared.labels[rows]
     shape = Shape(len(labels), features.shape[1], seed)
 
-    searched = search(model, data.study, prepared, shape)
+    searched = search(model, prepared, shape)
     best = max(searched, key=lambda combination: combination.merit).params if searched else {}
-    chatter.unconverged.clear()  # Combinations that lost need not have converged.
+    captured.unconverged.clear()  # Combinations that lost need not have converged.
     classifier = model.classifier(best, shape)
     train(model, classifier, features, labels, weights, seed)
     common_scores = raw_scores(classifier, prepared.train[sample(len(prepared.labels), SCALED_ROWS, seed)])
@@ -122,8 +123,8 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, chat
         facts=fit_facts(classifier, features, labels, seed) if explain and is_last else {},
         pipeline=Pipeline([*prepared.steps, ("classify", classifier)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,
-        unconverged=tuple(dict.fromkeys(chatter.unconverged)),
-        output=chatter.printed.getvalue()[-MOST_OUTPUT:],
+        unconverged=tuple(dict.fromkeys(captured.unconverged)),
+        output=captured.printed.getvalue()[-MOST_OUTPUT:],
     )
 
 
@@ -136,3 +137,42 @@ def _require_independent_rows(
         raise ValueError(
             "look-ahead: its score for a row changes with the other rows that it is given. Score each row alone."
         )
+
+
+def blend(members: Mapping[str, Fit]) -> Fit:
+    """Equal shares: shares learnt from scores this noisy would mostly fit the noise."""
+    fits = list(members.values())
+    first = fits[0]
+    common = np.mean([fit.common_scores for fit in fits], axis=0)
+    # Models that disagree cancel out, so the mean is scaled anew.
+    scaler = ScoreScaler.of(common)
+    classifier = Blend([(fit.pipeline[-1], fit.scaler) for fit in fits if fit.pipeline])
+    shuffled = [fit.importance for fit in fits if fit.importance is not None]
+    by_group = [fit.group_importance for fit in fits if fit.group_importance is not None]
+    return replace(
+        first,
+        scores=scaler(np.mean([fit.scores for fit in fits], axis=0)).astype(np.float32),
+        training_scores=scaler(common),
+        common_scores=scaler(common),
+        scaler=scaler,
+        params={"members": ", ".join(members)},
+        searched=[],
+        shortcuts=["its importance is the mean of its members'"] if shuffled else [],
+        importance=np.mean(shuffled, axis=0) if shuffled else None,
+        group_importance=pd.concat(by_group, axis=1).mean(axis=1) if by_group else None,
+        facts={},
+        pipeline=first.pipeline and Pipeline([*first.pipeline.steps[:-1], ("classify", classifier)]),
+        seconds=0.0,
+        unconverged=(),
+        output="",
+    )
+
+
+def blend_folds(by_model: Mapping[str, list[Fit | FailedFit]]) -> list[Fit | FailedFit]:
+    """By fold, the blend of the models that failed on none."""
+    fitted = {name: [fit for fit in fits if isinstance(fit, Fit)] for name, fits in by_model.items()}
+    sound = {name: fits for name, fits in fitted.items() if len(fits) == len(by_model[name])}
+    folds = range(max(map(len, by_model.values())))
+    if len(sound) < 2:
+        return [FailedFit("it needs two other models that did not fail") for _ in folds]
+    return [blend({name: fits[fold] for name, fits in sound.items()}) for fold in folds]

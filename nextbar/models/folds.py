@@ -58,8 +58,8 @@ class Folds:
 
 def fewest_dates(study: Study) -> int:
     """Enough for each training window to outlast its purge, and for each fold to hold a few dates."""
-    interval = study.bar_interval
-    return max(interval.fewest_to_train + 10 * study.horizon, interval.fewest_in_fold * study.folds)
+    timeline = study.timeline
+    return max(timeline.fewest_to_train + 10 * study.horizon, timeline.fewest_in_fold * study.folds)
 
 
 def walk_forward(keys: pd.DataFrame, study: Study) -> Folds:

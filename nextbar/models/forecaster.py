@@ -12,20 +12,21 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import Pipeline
 
-from nextbar.data.gate import screen
 from nextbar.data.loaded import Extra
 from nextbar.data.market import MarketData
-from nextbar.data.recent import needed_for
-from nextbar.data.sources import Frames, load_market, load_table, load_universe
+from nextbar.data.opening import needed_for, open_market
+from nextbar.data.remarks import Remarks
+from nextbar.data.sources import Frames, load_table, load_universe, read_market
+from nextbar.data.stored import BARS, MEMBERS, TABLE, StoredMarket
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import DataWarning, InputError, NextbarError, some
 from nextbar.features.drift import DRIFT_DATES, Drift, measure_drift, reference
 from nextbar.features.feature_set import FeatureSet
+from nextbar.models.captured_output import capturing
 from nextbar.models.card import Card, Recipe
-from nextbar.models.chatter import overheard
 from nextbar.models.fitting import Fit
-from nextbar.models.preparation import FoldData
+from nextbar.models.fold_data import FoldData
 from nextbar.models.probabilities import calibration_for
 from nextbar.models.scores import raw_scores
 from nextbar.study import user_code
@@ -59,7 +60,7 @@ class Forecaster:
         """From a model's fits on every fold, the refit last."""
         dataset, study, refit = folds.dataset, folds.study, fits[folds.folds.refit.number]
         assert refit.pipeline is not None and features.lag_context is not None
-        keys, window = dataset.keys, data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
+        keys, window = dataset.keys, data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
         references = reference(dataset.matrix.values, keys["date"], seed=study.seed, window_dates=window)
         built_in = tuple(one.key for one in features.features if not one.setting)
         card = Card(
@@ -87,10 +88,13 @@ class Forecaster:
         for path, copy in self.card.code.items():
             (folder / copy).parent.mkdir(parents=True)
             (folder / copy).write_bytes(self.sources[path])
-        for table in self.tables:
-            table.rows.to_parquet(folder / "tables" / f"{table.name}.parquet", compression="zstd")
-        if self.universe and self.universe.spells is not None:
-            self.universe.spells.to_parquet(folder / "members.parquet")
+
+        def write_frame(name: str, frame: pd.DataFrame) -> str:
+            if name != BARS:  # The caller of `predict` brings those.
+                frame.to_parquet(folder / _file_of(name), compression="zstd")
+            return _file_of(name)
+
+        StoredMarket.write(MarketData(pd.DataFrame(), self.tables, self.universe), write_frame)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -106,9 +110,12 @@ class Forecaster:
                 "`nextbar daily` refits it from its snapshot; or install the versions in its requirements.txt."
             ) from error
         sources, recipe = card.sources(folder), card.recipe
-        keys, interval = (*recipe.built_in, *recipe.custom), card.study.bar_interval
-        features = FeatureSet.of(keys, interval, recipe.lag_context, sources=sources, exact=True)
-        return cls(card, pipeline, features, sources, *stored_inputs(card, folder))
+        keys, timeline = (*recipe.built_in, *recipe.custom), card.study.timeline
+        features = FeatureSet.of(keys, timeline, recipe.lag_context, sources=sources, exact=True)
+        files = {name: _file_of(name) for name in (MEMBERS, *(TABLE + name for name in card.study.tables))}
+        stored = StoredMarket.of(card.study, files | {BARS: ""})
+        inputs = stored.read(lambda file: pd.read_parquet(folder / file) if file else pd.DataFrame())
+        return cls(card, pipeline, features, sources, inputs.tables, inputs.universe)
 
     @property
     def needs(self) -> list[str]:
@@ -119,14 +126,14 @@ class Forecaster:
     def extra(self) -> Extra:
         """The user's own columns that it reads."""
         numbers, categories = self.features.numbers, self.features.categories
-        # A name may be only one word of its header. Functions of the first release saw prices alone.
-        others = bool(numbers or categories) or (self.features.has_functions and self.card.format > 1)
+        # All the others too, since a feature may name a column by one word of its header, and a function by none.
+        others = bool(numbers or categories) or (self.features.has_functions and self.card.functions_see_columns)
         return Extra(numbers, categories, others)
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         if not len(features):
             return np.empty(0)
-        with user_code.without_exit(), overheard(output=not type(self.pipeline[-1]).__module__.startswith("sklearn.")):
+        with user_code.without_exit(), capturing(output=not type(self.pipeline[-1]).__module__.startswith("sklearn.")):
             scores = raw_scores(self.pipeline[-1], self.pipeline[:-1].transform(features))
         return self.card.calibration(self.card.scaler(scores))
 
@@ -134,7 +141,10 @@ class Forecaster:
         """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
         if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
-        window = data.interval.bars(DRIFT_DATES, least=data.interval.warm_up)
+        window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
+        if not self.card.functions_see_columns:
+            own = [column.header for column in data.columns if not column.table]
+            data = replace(data, bars=data.bars.drop(columns=own), tables=())
         # How far back a user's function looks cannot be known.
         if since is not None and not self.features.has_functions:
             data = needed_for(data, since, self.lookback + window)
@@ -151,7 +161,7 @@ class Forecaster:
     @property
     def lookback(self) -> int:
         """The bars that each symbol needs for every feature to be as it was in training."""
-        return 1 + max(self.card.study.bar_interval.warm_up, *(one.lookback for one in self.features.features))
+        return 1 + max(self.card.study.timeline.warm_up, *(one.lookback for one in self.features.features))
 
     def predict(
         self, bars: pd.DataFrame, *, tables: Mapping[str, Any] | None = None, universe: Any = None
@@ -165,9 +175,18 @@ class Forecaster:
             tables: By name, a newer frame or file for any of the study's tables.
             universe: A newer frame or file of members.
         """
-        study = self.card.study.model_copy(update={"start": None, "end": None, "tables": {}, "universe": None})
+        # The study's dates and expectations are about its own source, and not about bars that are handed to its model.
+        about_the_source: dict[str, Any] = {
+            "start": None,
+            "end": None,
+            "holdout": None,
+            "expectations": (),
+            "tables": {},
+            "universe": None,
+        }
+        study = self.card.study.model_copy(update=about_the_source)
         # Screened first, so that the days of an unfinished week or month do not pass for later bars.
-        data = screen(load_market(study, self.extra, frames=Frames(bars)), study)
+        data = open_market(study, read=self._from_its_start(read_market(study, self.extra, frames=Frames(bars))))
         data = self._with_other_inputs(data, tables or {}, universe)
         self._require_the_same_symbols(data)
         notes = data.remarks.sentences
@@ -176,6 +195,14 @@ class Forecaster:
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=2)
         return self.forecast(data)[0]
+
+    def _from_its_start(self, data: MarketData) -> MarketData:
+        """A user's function may draw on all the history that it gets, so it gets what it had in training."""
+        start, dates = self.card.study.start, data.bars["date"].dt.date
+        if not (start and self.features.has_functions and dates.min() < start <= dates.max()):
+            return data
+        note = f"The bars before {start} are left out, since the model's feature functions were trained without them."
+        return data.between(start, None).noting(Remarks((note,)))
 
     def _with_other_inputs(self, data: MarketData, given: Mapping[str, Any], members: Any) -> MarketData:
         """What was given; or else the copies from training, read afresh if the bars have gone past them."""
@@ -228,13 +255,6 @@ class Forecaster:
                 warnings.warn(message, DataWarning, stacklevel=3)
 
 
-def stored_inputs(card: Card, folder: Path) -> tuple[tuple[SideTable, ...], Universe | None]:
-    """The tables and the universe that were saved with a model."""
-    tables = tuple(
-        SideTable(name, pd.read_parquet(folder / "tables" / f"{name}.parquet"), settings, f"the table {name}")
-        for name, settings in card.study.tables.items()
-    )
-    rule = card.study.universe
-    if rule is None or not rule.file:
-        return tables, Universe(rule) if rule else None
-    return tables, Universe(rule, pd.read_parquet(folder / "members.parquet"), Path(rule.file).name)
+def _file_of(frame: str) -> str:
+    """Where in a model's folder a table or the member list is kept."""
+    return frame.replace(TABLE, "tables/", 1) + ".parquet"

@@ -9,10 +9,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
-from nextbar.models.forests import out_of_bag_error
-from nextbar.models.preparation import Prepared, sample
+from nextbar.data import spill
+from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.scores import auc, raw_scores
-from nextbar.output import spill
+from nextbar.models.training import out_of_bag_error
 
 IMPORTANCE_ROWS, MARGIN_ROWS = 5_000, 10_000
 # Rows scored in a fold, over all the shuffled copies: more features get fewer rows each, and take no longer.
@@ -22,14 +22,14 @@ GROUP_ROWS_A_FEATURE, MOST_GROUP_ROWS = 120, 15_000
 SLOW_PREDICTOR_SHARE = 0.1
 
 
-def permutation_importance(classifier: Any, fold: Prepared, seed: int) -> np.ndarray:
+def permutation_importance(classifier: Any, fold: FoldArrays, seed: int) -> np.ndarray:
     """The AUC that the fold's test rows lose when each feature is shuffled."""
     count = fold.test.shape[1]
     most = int(np.clip(SINGLY_BUDGET // (count + 1), FEWEST_ROWS, IMPORTANCE_ROWS))
     return _auc_lost(classifier, fold, [[column] for column in range(count)], most, seed)
 
 
-def group_importance(classifier: Any, fold: Prepared, seed: int) -> pd.Series | None:
+def group_importance(classifier: Any, fold: FoldArrays, seed: int) -> pd.Series | None:
     """By group: the AUC lost when all its features are shuffled together. None if there is only one group."""
     # The columns after the features' own are the regimes.
     groups = pd.Series(fold.groups).reindex(range(fold.test.shape[1]), fill_value="regimes")
@@ -47,7 +47,7 @@ def mean_by_group(by_fold: Sequence[pd.Series | None]) -> pd.DataFrame:
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
-def _auc_lost(classifier: Any, fold: Prepared, shuffled: Sequence[Any], most: int, seed: int) -> np.ndarray:
+def _auc_lost(classifier: Any, fold: FoldArrays, shuffled: Sequence[Any], most: int, seed: int) -> np.ndarray:
     """For each set of columns in `shuffled`, on at most `most` test rows."""
     if isinstance(classifier, SVC | KNeighborsClassifier):
         most = max(int(SLOW_PREDICTOR_SHARE * most), FEWEST_ROWS // 2)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.models.calibration import Calibration, calibrate
 from nextbar.models.fitting import Fit
+from nextbar.models.fold_data import FoldData, sample
 from nextbar.models.folds import Fold
-from nextbar.models.preparation import FoldData, sample
-from nextbar.output import spill
 
 CALIBRATION_ROWS = 200_000
 
@@ -31,7 +31,7 @@ def calibration_for(data: FoldData, fits: list[Fit], fold: Fold) -> Calibration:
     return calibrate(
         np.concatenate([fit.scores for fit in fits[: fold.number]])[rows].astype(float),
         held_out["label"].to_numpy()[rows],
-        pd.factorize(held_out["date"].to_numpy()[rows])[0] // study.bar_interval.block_length(study.horizon),
+        pd.factorize(held_out["date"].to_numpy()[rows])[0] // study.timeline.block_length(study.horizon),
         training_scores=own.training_scores,
         up_rate=own.up_rate,
     )

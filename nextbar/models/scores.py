@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from nextbar.output import spill
+from nextbar.data import spill
 
 # Bounds the memory of kernel maps and neighbour searches.
 _ROWS_AT_ONCE = 50_000

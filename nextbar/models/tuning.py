@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.features.labels import LABELS
 from nextbar.models.calibration import ScoreScaler
+from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.preparation import Prepared, sample
 from nextbar.models.scores import auc, raw_scores
 from nextbar.models.training import choose_rows, train
-from nextbar.study.settings import Study
 
 TUNING_ROWS = 50_000
 
@@ -35,7 +33,7 @@ def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, 
     return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
 
 
-def search(model: Model, study: Study, fold: Prepared, shape: Shape) -> list[Combination]:
+def search(model: Model, fold: FoldArrays, shape: Shape) -> list[Combination]:
     """Every combination's validation scores. Empty if there is nothing to search or a side has one class."""
     if not model.space:
         return []
@@ -47,7 +45,7 @@ def search(model: Model, study: Study, fold: Prepared, shape: Shape) -> list[Com
     if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
         return []
     past, held_out = fold.train[fit], fold.train[validate]
-    selects = study.label in LABELS and LABELS[study.label].question == "selection"
+    selects = fold.question == "selection"
     searched = []
     for params in model.grid:
         classifier = model.classifier(model.while_tuning | params, shape)

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nextbar.backtest.results import Backtest, ProfitVerdict, Sweep
 from nextbar.errors import some
-from nextbar.output.records import records
+from nextbar.output.formats import records
 from nextbar.report import svg
 from nextbar.report.chart import Chart
 from nextbar.report.diagnostics import CHARTS, Diagnostics

@@ -8,10 +8,10 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from nextbar.data.loaded import Exclusion
-from nextbar.output.records import records
+from nextbar.output.formats import records
 from nextbar.report.wording import FIRST_EVENTS, outcome
-from nextbar.study.intervals import IntervalName
 from nextbar.study.settings import Study
+from nextbar.study.timeline import IntervalName
 
 if TYPE_CHECKING:
     from nextbar.verdicts.comparison import Comparison

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from nextbar.study.intervals import IntervalName
+from nextbar.study.timeline import IntervalName
 
 if TYPE_CHECKING:
     from nextbar.features.labels import Label

@@ -4,19 +4,58 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from datetime import date, time
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
+from dateutil.parser import parse
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from nextbar.errors import InputError, unknown
 from nextbar.study import user_code
-from nextbar.study.dates import parse_date
 from nextbar.study.inputs import Expectation, TableSettings, UniverseSettings
-from nextbar.study.intervals import INTERVALS, BarInterval, IntervalName
-from nextbar.study.presets import PRESETS
+from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
+
+
+def parse_date(value: Any) -> Any:
+    """A date from any spelling that has one meaning. Raises ValueError otherwise."""
+    if isinstance(value, datetime):
+        return value.date()
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    year_first = text[:4].isdigit()
+    try:
+        # Two different defaults expose a missing year, month or day; two orders expose 03/04.
+        readings: set[date] = {
+            parse(text, default=default, dayfirst=day_first and not year_first).date()
+            for default, day_first in ((datetime(2000, 1, 1), False), (datetime(2004, 3, 2), True))
+        }
+    except (ValueError, OverflowError):
+        raise ValueError("it is not a date, so write it as YYYY-MM-DD") from None
+    if len(readings) > 1:
+        raise ValueError("it could mean more than one day, so write it as YYYY-MM-DD")
+    day = readings.pop()
+    if not 1700 <= day.year <= 2200:
+        raise ValueError("the year must be between 1700 and 2200")
+    return day
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "selection": {
+        "label": "beats_median",
+        "horizon": 5,
+        "features": ("selection",),
+        "weights": ("size",),
+        "models": ("logistic", "gradient_boosting", "ensemble"),
+        # A fold's search sees too few rows to tell settings apart at this strength of signal.
+        "tune": False,
+        "params": {"logistic": {"C": 0.00005}},
+        "trading": {"strategy": "rank", "smoothing": 10, "neutral": "beta"},
+    },
+}
+
 
 _Settings = TypeVar("_Settings", bound=BaseModel)
 
@@ -165,7 +204,7 @@ class Study(BaseModel):
         return "-".join(parts) if len(parts) <= 4 else f"{parts[0]}-and-{len(parts) - 1}-more-{digest(parts)[:6]}"
 
     @property
-    def line(self) -> str:
+    def target(self) -> str:
         """What is being predicted. Models of different lines cannot be compared, so each has its own champion."""
         label = re.sub(r"\W+", "_", user_code.short_name(self.label), flags=re.ASCII)
         band = f"-band-{self.dead_band:g}" if self.dead_band else ""
@@ -174,8 +213,8 @@ class Study(BaseModel):
         return f"{label}-{self.horizon}{band}" + ("" if self.interval == "day" else f"-{self.interval}")
 
     @property
-    def bar_interval(self) -> BarInterval:
-        return INTERVALS[self.interval]
+    def timeline(self) -> Timeline:
+        return TIMELINES[self.interval]
 
     def anchored(self, folder: Path) -> Self:
         """With paths made absolute against `folder`."""

@@ -9,9 +9,7 @@ from types import GenericAlias
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from nextbar.errors import InputError
-from nextbar.study import user_code
-from nextbar.study.presets import PRESETS
-from nextbar.study.settings import Study
+from nextbar.study.settings import PRESETS, Study
 from nextbar.study.trading import CONTROLS, BacktestSettings, as_word
 
 _Result = TypeVar("_Result")
@@ -26,28 +24,11 @@ _FIRST_PARAMETERS = ["strategy", "threshold", "band", "top_k", "cost_bps", "borr
 _FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
 
 
-def study_settings(
-    study: Study, given: Mapping[str, Any], label_function: Callable[..., Any] | None = None
-) -> list[BacktestSettings]:
+def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSettings]:
     """A preset's `trading` is one way to trade it, and gives way whole to a strategy that is named."""
-    _require_direction(study, label_function)
     is_presets = study.trading == PRESETS.get(study.preset or "", {}).get("trading")
     names_a_strategy = any(as_list(given.get(name)) for name in ("strategy", SWEEPS["strategy"]))
     return settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
-
-
-def _require_direction(study: Study, function: Callable[..., Any] | None) -> None:
-    """A probability becomes a position only if the label's 1 means that a long position gains."""
-    if function is None and user_code.is_import_path(study.label):
-        function = user_code.load(study.label).target
-    if study.label == "large_move":
-        remedy = "Use them to size positions, or trade a study with another label."
-    elif function and not getattr(function, "directional", False):
-        remedy = "If its 1 means a rise, set the function's attribute `directional` to True."
-    else:
-        return
-    name = user_code.short_name(study.label)
-    raise InputError(f"The label {name} does not say which way a price goes, so its forecasts are not traded. {remedy}")
 
 
 def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:

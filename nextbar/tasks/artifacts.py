@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 
-from nextbar.output.markdown import as_text
+from nextbar.output.formats import as_text
 
 MOST_ROWS = 1_000
 

@@ -1,9 +1,9 @@
 """The steps of a backtest, as tasks."""
 
-from nextbar.pipeline import attempts, backtesting
+from nextbar.research import backtest, sweep
 from nextbar.tasks.step import step
 
-load_run = step(backtesting.load_run)
-trade = step(attempts.trade)
-judge_trials = step(backtesting.judge_trials)
-write_backtest = step(backtesting.write_backtest)
+load_run = step(backtest.load_run)
+trade = step(sweep.trade)
+judge_trials = step(backtest.judge_trials)
+write_backtest = step(backtest.write_backtest)

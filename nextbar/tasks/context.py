@@ -16,14 +16,14 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
+from nextbar.data import spill
 from nextbar.errors import InputError
-from nextbar.output import spill
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tasks.tracebacks import hide_expected_tracebacks
-from nextbar.tracking.housekeeping import sweep
+from nextbar.tracking.prune import sweep
 from nextbar.tracking.store import Tracker
 
 

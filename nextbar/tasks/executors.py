@@ -11,10 +11,10 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from nextbar.errors import InputError
 from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.fitting import Fit
+from nextbar.models.fold_data import FoldData, OneFold
 from nextbar.models.folds import Fold
-from nextbar.models.preparation import FoldData, OneFold
-from nextbar.pipeline.compare import Executor, Job, fitting_in_this_process
 from nextbar.tasks.step import step
+from nextbar.train.fit import Executor, Job, fitting_in_this_process
 
 Fetch = Callable[[], FoldData | OneFold]
 

@@ -6,23 +6,23 @@ from typing import Any
 
 from nextbar.data.loaded import Exclusion
 from nextbar.errors import some
+from nextbar.live import daily, today
+from nextbar.live.daily import DayRecord
+from nextbar.live.status import totals
+from nextbar.output.formats import records
 from nextbar.output.progress import say, warn
-from nextbar.output.records import records
-from nextbar.pipeline import day_record, forecasting, today
-from nextbar.pipeline.day_record import DayRecord
-from nextbar.pipeline.naming import mark_replay
-from nextbar.pipeline.retraining import Training
 from nextbar.study.settings import Study
 from nextbar.tasks.context import StudyContext, announce
 from nextbar.tasks.pages import daily_page, train_page
 from nextbar.tasks.step import step
 from nextbar.tracking.ledger import Ledger
-from nextbar.tracking.live import totals
 from nextbar.tracking.registry import Registry
+from nextbar.train.record import mark_replay
+from nextbar.train.retrain import Training
 
 open_day = step(today.open_day)
-forecast = step(forecasting.forecast)
-record_day = step(day_record.record_day)
+forecast = step(daily.forecast)
+record_day = step(daily.record_day)
 
 
 def retrain(context: StudyContext, trainings: list[Training], reason: str) -> dict[str, Any]:
@@ -76,11 +76,11 @@ def day_as_json(
         "excluded": [asdict(one) for one in excluded],
         "absent": record.absent,
         "corrected": record.corrected,
-        "restated": day_record.as_json(record.restated),
+        "restated": daily.as_json(record.restated),
         "missing": [
             {"column": one.column, "since": f"{one.since:%F}", "message": one.message} for one in record.dead_feeds
         ],
         "drifted": record.drifted,
         "retrained": retrained,
-        "ledger": totals(ledger.entries(), study.line),
+        "ledger": totals(ledger.entries(), study.target),
     }

@@ -3,18 +3,18 @@
 from typing import TYPE_CHECKING
 
 from nextbar.errors import some
-from nextbar.output.records import records
-from nextbar.pipeline.provenance import REPORT
+from nextbar.output.formats import records
 from nextbar.study.settings import Study
 from nextbar.tasks.artifacts import publish_page
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
+from nextbar.train.artifacts import REPORT
 
 if TYPE_CHECKING:  # Each flow loads only its own libraries.
     from nextbar.backtest.results import ProfitVerdict, Sweep
-    from nextbar.pipeline.day_record import DayRecord
-    from nextbar.pipeline.trained import Trained
+    from nextbar.live.daily import DayRecord
     from nextbar.report.summary import RunSummary
+    from nextbar.train.record import Trained
 
 
 def train_page(tracker: Tracker, trained: "Trained", *, names_run: bool = True) -> None:

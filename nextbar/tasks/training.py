@@ -3,22 +3,22 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from nextbar.data.remarks import FailedGate
-from nextbar.data.sources import load_market
+from nextbar.data.sources import read_market
 from nextbar.models.cache import FitCache
 from nextbar.output import progress
-from nextbar.pipeline import naming, promotion, recording
-from nextbar.pipeline.compare import Executor, Result, compare
-from nextbar.pipeline.prepare import prepare, tell
-from nextbar.pipeline.provenance import Provenance, snapshot_data
-from nextbar.pipeline.research import record_try
-from nextbar.pipeline.retraining import Training
-from nextbar.pipeline.trained import Trained
+from nextbar.research.tries import record_try
 from nextbar.study.settings import Study
 from nextbar.tasks.context import StudyContext
 from nextbar.tasks.executors import workers_for
 from nextbar.tasks.roles import assign_role
 from nextbar.tasks.step import step
 from nextbar.tracking.registry import Registry
+from nextbar.train import promote, record
+from nextbar.train.artifacts import Provenance, snapshot_data
+from nextbar.train.fit import Executor, TrainingResult, compare
+from nextbar.train.prepare import prepare, tell
+from nextbar.train.record import Trained
+from nextbar.train.retrain import Training
 
 
 def train_study(
@@ -30,10 +30,10 @@ def train_study(
     with workers_for(runner) as (spread, executor):
         with stage("load"):
             # No task retries: the Yahoo source retries each symbol itself, and files do not mend by waiting.
-            data = training.data or step(load_market)(plan.study, plan.extra, cache=context.workspace.cache)
+            data = training.data or step(read_market)(plan.study, plan.extra, cache=context.workspace.cache)
             read = step(snapshot_data)(tracker, data)
         with context.run("train") as (run_id, folder):
-            recording.log_settings(tracker, run_id, plan.study, read.bars)
+            record.log_settings(tracker, run_id, plan.study, read.bars)
             with stage("prepare"):
                 try:
                     ready = step(prepare)(data, plan, docs=folder / "data_docs", spread=spread)
@@ -58,7 +58,7 @@ def train_study(
     for version, decision in trained.registered:
         assign_role(registry, version, decision.role, decision.reason)
     if training.refit_of:
-        naming.mark_replay(tracker, run_id)
+        record.mark_replay(tracker, run_id)
     return trained
 
 
@@ -67,26 +67,26 @@ def _log_and_register(
     registry: Registry,
     executor: Executor,
     training: Training,
-    result: Result,
+    result: TrainingResult,
     provenance: Provenance,
 ) -> Trained:
     tracker, folder = context.tracker, context.folder / "runs" / provenance.run_id
     with context.stage("log"):
-        decisions = step(promotion.decide_roles)(registry, result, training.refit_of, is_retrain=training.is_retrain)
+        decisions = step(promote.decide_roles)(registry, result, training.refit_of, is_retrain=training.is_retrain)
         # The refits run, and the predictions are written, while the figures are drawn.
         refits = [result.start_refit(decision.model, executor) for decision in decisions]
         progress.say("Drawing figures and logging to MLflow")
         with ThreadPoolExecutor(1) as writer:
-            written = writer.submit(recording.write_predictions, folder, result.comparison)
-            children = step(recording.log_models)(tracker, provenance.run_id, result)
+            written = writer.submit(record.write_predictions, folder, result.comparison)
+            children = step(record.log_models)(tracker, provenance.run_id, result)
             written.result()
-        step(recording.write_report)(tracker, folder, result, provenance)
+        step(record.write_report)(tracker, folder, result, provenance)
     with context.stage("register"):
         registered = []
         for decision, wait in zip(decisions, refits, strict=True):
             (forecaster, refit), child = wait(), children[decision.model]
-            tracker.log_files(child, recording.tuning_tables([*result.comparison.fits[decision.model], refit]))
-            version = step(promotion.register)(registry, child, forecaster, decision, result, provenance)
-            naming.describe_version(registry, version, result)
+            tracker.log_files(child, record.tuning_tables([*result.comparison.fits[decision.model], refit]))
+            version = step(promote.register)(registry, child, forecaster, decision, result, provenance)
+            record.describe_version(registry, version, result)
             registered.append((version, decision))
     return Trained(result, provenance, folder, children, registered)

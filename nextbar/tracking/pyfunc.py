@@ -1,6 +1,11 @@
 """A forecaster as an MLflow model. Registered models name this module as their loader, so it keeps its name."""
 
-from importlib.metadata import version
+import base64
+import hashlib
+import io
+import zipfile
+from functools import cache
+from importlib.metadata import distribution, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,10 +15,10 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
+import nextbar
 from nextbar.models.blend import classifiers_in
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.storage import write_bytes
-from nextbar.tracking.wheel import WHEEL_NAME, own_wheel
 
 FORECASTER_FOLDER = Path("data", "forecaster")
 _LIBRARIES = ("mlflow", "scikit-learn", "numpy", "scipy", "pandas", "cloudpickle")
@@ -65,3 +70,27 @@ def save_model(forecaster: Forecaster, folder: Path) -> None:
             },
         )
     write_bytes(folder / "wheels" / WHEEL_NAME, own_wheel())
+
+
+WHEEL_NAME = f"nextbar-{nextbar.__version__}-py3-none-any.whl"
+
+
+@cache
+def own_wheel() -> bytes:
+    package, info = Path(nextbar.__file__).parent, f"nextbar-{nextbar.__version__}.dist-info"
+    paths = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}
+    headers = ["Metadata-Version: 2.1", "Name: nextbar", f"Version: {nextbar.__version__}"]
+    headers += [f"Requires-Dist: {one}" for one in distribution("nextbar").requires or () if "extra ==" not in one]
+    files[f"{info}/METADATA"] = "\n".join([*headers, ""]).encode()
+    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: nextbar\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_checksum(content)},{len(content)}" for name, content in files.items()]
+    files[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+    return packed.getvalue()
+
+
+def _checksum(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

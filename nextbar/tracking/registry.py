@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.card import Card
 from nextbar.models.forecaster import Forecaster
-from nextbar.output.markdown import as_text
+from nextbar.output.formats import as_text
 from nextbar.report.wording import FIRST_EVENTS, outcome
 from nextbar.study.settings import Study
 from nextbar.tracking.ledger import Ledger
@@ -106,8 +106,8 @@ class Version:
 
 class Registry:
     def __init__(self, tracker: Tracker, study: Study) -> None:
-        self.tracker, self.client, self.line = tracker, tracker.client, study.line
-        self.name = tracker.name if study.line == Study().line else f"{tracker.name}.{study.line}"
+        self.tracker, self.client, self.target = tracker, tracker.client, study.target
+        self.name = tracker.name if study.target == Study().target else f"{tracker.name}.{study.target}"
         # A version never changes, so it is downloaded and unpickled once.
         self.forecaster = cache(self._forecaster)
 
@@ -149,7 +149,7 @@ class Registry:
 
     def _skip_used_numbers(self, source: str) -> None:
         """The ledger may outlive MLflow's database, and a number in it must never come to mean another model."""
-        used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.line)
+        used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.target)
         number = max((one.number for one in self.versions()), default=0)
         while number < used:
             # MLflow does not give out a deleted version's number again.

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.models.scores import auc
-from nextbar.output import spill
 from nextbar.verdicts.bootstrap import block_starts
 
 _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4

@@ -7,24 +7,24 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.errors import NextbarError
 from nextbar.features.labels import Label
-from nextbar.models.choosing import BASELINE
+from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit
-from nextbar.models.preparation import FoldData, prepared_names
+from nextbar.models.fold_data import FoldData, prepared_names
 from nextbar.models.probabilities import tested_probabilities, tested_scores
 from nextbar.models.scores import metrics
-from nextbar.output import spill
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
 from nextbar.verdicts.evidence import rank_ics
-from nextbar.verdicts.outcomes import Yardstick, yardstick_for
+from nextbar.verdicts.outcomes import Outcomes, outcomes_for
 from nextbar.verdicts.skill import Judgement, Verdict, judge_scores
 
 METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
 LATER_METRICS = ("pooled_auc", "rank_ic")  # the leaderboard's last columns
 
 # By model, then by fold number.
-Outcomes = Mapping[str, list[Fit | FailedFit]]
+FitsByModel = Mapping[str, list[Fit | FailedFit]]
 _EXITS = ["exit_date", "exit_price", "short_exit_price"]
 
 
@@ -74,10 +74,10 @@ class Comparison:
         return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
-def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison:
+def judge_models(data: FoldData, by_model: FitsByModel, label: Label) -> Comparison:
     """Rank the models by their evidence, and test the best against luck."""
     study, keys, tested = data.study, data.dataset.keys, data.folds.tested
-    fits, errors = _sort_out(outcomes)
+    fits, errors = _sort_out(by_model)
     sizes = [fold.test.stop - fold.test.start for fold in tested]
     rows = keys.iloc[tested[0].test.start :].reset_index(drop=True)
     rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
@@ -89,18 +89,18 @@ def judge_models(data: FoldData, outcomes: Outcomes, label: Label) -> Comparison
     # From the scores: calibration weighs the folds unevenly, which costs power.
     scores = {name: tested_scores(own) for name, own in fits.items()}
     spill.release()
-    stick = yardstick_for(keys, rows["fold"].to_numpy(), label)
-    judged = judge_scores(stick, scores, seed=study.seed)
-    leaderboard = _leaderboard(rows, probabilities, judged, stick, rank_ics(stick, scores), errors, study.seed)
+    outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
+    judged = judge_scores(outcomes, scores, seed=study.seed)
+    leaderboard = _leaderboard(rows, probabilities, judged, outcomes, rank_ics(outcomes, scores), errors, study.seed)
     names = prepared_names(data.dataset, study)
     return Comparison(
         rows, probabilities, fits, names, leaderboard, judged.selected, judged.verdict, judged.evidence, label
     )
 
 
-def _sort_out(outcomes: Outcomes) -> tuple[dict[str, list[Fit]], dict[str, str]]:
+def _sort_out(by_model: FitsByModel) -> tuple[dict[str, list[Fit]], dict[str, str]]:
     fits, errors = {}, {}
-    for name, own in outcomes.items():
+    for name, own in by_model.items():
         if failures := [outcome.reason for outcome in own if isinstance(outcome, FailedFit)]:
             errors[name] = failures[0]
         else:
@@ -115,17 +115,17 @@ def _leaderboard(
     rows: pd.DataFrame,
     probabilities: dict[str, np.ndarray],
     judged: Judgement,
-    stick: Yardstick,
+    outcomes: Outcomes,
     ics: dict[str, float],
     errors: dict[str, str],
     seed: int,
 ) -> pd.DataFrame:
     spill.release()
     known = rows["label"].notna().to_numpy()
-    labels, folds = stick.labels[known], stick.folds[known]
+    labels, folds = outcomes.labels[known], outcomes.folds[known]
     scored = {name: spill.spilled(probability[known]) for name, probability in probabilities.items()}
     spill.release()
-    reach = auc_intervals(rows["date"][known], labels, scored, stick.block, seed=seed, folds=folds)
+    reach = auc_intervals(rows["date"][known], labels, scored, outcomes.block, seed=seed, folds=folds)
     records: list[dict[str, object]] = []
     for name in [*judged.statistics.index, BASELINE]:
         spill.release()

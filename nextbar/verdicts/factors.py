@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 
 from nextbar.verdicts.bootstrap import LEVEL, max_test
-from nextbar.verdicts.ranks import CrossSections, among, quantiles, rank_ic
+from nextbar.verdicts.cross_sections import CrossSections, among, quantiles, rank_ic
 
 QUANTILES, MOST_CATEGORIES = 5, 20
 DECAY_BARS = (1, 2, 3, 5, 10, 15, 20)

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import UNCHANGED
+from nextbar.data import spill
+from nextbar.data.prices import UNCHANGED
 from nextbar.features.labels import Label, Question
-from nextbar.output import spill
-from nextbar.study.intervals import BarInterval
-from nextbar.verdicts.panel import Panel
+from nextbar.study.timeline import Timeline
+from nextbar.verdicts.cross_sections import DatedRows
 
 LARGEST_MOVE = 4.0  # in volatilities
 
 
 @dataclass(frozen=True, eq=False)
-class Yardstick:
+class Outcomes:
     """Arrays are row for row with the tested rows, and NaN where the outcome is not known."""
 
     question: Question
-    panel: Panel
+    rows: DatedRows
     labels: np.ndarray
     folds: np.ndarray
     # Timing has two: against the trailing up rate, and against the fold's training up rate. Selection has the ranks.
-    outcomes: tuple[np.ndarray, ...]
+    values: tuple[np.ndarray, ...]
     returns: np.ndarray | None  # None where only the label is known
     volatility: np.ndarray | None
     from_returns: bool  # whether the outcomes are made of the returns, not of the label alone
@@ -33,40 +33,40 @@ class Yardstick:
     @property
     def separation(self) -> float:
         """How many of the outcome's standard deviations lie between the labels 0 and 1."""
-        outcome = pd.Series(self.outcomes[0])
+        outcome = pd.Series(self.values[0])
         return float((outcome[self.labels == 1].mean() - outcome[self.labels == 0].mean()) / (outcome.std() or np.nan))
 
 
-def yardstick_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Yardstick:
+def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcomes:
     study = label.study
-    return yardstick(
+    return tested_outcomes(
         keys,
         folds,
         question=label.question,
-        sized=label.name == "direction",
+        sized=label.is_sign_of_return,
         horizon=study.horizon,
-        interval=study.bar_interval,
+        timeline=study.timeline,
         window=study.window,
     )
 
 
-def yardstick(
+def tested_outcomes(
     keys: pd.DataFrame,
     folds: np.ndarray,
     *,
     question: Question,
     sized: bool,
     horizon: int,
-    interval: BarInterval,
+    timeline: Timeline,
     window: int | None = None,
-) -> Yardstick:
+) -> Outcomes:
     """For the last `len(folds)` rows of a dataset's keys, whose fold numbers these are. Earlier rows give up rates.
 
     `sized` says that the label is the sign of the return, so that a larger move counts for more. `window` is the
     number of dates that a fold trains on, if not all.
     """
     rows = keys.iloc[len(keys) - len(folds) :]
-    panel, labels = Panel(rows, interval), rows["label"].to_numpy(dtype=float)
+    panel, labels = DatedRows(rows, timeline), rows["label"].to_numpy(dtype=float)
     returns, volatility = (
         rows[name].to_numpy(dtype=float) if name in rows else None for name in ("forward_return", "volatility")
     )
@@ -74,16 +74,16 @@ def yardstick(
     if question == "selection":
         outcomes: tuple[np.ndarray, ...] = (panel.ranks(labels if returns is None else returns),)
     else:
-        outcomes = _surprises(keys, folds, from_returns, interval, window)
+        outcomes = _surprises(keys, folds, from_returns, timeline, window)
     outcomes = tuple(map(spill.spilled, outcomes))
-    block = interval.block_length(horizon if from_returns else max(horizon, _usual_length(rows, panel)))
-    return Yardstick(
-        question, panel, labels, folds, outcomes, returns, volatility, from_returns, block, interval.fewest_to_judge
+    block = timeline.block_length(horizon if from_returns else max(horizon, _usual_length(rows, panel)))
+    return Outcomes(
+        question, panel, labels, folds, outcomes, returns, volatility, from_returns, block, timeline.fewest_to_judge
     )
 
 
 def _surprises(
-    keys: pd.DataFrame, folds: np.ndarray, sized: bool, interval: BarInterval, window: int | None
+    keys: pd.DataFrame, folds: np.ndarray, sized: bool, timeline: Timeline, window: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Size × (up − the up rate), where the rate too is weighted by size."""
     if sized:
@@ -114,7 +114,7 @@ def _surprises(
     day, size, up = day[tested], size[tested], up[tested]
     fold_start = pd.Series(day).groupby(folds).transform("min").to_numpy()
     training = keys["up_rate"].to_numpy()[tested] if "up_rate" in keys else rate(fold_start, window or len(dates))
-    trailing = rate(day + 1, interval.trailing)
+    trailing = rate(day + 1, timeline.trailing)
     trailing, training = (
         np.where(np.isnan(trailing), training, trailing),
         np.where(np.isnan(training), trailing, training),
@@ -122,7 +122,7 @@ def _surprises(
     return size * (up - trailing), size * (up - training)
 
 
-def _usual_length(rows: pd.DataFrame, panel: Panel) -> int:
+def _usual_length(rows: pd.DataFrame, panel: DatedRows) -> int:
     """The bars within which nine labels in ten end. A user's label can run far past the study's horizon."""
     ended = rows["label_end"].notna().to_numpy()
     lengths = panel.dates.searchsorted(rows["label_end"][ended]) - panel.day[ended] - 1

@@ -7,7 +7,7 @@ import pandas as pd
 from nextbar.verdicts.bootstrap import max_test
 from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, measure
-from nextbar.verdicts.outcomes import yardstick_for
+from nextbar.verdicts.outcomes import outcomes_for
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def paired_p_value(comparison: Comparison, champion: pd.DataFrame, *, seed: int)
     rows = rows.merge(champion[["date", "symbol", "probability"]].astype({"symbol": "str"}), on=["date", "symbol"])
     if rows.empty:
         return None
-    stick = yardstick_for(rows, rows["fold"].to_numpy(), comparison.label)
-    evidence = evidence_frame(stick, {name: measure(stick, rows[name].to_numpy()) for name in ("ours", "probability")})
+    outcomes = outcomes_for(rows, rows["fold"].to_numpy(), comparison.label)
+    evidence = evidence_frame(
+        outcomes, {name: measure(outcomes, rows[name].to_numpy()) for name in ("ours", "probability")}
+    )
     test = paired_test(evidence["ours"], evidence["probability"], seed=seed)
     return test.p_better if test else None

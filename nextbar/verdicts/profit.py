@@ -1,6 +1,7 @@
 """The profit verdict: did the strategy beat its benchmark, beyond what luck and repeated tries explain?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from nextbar.backtest.inference import deflated_sharpe
 from nextbar.backtest.performance import NO_VARIATION
 from nextbar.backtest.results import Backtest, ProfitVerdict
 from nextbar.errors import InputError
-from nextbar.study.trading import CASH
+from nextbar.study.trading import CASH, choice_in, costs_in
 from nextbar.verdicts.bootstrap import DRAWS, max_test
 
 # One-sided, so that a single try passes about when its 95% interval lies above zero.
@@ -44,8 +45,8 @@ def judge_profit(
             curves["benchmark_return"] - curves["cash_return"],
             other_returns,
             trials=trials,
-            block=backtest.interval.block_length(backtest.horizon),
-            fewest_dates=backtest.interval.fewest_to_judge,
+            block=backtest.timeline.block_length(backtest.horizon),
+            fewest_dates=backtest.timeline.fewest_to_judge,
             seed=seed,
         )
     profitable, sentence = _conclude(backtest, p_value, trials)
@@ -155,3 +156,49 @@ def _how_often(chance: float) -> str:
     if chance <= 2 / (1 + DRAWS):
         return "at most 1 time in 1,000"
     return f"about {chance:.0%} of the time" if chance >= 0.1 else f"about 1 time in {float(f'{1 / chance:.2g}'):,.0f}"
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    model: str  # its key
+    settings: str  # their key
+    period_sharpe: float | None
+
+    @property
+    def choice(self) -> tuple[str, str]:
+        """Equal for trials that differ only in their costs, which are one try."""
+        return self.model, choice_in(self.settings)
+
+
+def judge_among_tries(
+    backtest: Backtest,
+    model: str,
+    trials: Sequence[TrialRecord],
+    returns_of: Callable[[TrialRecord], pd.Series | None],
+    compared: Collection[str],
+) -> ProfitVerdict:
+    """`trials` are all so far, oldest first. Each of the `compared` models that none of them traded is a try too."""
+    own = TrialRecord(model, backtest.settings.key(), backtest.period_sharpe)
+    # A repeat keeps its trial's place in the order, and brings its newer figure.
+    latest = {(trial.model, trial.settings): trial for trial in (*trials, own)}.values()
+    by_choice: dict[tuple[str, str], list[TrialRecord]] = {}
+    for trial in latest:
+        by_choice.setdefault(trial.choice, []).append(trial)
+
+    others = []
+    for choice, alike in by_choice.items():
+        # The first that was stored, so that a later check of costs changes no other try's verdict.
+        stored = (found for trial in alike if choice != own.choice and (found := returns_of(trial)) is not None)
+        if (returns := next(stored, None)) is not None:
+            others.append(returns)
+    # Sharpe ratios at other costs would spread the trials by their costs, and not by their luck.
+    at_these_costs = [trial for trial in latest if costs_in(trial.settings) == costs_in(own.settings)]
+    sharpes = {trial.choice: trial.period_sharpe for trial in reversed(at_these_costs)} | {
+        own.choice: own.period_sharpe
+    }
+    return judge_profit(
+        backtest,
+        trials=len(by_choice) + len(set(compared) - {model for model, _ in by_choice}),
+        trial_sharpes=list(sharpes.values()),
+        other_returns=pd.concat(others, axis=1, ignore_index=True, sort=True) if others else None,
+    )

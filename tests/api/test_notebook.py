@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import nextbar
-from nextbar.api.objects import plan_and_frames
+from nextbar.api.evaluate import plan_and_frames
 from nextbar.data.simulated import simulate_market
 
 BARS = simulate_market(3, 500, edge="linear", strength=0.3, seed=4).bars

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import nextbar
-from nextbar.api.objects import plan_and_frames
+from nextbar.api.evaluate import plan_and_frames
 from nextbar.data.simulated import simulate_market
-from nextbar.data.sources import load_market
-from nextbar.pipeline.prepare import prepare
+from nextbar.data.sources import read_market
+from nextbar.train.prepare import prepare
 from tests.stages import result_of
 
 QUICK = {"models": "logistic", "tune": False, "folds": 2}
@@ -33,7 +33,7 @@ def evaluated(bars=BARS, **settings):
 def compared(bars=BARS, **settings):
     """With no gates, which take most of the time."""
     plan, frames = plan_and_frames(bars, QUICK | settings)
-    return result_of(prepare(load_market(plan.study, plan.extra, frames=frames), plan, checked=False)).comparison
+    return result_of(prepare(read_market(plan.study, plan.extra, frames=frames), plan, checked=False)).comparison
 
 
 def test_a_planted_signal_is_found_as_a_column_and_unused_columns_are_named():

@@ -7,10 +7,9 @@ import pytest
 from nextbar import InputError, simulate
 from nextbar.backtest.market import Market
 from nextbar.backtest.runner import run_backtest
-from nextbar.backtest.schedule import rebalance_dates
 from nextbar.backtest.signals import lay_signals
-from nextbar.backtest.strategies import target_weights
-from nextbar.study.intervals import DAY, MONTH, WEEK
+from nextbar.backtest.strategies import rebalance_dates, target_weights
+from nextbar.study.timeline import DAY, MONTH, WEEK
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import as_market, bars_of, coin_flips, panel, predicted, random_bars, rich_bars, weights_of
 from tests.backtest.test_ledger import STRATEGIES

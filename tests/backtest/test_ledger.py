@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from nextbar import simulate
 from nextbar.backtest.market import Market
+from nextbar.backtest.order_plan import plan
 from nextbar.backtest.signals import lay_signals
-from nextbar.backtest.trial import plan
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import as_market, coin_flips, rich_bars
 from tests.backtest.ledger import ledger

@@ -7,7 +7,7 @@ import pytest
 from nextbar import read_bars
 from nextbar.data.checks import bars_interval, screen_bars
 from nextbar.data.simulated import simulate_market
-from nextbar.study.intervals import DAY, MONTH, WEEK
+from nextbar.study.timeline import DAY, MONTH, WEEK
 
 DAILY = simulate_market(3, 5200).bars
 PRICES = ["open", "high", "low", "close"]
@@ -50,8 +50,8 @@ def test_bars_tell_their_own_interval():
 )
 def test_twenty_years_pass_whole_with_their_other_columns(bars, interval, own):
     bars = bars.assign(pe=np.where(bars.index % 3, -1.5, np.nan), sector="<Energy>")
-    result = screen_bars(bars, interval=interval, on_error="stop")
-    assert result.interval == own and set(result.findings["check"]) <= {"large_move"}
+    result = screen_bars(bars, timeline=interval, on_error="stop")
+    assert result.timeline == own and set(result.findings["check"]) <= {"large_move"}
     pd.testing.assert_frame_equal(result.bars, bars.assign(after_drop=False))
 
 
@@ -60,7 +60,7 @@ def test_twenty_years_pass_whole_with_their_other_columns(bars, interval, own):
     [(MONTHLY, DAY, "--interval month"), (MONTHLY, WEEK, "--interval month"), (CLOSES[::3], MONTH, "days apart")],
 )
 def test_bars_that_are_too_long_are_refused_with_the_remedy(bars, interval, words):
-    assert words in screen_bars(bars, interval=interval).refusal
+    assert words in screen_bars(bars, timeline=interval).refusal
 
 
 def test_faults_are_found_in_monthly_bars_and_a_crash_is_not_one():
@@ -75,7 +75,7 @@ def test_faults_are_found_in_monthly_bars_and_a_crash_is_not_one():
         "daily": (DAILY[:40], ["wrong_interval"]),
     }
     bars = pd.concat([bars.assign(symbol=name) for name, (bars, _) in sorted(cases.items())], ignore_index=True)
-    findings = screen_bars(bars, interval=MONTH).findings.replace("possible_split", "large_move")
+    findings = screen_bars(bars, timeline=MONTH).findings.replace("possible_split", "large_move")
     assert findings.groupby("symbol")["check"].agg(list).to_dict() == {
         name: found for name, (_, found) in cases.items()
     }
@@ -88,4 +88,4 @@ def test_real_weekly_and_monthly_bars_have_no_error(shared_data):
     for period, interval in (("W", WEEK), ("M", MONTH)):
         bars = gathered(daily, period)
         for columns in (bars.columns, ["symbol", "date", "close"]):
-            assert screen_bars(bars[columns], interval=interval, on_error="stop").refusal is None
+            assert screen_bars(bars[columns], timeline=interval, on_error="stop").refusal is None

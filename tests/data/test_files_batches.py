@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from nextbar.data.files import batches, load_files, loading
 from nextbar.data.files.merging import merge
 from nextbar.data.files.settings import Settings
-from nextbar.data.sources import load_market
+from nextbar.data.sources import read_market
 from nextbar.study.settings import Study
 
 
@@ -98,6 +98,6 @@ def test_a_study_reads_with_its_encoding_and_the_cache_that_it_is_given(tmp_path
     (tmp_path / "X.csv").write_text("日付,終値\n2024/03/13,1\n", encoding="shift_jis")
     caches = []
     monkeypatch.setattr(loading, "read_each", lambda *given: caches.append(given[-1]) or batches.read_each(*given))
-    data = load_market(Study(files=(str(tmp_path / "X.csv"),), encoding="shift_jis"), cache=tmp_path)
+    data = read_market(Study(files=(str(tmp_path / "X.csv"),), encoding="shift_jis"), cache=tmp_path)
     assert data.fields[0].sources["close"] == "'終値'"
     assert caches == [tmp_path / "files"]

@@ -4,7 +4,7 @@ import pytest
 
 from nextbar.data.resampling import resample
 from nextbar.data.simulated import simulate_market
-from nextbar.study.intervals import MONTH, WEEK
+from nextbar.study.timeline import MONTH, WEEK
 
 BARS = simulate_market(2, 130, seed=0).bars  # Monday 2000-01-03 to Friday 2000-06-30
 END = BARS["date"].max()

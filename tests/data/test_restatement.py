@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar.data.restatement import compare_history
 from nextbar.data.simulated import simulate_market
+from nextbar.live.feeds import compare_history
 
 PRICES = ["open", "high", "low", "close", "adj_close"]
 

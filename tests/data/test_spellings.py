@@ -1,6 +1,6 @@
 import pandas as pd
 
-from nextbar.data.spellings import respell
+from nextbar.data.sources import respell
 
 
 def test_a_second_spelling_of_a_symbol_is_named_and_not_guessed_at():

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from nextbar import InputError
 from nextbar.data.market import MarketData
-from nextbar.data.market_snapshots import MarketSnapshot
 from nextbar.data.simulated import simulate_market
-from nextbar.data.sources import Frames, load_market
+from nextbar.data.sources import Frames, read_market
+from nextbar.data.stored import StoredMarket
 from nextbar.data.tables import SideTable
 from nextbar.study.inputs import TableSettings
 from nextbar.study.settings import Study, validated
@@ -74,7 +74,7 @@ def load(tmp_path):
         if members is not None:
             (tmp_path / "members.csv").write_text(members)
             settings["universe"] = "members.csv"
-        return load_market(validated(Study, settings).anchored(tmp_path), frames=Frames(bars))
+        return read_market(validated(Study, settings).anchored(tmp_path), frames=Frames(bars))
 
     return load
 
@@ -191,8 +191,8 @@ def test_the_most_traded_are_chosen_from_the_past_and_at_the_price_that_was_paid
 def test_every_input_comes_back_from_its_snapshot_and_is_in_the_fingerprint(load, tmp_path):
     text = "date,x\n2000-01-04,1\n"
     data = load(text, MEMBERS, BARS.assign(pe=1.5, rating="buy"), lag=1)
-    stored = MarketSnapshot.save(tmp_path, data).model_dump_json()
-    restored = MarketSnapshot.model_validate_json(stored).load(tmp_path)
+    stored = StoredMarket.save(tmp_path, data).model_dump_json()
+    restored = StoredMarket.model_validate_json(stored).load(tmp_path)
     assert restored.fingerprint == data.fingerprint
     pd.testing.assert_series_equal(restored.column("x"), data.column("x"))
     others = [

@@ -5,8 +5,8 @@ import pytest
 from nextbar import InputError
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.features.closing_hours import closes_differ_from
 from nextbar.features.drift import measure_drift, reference
+from nextbar.features.feature_set import closes_differ_from
 from nextbar.features.regimes import Regimes
 from tests.stages import dataset_of, ready_of
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.demo import load_demo
 from nextbar.data.prices import adjust
+from nextbar.data.sources import load_demo
 from tests.stages import labels_of
 
 NAN = np.nan

@@ -15,7 +15,7 @@ from nextbar.features.audit import audit_features
 from nextbar.features.catalogue import GROUPS_IN_ALL, catalogue
 from nextbar.features.feature_set import FeatureSet
 from nextbar.study.inputs import UniverseSettings
-from nextbar.study.intervals import DAY, INTERVALS
+from nextbar.study.timeline import DAY, TIMELINES
 
 
 def with_sectors(bars):
@@ -34,7 +34,7 @@ GROUPS = sorted({feature.group for feature in catalogue(DAY).values()} - set(GRO
 
 def features_of(settings, data=None, lag=False):
     data = data or MarketData(BARS)
-    matrix = FeatureSet.of(settings, data.interval, lag).compute(data)
+    matrix = FeatureSet.of(settings, data.timeline, lag).compute(data)
     index = pd.MultiIndex.from_frame(data.prices[["date", "symbol"]].take(matrix.rows))
     return pd.DataFrame(matrix.values, index, matrix.names).unstack()
 
@@ -172,11 +172,11 @@ def test_every_formula_matches_its_oracle():
         np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=1e-7, err_msg=name)
 
 
-@pytest.mark.parametrize("interval", INTERVALS.values(), ids=INTERVALS)
+@pytest.mark.parametrize("interval", TIMELINES.values(), ids=TIMELINES)
 def test_the_groups_pass_the_audit_and_have_values_at_every_interval(interval):
     bars = simulate_market(5, {"day": 850, "week": 1000, "month": 1300}[interval.name]).bars
     bars = bars if interval is DAY else resample(bars, interval, bars["date"].max())[0]
-    data = MarketData(with_sectors(bars), interval=interval)
+    data = MarketData(with_sectors(bars), timeline=interval)
     settings = [*GROUPS, "selection", "net(sector):beta", "mean(sector):momentum", "rank(sector):momentum"]
     features = FeatureSet.of(settings, interval, interval.name == "week")
     assert audit_features(data, features, seed=0) == []

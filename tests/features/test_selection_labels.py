@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError
-from nextbar.api.objects import plan_and_frames
+from nextbar.api.evaluate import plan_and_frames
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
-from nextbar.features.label_checks import check_label
+from nextbar.features.labels import choose_label
+from nextbar.research.sweep import trading_settings
 from nextbar.study.settings import Study
-from nextbar.study.sweeps import study_settings
 from tests.stages import dataset_of, labels_of, plan_of, ready_of, result_of, scored_rows
 
 BARS = simulate_market(10, 320, seed=2).bars
@@ -21,7 +21,7 @@ EXAMPLE = f"{Path(__file__).parents[2] / 'examples' / 'labels.py'}:trend_pays"
 
 def checked(bars=BARS, **settings):
     keys = dataset_of(bars, **settings | {"features": "return_1"}).keys
-    return check_label(plan_of(**settings).label, keys, MarketData(bars))
+    return plan_of(**settings).label.check(keys, MarketData(bars))
 
 
 def test_top_vs_bottom_trains_on_the_extremes_and_scores_every_row():
@@ -106,10 +106,10 @@ def test_a_large_move_is_one_of_either_sign(settings, size):
 
 
 def test_a_label_with_no_direction_cannot_be_traded():
-    assert study_settings(Study(label="triple_barrier"), {})
+    assert trading_settings(plan_of(label="triple_barrier").label, {})
     for label in ("large_move", EXAMPLE):
         with pytest.raises(InputError, match="which way"):
-            study_settings(Study(label=label), {})
+            trading_settings(choose_label(Study(label=label)), {})
 
 
 def test_labels_of_other_sizes_are_other_lines():
@@ -154,7 +154,7 @@ def test_a_notebooks_function_is_a_label_and_its_code_makes_it_another_try():
 
     rises.directional = True
     plans = [plan_and_frames(BARS, {"label": one})[0] for one in (rises, lambda b: b.open > 1, lambda b: b.open > 2)]
-    assert study_settings(plans[0].study, {}, plans[0].label.function)
+    assert trading_settings(plans[0].label, {})
     found, built_in = plans[0].label.compute(MarketData(BARS)), labels_of(BARS)
     pd.testing.assert_frame_equal(found.dropna()[built_in.columns], built_in.dropna())
     assert len({plan.model_key(plan.models[0]) for plan in plans}) == 3

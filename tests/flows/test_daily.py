@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import nextbar
-from nextbar.data.demo import load_demo
+from nextbar.data.sources import load_demo
 from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO, events
 
 NEXT = DAYS[TRAINED_TO + 1 :]

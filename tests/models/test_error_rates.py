@@ -7,15 +7,15 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.verdict import NULLS, SELECTION, VALUE, Row, claim
-from nextbar.data.fills import STALE_MIN_BARS
 from nextbar.data.market import MarketData
+from nextbar.data.prices import STALE_MIN_BARS
 from nextbar.data.simulated import simulate_market
 from nextbar.features.labels import choose_label
 from nextbar.models.scores import auc
-from nextbar.pipeline.compare import compare
-from nextbar.pipeline.prepare import prepare
-from nextbar.pipeline.selfcheck import strength_for
 from nextbar.study.settings import Study
+from nextbar.train.fit import compare
+from nextbar.train.prepare import prepare
+from nextbar.train.selfcheck import strength_for
 
 MARKETS = 8  # of each kind
 

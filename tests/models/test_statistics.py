@@ -7,9 +7,9 @@ from sklearn import metrics as oracle
 from sklearn.ensemble import RandomForestClassifier
 
 from nextbar.models.calibration import calibrate
-from nextbar.models.forests import grow
 from nextbar.models.importance import fit_facts
 from nextbar.models.scores import metrics
+from nextbar.models.training import grow
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 9)), max_size=60))

@@ -1,5 +1,5 @@
-from nextbar.pipeline.naming import train_name
 from nextbar.tasks.artifacts import MOST_ROWS, page_text
+from nextbar.train.record import train_name
 
 
 def test_a_long_table_keeps_both_ends_and_says_so():

@@ -12,8 +12,8 @@ from nextbar.data.snapshots import load_snapshot, save_day, save_snapshot
 from nextbar.errors import InputError, NextbarError
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.database import ready_database
-from nextbar.tracking.housekeeping import prune, sweep
 from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.prune import prune, sweep
 
 KEY = {"line": "direction-1", "date": pd.Timestamp("2024-01-02"), "symbol": "A"}
 

@@ -7,13 +7,12 @@ from arch.bootstrap import CircularBlockBootstrap
 from scipy.stats import norm, rankdata, spearmanr
 from sklearn.metrics import roc_auc_score
 
-from nextbar.study.intervals import DAY, MONTH, WEEK
+from nextbar.study.timeline import DAY, MONTH, WEEK
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
 from nextbar.verdicts.evidence import evidence_from_predictions, measure, rank_ics
-from nextbar.verdicts.outcomes import yardstick
+from nextbar.verdicts.outcomes import tested_outcomes
 from nextbar.verdicts.paired import paired_test
-from nextbar.verdicts.skill import judge_scores
-from nextbar.verdicts.tries import p_value_all_tries
+from nextbar.verdicts.skill import judge_scores, p_value_all_tries
 
 UNTESTED = 60  # dates
 
@@ -34,14 +33,16 @@ def rows_of(moves, horizon=1, volatility=1.0, start="2000-01-03"):
     )
 
 
-def stick_of(keys, question="timing", sized=True, horizon=1, interval=DAY):
+def stick_of(keys, question="timing", sized=True, horizon=1, timeline=DAY):
     tested = int((keys["date"] >= keys["date"].unique()[UNTESTED]).sum())
-    return yardstick(keys, np.ones(tested, int), question=question, sized=sized, horizon=horizon, interval=interval)
+    return tested_outcomes(
+        keys, np.ones(tested, int), question=question, sized=sized, horizon=horizon, timeline=timeline
+    )
 
 
 def judged(keys, scores, question="timing", **options):
-    stick = stick_of(keys, question, **options)
-    return judge_scores(stick, {name: own.ravel()[-len(stick.folds) :] for name, own in scores.items()}, seed=0)
+    outcomes = stick_of(keys, question, **options)
+    return judge_scores(outcomes, {name: own.ravel()[-len(outcomes.folds) :] for name, own in scores.items()}, seed=0)
 
 
 def normal(*shape, seed=0):
@@ -62,7 +63,7 @@ def proportional(found, expected):
 
 @pytest.mark.parametrize(("speed", "memory"), [("slow", 60), ("fast", 8)])
 def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, memory):
-    stick, dates = stick_of(ragged, interval=MONTH), list(ragged["date"].unique())
+    outcomes, dates = stick_of(ragged, timeline=MONTH), list(ragged["date"].unique())
     move = np.log1p(ragged["forward_return"])
     keys = ragged.assign(size=np.sqrt((move.abs() / ragged["volatility"]).clip(upper=4)), up=move > 0)
     tested, common, relative, outcomes = keys[keys["date"] >= dates[UNTESTED]], [], [], []
@@ -85,25 +86,25 @@ def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, memory)
             shrunk = conviction - conviction.mean() * (1 - 1 / (1 + conviction.count() / 2))
             common.append(conviction.mean() * outcome.mean())
             relative.append((shrunk * outcome).sum() / np.sqrt(len(outcome)))
-    np.testing.assert_allclose(stick.outcomes[0], outcomes)
-    measured = measure(replace(stick, outcomes=stick.outcomes[1:]), tested["score"].to_numpy())
+    np.testing.assert_allclose(outcomes.values[0], outcomes)
+    measured = measure(replace(outcomes, outcomes=outcomes.values[1:]), tested["score"].to_numpy())
     proportional(measured[f"common_{speed}"].daily, common)
     proportional(measured[f"relative_{speed}"].daily, relative)
 
 
 def test_selection_evidence_and_rank_ic_equal_slow_direct_calculations(ragged):
-    stick = stick_of(ragged, "selection")
-    tested, covariances, books, correlations = ragged.iloc[-len(stick.folds) :], [], [], []
+    outcomes = stick_of(ragged, "selection")
+    tested, covariances, books, correlations = ragged.iloc[-len(outcomes.folds) :], [], [], []
     for _, today in tested.dropna().groupby("date"):
         if (count := len(today)) > 1:
             score, earned = today["score"], today["forward_return"]
             covariances.append(np.cov(score, rankdata(earned) / count, bias=True)[0, 1] * np.sqrt(count))
             books.append(np.cov(score, earned, bias=True)[0, 1] * np.sqrt(count))
             correlations.append(spearmanr(score, earned).statistic)
-    measured = measure(stick, tested["score"].to_numpy())
+    measured = measure(outcomes, tested["score"].to_numpy())
     proportional(measured["ranks"].daily, covariances)
     proportional(measured["returns"].daily, books)
-    assert rank_ics(stick, {"m": tested["score"].to_numpy()})["m"] == pytest.approx(np.mean(correlations))
+    assert rank_ics(outcomes, {"m": tested["score"].to_numpy()})["m"] == pytest.approx(np.mean(correlations))
 
 
 def test_a_fixed_ranking_is_selection_and_not_timing():

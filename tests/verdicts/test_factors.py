@@ -6,9 +6,9 @@ import pytest
 from alphalens import performance, utils
 from scipy.stats import spearmanr
 
-from nextbar.study.intervals import DAY
+from nextbar.study.timeline import DAY
+from nextbar.verdicts.cross_sections import CrossSections, rank_ic
 from nextbar.verdicts.factors import DECAY_BARS, LIQUIDITY, _means, analyse_factors
-from nextbar.verdicts.ranks import CrossSections, rank_ic
 
 pytestmark = pytest.mark.filterwarnings("ignore:::alphalens")
 

@@ -1,9 +1,9 @@
 import pytest
 
 from nextbar.models.scores import auc
-from nextbar.pipeline.plan import Plan
-from nextbar.pipeline.selfcheck import market_for, planted_edge, verdict_on_market
 from nextbar.study.settings import Study
+from nextbar.train.plan import Plan
+from nextbar.train.selfcheck import market_for, planted_edge, verdict_on_market
 
 SELECTION = {"label": "beats_median"}
 

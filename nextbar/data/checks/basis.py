@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import Check, Measured
 
 BEYOND = 1.001
@@ -12,7 +12,7 @@ WINDOW, ENOUGH = 20, 12  # bars
 MIXED_BASIS = Check("mixed_basis", "error", 0, "bars in a row whose close keeps to one side of their range")
 
 
-def mixed_basis(panel: Panel) -> np.ndarray:
+def mixed_basis(panel: BarArrays) -> np.ndarray:
     """From where most closes fall on one side of their range, for as long as some still do.
 
     An FX close or a futures settlement may lie outside the range too, but on either side.
@@ -33,7 +33,7 @@ def mixed_basis(panel: Panel) -> np.ndarray:
     return flagged
 
 
-def measure_basis(panel: Panel, flagged: np.ndarray) -> Measured:
+def measure_basis(panel: BarArrays, flagged: np.ndarray) -> Measured:
     def describe(row: int) -> str:
         close, high, low = (panel.column(name)[row] for name in ("close", "high", "low"))
         return (

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.checks import columns
 from nextbar.data.checks.datadocs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.suite import Check, Measured, as_findings, findings_of, joined, judge
 from nextbar.data.checks.validation import Outcome, Rule, validate
 from nextbar.errors import counted
-from nextbar.output import spill
 from nextbar.study.inputs import Expectation
 
 FEATURE_RANGE = Check("feature_range", "error", 1e9, "a feature's largest magnitude")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.sessions import closed_by_calendar
 from nextbar.data.checks.spacing import FEWEST_DAYS
 from nextbar.data.checks.suite import Check, Measured
@@ -16,7 +16,7 @@ FILLER = Check("closed_day", "warning", 0, "a symbol's rows that repeat the last
 
 def without_fillers(bars: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Bars sorted by symbol and date, less their closed-day rows, and a note if there were any."""
-    kept, measured = remove_fillers(Panel(bars), None)
+    kept, measured = remove_fillers(BarArrays(bars), None)
     return kept.bars.reset_index(drop=True), [filler_note(measured)] if len(measured.values) else []
 
 
@@ -24,7 +24,7 @@ def filler_note(measured: Measured) -> str:
     return f"Removed {counted(measured.values.sum(), 'filler row')} of {some(measured.symbols)}, dated on closed days."
 
 
-def remove_fillers(panel: Panel, calendar: str | None) -> tuple[Panel, Measured]:
+def remove_fillers(panel: BarArrays, calendar: str | None) -> tuple[BarArrays, Measured]:
     """An idle row goes only if the market was closed. A thinly traded stock's day with no trade is a real bar."""
     fillers = idle = _idle(panel)
     if idle.any():
@@ -43,7 +43,7 @@ def remove_fillers(panel: Panel, calendar: str | None) -> tuple[Panel, Measured]
     return panel.without(fillers), measured
 
 
-def _idle(panel: Panel) -> np.ndarray:
+def _idle(panel: BarArrays) -> np.ndarray:
     """Rows with nothing new: flat at the last close with no volume, or a copy of the row before."""
     close = panel.column("close")
     rows = np.flatnonzero((close == panel.previous(close)) & (panel.steps <= FEWEST_DAYS["weekly"]))
@@ -64,7 +64,7 @@ def _idle(panel: Panel) -> np.ndarray:
     return idle
 
 
-def _closed_at_weekends(panel: Panel, idle: np.ndarray) -> np.ndarray:
+def _closed_at_weekends(panel: BarArrays, idle: np.ndarray) -> np.ndarray:
     """Saturdays and Sundays, where the symbol has so far traded on that day far less often than on others."""
     closed = np.zeros(len(idle), bool)
     for day in (5, 6):
@@ -76,7 +76,7 @@ def _closed_at_weekends(panel: Panel, idle: np.ndarray) -> np.ndarray:
     return closed
 
 
-def _holidays(panel: Panel, idle: np.ndarray, weekends: np.ndarray) -> np.ndarray:
+def _holidays(panel: BarArrays, idle: np.ndarray, weekends: np.ndarray) -> np.ndarray:
     """Dates on which no symbol traded, though some had traded on each of their recent sessions."""
     day = panel.days - panel.days.min()
     quiet = (np.bincount(day, weights=~idle) == 0)[day]

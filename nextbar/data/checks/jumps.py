@@ -12,9 +12,9 @@ import bottleneck
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import Check, Measured
-from nextbar.study.intervals import DAY, MONTH, WEEK, BarInterval
+from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
 
 SMALLEST_JUMP = 1.2
 NEARBY, LONGEST_BLOCK = 10, 60  # trading days
@@ -46,9 +46,9 @@ class _Evidence:
     volume_inverse: np.ndarray  # volume settles at the old level times the inverse ratio
 
 
-def measure_jumps(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> list[Measured]:
+def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> list[Measured]:
     """`prices` are the panel's adjusted prices. Each jump is measured by the first check that it fits."""
-    seen = _gather(panel, prices, interval)
+    seen = _gather(panel, prices, timeline)
     ratio, rows = np.exp(seen.size), seen.rows
     quiet = seen.overnight & ~(seen.burst > 3)
     declared = np.isfinite(seen.declared)
@@ -64,7 +64,7 @@ def measure_jumps(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> 
     )
     split = (declared | undeclared) & ~unit
     suspect = seen.sudden & seen.calm & (ratio > PRICE_SPIKE.limit)
-    spans, undone = _blocks(panel, seen, unit | split | suspect, interval)
+    spans, undone = _blocks(panel, seen, unit | split | suspect, timeline)
     spike = undone & ~unit & ~split
     error = unit | split | spike
     possible = seen.split_like & quiet & ~error
@@ -93,21 +93,21 @@ def measure_jumps(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> 
         cases(BAD_SPLIT, split),
         cases(PRICE_SPIKE, spike, "An opposite jump nearby cancels it, so the bars between are on another basis."),
         cases(
-            replace(POSSIBLE_SPLIT, limit=LARGE[interval]),
+            replace(POSSIBLE_SPLIT, limit=LARGE[timeline]),
             possible,
             "That is a usual split ratio: check that the prices are adjusted.",
         ),
-        cases(replace(LARGE_MOVE, limit=LARGE[interval]), ~error & ~possible, "It may be real."),
+        cases(replace(LARGE_MOVE, limit=LARGE[timeline]), ~error & ~possible, "It may be real."),
     ]
 
 
-def _gather(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> _Evidence:
+def _gather(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> _Evidence:
     close = prices["close"].to_numpy()
     returns = np.log(close / panel.previous(close))
     rows = np.flatnonzero(np.abs(returns) > np.log(SMALLEST_JUMP))
     move = returns[rows]
     size = np.abs(move)
-    before, after = np.arange(-NEARBY, 0), np.arange(1, interval.bars(NEARBY) + 1)
+    before, after = np.arange(-NEARBY, 0), np.arange(1, timeline.bars(NEARBY) + 1)
 
     def typical(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return bottleneck.nanmedian(np.abs(panel.window(values, rows, offsets)), axis=1)
@@ -121,10 +121,10 @@ def _gather(panel: Panel, prices: pd.DataFrame, interval: BarInterval) -> _Evide
         move=move,
         size=size,
         overnight=~(covered < 0.75),
-        sudden=~(covered < 0.75) & (np.isfinite(covered) | (interval == DAY)),
+        sudden=~(covered < 0.75) & (np.isfinite(covered) | (timeline.is_daily)),
         calm=~(np.fmax(typical(returns, before), typical(returns, after)) > size / 20),
         split_like=np.fmin(_distance(size, SPLIT_RATIOS), _distance(np.abs(opens), SPLIT_RATIOS)) < 0.04,
-        declared=_declared_split(panel, rows, move, interval),
+        declared=_declared_split(panel, rows, move, timeline),
         burst=volume[rows] / usual_volume / np.exp(np.maximum(-move, 0)),
         volume_inverse=np.abs(np.log(typical(volume, after - 1) / usual_volume) + move) < size / 2,
     )
@@ -134,19 +134,21 @@ def _distance(sizes: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     return np.abs(sizes[:, None] - ratios).min(axis=1)
 
 
-def _declared_split(panel: Panel, rows: np.ndarray, move: np.ndarray, interval: BarInterval) -> np.ndarray:
-    offsets, size = np.arange(-interval.bars(NEARBY), interval.bars(NEARBY) + 1), np.abs(move)
+def _declared_split(panel: BarArrays, rows: np.ndarray, move: np.ndarray, timeline: Timeline) -> np.ndarray:
+    offsets, size = np.arange(-timeline.bars(NEARBY), timeline.bars(NEARBY) + 1), np.abs(move)
     splits = panel.window(panel.column("split"), rows, offsets)
     explains = np.abs(np.abs(np.log(splits)) - size[:, None]) < size[:, None] / 4
     # A move the size of a small split is common, so it counts only beside the split's own date.
-    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= (interval == DAY))
-    if interval != DAY:
+    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= (timeline.is_daily))
+    if timeline != DAY:
         # Companies split after a rally, so a month's rise as large as the split is no coincidence.
         explains &= np.log(splits) * move[:, None] < 0
     return np.fmax.reduce(np.where(explains, splits, np.nan), axis=1)
 
 
-def _blocks(panel: Panel, seen: _Evidence, suspect: np.ndarray, interval: BarInterval) -> tuple[np.ndarray, np.ndarray]:
+def _blocks(
+    panel: BarArrays, seen: _Evidence, suspect: np.ndarray, timeline: Timeline
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows to drop for each jump, and whether it is one of two that cancel.
 
     Two that cancel enclose a block on another basis. A short block is dropped: it is too short to get a prediction.
@@ -160,7 +162,7 @@ def _blocks(panel: Panel, seen: _Evidence, suspect: np.ndarray, interval: BarInt
     away, back = jumps[:-1], jumps[1:]
     cancel = (
         (panel.codes[seen.rows[away]] == panel.codes[seen.rows[back]])
-        & (seen.rows[back] - seen.rows[away] <= interval.bars(LONGEST_BLOCK))
+        & (seen.rows[back] - seen.rows[away] <= timeline.bars(LONGEST_BLOCK))
         & (np.abs(seen.move[away] + seen.move[back]) < seen.size[away] / 8)
     )
     for start, end in zip(away[cancel], back[cancel], strict=True):

@@ -13,7 +13,7 @@ from nextbar.errors import counted
 
 
 @dataclass(frozen=True)
-class Panel:
+class BarArrays:
     """Bars sorted by symbol and date. Their index holds each one's row among the bars that came in."""
 
     bars: pd.DataFrame
@@ -54,8 +54,8 @@ class Panel:
     def day(self, row: int) -> str:
         return str(np.datetime64(int(self.days[row]), "D"))
 
-    def without(self, rows: np.ndarray) -> "Panel":
-        return Panel(self.bars[~rows]) if rows.any() else self
+    def without(self, rows: np.ndarray) -> "BarArrays":
+        return BarArrays(self.bars[~rows]) if rows.any() else self
 
     def previous(self, values: np.ndarray) -> np.ndarray:
         """The value on the same symbol's bar before, or NaN."""

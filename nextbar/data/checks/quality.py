@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.errors import counted
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import Timeline
 
 SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.
 
@@ -17,7 +17,7 @@ FLAT_RUN = Check("flat_run", "warning", 5, "a symbol's longest run of bars with 
 UNADJUSTED = Check("unadjusted", "warning", 0, "a symbol's dividends that its prices do not allow for")
 
 
-def measure_stale_opens(panel: Panel, prices: pd.DataFrame) -> Measured:
+def measure_stale_opens(panel: BarArrays, prices: pd.DataFrame) -> Measured:
     return panel.by_symbol(
         STALE_OPEN,
         ~prices["fill_at_open"].to_numpy() & np.isfinite(panel.column("open")),
@@ -27,8 +27,8 @@ def measure_stale_opens(panel: Panel, prices: pd.DataFrame) -> Measured:
     )
 
 
-def measure_flat_runs(panel: Panel, interval: BarInterval) -> Measured:
-    check = replace(FLAT_RUN, limit=interval.bars(int(FLAT_RUN.limit), least=3))
+def measure_flat_runs(panel: BarArrays, timeline: Timeline) -> Measured:
+    check = replace(FLAT_RUN, limit=timeline.bars(int(FLAT_RUN.limit), least=3))
     close = panel.column("close")
     first, last = panel.runs(close == panel.previous(close))
     runs = pd.DataFrame({"row": first - 1, "bars": last - first + 2, "symbol": panel.codes[first]})
@@ -45,7 +45,7 @@ def measure_flat_runs(panel: Panel, interval: BarInterval) -> Measured:
     return panel.measured(check, rows, bars, describe)
 
 
-def measure_dividends(panel: Panel, interval: BarInterval) -> Measured:
+def measure_dividends(panel: BarArrays, timeline: Timeline) -> Measured:
     paid = np.flatnonzero((panel.column("dividend") > 0) & ~panel.starts)
     close, adjusted = panel.column("close"), panel.column("adj_close")
     yields = panel.column("dividend")[paid] / close[paid - 1]
@@ -55,7 +55,7 @@ def measure_dividends(panel: Panel, interval: BarInterval) -> Measured:
     opens = panel.column("open")[paid]
     fall = 1 - np.where(np.isfinite(opens), opens, close[paid]) / close[paid - 1]
     falls_by_dividends = np.bincount(panel.codes[paid], weights=fall - yields / 2)[panel.codes[paid]] > 0
-    falls_by_dividends &= interval == DAY  # A longer bar's own move drowns a dividend.
+    falls_by_dividends &= timeline.is_daily  # A longer bar's own move drowns a dividend.
 
     missed = np.zeros(len(close), bool)
     missed[paid] = (yields > SMALLEST_YIELD) & np.where(np.isnan(step), falls_by_dividends, step < yields / 4)

@@ -4,10 +4,9 @@ import numpy as np
 
 from nextbar.data.checks import basis
 from nextbar.data.checks.columns import PRICES, BarFaults
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import Check, Measured
-from nextbar.data.fills import UNCHANGED
-from nextbar.data.prices import BREAKS
+from nextbar.data.prices import BREAKS, UNCHANGED
 from nextbar.errors import counted
 
 FAR_OUTSIDE_RANGE = 1.25
@@ -21,7 +20,7 @@ IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices can
 OUTSIDE_RANGE = Check("outside_range", "warning", 0, "a symbol's bars that open or close outside their range")
 
 
-def blank_placeholders(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured]:
+def blank_placeholders(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Measured]:
     """Vendors write 0 for a price that they lack, and -1 for a volume."""
     found = {
         name: rows & ((panel.column(name) == 0) | (name == "volume"))
@@ -37,10 +36,10 @@ def blank_placeholders(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured
             "Such values are treated as missing."
         ),
     )
-    return Panel(panel.bars.assign(**blanked)) if blanked else panel, measured
+    return BarArrays(panel.bars.assign(**blanked)) if blanked else panel, measured
 
 
-def remove_repeats(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured]:
+def remove_repeats(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Measured]:
     shared = faults.same_key[panel.bars.index]
     repeats = np.zeros(len(shared), bool)
     repeats[shared] = panel.bars[shared].drop(columns=list(BREAKS), errors="ignore").duplicated()
@@ -50,7 +49,7 @@ def remove_repeats(panel: Panel, faults: BarFaults) -> tuple[Panel, Measured]:
     return panel.without(repeats), measured
 
 
-def set_aside_faults(panel: Panel, faults: BarFaults, off_interval: np.ndarray) -> tuple[Panel, list[Measured]]:
+def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarray) -> tuple[BarArrays, list[Measured]]:
     """The errors that rows show by themselves, and the panel without them, so that one fault is reported once."""
     shared, mixed = panel.shares_date, basis.mixed_basis(panel)
     unusable = {

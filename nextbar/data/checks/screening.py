@@ -13,14 +13,14 @@ from nextbar.data.checks import fillers, jumps, quality, rows, sessions, spacing
 from nextbar.data.checks.columns import BarFaults, validate_bars
 from nextbar.data.checks.datadocs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
-from nextbar.study.intervals import DAY, BarInterval
+from nextbar.study.timeline import DAY, Timeline
 
 OnError = Literal["exclude", "drop", "stop"]
 
@@ -38,7 +38,7 @@ class Screened:
     excluded: tuple[Exclusion, ...]
     notes: tuple[str, ...]
     refusal: str | None  # why the run must stop, in which case there are no bars
-    interval: BarInterval  # of `bars`: the study's, or a shorter one that is still to be resampled
+    timeline: Timeline  # of `bars`: the study's, or a shorter one that is still to be resampled
 
 
 def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def screen_bars(
     *,
     on_error: OnError = "drop",
     calendar: str | None = None,
-    interval: BarInterval = DAY,
+    timeline: Timeline = DAY,
     expectations: Sequence[Expectation] = (),
     docs: Path | None = None,
 ) -> Screened:
@@ -69,9 +69,9 @@ def screen_bars(
     """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
-    own = DAY if interval == DAY else min(interval, spacing.bars_interval(bars), key=lambda one: one.trading_days)
+    own = DAY if timeline.is_daily else min(timeline, spacing.bars_interval(bars), key=lambda one: one.trading_days)
     faults, asked = validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
-    tidied, measurements = _measure(bars, faults, calendar, own, interval)
+    tidied, measurements = _measure(bars, faults, calendar, own, timeline)
     failures, patterns = judge(measurements)
     if docs is not None:
         write_docs(docs / "bars", {"bars": [*faults.outcomes, *asked, *patterns]})
@@ -102,28 +102,28 @@ def screen_bars(
 
 
 def _measure(
-    bars: pd.DataFrame, faults: BarFaults, calendar: str | None, interval: BarInterval, wanted: BarInterval
+    bars: pd.DataFrame, faults: BarFaults, calendar: str | None, timeline: Timeline, wanted: Timeline
 ) -> tuple[pd.DataFrame, list[Measured]]:
     """The bars without placeholders, repeats and fillers, indexed by their rows in `bars`, and every measurement."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
-        panel, placeholders = rows.blank_placeholders(Panel(bars.reset_index(drop=True)), faults)
+        panel, placeholders = rows.blank_placeholders(BarArrays(bars.reset_index(drop=True)), faults)
         panel, repeats = rows.remove_repeats(panel, faults)
         panel, closed_days = fillers.remove_fillers(panel, calendar)
-        off = spacing.off_interval(panel, interval)
+        off = spacing.off_interval(panel, timeline)
         sound, errors = rows.set_aside_faults(panel, faults, off)
         prices = adjust(sound.bars)
         return panel.bars, [
             placeholders,
             repeats,
             closed_days,
-            spacing.measure_spacing(panel, off, interval, wanted),
+            spacing.measure_spacing(panel, off, timeline, wanted),
             *errors,
-            *jumps.measure_jumps(sound, prices, interval),
+            *jumps.measure_jumps(sound, prices, timeline),
             quality.measure_stale_opens(sound, prices),
-            quality.measure_flat_runs(sound, interval),
-            quality.measure_dividends(sound, interval),
+            quality.measure_flat_runs(sound, timeline),
+            quality.measure_dividends(sound, timeline),
             # The gaps between bars of another length have been reported as that.
-            sessions.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), interval),
+            sessions.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
         ]
 
 
@@ -135,7 +135,7 @@ def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[FailedCheck
                 dropped[start:stop] = breaks[stop] = True
     kept = bars[~dropped[bars.index]]
     broken = np.diff(np.cumsum(breaks)[kept.index], prepend=0) > 0
-    return kept.assign(after_drop=broken & ~Panel(kept).starts)
+    return kept.assign(after_drop=broken & ~BarArrays(kept).starts)
 
 
 def _reasons(errors: pd.DataFrame) -> dict[str, str]:

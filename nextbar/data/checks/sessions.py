@@ -3,24 +3,24 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.panel import Panel
+from nextbar.data.checks.panel import BarArrays
 from nextbar.data.checks.suite import Check, Measured
 from nextbar.errors import InputError, counted, unknown
-from nextbar.study.intervals import DAY, WEEK, BarInterval
+from nextbar.study.timeline import DAY, WEEK, Timeline
 
 LONGEST_HOLIDAY = 4  # weekdays
 
 MISSING_DAYS = Check("missing_days", "warning", 0, "a symbol's trading days, weeks or months with no bar")
 
 
-def measure_missing_days(panel: Panel, calendar: str | None, judged: np.ndarray, interval: BarInterval) -> Measured:
+def measure_missing_days(panel: BarArrays, calendar: str | None, judged: np.ndarray, timeline: Timeline) -> Measured:
     """Each gap is dated at the bar after it. Only gaps before the `judged` bars count."""
-    if interval != DAY:
-        periods = np.rint(np.nan_to_num(panel.steps) / (7 if interval == WEEK else 365.25 / 12))
+    if timeline != DAY:
+        periods = np.rint(np.nan_to_num(panel.steps) / (7 if timeline == WEEK else 365.25 / 12))
         return panel.by_symbol(
             MISSING_DAYS,
             (periods - 1).clip(0) * judged,
-            lambda count, when: f"No bar for {counted(count, interval.name)}. Bars resume {when}.",
+            lambda count, when: f"No bar for {counted(count, timeline.name)}. Bars resume {when}.",
         )
     missing = np.zeros(len(panel.bars), int)
     if len(missing):
@@ -33,7 +33,7 @@ def measure_missing_days(panel: Panel, calendar: str | None, judged: np.ndarray,
     )
 
 
-def closed_by_calendar(panel: Panel, calendar: str) -> np.ndarray:
+def closed_by_calendar(panel: BarArrays, calendar: str) -> np.ndarray:
     """Bars dated on a day with no session, within the years that the calendar knows."""
     sessions = _exchange_days(panel, calendar)
     if not len(sessions):
@@ -41,7 +41,7 @@ def closed_by_calendar(panel: Panel, calendar: str) -> np.ndarray:
     return (panel.days > sessions[0]) & (panel.days < sessions[-1]) & ~np.isin(panel.days, sessions)
 
 
-def _skipped(panel: Panel, trading_days: np.ndarray) -> np.ndarray:
+def _skipped(panel: BarArrays, trading_days: np.ndarray) -> np.ndarray:
     """How many of `trading_days` fall between each bar and the one before it."""
     origin = panel.days.min()
     every_day = np.arange(origin, panel.days.max() + 1)
@@ -50,7 +50,7 @@ def _skipped(panel: Panel, trading_days: np.ndarray) -> np.ndarray:
     return np.where(panel.starts, 0, before[at] - through[np.roll(at, 1)]).clip(0)
 
 
-def _exchange_days(panel: Panel, name: str) -> np.ndarray:
+def _exchange_days(panel: BarArrays, name: str) -> np.ndarray:
     import exchange_calendars
 
     names = exchange_calendars.get_calendar_names()
@@ -66,7 +66,7 @@ def _exchange_days(panel: Panel, name: str) -> np.ndarray:
     return covering.sessions.to_numpy("datetime64[D]").astype(int)
 
 
-def _skipped_without_calendar(panel: Panel) -> np.ndarray:
+def _skipped_without_calendar(panel: BarArrays) -> np.ndarray:
     every_day = np.arange(panel.days.min(), panel.days.max() + 1)
     weekend_bars = np.minimum(panel.symbol_sum(panel.weekdays == 5), panel.symbol_sum(panel.weekdays == 6))
     always_open = (weekend_bars > 0.1 * np.bincount(panel.codes))[panel.codes]

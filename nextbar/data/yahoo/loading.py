@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from nextbar.data.instruments import Instrument
 from nextbar.data.loaded import Exclusion, Loaded
+from nextbar.data.sessions import Instrument
 from nextbar.data.yahoo.client import Client, NoBarsError, SymbolFaultError, UnknownSymbolError
 from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, write_history
 from nextbar.data.yahoo.symbols import is_well_formed, spelling_hint, unknown_reason

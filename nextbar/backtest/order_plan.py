@@ -1,0 +1,194 @@
+"""One model's predictions under one set of settings, as orders over the traded dates."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+
+from nextbar.backtest.account import Orders, trade
+from nextbar.backtest.book import Book
+from nextbar.backtest.costs import Costs, costs_for
+from nextbar.backtest.grid import PriceGrid
+from nextbar.backtest.market import Market
+from nextbar.backtest.signals import Exits, Signals
+from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_weights
+from nextbar.errors import InputError, some
+from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings
+
+
+@dataclass(frozen=True, eq=False)
+class OrderPlan:
+    """`market` and the arrays start at the close before the first traded date."""
+
+    settings: BacktestSettings
+    horizon: int
+    market: PriceGrid
+    decided: np.ndarray  # the target weights, by the close at which they were decided
+    orders: Orders
+    costs: Costs
+    listed: np.ndarray  # what buy and hold owns
+    periods_per_year: int
+    notes: tuple[str, ...]
+
+    def run(self, **other_costs: float) -> Book:
+        return trade(self.market, self.orders, replace(self.costs, **other_costs))  # type: ignore[arg-type]
+
+    def run_a_day_late(self) -> Book:
+        late = _at_next_bar(self.market, self.orders)
+        if late.exits:
+            late = replace(late, exits=_exits_a_bar_later(self.market, late.exits))
+        return trade(self.market, late, self.costs)
+
+    def run_buy_and_hold(self) -> Book:
+        return hold(self.market, self.listed, self.costs)
+
+    def break_even_costs(self, *final_equities: float) -> list[float | None]:
+        """For each final equity, the cost in basis points at which the strategy ends there."""
+
+        @cache
+        def log_equity(cost_bps: float) -> float:
+            # Nearly a straight line in the cost, so the search takes few runs.
+            return np.log(max(self.run(cost_bps=cost_bps).equity[-1], np.finfo(float).tiny))
+
+        def solve(target: float) -> float | None:
+            if log_equity(0.0) <= target or log_equity(1.0) >= log_equity(0.0):
+                return None
+            high = min(1.1 * (log_equity(0.0) - target) / (log_equity(0.0) - log_equity(1.0)), MAX_COST_BPS)
+            while log_equity(high) > target:
+                if high == MAX_COST_BPS:
+                    return None
+                high = min(2 * high, MAX_COST_BPS)
+            return float(brentq(lambda cost_bps: log_equity(cost_bps) - target, 0.0, high, xtol=1e-3))
+
+        return [solve(np.log(equity)) if equity > 0 else None for equity in final_equities]
+
+
+def plan(
+    market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, live: bool = False
+) -> OrderPlan:
+    """A `live` account runs to the last bar, and may have had no time to trade."""
+    grid = market.grid
+    prior_close, last = int(signals.predicted.any(axis=1).argmax()), len(grid.dates) - 1
+    if not live:
+        prior_close, last = _traded_rows(grid, signals, settings, horizon)
+    rows, traded = slice(prior_close, last + 1), grid.between(prior_close, last)
+
+    # A live account places no order on a date whose forecasts were never made.
+    weights = target_weights(market, signals, settings, np.flatnonzero(signals.predicted.any(axis=1)) if live else rows)
+    tranches = count_tranches(settings, horizon, grid.timeline)
+    exits = (
+        _early_exits(grid, signals.exits, weights, horizon) if signals.exits and settings.strategy != "rank" else None
+    )
+    has_leavers = tranches > 1 and (signals.admitted[:-1] & ~signals.admitted[1:]).any()
+    orders = _at_next_bar(grid, Orders(weights, tranches, ~signals.admitted if has_leavers else None, exits))
+    return OrderPlan(
+        settings=settings,
+        horizon=horizon,
+        market=traded,
+        decided=weights[rows],
+        orders=Orders(
+            orders.targets[rows],
+            tranches,
+            None if orders.closing is None else orders.closing[rows],
+            orders.exits and Exits(orders.exits.row[rows] - prior_close, orders.exits.price[rows]),
+        ),
+        costs=costs_for(market, settings).between(prior_close, last),
+        listed=(signals.admitted & ~grid.delisted)[rows],
+        periods_per_year=grid.timeline.periods_per_year(grid.dates, prior_close, last),
+        notes=_signal_notes(market, signals, settings, slice(prior_close, last)),
+    )
+
+
+def hold(grid: PriceGrid, listed: np.ndarray, costs: Costs) -> Book:
+    """Buy and hold. It has no price impact and no participation cap, which would only make it easier to beat."""
+    return trade(grid, Orders(grid.at_next_bar(buy_and_hold(listed))), replace(costs, capital=None))
+
+
+def _at_next_bar(grid: PriceGrid, orders: Orders) -> Orders:
+    """Move orders, with all that belongs to them, to the bars after."""
+    if orders.closing is None and orders.exits is None:
+        return replace(orders, targets=grid.at_next_bar(orders.targets))
+    origin = grid.at_next_bar(np.where(np.isnan(orders.targets), np.nan, np.arange(len(grid.dates))[:, None]))
+    ordered, row = ~np.isnan(origin), np.nan_to_num(origin).astype(np.int32)
+
+    def moved(values: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(values, row, axis=0)
+
+    return Orders(
+        np.where(ordered, moved(orders.targets), np.nan),
+        orders.tranches,
+        None if orders.closing is None else moved(orders.closing),
+        orders.exits and Exits(moved(orders.exits.row), moved(orders.exits.price)),
+    )
+
+
+def _early_exits(grid: PriceGrid, exits: Exits, weights: np.ndarray, horizon: int) -> Exits:
+    """Without those at the end of the horizon, where the closing tranche nets against the one that opens."""
+    price = exits.price if exits.short_price is None else np.where(weights < 0, exits.short_price, exits.price)
+    row = np.nan_to_num(exits.row).astype(np.int32)
+    bar_number = grid.has_bar.cumsum(axis=0)
+    at_the_end = np.take_along_axis(bar_number, row, axis=0) > bar_number + horizon
+    at_the_end &= np.isclose(price, np.take_along_axis(grid.fill_price, row, axis=0), rtol=1e-6, atol=0)
+    return Exits(np.where(at_the_end | np.isnan(price), np.nan, exits.row), price)
+
+
+def _exits_a_bar_later(grid: PriceGrid, exits: Exits) -> Exits:
+    days = len(grid.dates)
+    tradable_rows = np.where(grid.tradable, np.arange(days)[:, None], days)
+    following = np.minimum.accumulate(np.vstack([tradable_rows[1:], tradable_rows[:1] * 0 + days])[::-1], axis=0)[::-1]
+    row = np.take_along_axis(following, np.nan_to_num(exits.row).clip(0, days - 1).astype(np.int32), axis=0)
+    price = np.take_along_axis(grid.fill_price, np.minimum(row, days - 1), axis=0)
+    return Exits(np.where(np.isnan(exits.row), np.nan, row), price)
+
+
+def _traded_rows(market: PriceGrid, signals: Signals, settings: BacktestSettings, horizon: int) -> tuple[int, int]:
+    """The row before the first traded date, and the row of the last."""
+    dates = market.dates
+    prior_close = int(signals.predicted.any(axis=1).argmax())
+    # A symbol's last prediction fills on its next bar, and is closed `horizon` bars after that.
+    bar_number = market.has_bar.cumsum(axis=0)
+    closing_bar = (bar_number * signals.predicted).max(axis=0) + 1 + horizon
+    last = int(np.flatnonzero((market.has_bar & signals.admitted & (bar_number <= closing_bar)).any(axis=1))[-1])
+
+    period = f"the out-of-sample period, {dates[prior_close]:%Y-%m-%d} to {dates[last]:%Y-%m-%d}"
+    for name, given in (("start", settings.start), ("end", settings.end)):
+        if given and not dates[prior_close].date() <= given <= dates[last].date():
+            raise InputError(f"{name} ({given}) is outside {period}. Choose a date inside it, or leave {name} out.")
+    if settings.start:
+        prior_close = max(prior_close, int(dates.searchsorted(pd.Timestamp(settings.start))) - 1)
+    if settings.end:
+        last = int(dates.searchsorted(pd.Timestamp(settings.end), side="right")) - 1
+    if last <= prior_close:
+        raise InputError(f"No order can fill on the chosen dates. Choose a longer stretch of {period}.")
+    return prior_close, last
+
+
+def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, rows: slice) -> tuple[str, ...]:
+    grid, notes = market.grid, []
+    predicted, has_bar, admitted = signals.predicted[rows], grid.has_bar[rows], signals.admitted[rows]
+
+    def symbols(where: np.ndarray) -> str:
+        return some(grid.symbols[where.any(axis=0)])
+
+    if (waiting := has_bar & market.members[rows] & ~admitted).any():
+        notes.append(f"Not held, even by the benchmark, until first predicted: {symbols(waiting)}.")
+    if (left := admitted[:-1] & ~market.members[rows][1:]).any():
+        notes.append(f"Left the universe, which closes a position on the next bar: {symbols(left)}.")
+    # The bars after a symbol's last prediction only close its positions.
+    more_to_come = np.logical_or.accumulate(signals.predicted[::-1], axis=0)[::-1][rows]
+    if (skipped := has_bar & admitted & more_to_come & ~predicted).any():
+        notes.append(f"{skipped.sum():,} bars have no prediction, and opened no position: {symbols(skipped)}.")
+    if settings.strategy == "top_bottom" and settings.top_k >= 1:
+        thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < 2 * settings.top_k
+        if days := (thin & predicted.any(axis=1)).sum():
+            notes.append(f"{days:,} dates have fewer than {2 * settings.top_k} symbols to rank, and hold less.")
+    if settings.neutral and settings.neutral != BETA:
+        without = predicted & (market.categories(settings.neutral)[rows] == 0)
+        notes += [f"No {settings.neutral}, so balanced among themselves: {symbols(without)}."] * bool(without.any())
+    if settings.capital and (unknown := predicted & np.isnan(market.usual_value_traded[rows])).any():
+        notes.append(f"No volume is reported, so there is no price impact or participation cap: {symbols(unknown)}.")
+    if settings.strategy == "rank" and signals.exits:
+        notes.append("rank follows each date's ranks, and does not leave at the label's barriers as the others do.")
+    return tuple(notes)

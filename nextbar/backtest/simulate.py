@@ -1,0 +1,160 @@
+"""`nextbar.simulate`: the simulator, for weights of the caller's own."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from nextbar.backtest.account import Orders, trade
+from nextbar.backtest.book import Book
+from nextbar.backtest.costs import Costs
+from nextbar.backtest.description import describe
+from nextbar.backtest.grid import PriceGrid, calendar, lay_out
+from nextbar.data.checks import without_fillers
+from nextbar.data.files import as_bars
+from nextbar.data.prices import series_starts
+from nextbar.errors import InputError, some
+from nextbar.study.timeline import DAY, MONTH, WEEK
+
+# Weights rounded to a few places can add up to a little over 1.
+_FULLY_INVESTED = 1.001
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """What the weights earned, in units of the starting equity."""
+
+    equity: pd.Series = field(repr=False)  # at each close, from 1.0
+    returns: pd.Series = field(repr=False)  # after costs; 0 on the first date
+    notes: tuple[str, ...]
+    _book: Book = field(repr=False)
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        """Dates × symbols: the share of equity in each symbol at each close. Shorts are negative."""
+        return pd.DataFrame(self._book.weights(), index=self.equity.index, columns=self._book.market.symbols)
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """Columns: date, symbol, fill ("open" or "close"), price (adjusted), shares, value, cost."""
+        return self._book.trades()
+
+
+def simulate(
+    bars: pd.DataFrame, weights: pd.DataFrame, *, cost_bps: float = 0.0, borrow_bps: float = 0.0
+) -> Simulation:
+    """Trade target weights at adjusted prices.
+
+    `weights` is dates × symbols. Each is a share of equity, decided at that date's close and filled on the symbol's own
+    next bar: at the open, or at the close where there is no open to trade. A NaN or an absent date is no order, and
+    the shares are kept. A weight of 0 sells them.
+
+    `cost_bps` is commission plus slippage per side, on the value traded. `borrow_bps` is the yearly fee on shorts.
+    """
+    for name, rate in (("cost_bps", cost_bps), ("borrow_bps", borrow_bps)):
+        if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
+            raise InputError(f"{name} is {rate!r}. It must be a finite number of basis points, 0 or more.")
+    weights = _as_weights(weights)
+    bars, notes = _as_bars_with_breaks(bars)
+    market = _market_for(bars, weights.columns)
+    decided, timing_notes = _on_calendar(weights, market)
+    book = trade(market, Orders(market.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
+
+    notes += timing_notes + describe(book)
+    invested = np.nansum(decided, axis=1).max()
+    if invested > _FULLY_INVESTED:
+        notes.append(f"Weights add up to as much as {invested:.3g} times equity. Borrowed cash was charged nothing.")
+    return Simulation(
+        equity=pd.Series(book.equity, index=market.dates, name="equity"),
+        returns=pd.Series(book.returns, index=market.dates, name="return"),
+        notes=tuple(notes),
+        _book=book,
+    )
+
+
+def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    loaded = as_bars(frame)
+    bars, notes = without_fillers(loaded.bars)
+    if "after_drop" in frame and frame["after_drop"].any():
+        breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
+        keys = ["date", "symbol"]
+        bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
+    return bars.assign(after_gap=_after_long_gaps(bars)), [*loaded.notes, *notes]
+
+
+def _after_long_gaps(bars: pd.DataFrame) -> np.ndarray:
+    """Long as a study measures it, for the length that a symbol's bars seem to have. Longer bars have no such gaps."""
+    first_bar = series_starts(bars[["symbol"]])
+    days = bars["date"].diff().dt.days.mask(first_bar)
+    gaps = days > DAY.longest_gap.days
+    if gaps.any():
+        usual = days.groupby(np.cumsum(first_bar)).transform("median")
+        limits = [timeline.longest_gap.days for timeline in (DAY, WEEK, MONTH)]
+        gaps = days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)
+    return gaps.to_numpy()
+
+
+def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
+    """Float weights under text symbols, on naive dates in order."""
+    shape = "a DataFrame with dates as its index and a column of numbers for each symbol"
+    if not isinstance(weights, pd.DataFrame):
+        raise InputError(f"weights is a {type(weights).__name__}. It must be {shape}.")
+    if weights.empty:
+        raise InputError(f"weights is empty. It must be {shape}.")
+    try:
+        # As text, so that row numbers are not read as moments in 1970.
+        dates = weights.index
+        if not isinstance(dates, pd.DatetimeIndex):
+            dates = pd.to_datetime(dates.map(str).str[:10], format="%Y-%m-%d")
+        dates = dates.tz_localize(None).normalize().as_unit("ns")
+    except ValueError:
+        dates = None
+    if dates is None or dates.hasnans:
+        raise InputError(f"The index of weights ({some(weights.index, 3)}) must be dates, such as 2024-01-31.")
+    try:
+        values = weights.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError):
+        others = weights.select_dtypes(exclude=["number", "bool"]).columns
+        raise InputError(f"The weights for {some(others)} are not numbers. weights must be {shape}.") from None
+
+    symbols = weights.columns.map(str)
+    for repeated in (symbols[symbols.duplicated()], dates[dates.duplicated()].date):
+        if len(repeated):
+            raise InputError(f"weights has {some(repeated)} more than once. Give one weight a date and symbol.")
+    if np.isinf(values).any():
+        infinite = symbols[np.isinf(values).any(axis=0)]
+        raise InputError(f"Some weights for {some(infinite)} are infinite. Use 0 to sell, or NaN for no order.")
+    return pd.DataFrame(values, index=dates, columns=symbols, copy=False).sort_index()
+
+
+def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
+    known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
+    unknown = symbols.difference(known)
+    if len(unknown):
+        raise InputError(
+            f"There are weights for {some(unknown)}, but no bars. Drop those columns or add their bars. "
+            f"The bars hold: {some(known) or 'nothing'}."
+        )
+    return lay_out(bars if len(known) == len(symbols) else bars[bars["symbol"].isin(symbols)], calendar(bars))
+
+
+def _on_calendar(weights: pd.DataFrame, market: PriceGrid) -> tuple[np.ndarray, list[str]]:
+    """The weights by the market's dates. One dated on a closed day counts as decided at the close before it."""
+    first, last = market.dates[0], market.dates[-1]
+    span = f"the bars ({first:%Y-%m-%d} to {last:%Y-%m-%d})"
+    outside = (weights.index < first) | (weights.index > last)
+    if outside.all():
+        raise InputError(
+            f"The weights ({weights.index[0]:%Y-%m-%d} to {weights.index[-1]:%Y-%m-%d}) lie outside {span}. "
+            "Date each weight by the close at which it is decided."
+        )
+    notes = []
+    if outside.any():
+        notes.append(f"Weights dated outside {span} were left out: {some(weights.index[outside].date)}.")
+    weights = weights.loc[~outside, market.symbols]
+    rows = pd.Index(market.dates.searchsorted(weights.index, side="right") - 1)
+    latest = weights.set_axis(rows) if rows.is_unique else weights.groupby(rows).last()
+    return latest.reindex(range(len(market.dates))).to_numpy(), notes

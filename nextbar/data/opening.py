@@ -1,0 +1,128 @@
+"""`open_market`: the one way from a study to market data that features may use.
+
+Every entry goes through it: `run`, `check`, `evaluate`, `daily`, `holdout`, `orders` and the registered model. So all
+of them see the same bars, cut at the same date and held to the same checks.
+"""
+
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data import spill
+from nextbar.data.checks import check_tables, refusal_for, screen_bars
+from nextbar.data.market import MarketData
+from nextbar.data.prices import series_starts
+from nextbar.data.remarks import FailedGate, Remarks
+from nextbar.data.resampling import resample
+from nextbar.data.sources import read_market
+from nextbar.errors import InputError, some
+from nextbar.output import progress
+from nextbar.study.settings import Study
+from nextbar.study.timeline import Timeline, day_before
+
+# In trading days. A symbol's features draw on other symbols, on the fill rule and on the checks, which look back too.
+MARGIN_DAYS = 126
+
+
+def open_market(
+    study: Study,
+    as_of: date | None = None,
+    *,
+    read: MarketData | None = None,
+    today: date | None = None,
+    docs: Path | None = None,
+) -> MarketData:
+    """The study's market as it was known at the close of `as_of`. Raises FailedGate if the data fails its checks.
+
+    1. Read the bars, tables and members, unless the caller has them already as `read`.
+    2. Cut them at `as_of`, the study's `end` or the day before its hold-out, whichever is first.
+    3. Check them, against the study's own expectations too. Data Docs go to `docs`.
+    4. Bring the bars to the study's interval. A week or month that had not ended before `today` is left out.
+    5. Mark each long gap in a symbol's bars as a new listing.
+    """
+    data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
+    data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
+    progress.say(f"Checking {len(data.bars):,} bars")
+    checked = screen_bars(
+        data.bars,
+        on_error=study.on_error,
+        calendar=study.calendar,
+        timeline=data.timeline,
+        expectations=study.expectations,
+        docs=docs,
+    )
+    of_tables = check_tables(data.tables, expectations=study.expectations, docs=docs)
+    data = data.noting(Remarks(checked.notes, checked.excluded, checked.findings) + Remarks(findings=of_tables))
+    if refusal := checked.refusal or refusal_for(of_tables):
+        raise FailedGate(refusal, data.remarks)
+
+    bars, notes = checked.bars, _fill_notes(checked.bars, study)
+    if not data.timeline.is_daily:
+        # A weekly or monthly bar may be dated before the hold-out and close inside it. It is left out as unfinished.
+        limits = (today or as_of or study.end or date.today(), study.holdout and day_before(study.holdout).date())
+        now = pd.Timestamp(min(filter(None, limits)))
+        bars, told = resample(bars, data.timeline, _complete_through(bars, now) if checked.timeline.is_daily else now)
+        notes += told
+    bars, gaps = _mark_long_gaps(bars, data.timeline)
+    return replace(data, bars=spill.spilled_frame(bars)).noting(Remarks((*notes, *gaps)))
+
+
+def before_holdout(data: MarketData, study: Study) -> MarketData:
+    """Without the dates that the study seals."""
+    if not study.holdout:
+        return data
+    if (first := data.bars["date"].min()).date() >= study.holdout:
+        raise InputError(
+            f"The hold-out from {study.holdout} seals every bar: they begin on {first:%F}. Choose a later date."
+        )
+    note = f"Everything from {study.holdout} on is sealed. `nextbar holdout` judges the chosen model there."
+    return data.between(None, day_before(study.holdout).date()).noting(Remarks((note,)))
+
+
+def _fill_notes(bars: pd.DataFrame, study: Study) -> list[str]:
+    if study.fill != "open":
+        return []
+    has_opens = bars.get("open", bars["close"] * np.nan).notna().groupby(bars["symbol"], observed=True).any()
+    if has_opens.all():
+        return []
+    lacking = some(has_opens.index[~has_opens])
+    return [f"`fill: open` cannot apply to {lacking}, whose bars have no opens. Their orders fill at the close."]
+
+
+def _complete_through(bars: pd.DataFrame, today: pd.Timestamp) -> pd.Timestamp:
+    """The day up to which daily bars are complete. One weekday without a bar is taken for a holiday."""
+    last = bars["date"].max()
+    return max(last, min(last + pd.offsets.BDay(), day_before(today)))
+
+
+def _mark_long_gaps(bars: pd.DataFrame, timeline: Timeline) -> tuple[pd.DataFrame, list[str]]:
+    after_gap = timeline.is_long_gap(bars["date"]) & ~series_starts(bars[["symbol"]])
+    if not after_gap.any():
+        return bars, []
+    gaps = some(
+        f"{bars['symbol'].iloc[row]} ({bars['date'].iloc[row - 1]:%F} to {bars['date'].iloc[row]:%F})"
+        for row in np.flatnonzero(after_gap)
+    )
+    note = f"A gap of over {timeline.longest_gap.days} days acts as a delisting and a new listing: {gaps}."
+    return bars.assign(after_gap=after_gap), [note]
+
+
+def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
+    """From the first date that a symbol needs, to have `lookback` bars and a margin before `since`."""
+    timeline, bars = data.timeline, data.bars
+    waits = [table.lag + (table.settings.max_age or 0) for table in data.tables]
+    ranked_over = timeline.bars(data.universe.settings.window) if data.universe else 0
+    wanted = lookback + timeline.bars(MARGIN_DAYS, least=2 * timeline.warm_up) + max([ranked_over, *waits])
+
+    dates = bars["date"].to_numpy()
+    after_gap = timeline.is_long_gap(dates)
+    starts = np.flatnonzero(series_starts(bars) | after_gap)
+    earlier, lengths = np.add.reduceat(dates < since, starts, dtype=np.int64), np.diff(starts, append=len(dates))
+    firsts = dates[(starts + np.maximum(earlier - wanted, 0))[earlier < lengths]]
+    # Not later than a symbol with a bar on every date would need: a young one still draws on the others' past.
+    calendar = np.sort(pd.unique(dates))
+    first = firsts.min(initial=calendar[max(calendar.searchsorted(since.to_datetime64()) - wanted, 0)])
+    return data if first == calendar[0] else replace(data, bars=bars[dates >= first].reset_index(drop=True))

@@ -1,0 +1,298 @@
+"""What a daily run adds to the ledger, and what it has to tell."""
+
+import json
+from bisect import bisect_right, insort
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.loaded import VALUE_COLUMNS
+from nextbar.data.market import Column, MarketData
+from nextbar.data.sessions import ForecastDay
+from nextbar.data.snapshots import load_snapshot
+from nextbar.data.stored import BARS, StoredMarket
+from nextbar.errors import NextbarError, some
+from nextbar.features.drift import DRIFT_DATES, Drift
+from nextbar.features.feature import Feature
+from nextbar.live.feeds import DeadFeed, Restatement, compare_history, dead_feeds, was_interrupted
+from nextbar.live.scoring import Scores, definition, open_gaps, score_forecasts
+from nextbar.live.status import FORECAST_COLUMNS
+from nextbar.live.today import Today
+from nextbar.models.forecaster import Forecaster, UnloadableModel
+from nextbar.output.progress import say, warn
+from nextbar.study.settings import Study
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
+from nextbar.train.retrain import MOST_ABSENT, retrain_reason
+
+CATCH_UP_DATES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    rows: pd.DataFrame  # date, symbol, probability, model_version, after_the_fact
+    studies: dict[int, Study]  # by version: what it was trained to predict
+    drift: list[Drift]
+    dead_feeds: list[DeadFeed]
+
+
+def version_for(registry: Registry, day: pd.Timestamp) -> Version | None:
+    return serving(day, registry.holder(), registry.versions())
+
+
+def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
+    """The dates and symbols to forecast: the day's own, those of missed days, and bars that came late."""
+    data, day, entries = today.screened, today.day.date, ledger.entries()
+    entries = entries[entries["line"] == today.study.target]
+    dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    runs = ledger.days(today.study.target)
+    if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > CATCH_UP_DATES:
+        warn(f"The last forecasts were on {max(earlier):%F}. A gap of over {CATCH_UP_DATES} dates is not caught up.")
+    due = dates[_spanned(dates, [*runs, day])].intersection(dates[-CATCH_UP_DATES:])
+    rows = data.bars.loc[data.members & data.bars["date"].isin(due), ["date", "symbol"]]
+    first = entries.groupby("symbol")["date"].min().reindex(rows["symbol"]).to_numpy()
+    rows = rows[(rows["date"] == day) | (rows["date"].to_numpy() > first)]
+
+    def keys(table: pd.DataFrame) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([data.timeline.keys(table["date"]), table["symbol"]])
+
+    return rows[~keys(rows).isin(keys(entries[entries["date"] > dates[-CATCH_UP_DATES - 2 :][0]]))]
+
+
+def _spanned(dates: pd.DatetimeIndex, runs: list[pd.Timestamp]) -> np.ndarray:
+    """Each run answers for the dates since the run before it. A first run, or a replay far away, only for its own."""
+    spanned, seen = np.zeros(len(dates), bool), list[int]()
+    for end in dates.searchsorted(pd.DatetimeIndex(runs), "right"):
+        before = seen[: bisect_right(seen, end)]
+        spanned[before[-1] if before and end - before[-1] <= CATCH_UP_DATES else max(end - 1, 0) : end] = True
+        insort(seen, end)
+    return spanned
+
+
+def dates_by_version(registry: Registry, wanted: pd.DataFrame, day: pd.Timestamp) -> dict[Version, list[pd.Timestamp]]:
+    """Each date is forecast by a version that was trained on nothing after it."""
+    champion, versions = registry.holder(), registry.versions()
+    served: dict[Version, list[pd.Timestamp]] = {}
+    for date in sorted({*wanted["date"], day}):
+        if version := serving(date, champion, versions):
+            served.setdefault(version, []).append(date)
+    return served
+
+
+def unloadable_versions(registry: Registry, today: Today, wanted: pd.DataFrame) -> list[Version]:
+    """Of those that the day and the missed days need."""
+    found = []
+    for version in dates_by_version(registry, wanted, today.day.date):
+        try:
+            registry.forecaster(version)
+        except UnloadableModel:
+            found.append(version)
+        except DamagedVersion:  # No refit can mend it, and `forecast` says so.
+            continue
+    return found
+
+
+def forecast(registry: Registry, today: Today, wanted: pd.DataFrame) -> Forecasts:
+    """The wanted forecasts, and the state of the day's features."""
+    data, day, parts, studies = today.screened, today.day.date, [], {}
+    drift: list[Drift] = []
+    dead: list[DeadFeed] = []
+    for version, own in dates_by_version(registry, wanted, day).items():
+        try:
+            forecaster = registry.forecaster(version)
+        except DamagedVersion:
+            if day in own:
+                raise
+            warn(f"The days from {own[0]:%F} to {own[-1]:%F} are not caught up: version {version.number} is damaged.")
+            continue
+        as_trained = today.as_trained(forecaster.card.study, registry.tracker.workspace.cache)
+        rows, measured = forecaster.forecast(as_trained, since=own[0])
+        parts.append(rows[rows["date"].isin(own)].merge(wanted).assign(model_version=version.number))
+        studies[version.number] = forecaster.card.study
+        if day in own:
+            drift, dead = _feature_health(data, forecaster, measured)
+    rows = pd.concat(parts).sort_values(["date", "symbol"], ignore_index=True)
+    return Forecasts(rows.assign(after_the_fact=_after_the_fact(rows, today)), studies, drift, dead)
+
+
+def _feature_health(data: MarketData, forecaster: Forecaster, drift: list[Drift]) -> tuple[list[Drift], list[DeadFeed]]:
+    """A feed that stopped is no change in the market, so the features that read it are not said to drift."""
+    reads = {feature.name: _columns_read(data, feature) for feature in forecaster.features.features}
+    columns = list(dict.fromkeys(column for own in reads.values() for column in own))
+    dead = dead_feeds(data, columns)
+    window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
+    faulty = {one.column for one in dead} | {one.name for one in columns if was_interrupted(data, one, window)}
+    silent = tuple(name for name, own in reads.items() if faulty.intersection(column.name for column in own))
+    sound = reads.keys() - silent
+    # A feature with several outputs adds a suffix to its name.
+    return [one for one in drift if one.feature in sound or not one.feature.startswith(silent)], dead
+
+
+def _columns_read(data: MarketData, feature: Feature) -> list[Column]:
+    if feature.function:
+        return data.columns
+    return [data.find(name) for name in (*feature.needs, *feature.numbers, *feature.categories)]
+
+
+def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
+    bars, day = today.read.bars, today.day.date
+    recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
+    always_open = set(recent.loc[recent["date"].dt.day_of_week == 5, "symbol"])
+    return [
+        made_for < day or today.sessions.is_late(day, symbol, trades_weekends=symbol in always_open)
+        for made_for, symbol in zip(rows["date"], rows["symbol"], strict=True)
+    ]
+
+
+_TOLD = 10
+
+
+@dataclass(frozen=True, eq=False)
+class DayRecord:
+    day: ForecastDay
+    message: str
+    version: Version | None = None  # that serves the day
+    forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # the day's own
+    added: int = 0
+    corrected: int = 0
+    absent: list[str] = field(default_factory=list)  # symbols that were lately forecast, and lack the day's bar
+    newly_absent: list[str] = field(default_factory=list)  # those of them that had a forecast the date before
+    drift: list[Drift] = field(default_factory=list)
+    dead_feeds: list[DeadFeed] = field(default_factory=list)
+    restated: list[Restatement] = field(default_factory=list)
+
+    @property
+    def drifted(self) -> list[str]:
+        return [one.feature for one in self.drift if one.drifted]
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a bar is late, so that another run within hours may add forecasts."""
+        return self.day.awaited or bool(self.newly_absent)
+
+
+def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger) -> DayRecord:
+    """Score the earlier forecasts, and add them and the new ones to the ledger, all or none."""
+    study, data, day = today.study, today.screened, today.day.date
+    version = version_for(registry, day)
+    assert version is not None
+    definitions = {number: definition(trained) for number, trained in made.studies.items()}
+    new = made.rows.assign(line=study.target, definition=made.rows["model_version"].map(definitions))
+    entries = pd.concat([ledger.entries(with_definitions=True), new], ignore_index=True)
+    gaps = open_gaps(data, entries, today.sessions.trading_days)
+    scores = score_forecasts(entries, data, gaps, partial(_sources_of, registry))
+
+    restated = []
+    if is_new := bool(len(made.rows) or len(scores.outcomes) or len(scores.corrections)):
+        snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.target, day)
+        earlier_hash = last["data_hash"] if last else version.record.data_hash
+        restated = _restatements(snapshots, today, earlier_hash)
+        # Later days build on this one, and should not have to open the training run's whole history to do so.
+        earlier = ledger.last_inputs() | ({} if today.is_cut and not last else {BARS: earlier_hash})
+        inputs = StoredMarket.save(snapshots, today.read, earlier).references
+        _append(ledger, today, made, scores, restated, inputs.pop(BARS), inputs)
+
+    entries = entries[entries["line"] == study.target].astype({"after_the_fact": bool})
+    is_own = data.timeline.keys(entries["date"]) == data.timeline.keys(pd.Series([day]))[0]
+    own = entries.loc[is_own, FORECAST_COLUMNS].sort_values("symbol")
+    absent = sorted(set(gaps.loc[gaps["date"] == day, "symbol"]) - set(own["symbol"]))
+    before = entries[~is_own & (entries["date"] < day)]
+    newly_absent = sorted(set(before.loc[before["date"] == before["date"].max(), "symbol"]).intersection(absent))
+    _tell(today, own, absent, made, scores)
+    message = f"Added {len(made.rows):,} forecasts and scored {len(scores.outcomes):,}."
+    if len(own) and not is_new:
+        message = f"{day:%F} is already in the ledger. Nothing was added."
+    return DayRecord(
+        today.day,
+        message,
+        version,
+        own,
+        added=len(made.rows),
+        corrected=len(scores.corrections),
+        absent=absent,
+        newly_absent=newly_absent,
+        drift=made.drift,
+        dead_feeds=made.dead_feeds,
+        restated=restated,
+    )
+
+
+def due_retrain(registry: Registry, today: Today, record: DayRecord) -> str | None:
+    """Why to retrain now. A model is not trained on data that is known to be incomplete."""
+    reason = retrain_reason(today.study, registry.versions(), today.screened.bars, record.drift, today.day.date)
+    lacking = [feed.column for feed in record.dead_feeds]
+    if len(record.absent) > MOST_ABSENT * (len(record.absent) + len(record.forecasts)):
+        lacking += record.absent
+    if reason and lacking:
+        warn(f"{reason} The retrain waits for {some(lacking)}.")
+    return None if lacking else reason
+
+
+def _tell(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, scores: Scores) -> None:
+    bars, day = today.screened.bars, today.day.date
+    members = bars.loc[today.screened.members & (bars["date"] == day), "symbol"]
+    expected = {*(members if today.screened.universe else bars["symbol"].unique())}
+    if absent:
+        warn(f"No forecast for {some(absent)}: their bars of {day:%F} are missing. Outcomes that need them will wait.")
+    if others := sorted(expected - {*own["symbol"], *absent}):
+        warn(f"No forecast for {some(others)}: no bar on {day:%F}, or too few before it.")
+    for feed in made.dead_feeds:
+        warn(feed.message)
+    if len(corrections := scores.corrections):
+        symbols = some(corrections["symbol"].unique())
+        warn(f"Corrected {len(corrections):,} outcomes of {symbols}, which rested on bars that have since changed.")
+
+
+def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
+    """Empty for a version that is deleted or damaged: today's files then serve."""
+    try:
+        return next((registry.sources(one) for one in registry.versions() if one.number == number), {})
+    except NextbarError:
+        return {}
+
+
+def _restatements(snapshots: Path, today: Today, earlier_hash: str) -> list[Restatement]:
+    """What the source changed in the history that the last run saw. Nothing is spliced: each run reads it all."""
+    try:
+        old = load_snapshot(snapshots, earlier_hash)
+    except NextbarError as error:
+        warn(f"The history cannot be compared with the last run's. {error}")
+        return []
+    new = today.read.bars.filter(["date", "symbol", *VALUE_COLUMNS])
+    old = old[old["date"].between(new["date"].min() if today.is_cut else pd.Timestamp.min, new["date"].max())]
+    changes = compare_history(old, new[new["date"] >= old["date"].min()]) if len(old) else []
+    for change in sorted(changes, key=lambda change: change.kind != "restated")[:_TOLD]:
+        (warn if change.kind == "restated" else say)(change.message)
+    return changes
+
+
+def as_json(changes: list[Restatement]) -> list[dict[str, str]]:
+    return [{"symbol": change.symbol, "kind": change.kind, "message": change.message} for change in changes]
+
+
+def _append(
+    ledger: Ledger,
+    today: Today,
+    made: Forecasts,
+    scores: Scores,
+    restated: list[Restatement],
+    data_hash: str,
+    inputs: dict[str, str],
+) -> None:
+    study, made_at = today.study, pd.Timestamp.now("UTC").isoformat(timespec="seconds")
+    stamp = {"line": study.target, "data_hash": data_hash, "made_at": made_at}
+    day = {"line": study.target, "date": today.day.date}
+    details = {"drift": json.dumps([asdict(one) for one in made.drift]), "restated": json.dumps(as_json(restated))}
+    definitions = [(study.target, number, definition(trained)) for number, trained in made.studies.items()]
+    ledger.append(
+        lines=pd.DataFrame([study.model_dump(include={"label", "horizon", "dead_band"}) | {"line": study.target}]),
+        definitions=pd.DataFrame(definitions, columns=["line", "model_version", "definition"]),
+        forecasts=made.rows.assign(**stamp),
+        outcomes=scores.outcomes.assign(data_hash=data_hash, scored_at=made_at),
+        corrections=scores.corrections.assign(data_hash=data_hash, scored_at=made_at),
+        inputs=pd.DataFrame(inputs.items(), columns=["name", "data_hash"]).assign(**day),
+        days=pd.DataFrame([day | stamp | details]),
+    )

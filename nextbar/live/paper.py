@@ -1,0 +1,139 @@
+"""The paper account: the study's `trading`, followed on the forecasts in its ledger."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nextbar.backtest.market import Market
+from nextbar.backtest.orders import PaperAccount, follow
+from nextbar.backtest.performance import drawdown
+from nextbar.data.loaded import ALL_EXTRA
+from nextbar.data.market import MarketData
+from nextbar.data.opening import open_market
+from nextbar.data.sources import load_table, load_universe
+from nextbar.data.stored import BARS, StoredMarket
+from nextbar.errors import NextbarError, some
+from nextbar.features.labels import choose_label
+from nextbar.output.formats import records
+from nextbar.research.sweep import trading_settings
+from nextbar.study.settings import Study
+from nextbar.study.trading import BacktestSettings
+from nextbar.study.workspace import Workspace
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import Registry, Version
+from nextbar.tracking.store import Tracker
+from nextbar.tracking.tries import past_trials, stored_returns
+from nextbar.train.artifacts import PREDICTIONS
+
+RANGE = (0.05, 0.95)
+
+
+@dataclass(frozen=True, eq=False)
+class LiveState:
+    """A study's forecasts so far, and its market as the latest of them saw it."""
+
+    registry: Registry
+    settings: BacktestSettings
+    forecasts: pd.DataFrame  # the ledger's entries, with `up_rate` where the strategy needs it
+    data: MarketData
+    horizon: int
+    notes: tuple[str, ...]
+
+    def account(self, also: Collection[str] = ()) -> PaperAccount:
+        """Over the symbols that were forecast, and any of `also` that have bars."""
+        market = Market(self.data, {*self.forecasts["symbol"].unique(), *also})
+        return follow(market, self.forecasts, self.settings, self.horizon)
+
+
+def open_live(workspace: Workspace, study: Study) -> LiveState | None:
+    """None before the first forecast. Sealed dates are left out."""
+    ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
+    forecasts = ledger.entries()
+    forecasts = forecasts[forecasts["line"] == study.target]
+    if study.holdout:
+        forecasts = forecasts[forecasts["date"] < pd.Timestamp(study.holdout)]
+    if forecasts.empty:
+        return None
+    last, registry = forecasts["date"].max(), Registry(Tracker(workspace, study.title), study)
+    latest = forecasts[forecasts["date"] == last].sort_values("made_at").iloc[-1]
+    read = _stored_day(workspace, study, ledger.inputs_on(study.target, last) | {BARS: latest["data_hash"]})
+    # The last forecast's week or month was finished, or there would be no forecast.
+    data = open_market(study, read=read, today=study.timeline.next_close(last).date()).as_of(last)
+
+    with_bars = forecasts.merge(data.bars.loc[data.bars["date"] >= forecasts["date"].min(), ["date", "symbol"]])
+    notes = []
+    if lost := len(forecasts) - len(with_bars):
+        notes.append(f"{lost:,} forecasts are left out, because their bars are no longer in the study's data.")
+    rates = {}
+    if settings.threshold is None and not settings.is_neutral:
+        used = set(with_bars["model_version"])
+        rates = {one.number: _up_rate(registry, one) for one in registry.versions() if one.number in used}
+        if deleted := sorted(used - rates.keys()):
+            notes.append(f"The forecasts of version {some(deleted)} open no position: it is no longer registered.")
+    with_bars["up_rate"] = with_bars["model_version"].map(rates).astype(float)
+    return LiveState(registry, settings, with_bars, data, study.horizon, tuple(notes))
+
+
+def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) -> MarketData:
+    """The data that a daily run read. A table or member list that the study has gained since comes from its source."""
+    data = StoredMarket.of(study, references).load(workspace.snapshots)
+    stored = {table.name: table for table in data.tables}
+    tables = tuple(
+        stored.get(name) or load_table(name, settings, data.bars, ALL_EXTRA, cache=workspace.cache)[0]
+        for name, settings in study.tables.items()
+    )
+    universe = data.universe or (load_universe(study.universe, data.bars)[0] if study.universe else None)
+    return replace(data, tables=tables, universe=universe)
+
+
+def _up_rate(registry: Registry, version: Version) -> float:
+    """Of its training rows. A version that did not record it takes that of its run's last fold."""
+    if (rate := registry.card(version).up_rate) is not None:
+        return rate
+    with registry.tracker.downloaded(version.record.study_run, PREDICTIONS) as folder:
+        return float(pd.read_parquet(folder / PREDICTIONS, columns=["up_rate"])["up_rate"].iloc[-1])
+
+
+def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
+    """What following the orders has earned. A fault is told in `unavailable`, so that it hides no other status."""
+    try:
+        if (live := open_live(workspace, study)) is None:
+            return None
+        book = live.account().book
+    except NextbarError as error:
+        return {"unavailable": str(error)}
+    dates, made_late = book.market.dates, live.forecasts.groupby("date")["after_the_fact"].any()
+    expected = _backtest_range(live, len(dates) - 1)
+    # The stored returns are over cash, so what cash has earned since the start is put back.
+    interest = np.prod(1 + book.cash_return[1:])
+    return {
+        "settings": live.settings.key(),
+        "start": f"{dates[0]:%F}",
+        "end": f"{dates[-1]:%F}",
+        "bars": len(dates) - 1,
+        "forecast_dates": len(made_late),
+        "dates_after_the_fact": int(made_late.sum()),
+        "total_return": float(book.equity[-1] - 1),
+        "costs": float(book.costs().sum()),
+        "max_drawdown": float(drawdown(book.equity).min()),
+        "backtest_range": expected and {"low": expected[0] * interest - 1, "high": expected[1] * interest - 1},
+        "equity": records(pd.DataFrame({"date": dates, "equity": book.equity})),
+        "notes": list(live.notes),
+    }
+
+
+def _backtest_range(live: LiveState, bars: int) -> list[float] | None:
+    """How the champion's backtest with these settings grew over nine in ten of its stretches of as many bars."""
+    registry, key = live.registry, live.settings.key()
+    if not bars or (champion := registry.holder()) is None:
+        return None
+    wanted = (registry.model_key(champion), key)
+    for trial in reversed(past_trials(registry.tracker)):
+        if (trial.model, trial.settings) == wanted and (returns := stored_returns(registry.tracker, trial)) is not None:
+            growth = (1 + returns[: live.forecasts["date"].max()]).cumprod()
+            stretches = (growth / growth.shift(bars)).dropna()
+            return stretches.quantile(RANGE).tolist() if len(stretches) >= bars else None
+    return None

@@ -1,0 +1,101 @@
+"""A study as it stands: its champion, its latest forecasts, and the live record beside the research."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import t
+
+from nextbar.models.scores import metrics
+from nextbar.output.formats import records
+from nextbar.study.settings import Study
+from nextbar.study.timeline import DAY, Timeline, day_before
+from nextbar.study.workspace import Workspace
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import Registry, Version
+from nextbar.tracking.store import Tracker
+from nextbar.verdicts.auc import auc_intervals
+
+FORECAST_COLUMNS = ["symbol", "date", "probability", "model_version", "after_the_fact"]
+
+
+def totals(entries: pd.DataFrame, line: str) -> dict[str, int]:
+    own = entries[entries["line"] == line]
+    return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
+
+
+def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
+    """The ledger of a study that was sealed after it went live, less the forecasts and outcomes of sealed dates."""
+    if not study.holdout or not (sealed := entries["date"] >= pd.Timestamp(study.holdout)).any():
+        return entries
+    entries = entries[~sealed]
+    # An order fills in the next bar, so the outcomes of this many dates before the hold-out end inside it.
+    reaching = entries.groupby("line")["date"].rank(method="dense", ascending=False) <= study.horizon + 1
+    return entries.assign(**{name: entries[name].mask(reaching) for name in ("outcome", "scored_at")})
+
+
+def live_record(entries: pd.DataFrame, horizon: int, timeline: Timeline = DAY) -> dict[str, Any] | None:
+    """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates."""
+    scored = entries[entries["outcome"].isin(["up", "down"])]
+    if scored.empty:
+        return None
+    labels, probabilities = (scored["outcome"] == "up").to_numpy(dtype=float), scored["probability"].to_numpy()
+    scores = metrics(labels, probabilities)
+    reach = auc_intervals(scored["date"], labels, {"live": probabilities}, timeline.block_length(horizon), seed=0)[
+        "live"
+    ]
+
+    # Symbols move together and labels overlap, so the error is measured between blocks of dates.
+    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else timeline.block_length(horizon))
+    residuals = np.bincount(block, ((probabilities > 0.5) == labels) - scores["accuracy"])
+    blocks, margin = len(residuals), np.nan
+    if blocks >= 5:
+        error = np.sqrt(max(float(residuals @ residuals) * blocks / (blocks - 1), len(labels) / 4)) / len(labels)
+        margin = t.ppf(0.975, blocks - 1) * error
+    bounds = np.clip(
+        [scores["accuracy"] - margin, scores["accuracy"] + margin, *(scores["auc"] + np.array(reach))], 0, 1
+    )
+    record = {
+        "forecasts": len(scored),
+        "dates": scored["date"].nunique(),
+        "accuracy": scores["accuracy"],
+        "auc": scores["auc"],
+    }
+    record |= dict(zip(("accuracy_low", "accuracy_high", "auc_low", "auc_high"), bounds, strict=True))
+    return records(pd.DataFrame([record]))[0]
+
+
+def _described(version: Version | None) -> dict[str, Any] | None:
+    if version is None:
+        return None
+    record = version.record
+    expected = pd.DataFrame([record.model_dump(include={"accuracy", "auc", "auc_low", "auc_high"})])
+    return {
+        "version": version.number,
+        "kind": record.model,
+        "model_uri": version.uri,
+        "data_end": f"{record.data_end:%F}",
+        "reason": record.reason,
+        "verdict": {"skill": record.skill, "p_value": record.p_value, "sentence": record.verdict},
+        "walk_forward": records(expected)[0],
+    }
+
+
+def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
+    registry, ledger = Registry(Tracker(workspace, study.title), study), Ledger(workspace.folder(study.title))
+    entries = unsealed(ledger.entries(), study)
+    up_to = day_before(study.holdout) if study.holdout else pd.Timestamp.max
+    own, last = entries[entries["line"] == study.target], ledger.last_day(study.target, up_to) or {}
+    champion = registry.holder()
+    return {
+        "name": study.title,
+        "champion": _described(champion),
+        "challenger": _described(registry.holder("challenger")),
+        "heading": champion and champion.record.forecast_heading(study),
+        "forecasts": records(own.loc[own["date"] == own["date"].max(), FORECAST_COLUMNS]),
+        "ledger": totals(entries, study.target),
+        "live": live_record(own[~own["after_the_fact"]], study.horizon, study.timeline),
+        "replayed": live_record(own[own["after_the_fact"]], study.horizon, study.timeline),
+        "drift": [one | {"drifted": one["psi"] > one["limit"]} for one in last.get("drift", [])],
+        "restated": last.get("restated", []),
+    }

@@ -1,0 +1,120 @@
+"""The data that a daily run works with, and the session that it forecasts from."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+
+from nextbar.data import spill
+from nextbar.data.checks import bars_interval
+from nextbar.data.market import MarketData
+from nextbar.data.opening import needed_for, open_market
+from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
+from nextbar.data.sources import read_market
+from nextbar.errors import NextbarError
+from nextbar.features.drift import DRIFT_DATES
+from nextbar.output.progress import warn, warn_of_each
+from nextbar.study.settings import Study
+from nextbar.study.timeline import DAY
+from nextbar.study.user_code import is_import_path
+from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.registry import Registry, serving
+from nextbar.train.prepare import tell
+from nextbar.train.retrain import as_read_today
+
+# Weekly or monthly data is stale after two periods, and a trading day takes about 1.5 calendar days.
+_STALE_DAYS = 2 * 1.5
+_CAUGHT_UP = pd.Timedelta(days=60)  # more than the dates that a run catches up
+
+
+@dataclass(frozen=True, eq=False)
+class Today:
+    study: Study  # the saved one, ending on the last finished session
+    sessions: Sessions
+    day: ForecastDay
+    read: MarketData
+    screened: MarketData
+    inputs: Study  # by which the data was read and checked
+    periods_end: date  # weeks and months that end before this date are finished
+    is_cut: bool = False  # to the history that its forecasts and the paper account need
+
+    def as_trained(self, trained: Study, cache: Path) -> MarketData:
+        """The screened data from the start that a model was trained with, since features may draw on all of it."""
+        if trained.start == self.inputs.start or self.is_cut:
+            return self.screened
+        inputs = self.inputs.model_copy(update={"start": trained.start})
+        read = read_market(inputs, as_of=self.study.end, cache=cache)
+        return open_market(inputs, read=read, today=self.periods_end)
+
+
+def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | ForecastDay:
+    """Read and check the data as the champion needs it, up to the last finished session; or say why not today."""
+    check_calendar(study)
+    if study.holdout and (as_of is None or as_of >= study.holdout):
+        message = (
+            f"The dates from {study.holdout} on are sealed, and forecasts would reveal them. Nothing was added. "
+            "When `nextbar holdout` has judged the model, run the study without `holdout`."
+        )
+        return ForecastDay(Sessions(study, {}, as_of, pd.Timestamp.now("UTC")).asked, "holdout", message)
+    champion = registry.holder()
+    inputs = as_read_today(registry.card(champion).study, study) if champion else study
+    if champion and as_of and champion.data_end.date() > as_of:  # Another model serves that day.
+        inputs = inputs.model_copy(update={"start": study.start})
+    data = read_market(inputs, as_of=as_of, cache=registry.tracker.workspace.cache)
+    whole, data = len(data.bars), _what_is_needed(data, registry, study)
+    is_cut = len(data.bars) < whole
+    sessions = Sessions(study, data.timezones, as_of, pd.Timestamp.now("UTC"), kinds=data.kinds)
+    warn_of_each(sessions.notes)
+    last = sessions.last_finished()
+    if unfinished := int((data.bars["date"] > last).sum()):
+        warn(f"Left out {unfinished:,} bars dated after {last:%F}, the last finished session.")
+        data = data.between(None, last.date())
+
+    last_bar, ledger = data.bars["date"].max(), Ledger(registry.tracker.workspace.folder(study.title))
+    day = sessions.day(last_bar, has_forecasts=last_bar in ledger.days(study.target))
+    has_daily_bars = data.timeline.is_daily or bars_interval(data.bars) is DAY
+    # A week or month can be forecast on a holiday too.
+    if has_daily_bars and (day.skipped == "stale" or (day.skipped and data.timeline.is_daily)):
+        warn_of_each((*data.remarks.exclusions, *data.remarks.notes))
+        return day
+    end = last
+    if has_daily_bars and not data.timeline.is_daily and sessions.calendar and last_bar == last:
+        # The gate takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
+        end = sessions.next_open_day(last)
+    screened = open_market(inputs, read=data, today=end.date())
+    tell(screened.remarks)
+    if not data.timeline.is_daily:
+        day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
+    study = study.model_copy(update={"end": last.date()})
+    return day if day.skipped else Today(study, sessions, day, data, screened, inputs, end.date(), is_cut)
+
+
+def _what_is_needed(data: MarketData, registry: Registry, study: Study) -> MarketData:
+    """A large market's old bars can change no forecast, and checking and comparing them would take minutes a day."""
+    champion, last = registry.holder(), data.bars["date"].max()
+    if len(data.bars) < spill.MANY_ROWS or not data.timeline.is_daily or not champion or champion.data_end > last:
+        return data
+    # These judge a symbol by its whole history.
+    if study.on_error != "drop" or study.expectations:
+        return data
+    versions = registry.versions()
+    in_use = {serving(day, champion, versions) for day in pd.date_range(last - _CAUGHT_UP, last)}
+    try:
+        forecasters = [registry.forecaster(version) for version in in_use if version]
+    except NextbarError:  # It is refitted or reported later on.
+        return data
+    if any(one.features.has_functions or is_import_path(one.card.study.label) for one in forecasters):
+        return data
+    forecast_on = Ledger(registry.tracker.workspace.folder(study.title)).entries()["date"]
+    since = min([champion.data_end, *forecast_on.nsmallest(1)])
+    return needed_for(data, since, max(one.lookback for one in forecasters) + DRIFT_DATES)
+
+
+def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:
+    """A weekly or monthly study forecasts from its last finished bar, on whichever day it is run."""
+    last_bar, timeline = data.bars["date"].max(), data.timeline
+    if (last_session - last_bar).days <= _STALE_DAYS * timeline.trading_days:
+        return ForecastDay(last_bar)
+    message = f"The data is stale: its last finished {timeline.name} is that of {last_bar:%F}. Nothing was added."
+    return ForecastDay(last_session, "stale", message)

@@ -1,1 +1,0 @@
-"""Internal: the stages and all their policy, with no Prefect."""

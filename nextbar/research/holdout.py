@@ -1,0 +1,109 @@
+"""`nextbar holdout`: the chosen model, as it was trained, on the dates that were sealed from it."""
+
+import uuid
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data.checks import check_dataset, refusal_for
+from nextbar.data.opening import open_market
+from nextbar.data.sources import read_market
+from nextbar.errors import InputError
+from nextbar.features.dataset import build_dataset
+from nextbar.research.tries import allowing_for, distinct_others, holdout_notes, open_record
+from nextbar.study.settings import Study
+from nextbar.study.timeline import day_before
+from nextbar.tracking.registry import Registry, Version, serving
+from nextbar.tracking.tries import RunEntry, evidence_hash
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import tell
+from nextbar.train.retrain import as_read_today
+from nextbar.verdicts.outcomes import outcomes_for
+from nextbar.verdicts.skill import Verdict, judge_scores
+
+
+@dataclass(frozen=True)
+class Opening:
+    version: Version
+    verdict: Verdict
+    history: list[RunEntry]  # every opening of these symbols' sealed dates, this one last
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        shown = {"name", "made_at", "selected", "first_date", "last_date", "auc", "p_value"}
+        history = [entry.model_dump(mode="json", include=shown) for entry in self.history]
+        return {
+            **{key: history[-1][key] for key in ("name", "first_date", "last_date", "auc")},
+            "model": self.version.record.model,
+            "model_uri": self.version.uri,
+            "research_auc": self.version.record.auc,
+            "verdict": asdict(self.verdict),
+            "openings": len(history),
+            "history": history,
+            "notes": self.notes,
+        }
+
+
+def open_holdout(registry: Registry, study: Study, number: int | None = None) -> Opening:
+    """Judge the champion, or the version of that `number`, and record that the hold-out was opened."""
+    if not study.holdout:
+        raise InputError(f"The study {study.title} has no hold-out. Run it with --holdout DATE first.")
+    start, workspace = pd.Timestamp(study.holdout), registry.tracker.workspace
+    version = _sealed_version(registry, start, number)
+    forecaster = registry.forecaster(version)
+    own = as_read_today(forecaster.card.study, study.model_copy(update={"end": None}))
+    plan = Plan.from_study(own, sources=forecaster.sources)
+    unsealed = own.model_copy(update={"holdout": None})
+    data = open_market(unsealed, read=read_market(unsealed, plan.extra, cache=workspace.cache))
+    tell(data.remarks)
+    dataset = build_dataset(data, forecaster.features, label := plan.label)
+    findings = check_dataset(
+        dataset.matrix.values, dataset.names, dataset.keys, min_dates=0, expectations=own.expectations
+    )
+    if refusal := refusal_for(findings):
+        raise InputError(f"{refusal} The hold-out stays sealed.")
+    first = int(dataset.keys["date"].searchsorted(start))
+    rows = dataset.keys.iloc[first:]
+    if rows["label"].nunique() < 2:
+        raise InputError(
+            f"There is nothing to judge from {start:%F} on: the bars end on {data.bars['date'].max():%F}. "
+            "Add later bars, or seal an earlier date. The hold-out stays sealed."
+        )
+    name, scores = version.record.model, forecaster.probabilities(dataset.take(slice(first, None)))
+    judged = judge_scores(outcomes_for(dataset.keys, np.ones(len(rows), int), label), {name: scores}, seed=own.seed)
+    entry = RunEntry(
+        run_id=uuid.uuid4().hex,
+        name=study.title,
+        made_by="holdout",
+        made_at=datetime.now(UTC),
+        key=registry.model_key(version),
+        evidence_hash=evidence_hash(judged.evidence),
+        symbols=tuple(sorted(rows["symbol"].unique())),
+        first_date=rows["date"].iloc[0].date(),
+        last_date=rows["date"].iloc[-1].date(),
+        selected=name,
+        auc=judged.aucs[name],
+        skill=judged.verdict.skill,
+        p_value=judged.verdict.p_value,
+        settings=own.model_dump(mode="json"),
+    )
+    record = open_record(workspace)
+    earlier = [one for one in record.openings() if one.overlaps(entry.symbols, entry.first_date, entry.last_date)]
+    others = [record.evidence(other) for other in distinct_others(entry, earlier)]
+    verdict = allowing_for(judged.verdict, judged.evidence, others, "models that this hold-out has judged", own.seed)
+    notes = holdout_notes(record, entry.symbols, study.holdout)
+    # Before anything is shown, so that no look goes uncounted.
+    record.add(entry, judged.evidence)
+    return Opening(version, verdict, [*earlier, entry], notes)
+
+
+def _sealed_version(registry: Registry, start: pd.Timestamp, number: int | None) -> Version:
+    last_open = day_before(start)
+    version = registry.version(number) if number else serving(last_open, registry.holder(), registry.versions())
+    if version is None or version.data_end > last_open:
+        which = f"Version {number} was" if number else "Every model was"
+        raise InputError(f"{which} trained on dates from {start:%F} on. Run the study with its hold-out first.")
+    return version

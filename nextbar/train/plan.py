@@ -1,0 +1,144 @@
+"""How much memory and disk a run will take. The factors are fitted to the runs in docs/performance.md."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from nextbar.data import spill
+from nextbar.data.checks import check_expectations
+from nextbar.data.loaded import Extra
+from nextbar.data.sessions import check_calendar
+from nextbar.errors import counted
+from nextbar.features.feature import Feature
+from nextbar.features.feature_set import FeatureSet, NamedFeatures
+from nextbar.features.labels import Label, choose_label, function_label
+from nextbar.models.catalogue import choose_models
+from nextbar.models.model import MOST_ROWS, Model
+from nextbar.output import capacity, progress
+from nextbar.study import user_code
+from nextbar.study.settings import Study, digest
+from nextbar.study.trading import BacktestSettings
+
+# The first release's keys were made of these. A later setting joins a key only where it is not at its default.
+_FIRST_CHOICES = {"symbols", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
+_FIRST_CHOICES |= {"dead_band", "folds", "window", "seed"}
+# Not `end`: the same study on newer data is not another try. The others cannot change a prediction, or count apart.
+_NO_CHOICES = {"format", "name", "preset", "end", "files", "columns", "date_format", "decimal", "encoding", "calendar"}
+_NO_CHOICES |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
+_NO_CHOICES |= {"daily_at", "timezone", "retrain_after"}
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    study: Study
+    features: FeatureSet
+    label: Label
+    models: tuple[Model, ...]
+
+    @classmethod
+    def from_study(
+        cls,
+        study: Study,
+        *,
+        features: NamedFeatures | None = None,
+        models: Mapping[str, Any] | None = None,
+        label: Callable[..., Any] | None = None,
+        sources: Mapping[str, bytes] | None = None,
+    ) -> Self:
+        """Refuse what cannot work, before any download or fit.
+
+        A notebook's named `features` join the study's, and its `models` and `label` replace them. `sources` stand in
+        for the files of the user's code.
+        """
+        chosen = FeatureSet.of(study.features, study.timeline, study.lag_context, named=features, sources=sources)
+        check_calendar(study)
+        check_expectations(study.expectations, study.tables)
+        BacktestSettings(**study.trading)
+        outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
+        return cls(study, chosen, outcome, choose_models(study, models, sources))
+
+    def model(self, name: str) -> Model:
+        return next(model for model in self.models if model.name == name)
+
+    @property
+    def extra(self) -> Extra:
+        """All the user's columns are read, since a backtest may ask for any. The features say which hold what."""
+        return Extra(self.features.numbers, self.features.categories, others=True)
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        """The user's files as they were loaded, by import path."""
+        loaded = [*(one.code for one in self.features.features), self.label.code, *(one.code for one in self.models)]
+        return {code.path: code.source for code in loaded if code and code.source is not None}
+
+    def choices(self) -> dict[str, Any]:
+        """The settings, but for the models, that make this a try of its own. Files count by name, not by folder."""
+        study = self.study
+        choices = study.model_dump(include=_FIRST_CHOICES)
+        choices |= study.model_dump(exclude=_FIRST_CHOICES | _NO_CHOICES, exclude_defaults=True)
+        choices["features"] = self.features.asked_for
+        choices["files"] = sorted(Path(file).name for file in study.files)
+        for block in (*choices.get("tables", {}).values(), choices.get("universe", {})):
+            if "file" in block:
+                block["file"] = Path(block["file"]).name
+        return choices
+
+    def feature_code(self) -> list[Any]:
+        """What the user's feature and label functions are made of."""
+        parts: list[Feature | Label] = [*self.features.features, self.label]
+        return [
+            part.code.source if part.code else [part.name, user_code.describe(part.function)]
+            for part in parts
+            if part.function and not (part.code and part.code.source is None)
+        ]
+
+    def model_key(self, model: Model) -> str:
+        """What a model is. Equal when it is run again with the same settings and the same code of the user's."""
+        code = self.feature_code()
+        if model.code and model.code.source is not None:
+            code.append(model.code.source)
+        if model.is_ensemble:
+            code.append(sorted(self.model_key(one) for one in self.models if not one.is_ensemble))
+        if model.given is not None:
+            code.append(user_code.describe(model.given))
+        if self.study.most_rows:
+            code.append(model.most_rows)
+        return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]
+
+
+_LIBRARIES = 0.7 * capacity.GB
+_FLOAT32 = 4
+_WORKING_BYTES_A_BAR = 130
+_STORED_BYTES_A_BAR = 150
+_BYTES_A_SCORE = 16
+# Two folds are held at once, and each model that is being fitted has its own copy.
+_COPIES_OF_A_FOLD = 4
+
+
+@dataclass(frozen=True)
+class Footprint:
+    memory: float
+    disk: float
+
+    @classmethod
+    def of(cls, bars: int, plan: Plan) -> Self:
+        row = _FLOAT32 * len(plan.features.features)
+        trained_on = min(bars, max(MOST_ROWS, *plan.study.most_rows.values(), 0))
+        scores = _BYTES_A_SCORE * len(plan.models)
+        memory = _LIBRARIES + bars * (_WORKING_BYTES_A_BAR + scores) + trained_on * row * _COPIES_OF_A_FOLD
+        stored = bars * (_STORED_BYTES_A_BAR + row + scores)
+        return cls(memory, stored) if bars >= spill.MANY_ROWS else cls(memory + bars * row, 0)
+
+
+def require_room(bars: int, plan: Plan) -> None:
+    needs = Footprint.of(bars, plan)
+    features, models = counted(len(plan.features.features), "feature"), counted(len(plan.models), "model")
+    work = f"A run on {bars:,} bars with {features} and {models}"
+    lower = ", or lower `most_rows`" if max(plan.study.most_rows.values(), default=0) > MOST_ROWS else ""
+    remedy = f"Use a later `start`, or fewer symbols, features or models{lower}."
+    capacity.require_memory(needs.memory, work, remedy)
+    if needs.disk:
+        capacity.require_disk(needs.disk, spill.spill_folder(), work, remedy)
+        memory, disk = needs.memory / capacity.GB, needs.disk / capacity.GB
+        progress.say(f"Expect to use about {memory:.0f} GB of memory and {disk:.0f} GB of disk")

@@ -1,0 +1,139 @@
+"""From market data and a plan to folds: both gates, the features and labels, and the look-ahead audit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from nextbar.data import spill
+from nextbar.data.checks import check_dataset, refusal_for
+from nextbar.data.market import Column, MarketData
+from nextbar.data.opening import open_market
+from nextbar.data.remarks import FailedGate, Remarks
+from nextbar.errors import some
+from nextbar.features.audit import audit_features, foresight_warnings
+from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
+from nextbar.features.feature_set import FeatureSet
+from nextbar.features.matrix import Spread, in_threads
+from nextbar.models.fold_data import FoldData
+from nextbar.models.folds import fewest_dates, walk_forward
+from nextbar.models.training import takes_weights
+from nextbar.output import progress
+from nextbar.train.plan import Plan, require_room
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """All that the models need."""
+
+    plan: Plan
+    data: MarketData  # screened, and with no bar of the hold-out
+    features: FeatureSet  # those of the plan that the data supports, with their lag decided
+    folds: FoldData
+    remarks: Remarks
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.folds.dataset
+
+
+@dataclass(eq=False)
+class PrepareLog:
+    """How far `prepare` got, for `nextbar check` to account for even after a refusal."""
+
+    remarks: Remarks
+    unsealed_bars: int = 0
+    screened: MarketData | None = None
+    dataset: Dataset | None = None
+
+
+def prepare(
+    data: MarketData,
+    plan: Plan,
+    *,
+    docs: Path | None = None,
+    checked: bool = True,
+    log: PrepareLog | None = None,
+    spread: Spread = in_threads,
+) -> TrainingData:
+    """Everything before the first fit. Raises InputError for whatever should stop a run.
+
+    Data Docs go to `docs`. Only simulated bars may go without being `checked`, sealed and audited.
+    """
+    study, log = plan.study, log or PrepareLog(data.remarks)
+    log.unsealed_bars = int((data.bars["date"] < pd.Timestamp(study.holdout or pd.Timestamp.max)).sum())
+    if checked:
+        require_room(log.unsealed_bars, plan)
+        try:
+            data = open_market(study, read=data, docs=docs)
+        except FailedGate as refusal:
+            log.remarks = refusal.remarks
+            raise
+        progress.say("Building features and labels, and auditing them for look-ahead")
+    log.screened, log.remarks = data, data.remarks
+    spill.release()
+
+    supported, notes = plan.features.supported_by(data)
+    features = supported.settled_on(data)
+    dataset = log.dataset = build_dataset(data, features, plan.label, spread)
+    log.remarks += Remarks((*notes, *_column_notes(data, plan), *data.universe_notes()))
+    log.remarks += dataset_remarks(dataset, data, supported, features)
+    if checked:
+        log.remarks += Remarks((*plan.label.check(dataset.keys, data), *_weight_notes(dataset, plan)))
+        spill.release()
+        findings = check_dataset(
+            dataset.matrix.values,
+            dataset.names,
+            dataset.keys,
+            min_dates=fewest_dates(study),
+            expectations=study.expectations,
+            docs=docs,
+        )
+        log.remarks += Remarks(findings=findings)
+        if reason := refusal_for(findings):
+            raise FailedGate(reason, log.remarks)
+        spill.release()
+        # With its lag undecided, so that the rule which decides it is audited too.
+        log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
+        log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
+    folds = FoldData(dataset, study, walk_forward(dataset.keys, study))
+    return TrainingData(plan, data, features, folds, log.remarks)
+
+
+def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
+    """Those that a feature names."""
+    return list(dict.fromkeys(data.find(name) for name in (*features.numbers, *features.categories)))
+
+
+def _column_notes(data: MarketData, plan: Plan) -> list[str]:
+    used = columns_in_use(data, plan.features)
+    # A table is often a file of prices, of which one column is wanted.
+    tables_in_use = {column.table for column in used} - {None}
+    unused = [column.name for column in data.columns if column not in used and column.table not in tables_in_use]
+    if not unused:
+        return []
+    but = "Your functions can read them. " if plan.features.has_functions else ""
+    return [
+        f"These columns are not features: {some(unused, 10)}. "
+        f"{but}To make one a feature, add column:NAME or category:NAME to `features`."
+    ]
+
+
+def _weight_notes(dataset: Dataset, plan: Plan) -> list[str]:
+    # Every model leaves out the rows that weigh nothing.
+    if not (plan.study.weights or dataset.keys["weight"].loc[lambda weight: weight > 0].nunique() > 1):
+        return []
+    unweighted = [model.name for model in plan.models if not takes_weights(model)]
+    return [f"These models take no weights, so their rows count alike: {some(unweighted, 10)}."] if unweighted else []
+
+
+def tell(remarks: Remarks) -> None:
+    """Show the remarks to whoever is watching."""
+    progress.warn_of_each(remarks.exclusions)
+    progress.warn_of_each(remarks.notes)
+    warnings = remarks.findings[remarks.findings["severity"] == "warning"]
+    of_bars = warnings.loc[warnings["symbol"] != "", "check"].value_counts()
+    if len(of_bars):
+        counts = ", ".join(f"{count:,} {check.replace('_', ' ')}" for check, count in of_bars.items())
+        progress.warn(f"Warnings on the bars: {counts}. `nextbar check` lists them.")
+    progress.warn_of_each(remarks.other_warnings)

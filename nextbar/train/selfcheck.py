@@ -1,0 +1,102 @@
+"""How often a study's settings claim skill on simulated markets whose truth is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from scipy.stats import binomtest, norm
+
+from nextbar.data.market import MarketData
+from nextbar.data.simulated import FACTOR_SHARE, Edge, simulate_market, slow_values
+from nextbar.errors import InputError
+from nextbar.models.folds import fewest_dates
+from nextbar.train.fit import compare, threads
+from nextbar.train.plan import Plan
+from nextbar.train.prepare import prepare
+from nextbar.verdicts.skill import Verdict
+
+# Measured on 2 million simulated bars, and tested: near 0.5, AUC = Φ(this × the planted strength).
+_AUC_PER_STRENGTH = 1.24
+_LAST_DAYS = {"day": "B", "week": "W-FRI", "month": "BME"}
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Markets in which skill was claimed, with an exact 95% interval for their share."""
+
+    markets: int
+    claimed: int
+    rate: float
+    low: float
+    high: float
+    auc: float  # the mean over markets of the selected model's
+
+
+def strength_for(auc: float) -> float:
+    """The push at which a forecaster who knew the planted rule would have this AUC on the next session."""
+    return float(norm.ppf(auc) / _AUC_PER_STRENGTH)
+
+
+def planted_edge(plan: Plan, auc: float) -> tuple[Edge, float]:
+    """The kind and strength of an edge that this study should find: a reversal, or a slow factor in its own column."""
+    if plan.label.question == "selection" and plan.features.numbers:
+        # A slow push adds up over the horizon, and competes with each symbol's own moves alone.
+        return "slow", strength_for(auc) * np.sqrt((1 - FACTOR_SHARE) / plan.study.horizon)
+    return "linear", strength_for(auc)
+
+
+def market_for(plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int) -> MarketData:
+    """Bars of the study's length. Slow noise stands in for the user's numbers, and the first gets any slow edge."""
+    timeline = plan.study.timeline
+    count, fair = timeline.bars(days), plan.label.question == "selection"
+    bars = simulate_market(symbols, count, edge=edge, strength=strength, seed=seed, fair=fair).bars
+    # Simulated a bar at a time, so that an edge on the next bar is worth the same at any interval.
+    dates = pd.date_range(bars["date"].min(), periods=count, freq=_LAST_DAYS[timeline.name], unit="ns")
+    rng, planted = np.random.default_rng([seed, 1]), bars.pop("value") if "value" in bars else None
+    columns: dict[str, Any] = {name: slow_values(rng, count, symbols).T.ravel() for name in plan.features.numbers}
+    if planted is not None and columns:
+        columns[next(iter(columns))] = planted
+    columns |= dict.fromkeys(plan.features.categories, bars["symbol"].factorize()[0] % 3)
+    # A study can name a column of the prices themselves, such as volume.
+    columns = {name: values for name, values in columns.items() if name not in bars}
+    return MarketData(bars.assign(date=np.tile(dates, symbols), **columns), timeline=timeline, fill=plan.study.fill)
+
+
+def verdict_on_market(
+    plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int
+) -> tuple[Verdict, float]:
+    """The verdict, and the selected model's AUC."""
+    # Unchecked, so that a leak which the audit would stop shows as false alarms.
+    ready = prepare(market_for(plan, symbols, days, edge, strength, seed), plan, checked=False)
+    with threads(1) as executor:
+        comparison = compare(ready, executor).comparison
+    return comparison.verdict, float(comparison.leaderboard["auc"].iloc[0])
+
+
+def claim_rate(
+    plan: Plan,
+    *,
+    seeds: range,
+    symbols: int,
+    days: int,
+    edge: Edge,
+    strength: float = 0.0,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Rate:
+    too_short = InputError(f"{days:,} days are too few to judge this study. Raise --days.")
+    if plan.study.timeline.bars(days) < 2 * fewest_dates(plan.study):
+        raise too_short
+    jobs = (delayed(verdict_on_market)(plan, symbols, days, edge, strength, seed) for seed in seeds)
+    claimed, aucs = 0, []
+    for done, (verdict, auc) in enumerate(Parallel(n_jobs=-1, return_as="generator")(jobs), 1):
+        if verdict.p_value is None:
+            raise too_short
+        claimed += verdict.skill
+        aucs.append(auc)
+        progress(done, len(seeds))
+    interval = binomtest(claimed, len(seeds)).proportion_ci()
+    return Rate(len(seeds), claimed, claimed / len(seeds), float(interval.low), float(interval.high), fmean(aucs))

@@ -1,0 +1,137 @@
+"""Sums and means over the dates and symbols of ragged rows."""
+
+from functools import cached_property
+
+import bottleneck as bn
+import numpy as np
+import pandas as pd
+
+from nextbar.data import spill
+from nextbar.study.timeline import Timeline
+
+
+class CrossSections:
+    """Lays rows out as a grid with a line for each date, where ranking is many times quicker than in a groupby."""
+
+    def __init__(self, dates: pd.Series) -> None:
+        line, self.dates = pd.factorize(dates, sort=True)
+        place = dates.groupby(line).cumcount().to_numpy()
+        self._width = place.max(initial=0) + 1
+        self._cell = spill.spilled(line * self._width + place)
+
+    def grid(self, values: np.ndarray | pd.Series) -> np.ndarray:
+        """NaN pads the dates that have fewer rows."""
+        grid = np.full((len(self.dates), self._width), np.nan)
+        grid.ravel()[self._cell] = values
+        return grid
+
+    def rows(self, grid: np.ndarray) -> np.ndarray:
+        return grid.ravel()[self._cell]
+
+    def ranks(self, values: np.ndarray | pd.Series) -> np.ndarray:
+        """A grid of ranks less their date's mean. Ties share a rank, and NaN stays NaN."""
+        return _centred_ranks(self.grid(values))
+
+
+def rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """By date, from two grids of `CrossSections.ranks`, over the rows that have a return. Every row has a score.
+
+    NaN where the returns cannot be ranked. Equal scores give 0: leaving out the dates with no view would flatter.
+    """
+    scores = among(scores, returns)
+    together, spread = bn.nansum(scores * returns, axis=1), bn.nansum(returns * returns, axis=1)
+    scale = np.sqrt(spread * bn.nansum(scores * scores, axis=1))
+    return np.divide(together, scale, out=np.where(spread > 0, 0.0, np.nan), where=scale > 0)
+
+
+def among(ranks: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The ranks among the rows where `present` is not NaN."""
+    lost = np.isnan(present) & ~np.isnan(ranks)
+    changed, ranks = lost.any(axis=1), ranks.copy()
+    ranks[changed] = _centred_ranks(np.where(lost[changed], np.nan, ranks[changed]))
+    return ranks
+
+
+def quantiles(ranks: np.ndarray, count: int) -> np.ndarray:
+    """From 1, the lowest, to `count`, cut as `pandas.qcut` cuts. NaN on a date with fewer rows than that."""
+    steps = np.count_nonzero(~np.isnan(ranks), axis=1, keepdims=True) - 1.0
+    steps[steps < max(count - 1, 1)] = np.nan
+    return np.maximum(np.ceil((ranks + steps / 2) * count / steps), 1)
+
+
+def _centred_ranks(grid: np.ndarray) -> np.ndarray:
+    return bn.nanrankdata(grid, axis=1) - (np.count_nonzero(~np.isnan(grid), axis=1, keepdims=True) + 1) / 2
+
+
+class DatedRows:
+    """Rows in date order. Arrays are row for row unless a method says by date, and a NaN is left out of every sum."""
+
+    def __init__(self, rows: pd.DataFrame, timeline: Timeline) -> None:
+        self.day, dates = pd.factorize(rows["date"], sort=True)
+        self.dates = pd.DatetimeIndex(dates, name="date")
+        self._first_rows = self.day.searchsorted(np.arange(len(dates)))
+        self._symbol = pd.factorize(rows["symbol"])[0].astype(np.int32)
+        self.trailing, self._fewest_trailing = timeline.trailing, timeline.fewest_trailing
+        self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def counts(self, values: np.ndarray) -> np.ndarray:
+        """By date."""
+        return np.add.reduceat(~np.isnan(values), self._first_rows, dtype=np.int32)
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """By date. NaN where a date has no value."""
+        counts = self.counts(values)
+        totals = np.add.reduceat(np.where(np.isnan(values), 0.0, values), self._first_rows)
+        return totals / np.where(counts > 0, counts, np.nan)
+
+    def date_mean(self, values: np.ndarray) -> np.ndarray:
+        return self.means(values)[self.day]
+
+    def ranks(self, values: np.ndarray) -> np.ndarray:
+        """Within the date, between −0.5 and 0.5 with a mean of 0. Ties share a rank, and a lone value has none."""
+        counts = self.counts(values)[self.day]
+        return self.sections.rows(self.sections.ranks(values)) / np.where(counts > 1, counts, np.nan)
+
+    def trailing_mean(self, values: np.ndarray, dates: int) -> np.ndarray:
+        """The symbol's mean over this many dates, the row's own included. The values must all be known."""
+        first, counts = self._window(dates)
+        totals = np.concatenate([[0], np.cumsum(values[self._by_symbol])])
+        return self._in_date_order((totals[1:] - totals[first]) / counts)
+
+    @cached_property
+    def seasoned(self) -> np.ndarray:
+        """Whether the symbol has enough recent rows for a trailing mean."""
+        return self._in_date_order(self._window(self.trailing)[1] >= self._fewest_trailing)
+
+    def previous(self, values: np.ndarray) -> np.ndarray:
+        """The value on the symbol's row before."""
+        return np.append(values, np.nan)[self._previous_row]
+
+    @cached_property
+    def _previous_row(self) -> np.ndarray:
+        """-1 for a symbol's first."""
+        is_first = np.diff(self._symbol[self._by_symbol], prepend=-1) != 0
+        return spill.spilled(self._in_date_order(np.where(is_first, -1, np.roll(self._by_symbol, 1))))
+
+    @cached_property
+    def sections(self) -> CrossSections:
+        return CrossSections(pd.Series(self.day))
+
+    @cached_property
+    def _by_symbol(self) -> np.ndarray:
+        return spill.spilled(np.argsort(self._symbol, kind="stable"))
+
+    def _in_date_order(self, by_symbol: np.ndarray) -> np.ndarray:
+        values = np.empty_like(by_symbol)
+        values[self._by_symbol] = by_symbol
+        return values
+
+    def _window(self, dates: int) -> tuple[np.ndarray, np.ndarray]:
+        """In order of symbol: where each row's trailing window begins, and how many rows it holds."""
+        if dates not in self._windows:
+            # Symbols are laid a whole window apart on one line, so that no window reaches into another symbol.
+            places = (self._symbol.astype(int) * (len(self.dates) + dates) + self.day)[self._by_symbol]
+            first = places.searchsorted(places - dates, "right")
+            counts = np.arange(len(places)) + 1 - first
+            self._windows[dates] = spill.spilled(first.astype(np.int32)), counts.astype(np.int16)
+        return self._windows[dates]

@@ -1,0 +1,93 @@
+"""The research record: tries across studies, paired runs, and what a hold-out keeps sealed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nextbar
+from nextbar.data.simulated import simulate_market
+from nextbar.research.compare import pair
+from nextbar.research.tries import open_record, record_try
+from nextbar.study.workspace import Workspace
+from tests.stages import ready_of, result_of
+
+BARS = simulate_market(4, 900, edge="linear", strength=0.2, seed=5).bars
+DAYS = BARS["date"][:900]
+
+
+@pytest.fixture
+def record(tmp_path):
+    return open_record(Workspace.open(tmp_path, create=True))
+
+
+def tried(record, name, bars=BARS, **settings):
+    ready = ready_of(
+        bars.reset_index(drop=True), name=name, **{"models": "logistic", "tune": False, "folds": 2} | settings
+    )
+    return record_try(record.workspace, result_of(ready), f"{len(record.runs()):x}0ffee", "run")
+
+
+def test_tries_count_across_names_where_symbols_and_dates_are_shared(record):
+    def tries(*arguments, **settings):
+        return tried(record, *arguments, **settings).comparison.verdict.tries
+
+    assert tries("a", features="volume") == 1
+    assert tries("b", features="trend") == 2
+    assert tries("renamed", features="trend") == 2
+    assert tries("b", BARS[BARS["date"] < DAYS[880]], features="trend") == 2
+    assert tries("elsewhere", BARS.assign(symbol="X" + BARS["symbol"]), features="range") == 1
+    assert tries("later", BARS.assign(date=BARS["date"] + pd.Timedelta(weeks=520)), features="returns") == 1
+    assert tries("one of them", BARS[:900], features="lag_1") == 3
+
+
+def test_the_p_value_over_all_tries_rises_with_them(record):
+    rng = np.random.default_rng(0)
+    noise = BARS.assign(**{f"n{number}": rng.normal(size=len(BARS)) for number in range(6)})
+    alone = [tried(record, f"n{number}", noise, features=f"column:n{number}").comparison.verdict for number in range(6)]
+    assert alone[0].p_value_all_tries == alone[0].p_value and "Allowing for all" not in alone[0].sentence
+    best = int(np.argmin([verdict.p_value for verdict in alone]))
+    again = tried(record, "again", noise, features=f"column:n{best}").comparison.verdict
+    assert (again.tries, again.p_value) == (6, alone[best].p_value)
+    # Six independent tries: Šidák's correction is the oracle.
+    assert again.p_value_all_tries == pytest.approx(1 - (1 - again.p_value) ** 6, abs=0.12)
+    assert "Allowing for all 6 tries" in again.sentence
+    assert tried(record, "real", features="returns").comparison.verdict.sentence.endswith("so it stands.")
+
+
+def test_two_runs_are_paired_on_their_shared_dates(record):
+    tried(record, "real", features="returns")
+    tried(record, "blind", features="volume")
+    forwards, backwards = pair(record, "real", "10ffee").as_json(), pair(record, "blind", "real").as_json()
+    assert forwards["changed"] == {"features": [["returns"], ["volume"]]}
+    assert forwards["difference"] == -backwards["difference"] > 0 and forwards["p_value"] < 0.01
+    assert forwards["sentence"] == backwards["sentence"] and forwards["sentence"].startswith("A real difference: real")
+    same = pair(record, "real", "real").as_json()
+    assert (same["changed"], same["difference"], same["p_value"]) == ({}, 0, 1)
+    with pytest.raises(nextbar.InputError, match=r"no single run 'reel'.*10ffee \(blind\)"):
+        pair(record, "real", "reel")
+
+
+def test_nothing_in_a_hold_out_changes_a_result_and_earlier_looks_are_told(record):
+    other_future = BARS.where(BARS["date"] < DAYS[700], simulate_market(4, 900, seed=6).bars)
+    sealed, rewritten = (tried(record, "sealed", bars, holdout=DAYS[700]) for bars in (BARS, other_future))
+    pd.testing.assert_frame_equal(sealed.comparison.predictions(), rewritten.comparison.predictions())
+    assert (
+        sealed.ready.data.bars["date"].max() == DAYS[699] and sealed.comparison.verdict == rewritten.comparison.verdict
+    )
+    assert not any("unseen" in note for note in sealed.ready.remarks.notes)
+    tried(record, "peek")
+    assert "not wholly unseen" in tried(record, "sealed", holdout=DAYS[700]).ready.remarks.notes[-1]
+
+
+def test_evaluate_records_its_try_where_it_is_given_a_workspace(tmp_path):
+    def evaluated(window):
+        features = {"step": lambda bars: bars["close"].pct_change(window)}
+        return nextbar.evaluate(
+            BARS[:900], models="naive_bayes", features=features, folds=2, workspace=tmp_path / "new"
+        )
+
+    first, second = evaluated(1), evaluated(2)
+    assert (first.verdict.tries, second.verdict.tries) == (1, 2)
+    runs = nextbar.runs(tmp_path / "new")
+    assert runs["p_value"].tolist() == [second.verdict.p_value, first.verdict.p_value]
+    assert runs["auc"][0] == second.leaderboard["auc"][0] and set(runs["made_by"]) == {"evaluate"}
