@@ -1,1 +1,1 @@
-"""Internal: what stands behind the names that `nextbar` exports for notebooks."""
+"""The functions that `nextbar` exports for notebooks. They run the same steps as the commands, with no server."""

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _Feature = str | Callable[[pd.DataFrame], Any]
+_A_FRAME = "frame"  # stands in the study for a file's name
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Evaluation:
     importance: pd.DataFrame | None = field(repr=False)
     _result: TrainingResult = field(repr=False, compare=False)
 
-    # It holds formulas and a notebook's lambdas, which plain pickle refuses.
+    # A result holds lambdas, which plain pickle refuses.
     def __getstate__(self) -> bytes:
         return cloudpickle.dumps(self.__dict__)
 
@@ -207,10 +208,8 @@ def evaluate(
     )
 
 
-_A_FRAME = "frame"  # stands in the study for a file's name
-
-
 def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Plan, Frames]:
+    """Split the arguments of `evaluate` into a study, which is text, and the frames and objects that it cannot hold."""
     settings = dict(settings)
     if any(settings.get(source) for source in ("files", "demo", "symbols")):
         raise InputError("evaluate works on the bars that you pass. Leave out symbols, files and demo.")
@@ -222,7 +221,7 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
 
     label = settings["label"] if callable(settings.get("label")) else None
     if label:
-        # Apart from the built-in labels, whatever the function is called.
+        # The prefix keeps a function called `direction` apart from the built-in label.
         settings["label"] = f"own_{_function_name(label, 'label')}"
 
     tables, members = {}, None
@@ -240,7 +239,7 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
 
 
 def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:
-    """The settings that go into the study, and the named features."""
+    """Split `features` into the names that a study can hold, and the functions and renamed features by name."""
     if isinstance(given, Mapping) and given:
         for name, feature in given.items():
             if not (isinstance(feature, str) or callable(feature)):
@@ -257,7 +256,7 @@ def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:
 
 
 def _models(given: Any) -> tuple[Any, dict[str, Any]]:
-    """The settings that go into the study, or else the named models."""
+    """Split `models` into the names that a study can hold or, if any is an estimator, all of them by name."""
     if isinstance(given, Mapping) and given:
         return None, {str(name): _setting(model) for name, model in given.items()}
     listed = [given] if hasattr(given, "fit") else given
@@ -280,7 +279,7 @@ def _model_name(model: Any) -> str:
 
 
 def _by_name(objects: list[Any], name_of: Callable[[Any], str]) -> dict[str, Any]:
-    """Numbered where several have one name."""
+    """The objects by name. Those that share a name get a number after it."""
     names = [name_of(one) for one in objects]
     return {
         name if names.count(name) == 1 else f"{name}_{names[: at + 1].count(name)}": one

@@ -1,6 +1,5 @@
 """Everything that a study knows about its market, with the time at which each part became known."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,6 @@ from nextbar.data.files import column_key as key
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
 from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, Fill, adjust, later_splits
 from nextbar.data.remarks import Remarks
-from nextbar.data.snapshots import content_hash
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
@@ -37,7 +35,7 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class MarketData:
-    """Bars sorted by symbol and date, and the other inputs. Every array that it gives is row for row with the bars."""
+    """Bars sorted by symbol and date, with side tables and a universe. Each array that it gives has a value a bar."""
 
     bars: pd.DataFrame
     tables: tuple[SideTable, ...] = ()
@@ -66,7 +64,7 @@ class MarketData:
 
     @property
     def columns(self) -> list[Column]:
-        """The user's own: those beside the bars' prices, and those of the tables."""
+        """The user's own columns: those of the bars that are not prices or volume, and those of the tables."""
         own = [Column(header) for header in self.bars if header not in _BAR_FIELDS]
         return own + [Column(header, table) for table in self.tables for header in table.columns]
 
@@ -99,7 +97,7 @@ class MarketData:
         return column.table.rows[column.header].reindex(self._table_rows[column.table.name]).set_axis(self.bars.index)
 
     def as_of(self, day: pd.Timestamp) -> "MarketData":
-        """Without anything that is dated or published after `day`."""
+        """The data without anything that is dated or published after `day`."""
         kept = (self.bars["date"] <= day).to_numpy()
         bars = self.bars if kept.all() else self.bars[kept].reset_index(drop=True)
         if "split" in bars and (self.bars["split"][~kept] > 0).any():
@@ -135,16 +133,6 @@ class MarketData:
 
     def noting(self, remarks: Remarks) -> "MarketData":
         return replace(self, remarks=self.remarks + remarks)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes with any value of any input, and with the rules that say when it was known."""
-        parts = [content_hash(self.bars), self.timeline.name, self.fill]
-        for table in self.tables:
-            parts += [table.name, table.timing(self.timeline), content_hash(table.rows)]
-        if self.universe:
-            parts += [self.universe.rule(), "" if self.universe.spells is None else content_hash(self.universe.spells)]
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:24]
 
     @property
     def inputs(self) -> list[str]:

@@ -111,7 +111,7 @@ def _mark_long_gaps(bars: pd.DataFrame, timeline: Timeline) -> tuple[pd.DataFram
 
 
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
-    """From the first date that a symbol needs, to have `lookback` bars and a margin before `since`."""
+    """Only the recent bars: enough for every symbol to have `lookback` bars, and a margin, before `since`."""
     timeline, bars = data.timeline, data.bars
     waits = [table.lag + (table.settings.max_age or 0) for table in data.tables]
     ranked_over = timeline.bars(data.universe.settings.window) if data.universe else 0
@@ -122,7 +122,7 @@ def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketDa
     starts = np.flatnonzero(series_starts(bars) | after_gap)
     earlier, lengths = np.add.reduceat(dates < since, starts, dtype=np.int64), np.diff(starts, append=len(dates))
     firsts = dates[(starts + np.maximum(earlier - wanted, 0))[earlier < lengths]]
-    # Not later than a symbol with a bar on every date would need: a young one still draws on the others' past.
+    # Keep at least that many dates of the whole market too, since a new symbol's features draw on the others' past.
     calendar = np.sort(pd.unique(dates))
     first = firsts.min(initial=calendar[max(calendar.searchsorted(since.to_datetime64()) - wanted, 0)])
     return data if first == calendar[0] else replace(data, bars=bars[dates >= first].reset_index(drop=True))

@@ -17,14 +17,21 @@ STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 40, 10, 0.8
 # An open is next to the last close when it is within this share of a usual day's move, or within the least spread.
 NEAR_MOVE, NEAR_PRICE, NEAR_SHARE = 0.1, 0.0002, 0.9
 _CALENDAR_DAYS_A_SESSION, _LARGEST_MOVE = 1.4, 0.5
+# Columns that mark the first bar after faulty bars were dropped, and the first after a long gap.
+BREAKS = ("after_drop", "after_gap")
+# A column that keeps, when bars are cut at a date, the later splits for which their prices are already adjusted.
+SPLITS_AFTER_END = "splits_after_end"
+_PRICES = ("open", "high", "low", "close")
+_ROWS_AT_ONCE = 50_000
 
 
 def fills_at_open(
     opens: np.ndarray, close: np.ndarray, dates: np.ndarray, starts: np.ndarray, fill: Fill
 ) -> np.ndarray:
-    """Row for row. `auto` says no where recent opens repeat the close before them, or next to it.
+    """For each bar, whether an order decided at its close fills at the next open. If not, it fills at the next close.
 
-    Such an open is the print that the features have already seen, as in a market that never shuts.
+    With `auto`, it fills at the close while the symbol's recent opens are stale: equal to the close before them, or
+    very near it. Such an open is a price that the features have already seen, as in a market that never shuts.
     """
     if fill != "auto":
         return np.isfinite(opens) & (fill == "open")
@@ -44,14 +51,6 @@ def fills_at_open(
     near = gap <= np.maximum(NEAR_MOVE * usual, NEAR_PRICE)
     stale = (recent(gap <= UNCHANGED) >= STALE_SHARE) | (recent(near) >= NEAR_SHARE)
     return np.isfinite(opens) & ~(stale & (seen >= STALE_MIN_BARS))
-
-
-# Columns that mark the first bar after faulty bars were dropped, and the first after a long gap.
-BREAKS = ("after_drop", "after_gap")
-# A column that keeps, when bars are cut at a date, the later splits for which their prices are already adjusted.
-SPLITS_AFTER_END = "splits_after_end"
-_PRICES = ("open", "high", "low", "close")
-_ROWS_AT_ONCE = 50_000
 
 
 def series_starts(bars: pd.DataFrame) -> np.ndarray:
@@ -88,7 +87,7 @@ def adjust(bars: pd.DataFrame, fill: Fill = "auto") -> pd.DataFrame:
 
 
 def _whole_series(starts: np.ndarray) -> list[slice]:
-    """The rows in parts that cut no series, and are small enough for the processor's cache."""
+    """Slices of the rows that each hold whole series, and are small enough for the processor's cache."""
     firsts = np.flatnonzero(starts)
     _, at = np.unique(firsts // _ROWS_AT_ONCE, return_index=True)
     return [slice(*ends) for ends in pairwise([*firsts[at], len(starts)])]

@@ -1,4 +1,4 @@
-"""All that the user must be told about the data, gathered stage by stage."""
+"""What the user must be told about the data: notes, excluded symbols and the findings of the checks."""
 
 from dataclasses import dataclass, field
 
@@ -38,12 +38,12 @@ class Remarks:
 
     @property
     def other_warnings(self) -> list[str]:
-        """Those that are about no one symbol: about a table, the dataset, or one of the study's expectations."""
+        """The warnings that are about a table, the dataset or one of the study's expectations, and not a symbol."""
         return self.findings.query("severity == 'warning' and symbol == ''")["message"].tolist()
 
     @property
     def sentences(self) -> list[str]:
-        """What a caller in Python is warned of. The built-in warnings stay in the findings."""
+        """The warnings to show a caller in Python. Those of the built-in checks are only listed in the findings."""
         unmet = self.findings[
             self.findings["check"].str.startswith("expect_") & (self.findings["severity"] == "warning")
         ]
@@ -51,7 +51,7 @@ class Remarks:
 
 
 class FailedGate(InputError):
-    """The data may not go on. It carries what the checks found, for `nextbar check` to list."""
+    """The data failed its checks. The error carries what the checks found, for `nextbar check` to list."""
 
     def __init__(self, message: str, remarks: Remarks | None = None) -> None:
         super().__init__(message)

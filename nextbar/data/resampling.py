@@ -9,7 +9,7 @@ from nextbar.study.timeline import Timeline
 
 
 def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> tuple[pd.DataFrame, list[str]]:
-    """One bar a symbol and period, less a period that had not ended by `through`; and notes on both.
+    """One bar for each symbol and week or month, and notes. A period that had not ended by `through` is left out.
 
     All symbols' bars of a period take one date, the last on which any of them has a bar.
     """

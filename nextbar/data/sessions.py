@@ -1,4 +1,4 @@
-"""Which day a daily run is for, and whether a forecast still comes in time to be traded."""
+"""When exchanges trade: which session a daily run is for, and whether a forecast comes in time to be traded."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +14,11 @@ from nextbar.study.settings import Study
 NEW_YORK = "America/New_York"
 # Yahoo ends their day at midnight in their own zone.
 ROUND_THE_CLOCK = ("CRYPTOCURRENCY", "CURRENCY", "FUTURE")
+_DAY = pd.Timedelta(days=1)
+_EARLIEST_OPEN = pd.Timedelta(hours=8)
+_EVENING = time(18)  # in the zone of an exchange whose calendar has run out
+_FRESH = pd.Timedelta(hours=20)
+_BEFORE, _AFTER = pd.Timedelta(days=120), pd.Timedelta(days=15)
 
 
 @dataclass(frozen=True, order=True)
@@ -41,13 +46,6 @@ class Instrument:
 
 def _local(day: pd.Timestamp, hours: float, timezone: str) -> pd.Timestamp:
     return (day + pd.Timedelta(hours=hours)).tz_localize(timezone, ambiguous=False, nonexistent="shift_forward")
-
-
-_DAY = pd.Timedelta(days=1)
-_EARLIEST_OPEN = pd.Timedelta(hours=8)
-_EVENING = time(18)  # in the zone of an exchange whose calendar has run out
-_FRESH = pd.Timedelta(hours=20)
-_BEFORE, _AFTER = pd.Timedelta(days=120), pd.Timedelta(days=15)
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class Sessions:
 
     @property
     def trading_days(self) -> pd.DatetimeIndex | None:
-        """Those of the last months, if there is a calendar."""
+        """The calendar's sessions of the last few months, or None without a calendar."""
         return self.calendar.sessions if self.calendar else None
 
     def next_open_day(self, day: pd.Timestamp) -> pd.Timestamp:
@@ -135,7 +133,7 @@ class Sessions:
         return day + pd.offsets.BDay()
 
     def last_finished(self) -> pd.Timestamp:
-        """No bar dated after this may be used."""
+        """The date of the last session that has closed. No later bar may be used."""
         if self.calendar:
             closes = self.calendar.closes
             return closes.index[(closes <= self.now) & (closes.index <= self.asked)][-1]
@@ -153,7 +151,10 @@ class Sessions:
         return due if any(one.kind == "CRYPTOCURRENCY" for one in self.instruments) else pd.offsets.BDay().rollback(due)
 
     def day(self, last_bar: pd.Timestamp, *, has_forecasts: bool = True) -> ForecastDay:
-        """A holiday is skipped, unless the session before it still lacks forecasts, which are then in good time."""
+        """The session to forecast from, given the date of the last bar; or why there is none.
+
+        A holiday is skipped, unless the session before it has no forecasts yet: they can still be traded.
+        """
         finished, due = self.last_finished(), self.last_due()
 
         def stale(why: str) -> ForecastDay:

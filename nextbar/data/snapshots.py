@@ -29,7 +29,7 @@ _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, BadZipFile, zl
 
 
 def content_hash(table: pd.DataFrame) -> str:
-    """Of the values, not of a file's bytes, which vary with the Parquet writer. Stored names depend on this."""
+    """A hash of the values, since a file's bytes vary with the Parquet writer. Snapshots are named by it, for good."""
     hashed, columns = hashlib.sha256(), sorted(table.columns)
     if "symbol" in table and "date" in table and is_datetime64_any_dtype(table["date"]):
         codes, symbols = pd.factorize(table["symbol"])
@@ -58,14 +58,14 @@ def _values(column: pd.Series) -> bytes | memoryview:
     return json.dumps([str(text) for text in texts]).encode() + codes.astype("<i8").tobytes()
 
 
-def without_idle_flags(table: pd.DataFrame) -> pd.DataFrame:
-    """Bars with no break are the same bars before and after screening, and so share a snapshot."""
+def _without_unused_flags(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop the columns of `BREAKS` that mark no bar, so that bars which pass the checks unchanged keep their hash."""
     return table.drop(columns=[flag for flag in BREAKS if flag in table and not table[flag].any()])
 
 
 def save_snapshot(folder: Path, table: pd.DataFrame) -> str:
     """Store any frame as a plain Parquet file, without its index, and return its hash. A damaged copy is replaced."""
-    table = without_idle_flags(table)
+    table = _without_unused_flags(table)
     data_hash = content_hash(table)
     if _read_whole(folder, data_hash) is None:
         with atomic(folder / f"{data_hash}.parquet") as partial:
@@ -76,7 +76,7 @@ def save_snapshot(folder: Path, table: pd.DataFrame) -> str:
 
 def save_day(folder: Path, table: pd.DataFrame, earlier_hash: str) -> str:
     """Store a table that mostly repeats the snapshot `earlier_hash`, at about the cost of what is new."""
-    table = without_idle_flags(table)
+    table = _without_unused_flags(table)
     data_hash = content_hash(table)
     if _read(folder, data_hash) is not None:
         return data_hash
@@ -118,7 +118,7 @@ def files_needed(folder: Path, hashes: Iterable[str]) -> set[Path]:
 
 
 def _chain(folder: Path, data_hash: str) -> list[tuple[str, int]]:
-    """This snapshot and those that it builds on, each with its day's number. The last, day 0, is a whole one."""
+    """The hash and day number of this snapshot, then of each that it builds on. The last is a whole one, day 0."""
     chain: list[tuple[str, int]] = []
     while data_hash not in dict(chain) and not _is_kept_whole(folder, data_hash):
         if not (found := _open_delta(folder, data_hash, whole=False)):

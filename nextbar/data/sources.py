@@ -1,4 +1,4 @@
-"""A study's market data, from whichever sources it names."""
+"""Reads a study's bars, side tables and members from whichever sources it names, and matches their symbols."""
 
 import re
 from collections import Counter
@@ -24,8 +24,11 @@ from nextbar.output import progress
 from nextbar.study.inputs import TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 
+_READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
+
 
 def load_demo() -> Loaded:
+    """Real daily bars of the S&P 500 and the Nasdaq Composite, 1999 to 2018, which the `arch` package ships."""
     from arch.data import nasdaq, sp500
 
     tables = [
@@ -55,9 +58,6 @@ def respell(symbols: pd.Series, in_bars: pd.Index, origin: str) -> tuple[pd.Seri
 
 def _plain(symbol: str) -> str:
     return re.sub(r"[-./ _]", "-", symbol.upper())
-
-
-_READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ def _from_yahoo(symbols: tuple[str, ...], start: date | None, end: date | None, 
 
 
 def _without_future(data: MarketData) -> MarketData:
-    """A mistyped year would otherwise pass for the latest bar. Simulated bars that lie wholly ahead are left alone."""
+    """Drop bars dated in the future, or a mistyped year would pass for the latest bar. If all are, none is dropped."""
     # Somewhere it is already tomorrow.
     ahead = data.bars["date"] > pd.Timestamp(date.today()) + pd.Timedelta(days=1)
     if ahead.all() or not ahead.any():
@@ -151,7 +151,7 @@ def _without_future(data: MarketData) -> MarketData:
 def load_table(
     name: str, settings: TableSettings, bars: pd.DataFrame, extra: Extra, given: Any = None, cache: Path | None = None
 ) -> tuple[SideTable, list[str]]:
-    """A side table that fits these bars, and notes. `given` is a frame or file in place of the settings' own."""
+    """Read a side table and check that it fits these bars. Also returns notes. `given` replaces its file."""
     first, last = bars["date"].min(), bars["date"].max()
     if given is None and settings.symbol:
         # From a little earlier, so that the first bars have a value too.
@@ -197,7 +197,7 @@ def _require_timing(table: SideTable) -> None:
 
 
 def load_universe(settings: UniverseSettings, bars: pd.DataFrame, given: Any = None) -> tuple[Universe, list[str]]:
-    """A universe that fits these bars, and notes. `given` is a frame or file in place of the settings' own."""
+    """Read a universe and check that it fits these bars. Also returns notes. `given` replaces its file."""
     if settings.top and not ("volume" in bars and (bars["volume"] > 0).any()):
         raise InputError("A universe of the `top` symbols goes by value traded, and the bars have no volume. Add it.")
     if not settings.file:

@@ -30,7 +30,7 @@ _folders: list[Path] = []
 
 @contextmanager
 def spilling_to(folder: Path) -> Iterator[None]:
-    """In place of the system's folder for temporary files, which may itself be held in memory."""
+    """Keep the files in `folder`, and not in the system's temporary folder, which may itself be held in memory."""
     folder.mkdir(parents=True, exist_ok=True)
     _folders.append(folder)
     try:
@@ -44,7 +44,7 @@ def spill_folder() -> Path:
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype | type, order: Literal["C", "F"] = "C", among: int = 0) -> np.ndarray:
-    """As `numpy.empty`. A part of a table goes to disk if the rows that it is `among` are many."""
+    """Like `numpy.empty`, but on disk if it has many rows, or is part of a table of `among` rows that has."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     if max(shape[0], among) < MANY_ROWS or not size:
         return np.empty(shape, dtype, order)
@@ -67,13 +67,13 @@ def spilled(array: np.ndarray) -> np.ndarray:
 
 
 def spilled_series(column: pd.Series) -> pd.Series:
-    """Numbered from 0."""
+    """The column with its rows numbered from 0, and on disk if they are many."""
     is_plain = isinstance(column.dtype, np.dtype) and column.dtype != object
     return pd.Series(spilled(column.to_numpy()), copy=False) if is_plain else column.reset_index(drop=True)
 
 
 def spilled_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """Of a frame whose rows are numbered from 0."""
+    """The frame, on disk if it has many rows. They must be numbered from 0."""
     if len(frame) < MANY_ROWS:
         return frame
     return pd.DataFrame({name: spilled_series(column) for name, column in frame.items()}, copy=False)
@@ -94,7 +94,7 @@ def release(array: np.ndarray | None = None) -> None:
 
 
 def columns_of(matrix: np.ndarray) -> Iterator[np.ndarray]:
-    """One after another, with only one of them in memory."""
+    """Yield the columns of a matrix, keeping only one of them in memory at a time."""
     for column in matrix.T:
         yield column
         release(matrix)
@@ -111,5 +111,5 @@ def _map_of(array: np.ndarray) -> mmap.mmap | None:
     base: object = array
     while isinstance(base, np.ndarray):
         base = base.base
-    # Not a caller's own map: a private one would lose its changes when released.
+    # Only our own maps: a caller's copy-on-write map would lose its changes if it were released.
     return base if isinstance(base, mmap.mmap) and base in _maps else None

@@ -43,7 +43,7 @@ class SideTable:
 
     @cached_property
     def _updates(self) -> pd.DataFrame:
-        """The rows in the order in which they became the newest. Revising an older period changes nothing."""
+        """The rows in order of publication, without revisions of a period that a newer one has already replaced."""
         rows = self.rows.sort_values([key for key in ("published", "date") if key in self.rows], kind="stable")
         if "published" not in rows or "date" not in rows:
             return rows
@@ -72,7 +72,7 @@ class SideTable:
         return np.where(usable, updates.index.to_numpy()[found], -1)
 
     def timing(self, timeline: Timeline) -> str:
-        """When its values count, in words."""
+        """A phrase that tells the user when the table's values count as known."""
         if not self.dated_by:
             return "by symbol alone, so today's values stand for every date, which can flatter"
         bar = "bar" if timeline.is_daily else f"{timeline.adjective} bar"

@@ -25,7 +25,7 @@ class Universe:
         return replace(self, spells=begun.assign(last=begun["last"].where(begun["last"] < day)))
 
     def members(self, bars: pd.DataFrame, timeline: Timeline) -> np.ndarray:
-        """Row for row: whether the symbol is in at that close."""
+        """For each bar, whether its symbol is in the universe at that close."""
         inside = np.ones(len(bars), bool) if self.spells is None else _in_a_spell(bars, self.spells)
         if self.settings.min_price:
             # The price as it was traded: on adjusted prices, a minimum would know which stocks later split.
@@ -39,7 +39,7 @@ class Universe:
         return inside
 
     def share_without_bars(self, bars: pd.DataFrame) -> float | None:
-        """Of the member-days within the bars' dates: the survivorship that the bars alone cannot show."""
+        """The share of member-days, within the bars' dates, that have no bar. None without a member list."""
         if self.spells is None:
             return None
         dates = np.sort(bars["date"].unique())
@@ -48,7 +48,7 @@ class Universe:
         return 1 - _in_a_spell(bars, self.spells).sum() / member_days if member_days else 1.0
 
     def rule(self) -> str:
-        """Who is in, in words."""
+        """A phrase that tells the user which symbols are in the universe."""
         top, price = self.settings.top, self.settings.min_price
         parts = [
             self.spells is not None and f"the members in {self.origin} on each date",

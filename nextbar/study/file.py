@@ -60,6 +60,7 @@ def _is_nothing(node: yaml.Node) -> bool:
 
 
 def _refuse_expansion(source: bytes) -> None:
+    """Refuse aliases and deep nesting, by which a small YAML file can expand to fill the memory."""
     depth = 0
     for event in yaml.parse(source, yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

@@ -1,4 +1,4 @@
-"""The settings of one study."""
+"""The settings of one study, with their defaults, their limits and the presets."""
 
 import hashlib
 import json
@@ -17,6 +17,28 @@ from nextbar.study import user_code
 from nextbar.study.inputs import Expectation, TableSettings, UniverseSettings
 from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
 
+# Named bundles of settings. Any setting that a study gives overrides its preset's.
+PRESETS: dict[str, dict[str, Any]] = {
+    "selection": {
+        "label": "beats_median",
+        "horizon": 5,
+        "features": ("selection",),
+        "weights": ("size",),
+        "models": ("logistic", "gradient_boosting", "ensemble"),
+        # A fold's search sees too few rows to tell settings apart at this strength of signal.
+        "tune": False,
+        "params": {"logistic": {"C": 0.00005}},
+        "trading": {"strategy": "rank", "smoothing": 10, "neutral": "beta"},
+    },
+}
+_Settings = TypeVar("_Settings", bound=BaseModel)
+STUDY_FORMAT = 1
+MOST_SYMBOLS = 50_000
+DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
+# The settings that say what a forecast is a forecast of.
+OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval", "barrier", "large_move"}
+Weight = Literal["size", "uniqueness", "age"]
+
 
 def parse_date(value: Any) -> Any:
     """A date from any spelling that has one meaning. Raises ValueError otherwise."""
@@ -27,7 +49,7 @@ def parse_date(value: Any) -> Any:
     text = value.strip()
     year_first = text[:4].isdigit()
     try:
-        # Two different defaults expose a missing year, month or day; two orders expose 03/04.
+        # Read twice: with two defaults to expose a missing year, month or day, and in two orders to expose 03/04.
         readings: set[date] = {
             parse(text, default=default, dayfirst=day_first and not year_first).date()
             for default, day_first in ((datetime(2000, 1, 1), False), (datetime(2004, 3, 2), True))
@@ -42,30 +64,6 @@ def parse_date(value: Any) -> Any:
     return day
 
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "selection": {
-        "label": "beats_median",
-        "horizon": 5,
-        "features": ("selection",),
-        "weights": ("size",),
-        "models": ("logistic", "gradient_boosting", "ensemble"),
-        # A fold's search sees too few rows to tell settings apart at this strength of signal.
-        "tune": False,
-        "params": {"logistic": {"C": 0.00005}},
-        "trading": {"strategy": "rank", "smoothing": 10, "neutral": "beta"},
-    },
-}
-
-
-_Settings = TypeVar("_Settings", bound=BaseModel)
-
-STUDY_FORMAT = 1
-MOST_SYMBOLS = 50_000
-DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
-# The settings that say what a forecast is a forecast of.
-OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval", "barrier", "large_move"}
-
-
 def _listed(value: Any) -> Any:
     """Accept `a, b` where a list is expected."""
     return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part] if isinstance(value, str) else value
@@ -76,7 +74,7 @@ def _listed_or_none(value: Any) -> Any:
 
 
 def keyword(value: Any) -> Any:
-    """A name as the catalogues spell it, however it was typed."""
+    """A name in lower case with underscores: `Random Forest` becomes `random_forest`. Import paths stay as typed."""
     if callable(value) or hasattr(value, "fit"):
         raise ValueError("name it by import path, as file.py:name")
     if isinstance(value, str) and not re.search("[:.]", value):
@@ -86,7 +84,6 @@ def keyword(value: Any) -> Any:
 
 Keyword = BeforeValidator(keyword)
 Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
-Weight = Literal["size", "uniqueness", "age"]
 OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
@@ -197,7 +194,7 @@ class Study(BaseModel):
 
     @property
     def title(self) -> str:
-        """The name, or one derived from the source."""
+        """The study's name or, if it has none, one made from its symbols or files."""
         if self.name or self.demo:
             return self.name or "demo"
         parts = sorted(self.symbols) or sorted(_file_title(Path(file)) for file in self.files)
@@ -205,7 +202,7 @@ class Study(BaseModel):
 
     @property
     def target(self) -> str:
-        """What is being predicted. Models of different lines cannot be compared, so each has its own champion."""
+        """A name for what is predicted, such as `beats_median-5`. Each target has a champion of its own."""
         label = re.sub(r"\W+", "_", user_code.short_name(self.label), flags=re.ASCII)
         band = f"-band-{self.dead_band:g}" if self.dead_band else ""
         size = {"triple_barrier": self.barrier, "large_move": self.large_move}.get(self.label)
@@ -217,7 +214,7 @@ class Study(BaseModel):
         return TIMELINES[self.interval]
 
     def anchored(self, folder: Path) -> Self:
-        """With paths made absolute against `folder`."""
+        """The study with each relative path made absolute, starting from `folder`."""
 
         def absolute(file: str) -> str:
             return str((folder / Path(file).expanduser()).absolute())

@@ -1,4 +1,4 @@
-"""Loads the classifiers and functions that a study names by import path."""
+"""Loads the classifiers and functions that a study names by import path, and notices the files that they open."""
 
 import hashlib
 import os
@@ -19,11 +19,14 @@ from nextbar.errors import InputError
 
 _DATA_FILES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".xlsx", ".json", ".pkl", ".npy", ".gz", ".db")
 _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
+# `rank:`, `net:` or `mean:` may stand before any feature, and may name a category: `rank(sector):`.
+PEERS_PREFIX = re.compile(r"(?P<how>rank|net|mean)(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
+COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
 
 
 @contextmanager
 def watching_files(opened: set[str]) -> Iterator[None]:
-    """Add the name of each data file that this thread opens to `opened`."""
+    """Add to `opened` each data file that this thread opens. The look-ahead audit cannot test what is in those."""
     _install()
     token = _opened.set(opened)
     try:
@@ -43,11 +46,6 @@ def _note_opening(event: str, arguments: tuple[Any, ...]) -> None:
         path = str(arguments[0])
         if path.lower().endswith(_DATA_FILES) and "site-packages" not in path and not path.startswith(sys.base_prefix):
             opened.add(path.rpartition(os.sep)[2])
-
-
-# `rank:`, `net:` or `mean:` may stand before any feature, and may name a category: `rank(sector):`.
-PEERS_PREFIX = re.compile(r"(?P<how>rank|net|mean)(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
-COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def anchor(path: str, folder: Path) -> str:
 
 
 def anchor_feature(setting: str, folder: Path) -> str:
-    """As `anchor`, past any prefixes. Only a feature has them: as a model, `net:Net` is a class in net.py."""
+    """Like `anchor`, for a feature, whose path may follow prefixes such as `rank:`."""
     if prefix := PEERS_PREFIX.match(setting):
         return prefix[0] + anchor_feature(setting[prefix.end() :], folder)
     return setting if COLUMN_PREFIX.match(setting) else anchor(setting, folder)
@@ -105,7 +103,7 @@ def short_name(path: str) -> str:
 
 @contextmanager
 def without_exit() -> Iterator[None]:
-    """Around users' code, whose `sys.exit()` would otherwise end the whole run as a success."""
+    """Turn a `sys.exit()` in users' code into an error. It would otherwise end the whole run as a success."""
     try:
         yield
     except SystemExit as stop:
@@ -113,7 +111,7 @@ def without_exit() -> Iterator[None]:
 
 
 def load(path: str, source: bytes | None = None) -> UserCode:
-    """`source` stands in for the file that the path names."""
+    """Load the class or function that `path` names. If `source` is given, it is run in place of the file on disk."""
     module_name, attribute = _split(path)
     file = source_file(path)
     try:
@@ -155,7 +153,7 @@ def _run_file(file: Path, source: bytes) -> ModuleType:
 
 
 def describe(value: Any, depth: int = 4) -> Any:
-    """Plain values that are equal for the same function or estimator in any process, to tell a repeat from a try."""
+    """A function or estimator as plain values, equal in any process, so that running it again is not a new try."""
     if value is None or isinstance(value, str | bytes | int | float):
         return value
     if isinstance(value, Integral):  # NumPy's

@@ -91,7 +91,7 @@ class Workspace:
         return read_study(self.folder(name or names[0]) / "study.yaml")
 
     def owner_of(self, run_id: str | None) -> str | None:
-        """The study that has a run whose id starts so."""
+        """The name of the study that has a run whose id begins with `run_id`."""
         found = [run for run in self.root.glob("studies/*/runs/*") if run_id and run.name.startswith(run_id)]
         return found[0].parent.parent.name if found else None
 
@@ -113,7 +113,7 @@ class Workspace:
         """The `prefect` and `mlflow` addresses of a live `nextbar up`; empty if there is none."""
         listing = self.root / "servers.json"
         if not os.access(self.root, os.W_OK):
-            return {}  # Its lock cannot be tried, and a reader needs no server.
+            return {}  # A read-only workspace cannot be locked, and reading it needs no server.
         try:
             with self.up_lock.acquire(timeout=0):
                 listing.unlink(missing_ok=True)

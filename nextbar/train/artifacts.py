@@ -1,4 +1,4 @@
-"""Where a training run's data is kept, and the names of the files that later steps read back."""
+"""The files of a training run that later commands read back, and the snapshots of its market data."""
 
 from pydantic import BaseModel
 

@@ -1,4 +1,7 @@
-"""How much memory and disk a run will take. The factors are fitted to the runs in docs/performance.md."""
+"""A study's settings as objects, and the memory and disk that running them will take.
+
+The user's code is loaded here, once, so that editing a file cannot change a run that is under way.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -20,13 +23,32 @@ from nextbar.study import user_code
 from nextbar.study.settings import Study, digest
 from nextbar.study.trading import BacktestSettings
 
-# The first release's keys were made of these. A later setting joins a key only where it is not at its default.
-_FIRST_CHOICES = {"symbols", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
-_FIRST_CHOICES |= {"dead_band", "folds", "window", "seed"}
-# Not `end`: the same study on newer data is not another try. The others cannot change a prediction, or count apart.
-_NO_CHOICES = {"format", "name", "preset", "end", "files", "columns", "date_format", "decimal", "encoding", "calendar"}
-_NO_CHOICES |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
-_NO_CHOICES |= {"daily_at", "timezone", "retrain_after"}
+# A model's key is a hash of its settings, and stored keys must stay valid. So these settings are always in the hash,
+# and any other joins it only when it is not at its default.
+_ALWAYS_IN_KEY = {"symbols", "demo", "start", "on_error", "features", "regimes", "lag_context", "label", "horizon"}
+_ALWAYS_IN_KEY |= {"dead_band", "folds", "window", "seed"}
+# These cannot change a prediction, or are hashed separately. `end` is here because newer data is not another model.
+_NEVER_IN_KEY = {
+    "format",
+    "name",
+    "preset",
+    "end",
+    "files",
+    "columns",
+    "date_format",
+    "decimal",
+    "encoding",
+    "calendar",
+}
+_NEVER_IN_KEY |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
+_NEVER_IN_KEY |= {"daily_at", "timezone", "retrain_after"}
+_LIBRARIES = 0.7 * capacity.GB
+_FLOAT32 = 4
+_WORKING_BYTES_A_BAR = 130
+_STORED_BYTES_A_BAR = 150
+_BYTES_A_SCORE = 16
+# Two folds are held at once, and each model that is being fitted has its own copy.
+_COPIES_OF_A_FOLD = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +68,7 @@ class Plan:
         label: Callable[..., Any] | None = None,
         sources: Mapping[str, bytes] | None = None,
     ) -> Self:
-        """Refuse what cannot work, before any download or fit.
+        """Build the plan. Raises InputError for a setting that cannot work, before any download or fit.
 
         A notebook's named `features` join the study's, and its `models` and `label` replace them. `sources` stand in
         for the files of the user's code.
@@ -63,7 +85,7 @@ class Plan:
 
     @property
     def extra(self) -> Extra:
-        """All the user's columns are read, since a backtest may ask for any. The features say which hold what."""
+        """Which of the user's columns to read: all, since a backtest may name any. Features say which are numbers."""
         return Extra(self.features.numbers, self.features.categories, others=True)
 
     @property
@@ -73,10 +95,10 @@ class Plan:
         return {code.path: code.source for code in loaded if code and code.source is not None}
 
     def choices(self) -> dict[str, Any]:
-        """The settings, but for the models, that make this a try of its own. Files count by name, not by folder."""
+        """The settings that go into every model's key. Files count by name, so that moving one changes no key."""
         study = self.study
-        choices = study.model_dump(include=_FIRST_CHOICES)
-        choices |= study.model_dump(exclude=_FIRST_CHOICES | _NO_CHOICES, exclude_defaults=True)
+        choices = study.model_dump(include=_ALWAYS_IN_KEY)
+        choices |= study.model_dump(exclude=_ALWAYS_IN_KEY | _NEVER_IN_KEY, exclude_defaults=True)
         choices["features"] = self.features.asked_for
         choices["files"] = sorted(Path(file).name for file in study.files)
         for block in (*choices.get("tables", {}).values(), choices.get("universe", {})):
@@ -85,7 +107,7 @@ class Plan:
         return choices
 
     def feature_code(self) -> list[Any]:
-        """What the user's feature and label functions are made of."""
+        """The source or bytecode of the user's feature and label functions."""
         parts: list[Feature | Label] = [*self.features.features, self.label]
         return [
             part.code.source if part.code else [part.name, user_code.describe(part.function)]
@@ -94,7 +116,7 @@ class Plan:
         ]
 
     def model_key(self, model: Model) -> str:
-        """What a model is. Equal when it is run again with the same settings and the same code of the user's."""
+        """A hash that identifies a model: equal whenever it is trained with the same settings and user's code."""
         code = self.feature_code()
         if model.code and model.code.source is not None:
             code.append(model.code.source)
@@ -107,17 +129,10 @@ class Plan:
         return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]
 
 
-_LIBRARIES = 0.7 * capacity.GB
-_FLOAT32 = 4
-_WORKING_BYTES_A_BAR = 130
-_STORED_BYTES_A_BAR = 150
-_BYTES_A_SCORE = 16
-# Two folds are held at once, and each model that is being fitted has its own copy.
-_COPIES_OF_A_FOLD = 4
-
-
 @dataclass(frozen=True)
 class Footprint:
+    """The bytes that a run will take. The factors are fitted to the runs in docs/performance.md."""
+
     memory: float
     disk: float
 
@@ -132,6 +147,7 @@ class Footprint:
 
 
 def require_room(bars: int, plan: Plan) -> None:
+    """Raise InputError if a run on this many bars would not fit in the machine's memory or on its disk."""
     needs = Footprint.of(bars, plan)
     features, models = counted(len(plan.features.features), "feature"), counted(len(plan.models), "model")
     work = f"A run on {bars:,} bars with {features} and {models}"

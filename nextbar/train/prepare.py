@@ -24,7 +24,7 @@ from nextbar.train.plan import Plan, require_room
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """All that the models need."""
+    """Checked market data, with its dataset cut into folds: all that fitting needs."""
 
     plan: Plan
     data: MarketData  # screened, and with no bar of the hold-out
@@ -93,7 +93,7 @@ def prepare(
         if reason := refusal_for(findings):
             raise FailedGate(reason, log.remarks)
         spill.release()
-        # With its lag undecided, so that the rule which decides it is audited too.
+        # `supported` has not yet guessed `lag_context`, so the audit covers that guess too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
         log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
     folds = FoldData(dataset, study, walk_forward(dataset.keys, study))
@@ -101,7 +101,7 @@ def prepare(
 
 
 def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
-    """Those that a feature names."""
+    """The user's columns that some feature names."""
     return list(dict.fromkeys(data.find(name) for name in (*features.numbers, *features.categories)))
 
 

@@ -35,7 +35,12 @@ class Decision:
 def decide_roles(
     registry: Registry, result: TrainingResult, refit_of: Version | None = None, *, is_retrain: bool = False
 ) -> list[Decision]:
-    """What to register, the selected model first. A run that is a `refit_of` a version registers only that model."""
+    """Which of the run's models to register, and in which role. The selected model comes first.
+
+    The selected model becomes champion if there is no usable champion for these symbols, if it is the champion's own
+    model on newer data, or if it beats the champion by a paired test. Otherwise it is the challenger. A run that is a
+    `refit_of` a version registers only that version's model.
+    """
     champion, plan, selected = registry.holder(), result.ready.plan, result.comparison.selected
     first = refit_of.record.model if refit_of else selected
     if champion is None:
@@ -52,7 +57,7 @@ def decide_roles(
         return [Decision(first, "challenger", reason, lineage)]
 
     key = registry.model_key(champion)
-    # What is done with faulty bars changes the data and not the model, and its default has changed once.
+    # `on_error` changes the data and not the model, so a model that differs only in it is still the champion's.
     on_error = registry.card(champion).study.on_error
     alike = replace(plan, study=plan.study.model_copy(update={"on_error": on_error}))
     same = [name for name in result.comparison.fits if alike.model_key(plan.model(name)) == key]
@@ -105,7 +110,7 @@ def _symbols_of(registry: Registry, version: Version) -> set[str]:
 def _other_symbols(registry: Registry, champion: Version, result: TrainingResult) -> str | None:
     """Why the champion and its verdict say nothing about this run's symbols, if they do not."""
     card, study = registry.card(champion), result.ready.plan.study
-    if _who_is_in(study.universe) != _who_is_in(card.study.universe):
+    if _universe_key(study.universe) != _universe_key(card.study.universe):
         return f"It has another universe than version {champion.number}."
     old, new = _symbols_of(registry, champion), set(result.ready.dataset.keys["symbol"].unique())
     # Under one source, symbols come and go without anyone having asked for it.
@@ -119,12 +124,12 @@ def _other_symbols(registry: Registry, champion: Version, result: TrainingResult
 
 
 def _source_names(study: Study) -> set[str]:
-    """A file that has been moved is the same source."""
+    """The study's Yahoo symbols or file names, without folders, so that a moved file is the same source."""
     return {*study.symbols, *(Path(file).name for file in study.files)}
 
 
-def _who_is_in(universe: UniverseSettings | None) -> tuple[object, ...] | None:
-    """A member list counts by its name, not by its folder or how it is read."""
+def _universe_key(universe: UniverseSettings | None) -> tuple[object, ...] | None:
+    """What identifies a universe: its rule, and its member list's name without the folder."""
     return (Path(universe.file or "").name, universe.top, universe.min_price, universe.window) if universe else None
 
 
@@ -136,7 +141,7 @@ def _paired_test(registry: Registry, champion: Version, result: TrainingResult, 
         with registry.tracker.downloaded(champion.record.study_run, PREDICTIONS) as folder:
             theirs = pd.read_parquet(folder / PREDICTIONS, filters=[("model", "==", champion.record.model)])
     p_value = paired_p_value(comparison, theirs, seed=study.seed)
-    # It was picked as the best of the other models, so Bonferroni's correction applies.
+    # The selected model was picked as the best of several, so Bonferroni's correction multiplies its p-value.
     return p_value and min(1.0, p_value * (len(comparison.fits) - bool(refitted)))
 
 

@@ -1,4 +1,4 @@
-"""What a finished training run reports."""
+"""Writes a training run to MLflow: its settings, a child run for each model, its report and its JSON result."""
 
 import json
 from collections.abc import Mapping
@@ -34,6 +34,10 @@ from nextbar.train.artifacts import INPUTS, PREDICTIONS, REPORT, SUMMARY, Proven
 from nextbar.train.fit import TrainingResult
 from nextbar.train.promote import Decision
 from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
+
+REPLAY = "replay: "
+_NO_SETTINGS = {"data_hash", "code_version", "name", "end"}
+_LONGEST_VALUE = 32
 
 
 def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) -> None:
@@ -166,13 +170,8 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
     )
 
 
-REPLAY = "replay: "
-_NO_SETTINGS = {"data_hash", "code_version", "name", "end"}
-_LONGEST_VALUE = 32
-
-
 def train_name(params: Mapping[str, str], before: Mapping[str, str], last_date: str) -> str:
-    """What is predicted and up to when, then the settings that differ from those of the run `before`, if any."""
+    """A run's name in MLflow: its label and last date, then the settings that differ from the run `before`."""
     changed = [name for name in (*params, *before) if before and params.get(name) != before.get(name)]
     shown = {name: params.get(name, "none") for name in changed if name not in {*_NO_SETTINGS, "label", "horizon"}}
     parts = [f"{name}={value}" if len(value) <= _LONGEST_VALUE else f"other {name}" for name, value in shown.items()]
@@ -187,7 +186,7 @@ def name_training(tracker: Tracker, run_id: str, result: TrainingResult) -> None
 
 
 def mark_replay(tracker: Tracker, run_id: str) -> None:
-    """For a run that nobody asked for by name, and that is therefore nobody's latest."""
+    """Mark a run that `daily` made for a past date or an old version, so that no command takes it as the latest."""
     tracker.log(run_id, tags={"nextbar.replay": "true"})
     tracker.rename(run_id, REPLAY + tracker.client.get_run(run_id).info.run_name)
 

@@ -22,6 +22,8 @@ _SOURCE = ("name", "symbols", "files", "demo", "columns", "date_format", "decima
 
 @dataclass(frozen=True, eq=False)
 class Training:
+    """One training run that is to be made."""
+
     plan: Plan
     data: MarketData | None = None  # None: read the study's sources
     refit_of: Version | None = None
@@ -31,7 +33,10 @@ class Training:
 def retrain_reason(
     study: Study, versions: list[Version], bars: pd.DataFrame, drift: list[Drift], day: pd.Timestamp
 ) -> str | None:
-    """Age runs from the latest training, not the champion's, so that a rollback is not undone the next day."""
+    """Why the study is due for a retrain, or None.
+
+    Age counts from the latest training and not from the champion's, so that a rollback is not undone the next day.
+    """
     trained = max(one.data_end for one in versions if one.data_end <= day)
     age = bars.loc[bars["date"] > trained, "date"].nunique()
     if age >= study.timeline.bars(study.retrain_after):
@@ -43,7 +48,7 @@ def retrain_reason(
 
 
 def retrainings(registry: Registry, study: Study) -> list[Training]:
-    """The saved study, last. The champion is refitted too, even where the study no longer describes it."""
+    """What a retrain runs: the saved study, and before it the champion's own if the saved one no longer holds it."""
     plan, champion = Plan.from_study(study), registry.holder()
     if champion is None:
         return [Training(plan)]
@@ -90,7 +95,7 @@ def as_read_today(trained: Study, saved: Study) -> Study:
 
 
 def _same_source(trained: TableSettings, saved: TableSettings) -> bool:
-    """Whether a table has only been moved or renamed. Another under its name holds values that the model never saw."""
+    """Whether the saved study's table is the one that the model was trained on, at most moved or renamed."""
     if trained.file and saved.file:
         return not is_there(trained.file) or Path(trained.file).name == Path(saved.file).name
     return trained.symbol == saved.symbol

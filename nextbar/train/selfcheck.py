@@ -37,20 +37,20 @@ class Rate:
 
 
 def strength_for(auc: float) -> float:
-    """The push at which a forecaster who knew the planted rule would have this AUC on the next session."""
+    """The `strength` of a simulated edge at which a forecaster who knew its rule would have this AUC."""
     return float(norm.ppf(auc) / _AUC_PER_STRENGTH)
 
 
 def planted_edge(plan: Plan, auc: float) -> tuple[Edge, float]:
     """The kind and strength of an edge that this study should find: a reversal, or a slow factor in its own column."""
     if plan.label.question == "selection" and plan.features.numbers:
-        # A slow push adds up over the horizon, and competes with each symbol's own moves alone.
+        # A slow edge adds up over the horizon, and the market's common moves do not hide it, so less strength will do.
         return "slow", strength_for(auc) * np.sqrt((1 - FACTOR_SHARE) / plan.study.horizon)
     return "linear", strength_for(auc)
 
 
 def market_for(plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int) -> MarketData:
-    """Bars of the study's length. Slow noise stands in for the user's numbers, and the first gets any slow edge."""
+    """A simulated market for this study. Slow noise stands in for the user's columns; the first gets a slow edge."""
     timeline = plan.study.timeline
     count, fair = timeline.bars(days), plan.label.question == "selection"
     bars = simulate_market(symbols, count, edge=edge, strength=strength, seed=seed, fair=fair).bars

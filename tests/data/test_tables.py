@@ -188,12 +188,14 @@ def test_the_most_traded_are_chosen_from_the_past_and_at_the_price_that_was_paid
         load(bars=bars.drop(columns="volume"), universe={"top": 1})
 
 
-def test_every_input_comes_back_from_its_snapshot_and_is_in_the_fingerprint(load, tmp_path):
+def test_every_input_comes_back_from_its_snapshot_and_changes_the_stored_form(load, tmp_path):
     text = "date,x\n2000-01-04,1\n"
     data = load(text, MEMBERS, BARS.assign(pe=1.5, rating="buy"), lag=1)
     stored = StoredMarket.save(tmp_path, data).model_dump_json()
     restored = StoredMarket.model_validate_json(stored).load(tmp_path)
-    assert restored.fingerprint == data.fingerprint
+    pd.testing.assert_frame_equal(restored.bars, data.bars)
+    assert StoredMarket.save(tmp_path, restored).model_dump_json() == stored
+    assert (restored.members == data.members).all()
     pd.testing.assert_series_equal(restored.column("x"), data.column("x"))
     others = [
         load(text.replace(",1", ",2"), MEMBERS, data.bars, lag=1),
@@ -201,4 +203,4 @@ def test_every_input_comes_back_from_its_snapshot_and_is_in_the_fingerprint(load
         load(text, MEMBERS.replace("GONE", "WENT"), data.bars, lag=1),
         load(text, MEMBERS, data.bars.assign(rating="sell"), lag=1),
     ]
-    assert len({one.fingerprint for one in (data, *others)}) == 5
+    assert len({StoredMarket.save(tmp_path, one).model_dump_json() for one in (data, *others)}) == 5

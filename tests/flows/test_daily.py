@@ -145,3 +145,14 @@ def test_the_ledger_is_append_only_exports_and_refuses_a_newer_format(user):
                 database.execute(change)
         database.execute("PRAGMA user_version = 3")
     assert "newer nextbar" in user.refused("daily", "--as-of", NEXT[1])
+
+
+def test_daily_computes_an_expanding_feature_from_the_start_of_its_training(new_user):
+    folder = new_user.workspace.parent
+    (folder / "mine.py").write_text("def ratio(bars):\n    return bars['close'] / bars['close'].expanding().mean()\n")
+    dates = ["--start", DAYS[200], "--end", DAYS[TRAINED_TO]]
+    new_user("run", "--file", new_user.prices, "--features", f"{folder}/mine.py:ratio", *QUICK, *dates)
+
+    said = pd.DataFrame(new_user("daily", "--as-of", NEXT[0])["forecasts"])
+    as_trained = batch(new_user, 1, BARS[BARS["date"].between(DAYS[200], NEXT[0])]).tail(3)
+    np.testing.assert_allclose(said["probability"], as_trained["probability"], atol=1e-9)
