@@ -27,7 +27,7 @@ class CapturedOutput:
 
 
 def _listening() -> CapturedOutput | None:
-    return getattr(_thread, "chatter", None)
+    return getattr(_thread, "captured", None)
 
 
 class _WhileAnyThreadNeedsIt:
@@ -119,5 +119,5 @@ def capturing(*, output: bool) -> Iterator[CapturedOutput]:
         if output:
             stack.enter_context(_output_hook)
         _thread.captured = CapturedOutput()
-        stack.callback(delattr, _thread, "chatter")
+        stack.callback(delattr, _thread, "captured")
         yield _thread.captured
