@@ -11,8 +11,8 @@ from yfinance.cache import get_tz_cache
 
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.data.simulated import simulate_market
-from nextbar.data.yahoo import client, history, load_yahoo, loading
-from nextbar.data.yahoo.symbols import unknown_reason
+from nextbar.data.yahoo import client, download, history, load_yahoo
+from nextbar.data.yahoo.download import unknown_reason
 from nextbar.errors import InputError, NextbarError
 from tests.fake_yahoo import FakeYahoo, chart_error
 
@@ -263,4 +263,4 @@ def test_concurrency_is_bounded(yahoo, load):
     yahoo.bars = market(*symbols, days=5)
     yahoo.before_reply = lambda _: threads.add(threading.get_ident())
     assert len(load(*symbols).bars) == 80
-    assert 1 < len(threads) <= loading.THREADS
+    assert 1 < len(threads) <= download.THREADS

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar.data.yahoo import client, history, load_yahoo, loading
+from nextbar.data.yahoo import client, download, history, load_yahoo
 from nextbar.errors import InputError, NextbarError
 from tests.data.test_yahoo import PRICES, market
 from tests.fake_yahoo import FakeYahoo, chart_error
@@ -114,4 +114,4 @@ def test_a_cache_file_with_no_kind_is_fetched_again(yahoo, load, tmp_path):
     load("AAA")
     history.write_history(tmp_path, "AAA", replace(history.read_history(tmp_path, "AAA"), kind=""))
     assert load("AAA", end=date(2000, 2, 1)).kinds == {"AAA": "MUTUALFUND"}
-    assert [one.kind for one in loading.cached_instruments(["AAA", "BBB"], tmp_path)] == ["MUTUALFUND"]
+    assert [one.kind for one in download.cached_instruments(["AAA", "BBB"], tmp_path)] == ["MUTUALFUND"]

@@ -5,21 +5,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nextbar.data.files import limits
-from nextbar.data.files.accounting import priced_rows, undated_rows
 from nextbar.data.files.aliases import is_named, key
-from nextbar.data.files.cells import decimal_mark, exchange_days, numbers_at, symbols_at
+from nextbar.data.files.cells import (
+    choose,
+    clean_symbol,
+    decimal_mark,
+    exchange_days,
+    lookalike_notes,
+    not_a_date,
+    not_a_number,
+    numbers_at,
+    read_extras,
+    stack,
+    symbols_at,
+)
 from nextbar.data.files.dates import read_dates
-from nextbar.data.files.extras import choose, read_extras, stack
-from nextbar.data.files.header import find_layouts
+from nextbar.data.files.layouts import find_layouts, refuse_other_values
 from nextbar.data.files.numbers import Numbers
 from nextbar.data.files.settings import FIELDS, Settings
-from nextbar.data.files.symbols import clean_symbol
-from nextbar.data.files.table import Body, Layout, Series, Table, Wanted, quoted
-from nextbar.data.files.wide import refuse_other_values
-from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS
-from nextbar.errors import InputError, counted
+from nextbar.data.files.table import Body, Layout, Series, Table, Wanted, flags, quoted
+from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Exclusion, FieldSources, Loaded
+from nextbar.errors import InputError, counted, some
 
 # The data checks add these to bars.
 _FLAGS = ("after_drop", "after_gap")
@@ -146,3 +156,136 @@ def _sources(layout: Layout) -> dict[str, str]:
         "symbol": unnamed if layout.symbol is None else name(layout.symbol),
         **{field: name(at) + alike for field, at in fields.items()},
     }
+
+
+def undated_rows(
+    body: Body, layout: Layout, dated: np.ndarray, numbers: dict[int, Numbers], settings: Settings
+) -> list[str]:
+    """Notes on units, repeated headers and footers. A price with no readable date is an error, unless in a footer."""
+    rows = np.flatnonzero(~dated)
+    if not len(rows):
+        return []
+
+    def holds(column: int, pattern: str) -> np.ndarray:
+        cells = body.columns[column].take(rows)
+        return flags(pc.match_substring_regex(cells.cast(pa.string()), pattern))
+
+    priced = np.any([~np.isnan(numbers[fields["close"]].values[rows]) for fields in layout.series.values()], axis=0)
+    last = np.flatnonzero(dated)[-1] if dated.any() and not settings.in_memory else len(dated)
+    footer = (rows > last) & ~holds(layout.date, r"[\d#]")
+    if (lost := rows[priced & ~footer]).size:
+        raise not_a_date(body, layout.date, lost[0], "a price but no date", settings)
+    written = rows[priced | np.any([holds(column, r"\S") for column in layout.used], axis=0)]
+    if not len(written):
+        return []
+    cells = (body.columns[column][written[0]].as_py() for column in layout.used)
+    example = quoted(next(filter(None, cells), ""))
+    return [f"skipped {counted(len(written), 'row')} with no date, starting with {body.place(written[0])}: {example}."]
+
+
+def priced_rows(
+    body: Body,
+    layout: Layout,
+    dated: np.ndarray,
+    numbers: dict[int, Numbers],
+    mark: str,
+    settings: Settings,
+    notes: list[str],
+) -> dict[str | None, np.ndarray]:
+    """For each series, the rows that have a date and a close. All their cells are numbers or say that they are not."""
+    kept, marked = {}, []
+    for name, fields in layout.series.items():
+        rows = dated & ~np.isnan(numbers[fields["close"]].values)
+        for field, at in fields.items():
+            unreadable = numbers[at].unreadable
+            if (bad := unreadable[(dated if field == "close" else rows)[unreadable]]).size:
+                raise not_a_number(body, layout.header[at], at, bad[0], mark, settings, _remedy(layout, settings))
+            marked += [(row, at) for row in numbers[at].marked[rows[numbers[at].marked]]]
+        kept[name] = rows
+    lacking = {name: np.flatnonzero(dated & ~rows) for name, rows in kept.items() if (dated & ~rows).any()}
+    if empty := [name for name, rows in kept.items() if not rows.any()]:
+        if len(empty) == len(kept):
+            raise InputError("no row has both a date and a close.")
+        notes.append(f"left out {some(empty)}, with no close on any date.")
+    if None in lacking:
+        places = some(map(body.place, lacking[None][:3])) + (" and others" if len(lacking[None]) > 3 else "")
+        notes.append(f"dropped {counted(len(lacking[None]), 'row')} with no close: {places}.")
+    elif gaps := {name: len(rows) for name, rows in lacking.items() if name not in empty}:
+        counts = some(f"{name} ({count:,})" for name, count in gaps.items())
+        notes.append(f"dropped {counted(sum(gaps.values()), 'row')} with no close: {counts}.")
+    if marked:
+        row, at = min(marked)
+        notes.append(
+            f"read {counted(len(marked), 'cell')} as missing, such as {quoted(body.columns[at][row])} "
+            f"under {quoted(layout.header[at])} in {body.place(row)}."
+        )
+    return {name: rows for name, rows in kept.items() if rows.any()}
+
+
+def _remedy(layout: Layout, settings: Settings) -> str:
+    if not layout.wide:
+        return "Correct the cell or leave it empty."
+    return (
+        "No column is named as a close, so each was taken for one symbol's closes. "
+        "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
+    )
+
+
+def merge(parts: Sequence[Part], notes: Sequence[str], excluded: Sequence[Exclusion] = ()) -> Loaded:
+    present = [{part.symbols[at] for at in np.flatnonzero(np.bincount(part.codes))} for part in parts]
+    symbols = sorted(set().union(*present))
+    limits.require(len(symbols), limits.SYMBOLS, "symbols")
+    ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
+    codes = _joined([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
+    days = _joined([part.days for part in parts])
+    # One integer sorts by symbol, then date: every date is within 2**19 days of 1970.
+    keys = (codes.astype(np.int64) << 20) + days.astype("datetime64[D]").view(np.int64)
+    order = slice(None) if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
+
+    def in_order(values: np.ndarray) -> np.ndarray:
+        # Arrow's memory is read-only, and a caller's is not ours to share.
+        return np.require(values if isinstance(order, slice) else values[order], requirements=["O", "W"])
+
+    columns = {
+        field: in_order(_joined([part.values.get(field, np.broadcast_to(np.nan, len(part.days))) for part in parts]))
+        for field in VALUE_COLUMNS
+        if any(field in part.values for part in parts)
+    }
+    names = pd.array(symbols, dtype="str").take(codes[order])
+    bars = pd.DataFrame({"date": in_order(days), "symbol": names, **columns}, copy=False)
+    told = list(notes)
+    extra = stack([part.extra for part in parts], [len(part.days) for part in parts], told)
+    if len(extra.columns):
+        bars = pd.concat([bars, extra.iloc[order].reset_index(drop=True)], axis=1)
+    bars, repeats = _drop_repeats(bars, keys[order])
+    zones = {symbol: part.zone for part, held in zip(parts, present, strict=True) if part.zone for symbol in held}
+    unused = tuple(dict.fromkeys(header for part in parts for header in part.unused))
+    return Loaded(bars, (*told, *repeats, *lookalike_notes(symbols)), tuple(excluded), zones, unused, _fields(parts))
+
+
+def _fields(parts: Sequence[Part]) -> tuple[FieldSources, ...]:
+    layouts: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for part in parts:
+        layouts.setdefault(tuple(part.sources.items()), []).append(part.label)
+    return tuple(FieldSources(tuple(labels), dict(sources)) for sources, labels in layouts.items())
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0].view() if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _drop_repeats(bars: pd.DataFrame, keys: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
+    """Only exact copies go. Rows that share a date and disagree are for the checks to report."""
+    same = keys[1:] == keys[:-1]
+    if not same.any():
+        return bars, []
+    shared = bars[np.append(same, False) | np.append(False, same)]
+    copies = shared[shared.duplicated()]
+    if copies.empty:
+        return bars, []
+    first = copies.iloc[0]
+    note = (
+        f"Dropped {counted(len(copies), 'duplicate row')} of {some(copies['symbol'].unique())}, identical to rows that "
+        f"were kept. The first is {first['symbol']} on {first['date']:%Y-%m-%d}."
+    )
+    return bars.drop(index=copies.index).reset_index(drop=True), [note]

@@ -1,6 +1,7 @@
 """Expands files, folders and globs into files."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from os import PathLike
@@ -85,3 +86,9 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 def _is_price_file(path: Path) -> bool:
     return path.suffix.lower() in TEXT + WORKBOOK + PARQUET and path.is_file()
+
+
+def labelled(files: list[Path]) -> dict[Path, str]:
+    """What to call each file in a message: its name, unless another has the same."""
+    names = Counter(file.name for file in files)
+    return {file: file.name if names[file.name] == 1 else str(file) for file in files}

@@ -1,5 +1,5 @@
 """Daily bars from Yahoo Finance, through yfinance."""
 
-from nextbar.data.yahoo.loading import cached_instruments, load_yahoo
+from nextbar.data.yahoo.download import cached_instruments, load_yahoo
 
 __all__ = ["cached_instruments", "load_yahoo"]

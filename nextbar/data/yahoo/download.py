@@ -1,5 +1,6 @@
-"""Many symbols at once, fetching only what the cache lacks."""
+"""How Yahoo spells symbols."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -14,7 +15,6 @@ from nextbar.data.loaded import Exclusion, Loaded
 from nextbar.data.sessions import Instrument
 from nextbar.data.yahoo.client import Client, NoBarsError, SymbolFaultError, UnknownSymbolError
 from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, write_history
-from nextbar.data.yahoo.symbols import is_well_formed, spelling_hint, unknown_reason
 from nextbar.errors import InputError, NextbarError, some
 from nextbar.study.settings import MOST_SYMBOLS
 
@@ -22,6 +22,21 @@ DEFAULT_START = date(2000, 1, 1)
 THREADS = 4
 MAX_AGE = 7 * 86_400  # seconds. Yahoo also restates bars that are older than any overlap.
 FURTHEST_BACK = timedelta(days=99 * 365)  # Yahoo refuses a request for a century of days.
+_SYMBOL = re.compile(r"[A-Z0-9^][A-Z0-9.=&_-]{0,31}")
+_RESPELLINGS = {
+    r"\$?(SPX|GSPC|SP500|S&P ?500)": "^GSPC",
+    r"\$?(DJI|DJIA)": "^DJI",
+    r"\$?(VIX|NDX|IXIC|RUT|FTSE|N225)": r"^\1",
+    r"(BTC|ETH|SOL|XRP|DOGE)[/-]?USDT?": r"\1-USD",
+    r"([A-Z]{3})[/-]?(USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR)": r"\1\2=X",
+    r"([A-Z]+)[./ ]([ABC])": r"\1-\2",
+    r"(\d)\.HK": r"000\1.HK",
+    r"(\d\d)\.HK": r"00\1.HK",
+    r"0*(\d{3})\.HK": r"0\1.HK",
+    r"(\d{6})\.SH": r"\1.SS",
+    r"(?:NYSE|NASDAQ|AMEX):(\w+)": r"\1",
+    r"\$?(\w+)(?:\.US)?": r"\1",
+}
 
 
 @dataclass(frozen=True)
@@ -194,3 +209,26 @@ def _out_of_range(history: History, start: date, end: date | None) -> str:
     later = history.bars["close"][start.isoformat() :].first_valid_index()
     remedy = f"The next is on {later:%Y-%m-%d}: set a later --end." if later else "Try an earlier --start."
     return f"Yahoo has no finished bars for it from {start} to {end or 'today'}. {remedy}"
+
+
+def is_well_formed(symbol: str) -> bool:
+    """Whether it can be put in a request's path as it is."""
+    return _SYMBOL.fullmatch(symbol) is not None
+
+
+def spelling_hint(symbol: str) -> str:
+    """Empty unless the spelling is a known trap."""
+    for pattern, spelling in _RESPELLINGS.items():
+        if (match := re.fullmatch(pattern, symbol)) and (hint := match.expand(spelling)) != symbol:
+            return f"Did you mean {hint}?"
+    return ""
+
+
+def unknown_reason(symbol: str) -> str:
+    if hint := spelling_hint(symbol):
+        return f"Yahoo does not know this symbol. {hint}"
+    if re.search(r"[\s,;]", symbol):
+        return "Yahoo does not know this symbol. Give each symbol by itself, as in: AAPL MSFT."
+    return (
+        "Yahoo does not know this symbol. It may be misspelt or delisted, or need its exchange's suffix, as in SAP.DE."
+    )

@@ -2,16 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data.files.keyed import Keyed, Source, read_keyed
-from nextbar.data.files.keys import TABLE_KEYS, holding_keys, member_keys, table_keys
+from nextbar.data.files.aliases import MEMBERS, SIDE_TABLE, field_of, key
+from nextbar.data.files.cells import (
+    Row,
+    choose,
+    date_cell,
+    date_columns,
+)
+from nextbar.data.files.keyed_tables import (
+    TABLE_KEYS,
+    Keyed,
+    Keys,
+    Source,
+    find_header,
+    first_duplicate_pair,
+    read_keyed,
+    required_fields,
+)
+from nextbar.data.files.layouts import match_fields, stacked_layout
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import quoted
+from nextbar.data.files.table import NoTable, Table, quoted
 from nextbar.data.loaded import ALL_EXTRA, Extra, SideRows
-from nextbar.errors import InputError, counted
+from nextbar.errors import InputError, counted, some
 
 
 def read_side_table(
@@ -78,23 +95,6 @@ def read_members(
     return SideRows(spells.reset_index(drop=True), tuple(table.notes), table.origin)
 
 
-def read_holdings(source: Source) -> SideRows:
-    """What an account holds: `symbol` and `shares`, negative for a short. A header alone is an empty account."""
-    settings = Settings(extra=Extra(numbers=("shares",)), reads="holdings")
-    table = read_keyed(source, holding_keys, settings, "The holdings")
-    rows = table.rows
-    for row, symbol in rows["symbol"][~np.isfinite(rows["shares"])].head(1).items():
-        raise InputError(
-            f"{table.origin}: {table.place(row)} has no number of shares for {symbol}. Fill it in or remove the row."
-        )
-    if pair := _first_pair(rows, ["symbol"]):
-        raise InputError(
-            f"{table.origin}: {rows['symbol'][pair[0]]} is in both {table.place(pair[0])} and {table.place(pair[1])}. "
-            "Add up its shares in one row."
-        )
-    return SideRows(rows, tuple(table.notes), table.origin)
-
-
 def _without_repeats(table: Keyed) -> pd.DataFrame:
     if not len(table.rows):
         raise InputError(f"{table.origin}: it has a header but no rows. Export it again.")
@@ -107,14 +107,8 @@ def _without_repeats(table: Keyed) -> pd.DataFrame:
     return table.rows[~repeats]
 
 
-def _first_pair(rows: pd.DataFrame, keys: list[str]) -> list[int]:
-    """The first two rows with the same keys, if there are any."""
-    later = rows.index[rows.duplicated(keys)]
-    return list(rows.index[(rows[keys] == rows.loc[later[0], keys]).all(axis=1)][:2]) if len(later) else []
-
-
 def _refuse_conflicts(table: Keyed, rows: pd.DataFrame, keys: list[str]) -> None:
-    if not (pair := _first_pair(rows, keys)):
+    if not (pair := first_duplicate_pair(rows, keys)):
         return
     both = rows.loc[pair]
     column = next(name for name in both if both[name].nunique(dropna=False) > 1)
@@ -129,3 +123,71 @@ def _refuse_conflicts(table: Keyed, rows: pd.DataFrame, keys: list[str]) -> None
         f"differ under {quoted(column)}. Remove one."
         + next((hints[name] for name in TABLE_KEYS if name not in keys), "")
     )
+
+
+def table_keys(table: Table, settings: Settings) -> Keys:
+    """A side table's. `settings.columns` has the header of its publication dates under "published"."""
+    start, header, notes = _download_header(table, settings) or find_header(table, SIDE_TABLE, settings)
+    dated = date_columns(table.first_rows()[start:], settings)
+    for first, at in pairwise(dated):
+        if at > first + 1 and (
+            not header[at - 1] or key(header[at]).removesuffix("s") == key(header[first]).removesuffix("s")
+        ):
+            raise InputError(
+                f"it has tables side by side: column {at + 1} ({quoted(header[at])}) has dates of its own. "
+                "Save each as a table of its own."
+            )
+    fields = match_fields(header, settings, SIDE_TABLE)
+    dated = [at for at in dated if at not in fields.values()]
+    if "date" not in settings.columns and dated:
+        if "date" not in fields and not header[dated[0]]:
+            fields["date"] = dated.pop(0)  # A saved index.
+        if rivals := [at for at in dated if "date" not in fields or field_of(header[at], SIDE_TABLE) == "date"]:
+            name = header[rivals[0]] or rivals[0] + 1
+            raise InputError(
+                f"the dates under {quoted(name)} may or may not be the dates of its rows. "
+                + settings.remedy("columns", f"date={name}")
+                + (
+                    f" Or name {quoted(header[fields['date']])}."
+                    if "date" in fields
+                    else " If they are not, use {date: ''}."
+                )
+                + ("" if "published" in fields else " If they tell when a row was published, name them under `known`.")
+            )
+        if dated and "published" not in fields:
+            notes.append(
+                f"{quoted(header[dated[0]])} also holds dates. If rows were published then, name it under `known`."
+            )
+    if not fields.keys() & set(TABLE_KEYS):
+        raise NoTable(
+            f"no date or symbol column among {some(filter(None, header), 15)}. "
+            + settings.remedy("columns", "date=HEADER, symbol=HEADER")
+        )
+    renamed = {name: at for name, at in fields.items() if name not in TABLE_KEYS}
+    spare = {at: name for at, name in enumerate(header) if at not in fields.values()}
+    values = renamed | choose(spare, settings.extra, (*TABLE_KEYS, *settings.columns), notes)
+    dates: dict[str, int] = {name: fields[name] for name in ("date", "published") if name in fields}
+    if settings.extra.others and not values:
+        raise InputError(f"it has no column of values, only {some(filter(None, header))}. Add one.")
+    return Keys(start, header, fields.get("symbol"), dates, dict(sorted(values.items(), key=lambda v: v[1])), notes)
+
+
+def _download_header(table: Table, settings: Settings) -> tuple[int, Row, list[str]] | None:
+    """yfinance's header of two rows over one symbol, such as ^VIX, as a header of one."""
+    rows = table.first_rows()
+    sample = next((row for row in rows if date_cell(row, settings) is not None), [])
+    for at in range(min(2, len(rows))):
+        if found := stacked_layout(rows, at, sample, Settings(date_format=settings.date_format)):
+            layout = found[1]
+            if len(layout.own) > 1:
+                raise InputError("it has a column for each symbol. Give it a row for each symbol and date instead.")
+            [names] = layout.own.values()
+            return layout.start, [(names | {layout.date: "Date"}).get(at, "") for at in range(len(sample))], []
+    return None
+
+
+def member_keys(table: Table, settings: Settings) -> Keys:
+    start, header, notes = find_header(table, MEMBERS, settings)
+    remedy = settings.remedy("columns", "symbol=HEADER, first=HEADER, last=HEADER")
+    fields = required_fields(header, MEMBERS, settings, f"Are they there under other names? {remedy}")
+    return Keys(start, header, fields.pop("symbol"), {name: fields[name] for name in ("first", "last")}, {}, notes)

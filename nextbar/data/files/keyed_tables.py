@@ -1,30 +1,98 @@
 """Reads tables that hold no bars: rows under a symbol, a date or both."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nextbar.data.files import limits
-from nextbar.data.files.accounting import keyed_rows
-from nextbar.data.files.cells import exchange_days, symbols_at
+from nextbar.data.files.aliases import Vocabulary, field_of, key
+from nextbar.data.files.cells import (
+    Row,
+    clean_symbol,
+    date_cell,
+    exchange_days,
+    extent,
+    lookalike_notes,
+    not_a_date,
+    read_extras,
+    stack,
+    symbol_of,
+    symbols_at,
+)
 from nextbar.data.files.dates import Dates, read_dates
-from nextbar.data.files.extras import read_extras, stack
-from nextbar.data.files.frames import open_frame
-from nextbar.data.files.keys import TABLE_KEYS, Keys
-from nextbar.data.files.opening import labelled, open_file
-from nextbar.data.files.paths import expand
+from nextbar.data.files.formats import open_file, open_frame
+from nextbar.data.files.layouts import match_fields, title_notes
+from nextbar.data.files.numbers import looks_like_number
+from nextbar.data.files.paths import expand, labelled
 from nextbar.data.files.settings import Settings
-from nextbar.data.files.symbols import clean_symbol, lookalike_notes, symbol_of
-from nextbar.data.files.table import Body, NoTable, Table, Wanted
-from nextbar.errors import InputError, some
+from nextbar.data.files.table import Body, NoTable, Table, Wanted, flags, quoted
+from nextbar.errors import InputError, counted, some
 
+TABLE_KEYS = ("date", "symbol", "published")
 Source: TypeAlias = str | Path | pd.DataFrame
+_STILL_IN = r"(?i)^(|-+|n/?a|#n/a|nan|nat|null|none|present|current|.*\b9999\b.*|99991231)$"
+_TOTAL = r"(?i)^(grand |account )?totals?:?$"
+_REMARK = r"\pL.* |^[^\pL\d]+$"  # a sentence, or a rule of dashes
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Where things are in such a table. Columns count from 0, and go by the names that they will have."""
+
+    start: int  # the first row below the header
+    header: Row
+    symbol: int | None
+    dates: dict[str, int]
+    values: dict[str, int]
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[int]:
+        return [*self.dates.values(), *([] if self.symbol is None else [self.symbol])]
+
+
+def required_fields(header: Row, vocabulary: Vocabulary, settings: Settings, hint: str) -> dict[str, int]:
+    fields = match_fields(header, settings, vocabulary)
+    needed = dict.fromkeys(field for field, _ in vocabulary.values())
+    if lacking := [field for field in needed if field not in fields]:
+        raise (InputError if fields else NoTable)(
+            f"no {lacking[0]} column among {some(filter(None, header), 15)}. Head its columns {some(needed)}. {hint}"
+        )
+    return fields
+
+
+def find_header(table: Table, vocabulary: Vocabulary, settings: Settings) -> tuple[int, Row, list[str]]:
+    """The first row below the header, the header, and notes. Of the rows that name the most, it is the first."""
+    rows = table.first_rows()
+    if not any(map(any, rows)):
+        raise NoTable("it is empty. Export or download it again.")
+    if table.header_rows:
+        if table.header_rows > 1:
+            raise InputError("its columns have several levels. Give it one, with the symbols in a column.")
+        return 1, rows[0], []
+    stated = {key(str(header)): field for field, header in settings.columns.items() if header}
+    least = max(2, median(extent(row) for row in rows if any(row)) / 2)
+
+    def score(at: int) -> tuple[int, int]:
+        fields = {stated.get(key(cell)) or field_of(cell, vocabulary) for cell in rows[at]} - {None}
+        return len(fields), sum(bool(cell) and not looks_like_number(cell) for cell in rows[at])
+
+    names = [at for at, row in enumerate(rows) if extent(row) >= least and date_cell(row, settings) is None]
+    at = max(names, key=score, default=None)
+    if at is None:
+        first = " ".join(next(filter(any, rows))).strip()
+        raise NoTable(f"it has no header of two or more columns, and begins {quoted(first)}. Add one.")
+    return at + 1, rows[at], title_notes(rows[:at])
+
+
 FindKeys = Callable[[Table, Settings], Keys]
 
 
@@ -155,3 +223,40 @@ def _read_dates(body: Body, keys: Keys, settings: Settings) -> dict[str, Dates]:
     )
     halves = zip(keys.dates, np.split(both.days, 2), np.split(both.late, 2), strict=True)
     return {name: replace(both, days=days, late=late) for name, days, late in halves}
+
+
+def keyed_rows(body: Body, keys: Keys, dates: dict[str, Dates], settings: Settings, notes: list[str]) -> np.ndarray:
+    """Flags the rows of a table that holds no bars. Units, repeated headers and footers are skipped with a note."""
+    texts = {at: body.text(at) for at in body.columns}
+
+    def holds(pattern: str, columns: Iterable[int] = texts) -> np.ndarray:
+        """How many of each row's cells match."""
+        return np.sum([flags(pc.match_substring_regex(texts[at], pattern)) for at in columns], axis=0)
+
+    filled = holds(".")
+    has_date = np.any([~np.isnat(found.days) for found in dates.values()], axis=0)
+    kept = has_date | (holds(r"^\W?\d") > 0)
+    if keys.symbol is not None:
+        kept |= holds(".", [keys.symbol]) > 0
+    kept &= ~np.all([flags(pc.equal(cells, keys.header[at])) for at, cells in texts.items()], axis=0)
+    if not settings.in_memory:
+        closing = ~kept | (~has_date & ((holds(_TOTAL) > 0) | ((filled == 1) & (holds(_REMARK) > 0))))
+        kept &= ~np.logical_and.accumulate(closing[::-1])[::-1]
+    for name, at in keys.dates.items():
+        lost = kept & np.isnat(dates[name].days)
+        if name == "last":
+            lost &= holds(_STILL_IN, [at]) == 0
+        if lost.any():
+            raise not_a_date(body, at, int(lost.argmax()), f"no date under {quoted(keys.header[at])}", settings)
+    if (skipped := np.flatnonzero(~kept & (filled > 0))).size:
+        example = quoted(next(filter(None, (cells[skipped[0]].as_py() for cells in texts.values()))))
+        notes.append(
+            f"skipped {counted(len(skipped), 'row')} with no data, starting with {body.place(skipped[0])}: {example}."
+        )
+    return kept
+
+
+def first_duplicate_pair(rows: pd.DataFrame, keys: list[str]) -> list[int]:
+    """The first two rows with the same keys, if there are any."""
+    later = rows.index[rows.duplicated(keys)]
+    return list(rows.index[(rows[keys] == rows.loc[later[0], keys]).all(axis=1)][:2]) if len(later) else []

@@ -1,0 +1,357 @@
+"""Opens DataFrames: a caller's own, and those in Parquet files."""
+
+import csv
+import re
+import warnings
+import zipfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+import pyarrow.parquet as pq
+
+from nextbar.data.files import limits
+from nextbar.data.files.aliases import field_of
+from nextbar.data.files.cells import extent, is_dated
+from nextbar.data.files.dates import looks_like_date
+from nextbar.data.files.numbers import looks_like_number
+from nextbar.data.files.paths import PARQUET, WORKBOOK
+from nextbar.data.files.settings import Settings
+from nextbar.data.files.table import Body, Table, Wanted, flags, quoted
+from nextbar.errors import InputError
+
+_REFUSED = {
+    **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers", ".json", ".html", ".pdf"), "Save it as xlsx or CSV."),
+    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz", ".7z", ".zst"), "Unpack it first."),
+}
+_SEPARATORS = "\t;|, "
+_REMEDY = "Save the prices as CSV or Parquet."
+_SAMPLE_ROWS = 5
+# Where in its `attrs` a frame from `read_bars` keeps its symbols' time zones, which its plain dates have lost.
+ZONES = "nextbar_timezones"
+
+
+def open_file(file: Path, settings: Settings) -> list[Table]:
+    """A table for each sheet of a workbook, and one for any other file."""
+    suffix, size = file.suffix.lower(), file.stat().st_size
+    if suffix in _REFUSED:
+        raise InputError(f"{suffix} files are not read. {_REFUSED[suffix]}")
+    if not size:
+        raise InputError("it is empty. Export or download it again.")
+    limits.require(size, limits.FILE_BYTES, "bytes in a file")
+    if suffix in WORKBOOK:
+        return open_workbook(file)
+    return [open_parquet(file, settings) if suffix in PARQUET else open_text(file, settings)]
+
+
+def open_text(path: Path, settings: Settings) -> Table:
+    lines = _first_lines(path, settings)
+    # The first stands for all those that occur nowhere, and so leave one column.
+    text = "".join(lines)
+    candidates = [one for one in _SEPARATORS if one in text or one == _SEPARATORS[0]]
+    marks = [one for one in candidates if one != " " and one in text]
+    # Nothing can fit better than the only mark there is, if it parts cells.
+    is_plain = len(marks) == 1 and len(_split(lines[-1][:400], marks[0])) > 1
+    separator = marks[0] if is_plain else max(candidates, key=lambda candidate: _fit(lines, candidate, settings))
+    head = [_split(line, separator) for line in lines]
+    bare = not any('"' in line for line in lines[len(lines) // 2 :])
+    return Table(head, partial(_text_body, path, separator, head, settings), bare_separator=separator if bare else None)
+
+
+def _first_lines(path: Path, settings: Settings) -> list[str]:
+    lines: list[str] = []
+    try:
+        with path.open(encoding=settings.codec) as file:
+            while len(lines) < limits.HEAD_ROWS and (line := file.readline(limits.LINE_CHARACTERS + 1)):
+                limits.require(len(line), limits.LINE_CHARACTERS, "characters in a line", "Put each bar on a line.")
+                lines.append(line.rstrip("\n"))
+    except UnicodeError:
+        raise _undecodable(settings) from None
+    return lines
+
+
+def _undecodable(settings: Settings) -> InputError:
+    remedy = settings.remedy("encoding", "cp1252, shift_jis, utf-16 or the like")
+    cause = f"it is not {settings.encoding or 'UTF-8'} text. Save it as CSV UTF-8, xlsx or Parquet"
+    return InputError(f"{cause}, or state its encoding. {remedy}" if remedy else f"{cause}.")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # One enormous cell, as under the wrong separator.
+        return [line]
+
+
+def _fit(lines: list[str], separator: str, settings: Settings) -> tuple[bool, int, int]:
+    """How well a separator explains the lines: by the bars that it uncovers, then by rows of one width."""
+    rows = [_split(line[:400], separator) for line in lines]
+    # A space also parts a date from its time, and a number from its currency.
+    whole = [row for row in rows if separator != " " or not re.search(r"[\t;|]|,.*,|\d:\d.*,", "".join(row))]
+    widths = Counter(len(row) for row in whole if len(row) > 1)
+    bars = sum(is_dated(row, settings) for row in whole[-20:])
+    return bool(widths) and separator != " ", bars, max(widths.values(), default=0)
+
+
+def _text_body(path: Path, separator: str, head: list[list[str]], settings: Settings, wanted: Wanted) -> Body:
+    _refuse_too_many_lines(path)
+    named = max(extent(wanted.header), wanted.columns[-1] + 1)
+    widths = Counter(len(row) for row in head[wanted.start :] if len(row) >= named)
+    width = widths.most_common(1)[0][0] if widths else named
+    # Cells under no header are read too: they show that a row has slipped sideways.
+    spare = range(named, width)
+    columns = sorted({*wanted.columns, wanted.first_value, *spare, width - 1})
+    table, ragged = _parse(path, separator, wanted.start, width, columns, settings)
+    lines = np.arange(table.num_rows + len(ragged)) + wanted.start + 1
+
+    def misaligned(line: int, count: int) -> InputError:
+        cause = "Put quotes around values that hold the separator" if count > named else "It may have been cut short"
+        return InputError(f"line {line} has {count} cells where the header has {named}. {cause}: correct the line.")
+
+    if ragged:
+        rows = {line: _split(text, separator) for line, text in ragged.items()}
+        for line, row in rows.items():
+            # A row that ends before its close, as Yahoo's dividend rows do, is dropped like any row with no close.
+            if (
+                _is_data(row, wanted, settings)
+                and len(row) > wanted.first_value
+                and not len(row) >= named >= extent(row)
+            ):
+                raise misaligned(line, len(row))
+        patch = pa.table(
+            {str(at): [row[at] or None if at < len(row) else None for row in rows.values()] for at in columns},
+            table.schema,
+        )
+        regular = np.delete(lines, np.array(list(rows)) - lines[0])
+        table = pa.concat_tables([table, patch]).take(np.argsort(np.append(regular, list(rows)), kind="stable"))
+    notes = []
+    for at in spare:
+        filled = _has_digits(table[str(at)])
+        if not filled.any():
+            continue
+        if at >= len(head[wanted.start - 1] if wanted.start else []):
+            raise misaligned(lines[filled.argmax()], width)
+        # The header has an empty cell for it. A spreadsheet pads the header of a slipped row too, but few rows slip.
+        if not filled[_has_digits(table[str(wanted.first_value)])].all():
+            raise InputError(
+                f"line {lines[filled.argmax()]} has a number in column {at + 1}, which has no header. If the row has "
+                "slipped sideways, correct it. If not, give the column a header."
+            )
+        notes.append(f"left out column {at + 1}, which has no header.")
+    last = table[str(width - 1)]
+    swallowed = flags(pc.match_substring_regex(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}"))
+    if swallowed.any():
+        at = int(swallowed.argmax())
+        raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
+    cells = {at: table[str(at)] for at in wanted.columns}
+    return Body(cells, lambda row: f"line {row + wanted.start + 1}", notes=tuple(notes))
+
+
+def _has_digits(column: pa.ChunkedArray) -> np.ndarray:
+    return flags(pc.match_substring_regex(column, r"^\s*-?\d"))
+
+
+def _is_data(row: list[str], wanted: Wanted, settings: Settings) -> bool:
+    """Tells a row of the table from a remark."""
+    if wanted.date is None:
+        return len(row) > 1
+    date = row[wanted.date] if wanted.date < len(row) else ""
+    return looks_like_date(date, settings.date_format, True) or looks_like_number(date)
+
+
+def _parse(
+    path: Path, separator: str, skip: int, width: int, columns: list[int], settings: Settings
+) -> tuple[pa.Table, dict[int, str]]:
+    """The columns as text, and by line number the rows that have another width."""
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged[row.number] = row.text
+        return "skip"
+
+    names = [str(at) for at in columns]
+    schema = pa.schema(dict.fromkeys(names, pa.string()))
+    try:
+        with path.open("rb") as file:
+            table = arrow_csv.read_csv(
+                file,
+                # Arrow numbers the rows that it sets aside only when it reads on one thread.
+                arrow_csv.ReadOptions(
+                    use_threads=False,
+                    block_size=min(4 * limits.LINE_CHARACTERS, 4 * path.stat().st_size),
+                    encoding=settings.codec,
+                    skip_rows=skip,
+                    column_names=[str(at) for at in range(width)],
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=set_aside,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=schema, include_columns=names, null_values=[""], strings_can_be_null=True
+                ),
+            )
+    except UnicodeError:
+        raise _undecodable(settings) from None
+    except pa.ArrowInvalid as error:
+        raise InputError(f"it cannot be read as CSV ({str(error)[:200]}). Export it again.") from None
+    return table, ragged
+
+
+def _refuse_too_many_lines(path: Path) -> None:
+    if path.stat().st_size <= limits.ROWS:
+        return
+    feeds = returns = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            feeds += block.count(b"\n")
+            returns += 0 if feeds else block.count(b"\r")
+            limits.require(max(feeds, returns) - 1, limits.ROWS, "rows")
+
+
+def open_workbook(path: Path) -> list[Table]:
+    try:
+        sheets = _sheets(path)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
+        raise InputError(f"it is not a readable xlsx workbook ({error}). Save it again, with no password.") from None
+    return [
+        Table(
+            [[_text(cell) or "" for cell in row] for row in rows[: limits.HEAD_ROWS]], partial(_xlsx_body, rows), name
+        )
+        for tab, rows in sheets.items()
+    ]
+
+
+def _sheets(path: Path) -> dict[str, list[list[Any]]]:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    limits.require(size, limits.WORKBOOK_BYTES, "bytes in an unpacked workbook", _REMEDY)
+    sheets: dict[str, list[list[Any]]] = {}
+    cells = 0
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions that it does not keep.
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets:
+            sheet.reset_dimensions()  # Some exporters state a wrong size, which would cut the sheet short.
+            rows = sheets[sheet.title] = []
+            for row in sheet.iter_rows():
+                cells += len(row) + 1
+                limits.require(cells, limits.WORKBOOK_CELLS, "cells in a workbook", _REMEDY)
+                rows.append([_value(cell) for cell in row])
+    return sheets
+
+
+def _value(cell: Any) -> Any:
+    # A ticker typed as 0700 is stored as 700 and shown with its zeros.
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
+        return str(cell.value).zfill(len(cell.number_format))
+    return cell.value
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)
+
+
+def _xlsx_body(rows: list[list[Any]], wanted: Wanted) -> Body:
+    columns, stored = {}, {}
+    for at in wanted.columns:
+        cells = [row[at] if at < len(row) else None for row in rows[wanted.start :]]
+        if at not in wanted.keys:
+            # Numeric cells have no decimal mark to doubt.
+            stored[at] = np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], float)
+            cells = [None if type(cell) in (int, float) else cell for cell in cells]
+        columns[at] = pa.chunked_array([[_text(cell) for cell in cells]], pa.string())
+    return Body(columns, lambda row: f"row {row + wanted.start + 1}", stored)
+
+
+def zones_of(frame: pd.DataFrame) -> dict[str, str]:
+    """By symbol, where no one zone covers the frame: as `read_bars` found them, or as each symbol's stamps say."""
+    zones = dict(frame.attrs.get(ZONES, {}))
+    columns = {field_of(str(label)): column for label, column in frame.items()}
+    dates = columns.get("date", frame.index.get_level_values(0))
+    if "symbol" in columns and dates.dtype == object:
+        firsts = ~columns["symbol"].duplicated().to_numpy()
+        stamps = zip(columns["symbol"][firsts], dates[firsts], strict=True)
+        zones |= {str(symbol): zone for symbol, stamp in stamps if "/" in (zone := str(getattr(stamp, "tzinfo", "")))}
+    return zones
+
+
+def open_parquet(path: Path, settings: Settings) -> Table:
+    try:
+        with path.open("rb") as source:
+            file = pq.ParquetFile(source)
+            limits.require(file.metadata.num_rows, limits.ROWS, "rows")
+            limits.require(file.metadata.num_rows * file.metadata.num_columns, limits.CELLS, "cells")
+            frame = file.read().to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"it is not a readable Parquet file ({error}). Write it again.") from None
+    return open_frame(frame, settings)
+
+
+def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
+    """The frame as it would be written out: index levels first, under a row for each level of the header."""
+    labels = [[str(label) for label in frame.columns.get_level_values(at)] for at in range(frame.columns.nlevels)]
+    index = _index_columns(frame.index, labels[0] if len(labels) == 1 else [], settings)
+    columns = [*index.values(), *(column for _, column in frame.items())]
+    if len(labels) == 1:
+        header = [[*index, *labels[0]]]
+    else:
+        header = [[str(name or "")] * len(index) + row for name, row in zip(frame.columns.names, labels, strict=True)]
+    samples = [column.iloc[:_SAMPLE_ROWS].tolist() for column in columns]
+    rows = [[str(cell) for cell in row] for row in zip(*samples, strict=True)]
+    return Table(header + rows, partial(_frame_body, columns), header_rows=len(header))
+
+
+def _index_columns(index: pd.Index, labels: list[str], settings: Settings) -> dict[str, pd.Series]:
+    """The levels of the index that hold the dates or the symbols, unless a column does, and any that is named."""
+    taken = set(map(field_of, labels))
+    stated = {str(name) for name in settings.columns.values()}
+    columns: dict[str, pd.Series] = {}
+    for at in range(index.nlevels):
+        level = index.get_level_values(at)
+        name = str(level.name or "")
+        if name and name not in labels and (name in stated or settings.reads != "bars"):
+            columns[name] = pd.Series(level)
+            continue
+        field = field_of(name)
+        if field not in ("date", "symbol"):
+            if level.dtype.kind == "M" or any(looks_like_date(str(label), None, False) for label in level[:1]):
+                field = "date"
+            elif level.dtype.kind == "O" and (index.nlevels == 2 or settings.reads != "bars"):
+                field = "symbol"
+            else:
+                continue
+        if field not in taken:
+            columns.setdefault(field, pd.Series(level))
+    return columns
+
+
+def _frame_body(columns: list[pd.Series], wanted: Wanted) -> Body:
+    return Body({at: _arrow(columns[at]) for at in wanted.columns}, lambda row: f"row {row + 1}")
+
+
+def _arrow(column: pd.Series) -> pa.ChunkedArray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = _arrow(pd.Series(column.cat.categories))
+        codes = column.cat.codes.to_numpy()
+        return categories.take(pa.array(codes, mask=codes < 0))
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    # As text, stamps of several zones each keep their own date. Arrow would move them all to one zone.
+    if isinstance(column.dtype, pd.PeriodDtype) or column.dtype == object:
+        column = column.astype("str")
+    elif column.dtype.kind in "cmOSV" and not isinstance(column.dtype, pd.StringDtype):  # Intervals, lists and such.
+        column = column.astype(object).astype("str")
+    array = pa.array(column)
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
