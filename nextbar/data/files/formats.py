@@ -228,7 +228,7 @@ def open_workbook(path: Path) -> list[Table]:
         Table(
             [[_text(cell) or "" for cell in row] for row in rows[: limits.HEAD_ROWS]], partial(_xlsx_body, rows), name
         )
-        for tab, rows in sheets.items()
+        for name, rows in sheets.items()
     ]
 
 
