@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nextbar
-from nextbar.cli.display.research import show_check
+from nextbar.cli.train import show_check
 from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks

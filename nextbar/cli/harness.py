@@ -104,8 +104,8 @@ def _describe(error: BaseException) -> tuple[str, int]:
     return f"Unexpected {type(error).__name__}: {error}. Set NEXTBAR_DEBUG=1 and run again to see where.", 1
 
 
-def command(show: str) -> Callable[[Callable[..., Result]], click.Command]:
-    """A command that returns a JSON object. Without --json, the function of that name in `display` prints it."""
+def command(show: Callable[[Result], None], **click_settings: Any) -> Callable[[Callable[..., Result]], click.Command]:
+    """Make a command of a function that returns a JSON object. `show` prints that object, unless --json is given."""
 
     def decorate(function: Callable[..., Result]) -> click.Command:
         @functools.wraps(function)
@@ -115,39 +115,44 @@ def command(show: str) -> Callable[[Callable[..., Result]], click.Command]:
             if as_json:
                 click.echo(json.dumps(result, allow_nan=False))
             else:
-                getattr(import_module(function.__module__.replace(".cli.", ".cli.display.")), show)(result)
+                show(result)
             if result.get("error"):
                 sys.exit(2)
 
         json_option = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object on stdout.")
-        made = workspace_option(click.command()(run))
+        made = workspace_option(click.command(**click_settings)(run))
         made.params.append(json_option)
         return made
 
     return decorate
 
 
-def run_flow(
-    flow: str, workspace: "Workspace", before: Callable[[], object] | None = None, **parameters: Any
-) -> Result:
-    """Run a flow in this process. The libraries load, and `before` runs, while an embedded Prefect server starts."""
+@contextmanager
+def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterator[Callable[..., Result]]:
+    """Yield `run_flow(flow, **parameters)`, which runs a Prefect flow in this process.
+
+    Import the flow inside the block: Prefect reads its server's address on import, and the libraries then load
+    while that server starts. With `checks_data`, Great Expectations loads during the wait too.
+    """
     from nextbar.services.prefect_server import prefect_api
+
+    def run_flow(flow: Callable[..., Result], **parameters: Any) -> Result:
+        from nextbar.tracking.store import tracking_uri
+
+        tracking_uri(workspace)  # Creates or upgrades MLflow's database.
+        if checks_data:
+            import_module("great_expectations")
+        wait_for_server()
+        try:
+            return flow(workspace=str(workspace.root), **parameters)
+        finally:
+            _deliver_records()
 
     if not os.environ.get("NEXTBAR_DEBUG"):
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logger.info("Starting")
     with prefect_api(workspace) as wait_for_server, _terminable():
-        if before:
-            before()
-        function = getattr(import_module(f"nextbar.flows.{flow}"), flow)
-        import_module("nextbar.tracking.store").tracking_uri(workspace)
-        if flow in ("train", "daily"):
-            import_module("great_expectations")
-        wait_for_server()
-        try:
-            return function(workspace=str(workspace.root), **parameters)
-        finally:
-            _deliver_records()
+        yield run_flow
 
 
 @contextmanager

@@ -1,97 +1,193 @@
-"""The commands for research: run, check and selfcheck."""
+"""The commands `backtest`, `runs`, `compare` and `holdout`, each after the function that prints its result."""
 
-from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import click
 
-from nextbar.cli.harness import command, run_flow
-from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
-from nextbar.cli.terminal import Result
-from nextbar.errors import InputError
+from nextbar.cli.harness import command, flow_runner, name_option
+from nextbar.cli.settings import day_option
+from nextbar.cli.terminal import Result, number, print_line, print_table
+from nextbar.errors import some
+
+_TRIALS_SHOWN = 10
 
 
-@command("show_run")
-@source_options
-@study_options
-@model_options
-@click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
-def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
-    """Compare classifiers on Yahoo SYMBOLS or your files, and judge the best against luck."""
+class _WithTradingOptions(click.Command):
+    """Gains a flag for each backtest setting when it is used, so that `nextbar --help` need not load them."""
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        from nextbar.study.sweeps import SWEEPS, described
+        from nextbar.study.trading import BacktestSettings
+
+        if not any(parameter.name == "strategy" for parameter in self.params):
+            self.params[3:3] = [
+                click.Option(
+                    [f"--{name.replace('_', '-')}"],
+                    multiple=name in SWEEPS,
+                    metavar="A,B" if name in SWEEPS else "DATE" if name in ("start", "end") else "VALUE",
+                    help=described(name),
+                )
+                for name in BacktestSettings.model_fields
+            ]
+        return super().get_params(ctx)
+
+
+def show_backtest(result: Result) -> None:
+    if len(result["sweep"]) > 1:
+        best = sorted(result["sweep"], key=lambda trial: -(trial["sharpe"] if trial["sharpe"] is not None else -1e9))
+        rows = [
+            (one["trial"], number(one["sharpe"], ".2f"), number(one["cagr"], ".1%")) for one in best[:_TRIALS_SHOWN]
+        ]
+        print_table([f"Best of {len(best)} trials", "Sharpe", "CAGR"], rows)
+        print_line(f"Probability of backtest overfitting: {number(result['overfitting_probability'], '.0%')}")
+    settings = result["settings"]
+    print_line()
+    print_line(
+        f"{result['model']}, {settings['strategy']}, {settings['cost_bps']:g} bp a side, "
+        f"{settings['start']} to {settings['end']}"
+    )
+    print_line(result["description"], "dim")
+    shown = {
+        "CAGR": ("cagr", ".1%"),
+        "Volatility": ("volatility", ".1%"),
+        "Sharpe": ("sharpe", ".2f"),
+        "Worst drawdown": ("max_drawdown", ".1%"),
+        "Exposure": ("exposure", ".0%"),
+        "Turnover a year": ("turnover", ".1f"),
+    }
+    sides = [result["statistics"][side] for side in ("strategy", "day_late", "benchmark")]
+    figures = [[title, *(number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
+    print_table(["", "Strategy", "A day late", result["benchmark"][0].upper() + result["benchmark"][1:]], figures)
+    if sizes := result["capacity"]:
+        rows = [(f"{one['capital']:,.0f}", number(one["sharpe"], ".2f"), number(one["cagr"], ".1%")) for one in sizes]
+        print_table(["Capital", "Sharpe", "CAGR"], rows)
+    print_line(result["verdict"]["sentence"], "bold")
+    print_line(f"Run {result['study_run_id'][:8]}: {result['skill']['sentence']}")
+    if result["break_even_bps"] is not None:
+        print_line(f"It breaks even at a cost of {result['break_even_bps']:.1f} bp a side.")
+    print_line()
+    print_line(f"Report:   {result['report']}")
+    print_line("          (equity.csv, positions.csv and trades.csv are beside it)", "dim")
+
+
+@command(show_backtest, cls=_WithTradingOptions)
+@name_option
+@click.option("--run", metavar="ID", help="The train run to trade.  [default: the latest]")
+@click.option("--model", multiple=True, metavar="A,B|all", help="Default: the run's selected model.")
+def backtest(workspace: str | None, name: str | None, run: str | None, model: tuple[str, ...], **flags: Any) -> Result:
+    """Would it have paid? Trade a run's out-of-sample predictions, with costs.
+
+    Flags override the study's `trading`. Several values of a flag marked A,B make a sweep.
+    """
+    from nextbar.study.sweeps import SWEEPS, as_list, study_settings
     from nextbar.study.workspace import Workspace
 
-    if runner not in ("threads", "dask") and ":" not in runner:
-        raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
-    study_from(workspace, start=start, end=end, **options)
-    study = study_from(workspace, **options)
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    given |= {key: day_option(f"--{key}", given[key]) for key in ("start", "end") if key in given}
+    given = {SWEEPS.get(key, key): as_list(value) if key in SWEEPS else value for key, value in given.items()}
+    space = Workspace.open(workspace)
+    study = space.study(name or space.owner_of(run))
+    study_settings(study, given)  # A bad value is refused before any server starts.
+    with flow_runner(space) as run_flow:
+        from nextbar.flows import backtest
 
-    def refuse_early() -> None:
-        from nextbar.train.plan import Plan
-
-        Plan.from_study(study)
-
-    return run_flow(
-        "train",
-        Workspace.open(workspace, create=True),
-        refuse_early,
-        name=study.title,
-        settings=study.model_dump(mode="json"),
-        start=day_option("--start", start),
-        end=day_option("--end", end),
-        runner=runner,
-    )
+        return run_flow(backtest.backtest, name=study.title, run=run, sweep_models=as_list(model), **given)
 
 
-@command("show_check")
-@source_options
-@study_options
-def check(workspace: str | None, **options: Any) -> Result:
-    """Do all that a run does before its first fit, and say how many rows each step would lose. Exits 2 on an error."""
-    study = study_from(workspace, **options)
+def show_runs(result: Result) -> None:
+    rows = [
+        (
+            run["run_id"][:8],
+            run["made_at"][:16].replace("T", " "),
+            run["name"],
+            f"{run['label']}, {run['horizon']}",
+            f"{run['symbols']:,}",
+            run["selected"],
+            number(run["auc"]),
+            number(run["p_value"], ".2g"),
+        )
+        for run in result["runs"]
+    ]
+    if not rows:
+        print_line("There are no runs yet. Start with `nextbar run`.")
+        return
+    print_table(["Run", "When (UTC)", "Study", "Label", "Symbols", "Selected", "AUC", "p"], rows)
+    print_line("Each p-value is the run's own. The smallest of many is not to be trusted by itself.", "dim")
 
-    from nextbar.data.sources import read_market
+
+@command(show_runs)
+@click.option("--name", help="Only this study's runs.")
+def runs(workspace: str | None, name: str | None) -> Result:
+    """Every training run in the workspace, newest first."""
+    from nextbar.output.formats import records
+    from nextbar.research.tries import list_runs, open_record
     from nextbar.study.workspace import Workspace
-    from nextbar.train.check import inspect
-    from nextbar.train.plan import Plan
 
-    plan = Plan.from_study(study)
-    downloads = study.symbols or any(table.symbol for table in study.tables.values())
-    data = read_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
-    return inspect(data, plan).as_json()
+    table = list_runs(open_record(Workspace.open(workspace)))
+    table = table[table["name"] == name] if name else table
+    return {"runs": records(table.assign(made_at=table["made_at"].dt.strftime("%FT%TZ")))}
 
 
-@command("show_selfcheck")
-@study_options
-@model_options
-@click.option("--markets", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Of each kind.")
-@click.option("--symbols", "width", type=click.IntRange(1, 1000), default=10, show_default=True, help="In each market.")
-@click.option("--days", type=click.IntRange(1, 20_000), default=3000, show_default=True, help="In each market.")
-@click.option("--auc", type=click.FloatRange(0.501, 0.6), default=0.53, show_default=True, help="Of the planted rule.")
-def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: float, **options: Any) -> Result:
-    """Run your settings on simulated markets, and print how often skill is claimed falsely and found truly."""
-    study = study_from(workspace, needs_source=False, **options)
-
-    from nextbar.output import progress
-    from nextbar.train.plan import Plan
-    from nextbar.train.selfcheck import claim_rate, planted_edge
-
-    plan = Plan.from_study(study)
-    first = study.seed * 2 * markets
-    rate = partial(claim_rate, plan, symbols=width, days=days)
-    progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
-    false_alarms = rate(
-        seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")
-    )
-    edge, strength = planted_edge(plan, auc)
-    detections = rate(
-        seeds=range(first + markets, first + 2 * markets),
-        edge=edge,
-        strength=strength,
-        progress=partial(progress.count, "Simulated with an edge:"),
-    )
-    shape = {"question": plan.label.question, "symbols": width, "days": days, "planted_auc": auc}
-    return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
+def show_compare(result: Result) -> None:
+    runs = result["runs"]
+    rows = [
+        ("selected model", *(run["selected"] for run in runs)),
+        ("AUC", *(number(run["auc"]) for run in runs)),
+        ("p", *(number(run["p_value"], ".2g") for run in runs)),
+        *((name, *map(_setting, values)) for name, values in result["changed"].items()),
+    ]
+    print_table(["", *(f"{run['name']} ({run['run_id'][:8]})" for run in runs)], rows)
+    if not result["changed"]:
+        print_line("Their settings are the same.")
+    print_line(result["sentence"], "bold")
 
 
-COMMANDS = (run, check, selfcheck)
+def _setting(value: object) -> str:
+    return "-" if value is None else some(value, 20) if isinstance(value, list) else str(value)
+
+
+@command(show_compare)
+@click.argument("first")
+@click.argument("second")
+def compare(workspace: str | None, first: str, second: str) -> Result:
+    """What differs between two runs, and whether one is the better. Give each one's id, or its study's name."""
+    from nextbar.research.compare import pair
+    from nextbar.research.tries import open_record
+    from nextbar.study.workspace import Workspace
+
+    return pair(open_record(Workspace.open(workspace)), first, second).as_json()
+
+
+def show_holdout(result: Result) -> None:
+    print_line(f"{result['model_uri']} ({result['model']}), from {result['first_date']} to {result['last_date']}")
+    print_line(f"Its AUC was {number(result['research_auc'])} in research, and is {number(result['auc'])} here.")
+    print_line(result["verdict"]["sentence"], "bold")
+    rows = [
+        (
+            f"Opening {count}",
+            one["made_at"][:10],
+            one["name"],
+            one["selected"],
+            number(one["auc"]),
+            number(one["p_value"], ".2g"),
+        )
+        for count, one in enumerate(result["history"], 1)
+    ]
+    print_table(["", "When", "Study", "Model", "AUC", "p"], rows)
+    for note in result["notes"]:
+        print_line(note)
+
+
+@command(show_holdout)
+@name_option
+@click.option("--version", type=click.IntRange(1), help="The registered version to judge.  [default: the champion]")
+def holdout(workspace: str | None, name: str | None, version: int | None) -> Result:
+    """Judge the chosen model on the study's sealed dates. Every opening is counted."""
+    from nextbar.research.holdout import open_holdout
+    from nextbar.study.workspace import Workspace
+    from nextbar.tracking.registry import Registry
+    from nextbar.tracking.store import Tracker
+
+    space = Workspace.open(workspace)
+    study = space.study(name)
+    return open_holdout(Registry(Tracker(space, study.title), study), study, version).as_json()

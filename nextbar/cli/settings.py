@@ -12,6 +12,7 @@ from nextbar.errors import InputError
 
 if TYPE_CHECKING:
     from nextbar.study.settings import Study
+    from nextbar.study.workspace import Workspace
 
 _SOURCES = {"symbols": (), "files": (), "demo": False}
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -64,6 +65,13 @@ def day_option(flag: str, text: str | None) -> date | None:
         return parse_date(text)
     except ValueError as error:
         raise InputError(f"{flag} cannot be {text!r}: {error}.") from None
+
+
+def open_study(workspace: str | None, name: str | None) -> tuple["Workspace", "Study"]:
+    from nextbar.study.workspace import Workspace
+
+    space = Workspace.open(workspace)
+    return space, space.study(name)
 
 
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":

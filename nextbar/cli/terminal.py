@@ -1,10 +1,49 @@
-"""What the commands and their displays share."""
+"""Prints lines, tables and numbers. Users' text is never read as markup or as terminal control codes."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 Result = dict[str, Any]  # a command's JSON object
+FINDINGS_SHOWN = 5
 
 
 def printable(text: str) -> str:
     """Users' text cannot carry terminal control codes."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _console() -> "Console":
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    return console if console.is_terminal else Console(markup=False, highlight=False, emoji=False, width=160)
+
+
+def print_line(text: str = "", style: str = "") -> None:
+    # Unwrapped, so that paths and links can be copied.
+    _console().print(printable(text), style=style, soft_wrap=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for position, title in enumerate(header):
+        table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    _console().print(table)
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def with_interval(values: dict[str, Any], name: str, form: str = ".3f") -> str:
+    low, high = values.get(f"{name}_low"), values.get(f"{name}_high")
+    return number(values[name], form) + ("" if low is None else f" ({low:{form}} to {high:{form}})")

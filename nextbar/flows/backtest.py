@@ -6,11 +6,11 @@ from prefect import flow
 
 from nextbar.features.labels import choose_label
 from nextbar.output.progress import warn
-from nextbar.research.backtest import as_json
-from nextbar.research.sweep import plan_trials, trading_settings
+from nextbar.research.backtest import as_json, judge_trials, load_run, write_backtest
+from nextbar.research.sweep import plan_trials, trade, trading_settings
 from nextbar.study.sweeps import as_list, with_trading_parameters
 from nextbar.study.workspace import Workspace
-from nextbar.tasks.backtesting import judge_trials, load_run, trade, write_backtest
+from nextbar.tasks import step
 from nextbar.tasks.context import announcing_failure, study_context
 from nextbar.tasks.pages import backtest_page
 
@@ -42,13 +42,13 @@ def backtest(
         tried = trading_settings(choose_label(study), settings)
         with study_context(space, study.title) as context:
             tracker = context.tracker
-            stored = load_run(tracker, study, run, models)
+            stored = step(load_run)(tracker, study, run, models)
             attempts = plan_trials(stored.predictions, tried)
-            result = trade(stored.data, stored.predictions, attempts, stored.summary.horizon)
+            result = step(trade)(stored.data, stored.predictions, attempts, stored.summary.horizon)
             traded = attempts[result.best].model
             with context.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
-                verdict = judge_trials(tracker, run_id, stored, attempts, result)
-                write_backtest(tracker, run_id, folder, stored, traded, result, verdict)
+                verdict = step(judge_trials)(tracker, run_id, stored, attempts, result)
+                step(write_backtest)(tracker, run_id, folder, stored, traded, result, verdict)
 
         for note in result.backtest.notes:
             warn(note)

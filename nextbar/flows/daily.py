@@ -1,21 +1,40 @@
 """The daily flow: refresh the data, score earlier forecasts, forecast, and retrain when due."""
 
-from datetime import date
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import pandas as pd
-from prefect import flow
+from prefect import flow, get_client
+from prefect.runtime import deployment, flow_run
+from prefect.states import AwaitingRetry
 
-from nextbar.errors import NextbarError
-from nextbar.live.daily import DayRecord, due_retrain, pending, unloadable_versions, version_for
-from nextbar.live.today import Today
+from nextbar.data.loaded import Exclusion
+from nextbar.errors import NextbarError, some
+from nextbar.live.daily import (
+    DayRecord,
+    as_json,
+    due_retrain,
+    forecast,
+    pending,
+    record_day,
+    unloadable_versions,
+    version_for,
+)
+from nextbar.live.status import totals
+from nextbar.live.today import Today, open_day
+from nextbar.output.formats import records
+from nextbar.output.progress import say, warn
+from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
-from nextbar.tasks.context import StudyContext, announcing_failure, study_context
-from nextbar.tasks.forecasting import day_as_json, forecast, open_day, record_day, retrain, tell_day
-from nextbar.tasks.retries import Retries
+from nextbar.tasks import step
+from nextbar.tasks.context import StudyContext, announce, announcing_failure, study_context
+from nextbar.tasks.pages import daily_page, train_page
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry
-from nextbar.train.retrain import refit_from_snapshot, retrainings
+from nextbar.train.record import mark_replay
+from nextbar.train.retrain import Training, refit_from_snapshot, retrainings
 
 
 @flow(name="nextbar-daily", persist_result=False)
@@ -41,7 +60,7 @@ def daily(
             study = space.study(name)  # Again: the run that held the lock may have changed it.
             registry, ledger = Registry(context.tracker, study), Ledger(context.folder)
             try:
-                today = open_day(registry, study, as_of)
+                today = step(open_day)(registry, study, as_of)
             except NextbarError:
                 later.schedule()
                 raise
@@ -52,7 +71,7 @@ def daily(
 
             wanted = pending(today, ledger)
             retrained = _ready_models(context, registry, today, wanted)
-            record = record_day(registry, today, forecast(registry, today, wanted), ledger)
+            record = step(record_day)(registry, today, step(forecast)(registry, today, wanted), ledger)
             tell_day(context, study, record, will_retry=record.is_incomplete and later.schedule())
             if not retrained and (reason := due_retrain(registry, today, record)):
                 retrained = retrain(context, retrainings(registry, today.study), reason)
@@ -71,3 +90,83 @@ def _ready_models(
         reason = f"The installed libraries cannot load version {version.number}."
         retrained = retrain(context, [refit_from_snapshot(registry, version)], reason)
     return retrained
+
+
+@dataclass(frozen=True)
+class Retries:
+    left: int
+    minutes: float
+
+    def schedule(self) -> bool:
+        """Whether there will be another try. A run from a terminal has no deployment, and so gets none."""
+        if self.left <= 0 or not deployment.id:
+            return False
+        with get_client(sync_client=True) as client:
+            client.create_flow_run_from_deployment(
+                deployment.id,
+                parameters=flow_run.parameters | {"retries": self.left - 1},
+                state=AwaitingRetry(scheduled_time=datetime.now(UTC) + timedelta(minutes=self.minutes)),
+            )
+        say(f"Prefect will try again in {self.minutes:g} minutes.")
+        return True
+
+
+def retrain(context: StudyContext, trainings: list[Training], reason: str) -> dict[str, Any]:
+    """Run each training, and return the JSON of the last."""
+    # Imported here: most days train nothing, and need not load the libraries that draw figures.
+    from nextbar.tasks.training import train_study
+
+    say(f"Retraining. {reason}")
+    for training in trainings:
+        trained = train_study(context, training)
+        train_page(context.tracker, trained, names_run=False)
+        if not training.refit_of and trained.registered[0][1].role == "replay":
+            mark_replay(context.tracker, trained.provenance.run_id)
+    return {"reason": reason} | trained.registration()
+
+
+def tell_day(context: StudyContext, study: Study, record: DayRecord, *, will_retry: bool) -> None:
+    """The day's events, and its summary in the Prefect UI. A late bar is announced only after the last try."""
+    title = study.title
+    if record.day.skipped == "stale" and not will_retry:
+        announce("data.stale", title, record.message)
+    if record.newly_absent and not will_retry:
+        announce("data.stale", title, f"The bars of {record.day.date:%F} are missing for {some(record.newly_absent)}.")
+    if record.added:
+        for feed in record.dead_feeds:
+            announce("data.stale", title, feed.message)
+        if record.drifted:
+            warn(message := f"These features have drifted from their training range: {some(record.drifted)}.")
+            announce("drift.detected", title, message)
+    if restated := [change.symbol for change in record.restated if change.kind == "restated"]:
+        announce("data.restated", title, f"The source changed past returns of {some(restated)}.")
+    daily_page(Registry(context.tracker, study), study, record)
+
+
+def day_as_json(
+    study: Study,
+    record: DayRecord,
+    ledger: Ledger,
+    excluded: Sequence[Exclusion] = (),
+    retrained: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    return {
+        "name": study.title,
+        "date": f"{record.day.date:%F}",
+        "skipped": record.day.skipped,
+        "message": record.message,
+        "verdict": record.version and record.version.record.verdict,
+        "heading": record.version and record.version.record.forecast_heading(study),
+        "forecasts": records(record.forecasts),
+        "added": record.added,
+        "excluded": [asdict(one) for one in excluded],
+        "absent": record.absent,
+        "corrected": record.corrected,
+        "restated": as_json(record.restated),
+        "missing": [
+            {"column": one.column, "since": f"{one.since:%F}", "message": one.message} for one in record.dead_feeds
+        ],
+        "drifted": record.drifted,
+        "retrained": retrained,
+        "ledger": totals(ledger.entries(), study.target),
+    }

@@ -5,9 +5,8 @@ from typing import Any
 from prefect import flow
 
 from nextbar.study.workspace import Workspace
-from nextbar.tasks.context import announcing_failure, study_context
+from nextbar.tasks.context import announcing_failure, assign_role, study_context, tell_role
 from nextbar.tasks.pages import promote_page
-from nextbar.tasks.roles import assign_role, tell_role
 from nextbar.tracking.registry import Registry
 
 

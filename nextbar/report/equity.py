@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.results import Backtest
-from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Line, Panel
-from nextbar.report.scales import Scale, days, percent
+from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Line, Panel, Scale, days, percent
 
 # Past this ratio of highest to lowest equity, a linear scale hides the early years.
 _LOG_RATIO = 8

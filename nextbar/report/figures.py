@@ -16,14 +16,11 @@ from nextbar.models.importance import mean_by_group
 from nextbar.models.scores import auc_by, confusion
 from nextbar.output.storage import csv_text
 from nextbar.report import skill
-from nextbar.report.chart import BLUE, GREY, MUTED, ORANGE, PALETTE, Chart
-from nextbar.report.curves import Curves
-from nextbar.report.diagnostics import CHARTS, Diagnostics
+from nextbar.report.chart import BLUE, CHARTS, GREY, MUTED, ORANGE, PALETTE, Chart, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, group_importance, permutation_importance
-from nextbar.report.factors import factor_charts
-from nextbar.report.lettering import CENTRE
-from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
+from nextbar.report.sheet import CENTRE, MARGIN, Drawing, Sheet, on_sheet
+from nextbar.report.skill import Curves, factor_charts
 from nextbar.report.wording import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
 from nextbar.verdicts.factors import FactorAnalysis

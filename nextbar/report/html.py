@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nextbar.backtest.results import Backtest, ProfitVerdict, Sweep
 from nextbar.errors import some
 from nextbar.output.formats import records
-from nextbar.report import svg
-from nextbar.report.chart import Chart
-from nextbar.report.diagnostics import CHARTS, Diagnostics
+from nextbar.report.chart import CHARTS, Box, Chart, Diagnostics, Line, Panel
 from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.summary import RunSummary
 
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
 
 # A run that the first release stored has no charts, but has these pictures.
 _PICTURES = ("auc_intervals", "roc", "reliability", "importance")
+SIDE = 1000  # of the SVG square that holds a panel. The page stretches it to any width.
+MOST_POINTS = 1600  # in one SVG line
 
 
 def run_report(summary: RunSummary, figures: Mapping[str, bytes]) -> str:
@@ -101,7 +102,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["svg"] = svg
+    templates.globals.update(SIDE=SIDE, line_path=line_path, box_path=box_path, grid_path=grid_path)
     templates.tests["picture"] = lambda held: isinstance(held, bytes)
     templates.filters |= {
         "number": lambda value, places=2: _figure(value, f".{places}f"),
@@ -114,3 +115,38 @@ def _templates() -> Environment:
         "base64": lambda content: base64.b64encode(content).decode(),
     }
     return templates
+
+
+def line_path(line: Line, panel: Panel, *, dots: bool = False) -> str:
+    """With `dots`, a stroke of no length at each point, which round caps make a dot."""
+    xs, ys = _placed(panel, line.x, line.y)
+    steps, drawing = [], False
+    for at in _extremes(ys):
+        if known := bool(np.isfinite(xs[at] + ys[at])):
+            steps.append(f"{'L' if drawing and not dots else 'M'}{xs[at]:.1f} {ys[at]:.1f}{'h0' * dots}")
+        drawing = known
+    return "".join(steps)
+
+
+def box_path(box: Box, panel: Panel) -> str:
+    (left, right), (bottom, top) = _placed(panel, [box.left, box.right], [box.bottom, box.top])
+    return f"M{left:.1f} {bottom:.1f}H{right:.1f}V{top:.1f}H{left:.1f}z"
+
+
+def grid_path(panel: Panel) -> str:
+    xs, ys = _placed(panel, list(panel.x.ticks), list(panel.y.ticks))
+    return "".join([*(f"M{x:.1f} 0V{SIDE}" for x in xs), *(f"M0 {y:.1f}H{SIDE}" for y in ys)])
+
+
+def _placed(panel: Panel, xs: list[float], ys: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    return SIDE * panel.x.share(xs), SIDE * (1 - panel.y.share(ys))
+
+
+def _extremes(ys: np.ndarray) -> np.ndarray:
+    """The places to draw: of a long line, each short stretch's highest and lowest, so that no crash is lost."""
+    if len(ys) <= MOST_POINTS:
+        return np.arange(len(ys))
+    stretches = np.array_split(np.arange(len(ys)), MOST_POINTS // 2)
+    # A NaN counts as both the highest and the lowest, so gaps stay too.
+    kept = [stretch[pick(ys[stretch])] for stretch in stretches for pick in (np.argmin, np.argmax)]
+    return np.unique([0, *kept, len(ys) - 1])

@@ -2,16 +2,71 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from nextbar.report.chart import BLUE, INK, MUTED, ORANGE, Chart, Line, Panel, bars, columns
-from nextbar.report.curves import Curves
-from nextbar.report.lettering import CENTRE, RIGHT
-from nextbar.report.scales import Scale, percent, shorten
-from nextbar.report.sheet import Drawing, Sheet
+from nextbar.report.chart import (
+    BLUE,
+    GREY,
+    INK,
+    MUTED,
+    ORANGE,
+    Chart,
+    Line,
+    Panel,
+    Scale,
+    bars,
+    columns,
+    percent,
+    shorten,
+)
+from nextbar.report.sheet import CENTRE, RIGHT, Drawing, Sheet
+from nextbar.verdicts.factors import ALONE, HELD, MOST_CATEGORIES
+
+CURVE_POINTS, RELIABILITY_BINS = 200, 10
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Exact points, thinned to about `CURVE_POINTS`."""
+
+    thresholds: np.ndarray  # rising; each comes twice, to say up at or above it and then only above it
+    true_positive: np.ndarray
+    false_positive: np.ndarray
+    said: np.ndarray  # the mean probability in each of up to ten bins of equal size
+    happened: np.ndarray  # the share of ups in each bin
+
+    @classmethod
+    def of(cls, labels: np.ndarray, probabilities: np.ndarray) -> Self:
+        ranked, ups = np.sort(probabilities), np.sort(probabilities[labels == 1])
+
+        def quantiles(first: float, count: int) -> np.ndarray:
+            return np.unique(ranked[(np.linspace(first, 1, count) * (len(ranked) - 1)).astype(int)])
+
+        def called_up(values: np.ndarray) -> np.ndarray:
+            below = np.column_stack([values.searchsorted(cuts, "left"), values.searchsorted(cuts, "right")])
+            return len(values) - below.ravel()
+
+        cuts = quantiles(0, CURVE_POINTS)
+        hits, calls = called_up(ups), called_up(ranked)
+        tops = quantiles(1 / RELIABILITY_BINS, RELIABILITY_BINS)
+        ends = ranked.searchsorted(tops, "right")
+        sizes = np.diff(ends, prepend=0)
+        with np.errstate(invalid="ignore"):  # With one class, a rate is undefined and its curve is not drawn.
+            return cls(
+                cuts.repeat(2),
+                hits / len(ups),
+                (calls - hits) / (len(ranked) - len(ups)),
+                np.add.reduceat(ranked, ends - sizes) / sizes,
+                np.diff(ups.searchsorted(tops, "right"), prepend=0) / sizes,
+            )
+
+    @property
+    def lift(self) -> np.ndarray:
+        return self.true_positive - self.false_positive
+
 
 _NAMED_SYMBOLS = 25
 
@@ -140,3 +195,68 @@ def _diagonal(x: Scale) -> Line:
 def _bare(model: str) -> str:
     """Without its module, which would fill a short label and leave users' classifiers looking alike."""
     return model.replace(":", ".").rpartition(".")[2]
+
+
+_WHISKERS = "Lines are 95% intervals."
+
+
+def factor_charts(model: str, tables: dict[str, pd.DataFrame]) -> dict[str, Chart]:
+    """`tables` are from `FactorAnalysis.tables`."""
+    if "rank_ic" not in tables:
+        return {}
+    charts = {"rank_ic": _by_year(model, tables["rank_ic"].iloc[0], tables["by_year"])}
+    if "by_quantile" in tables:
+        charts["quantile_returns"] = _by_quantile(model, tables["by_quantile"])
+    charts["decay"] = _decay(model, tables["decay"])
+    if "by_category" in tables:
+        table = tables["by_category"].sort_values("rank_ic", ascending=False, kind="stable")
+        which = (
+            f"each of the {MOST_CATEGORIES} largest categories" if len(table) == MOST_CATEGORIES else "each category"
+        )
+        caption = f"Ranking only within {which}. {_WHISKERS}"
+        charts["ic_by_category"] = Chart(f"Rank IC by category: {model}", caption, [_bars(table, "category")])
+    if "by_liquidity" in tables:
+        caption = f"By value traded in the past month. An edge in the least traded costs most to use. {_WHISKERS}"
+        panel = _bars(tables["by_liquidity"], "liquidity")
+        charts["ic_by_liquidity"] = Chart(f"Rank IC by liquidity: {model}", caption, [panel])
+    return charts
+
+
+def _by_year(model: str, overall: pd.Series, years: pd.DataFrame) -> Chart:
+    interval = f" (95% interval {overall['low']:z.4f} to {overall['high']:z.4f})" if pd.notna(overall["low"]) else ""
+    caption = (
+        f"The correlation of a date's scores with its returns, by rank, is {overall['rank_ic']:z.4f} on average"
+        f"{interval}, and above zero in {(years['rank_ic'] > 0).sum()} of {len(years)} years."
+    )
+    panel = columns(years.set_index("year")["rank_ic"].to_dict(), "By year", lows=years["low"], highs=years["high"])
+    return Chart(f"Rank IC: {model}", caption, [panel])
+
+
+def _by_quantile(model: str, table: pd.DataFrame) -> Chart:
+    caption = f"Each date's symbols in equal groups by score, and what they went on to make before costs. {_WHISKERS}"
+    panel = columns(
+        table.set_index("quantile")["excess_return"].to_dict(),
+        "Return over the horizon, above the date's mean",
+        "From the lowest scores to the highest",
+        lows=table["low"],
+        highs=table["high"],
+        show=percent,
+    )
+    return Chart(f"Returns by quantile: {model}", caption, [panel])
+
+
+def _decay(model: str, table: pd.DataFrame) -> Chart:
+    x = Scale(0.3, table["bars"].max() + 0.7, {at: str(at) for at in table["bars"].tolist()}, "Bars after entry")
+    lines, key = [Line.of([x.low, x.high], [0, 0], GREY, width=1)], []
+    for kind, colour in ((HELD, ORANGE), (ALONE, BLUE)):
+        part = table[table["returns"] == kind]
+        lines += [Line.of(part["bars"], part[edge], colour, width=0.7, opacity=0.4) for edge in ("low", "high")]
+        lines.append(Line.of(part["bars"], part["rank_ic"], colour, width=1.8, dot=4))
+        key.append((kind.capitalize(), colour))
+    y = Scale.over([0, *table[["rank_ic", "low", "high"]].to_numpy().ravel()])
+    caption = "How long the scores rank returns. A slow decay allows slow trading. Faint lines are 95% intervals."
+    return Chart(f"Decay: {model}", caption, [Panel(x, y, lines, heading="Rank IC", height=2.0)], key)
+
+
+def _bars(table: pd.DataFrame, by: str) -> Panel:
+    return bars(table.set_index(by)["rank_ic"].to_dict(), "Rank IC", lows=table["low"], highs=table["high"])

@@ -2,18 +2,26 @@
 
 import json
 import os
-import time
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from datetime import time
+from pathlib import Path
+from time import sleep
+from typing import Any
 
+import yaml
 from filelock import Timeout
 
+import nextbar
 from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import write_text
-from nextbar.services.deployments import deploy, pool_name, run_prefect, workspace_deployments
 from nextbar.services.prefect_server import client_environment, prefect_server
 from nextbar.services.processes import Service, run_to_end, running
+from nextbar.study.file import read_study
 from nextbar.study.ports import HOST, USUAL_PORTS, default_port, free_port
+from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
 
 
@@ -63,7 +71,7 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
         tell(f"MLflow:  {urls['mlflow']}/#/experiments?workflowType=machine_learning")
         tell("Ready. Ctrl-C stops everything.")
         while True:
-            time.sleep(1)
+            sleep(1)
             for service in services:
                 service.require_alive()
             if seen != (seen := _saved_times(workspace)):
@@ -104,3 +112,59 @@ def _deploy_changes(workspace: Workspace, deployed: object, env: dict[str, str],
             f"Deployed daily, train and backtest for: {', '.join(file.parent.name for file in workspace.study_files())}"
         )
     return wanted
+
+
+def template_path() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(nextbar.__file__).parent
+    return next(path for path in (package / "prefect.yaml", package.parent / "prefect.yaml") if path.exists())
+
+
+def pool_name(workspace: Workspace) -> str:
+    """Its own, so that on a shared server no other workspace's worker takes its runs."""
+    return f"nextbar-{workspace.id[:8]}"
+
+
+def daily_time(workspace: Workspace, study: Study) -> tuple[time, str]:
+    """The study's own time and zone. Left at their defaults, when the last of its Yahoo symbols has its bar."""
+    chosen = study.daily_at, study.timezone
+    if not study.symbols or chosen != (Study().daily_at, Study().timezone):
+        return chosen
+    import pandas as pd
+
+    from nextbar.data.yahoo import cached_instruments
+
+    today = pd.Timestamp.now().normalize()
+    times = [one.ready_at(today) for one in sorted(cached_instruments(study.symbols, workspace.cache / "yahoo"))]
+    return (max(times).time(), str(max(times).tz)) if times else chosen
+
+
+def workspace_deployments(workspace: Workspace) -> dict[str, Any]:
+    template = yaml.safe_load(template_path().read_bytes())
+    deployments = []
+    for file in workspace.study_files():
+        study, name = read_study(file), file.parent.name
+        at, timezone = daily_time(workspace, study)
+        # Through JSON, to part the entries that the template shares.
+        for deployment in json.loads(json.dumps(template["deployments"])):
+            deployment["name"] = deployment["parameters"]["name"] = name
+            deployment["work_pool"]["name"] = pool_name(workspace)
+            # Given a command, the worker keeps each run in its own process group, so that they all end together.
+            deployment["work_pool"]["job_variables"] = {"command": shlex.join([sys.executable, "-m", "prefect.engine"])}
+            for schedule in deployment.get("schedules", ()):
+                schedule["timezone"] = study.timezone
+                if schedule["slug"] == "after-the-close":
+                    schedule |= {"cron": f"{at.minute} {at.hour} * * *", "timezone": timezone}
+            deployments.append(deployment)
+    return template | {"deployments": deployments}
+
+
+def run_prefect(workspace: Workspace, env: Mapping[str, str], *arguments: str) -> None:
+    run_to_end("Prefect deploy", ["prefect", "--no-prompt", *arguments], workspace.root / "logs", env)
+
+
+def deploy(workspace: Workspace, deployments: dict[str, Any], env: Mapping[str, str]) -> None:
+    file = workspace.root / "prefect" / "prefect.yaml"
+    write_text(file, yaml.safe_dump(deployments, sort_keys=False))
+    env = {**env, "NEXTBAR_WORKSPACE": str(workspace.root)}
+    run_prefect(workspace, env, "deploy", "--all", "--prefect-file", str(file))

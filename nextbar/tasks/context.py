@@ -1,6 +1,7 @@
 """What every flow does around its steps: take the study's lock, tidy up after a crash, and report failure."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,13 +18,14 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from nextbar.data import spill
-from nextbar.errors import InputError
+from nextbar.errors import InputError, NextbarError
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
 from nextbar.output.storage import write_text
 from nextbar.study.workspace import Workspace, slug
-from nextbar.tasks.tracebacks import hide_expected_tracebacks
+from nextbar.tasks import step
 from nextbar.tracking.prune import sweep
+from nextbar.tracking.registry import Registry, Role, Version
 from nextbar.tracking.store import Tracker
 
 
@@ -35,10 +37,17 @@ class _ToPrefect(logging.Handler):
             get_run_logger().log(record.levelno, record.getMessage())
 
 
+def _is_unexpected(record: logging.LogRecord) -> bool:
+    """Keeps an expected failure's traceback out of Prefect's logs. The run's final state gives its message."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, NextbarError) or bool(os.environ.get("NEXTBAR_DEBUG"))
+
+
 logger.addHandler(_ToPrefect(logging.INFO))
 logger.setLevel(logger.level or logging.INFO)
 logger.propagate = False
-hide_expected_tracebacks()
+for _name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+    logging.getLogger(_name).addFilter(_is_unexpected)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,3 +125,21 @@ def _take_over(marker: Path) -> None:
             if abandoned.state and not abandoned.state.is_final() and str(abandoned.id) != flow_run.id:
                 client.set_flow_run_state(abandoned.id, Crashed(message="Its process was killed."), force=True)
     write_text(marker, str(flow_run.id))
+
+
+@step
+def assign_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
+    registry.assign(version, role, reason)
+    tell_role(registry, version, role, reason)
+
+
+def role_sentence(version: Version, role: str, reason: str) -> str:
+    outcome = "is not promoted" if role == "replay" else f"is the {role}"
+    return f"{version.name} version {version.number} ({version.record.model}) {outcome}. {reason}"
+
+
+def tell_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
+    message = role_sentence(version, role, reason)
+    say(message)
+    if role == "champion":
+        announce("model.promoted", registry.tracker.name, message)

@@ -13,7 +13,7 @@ from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.fitting import Fit
 from nextbar.models.fold_data import FoldData, OneFold
 from nextbar.models.folds import Fold
-from nextbar.tasks.step import step
+from nextbar.tasks import step
 from nextbar.train.fit import Executor, Job, fitting_in_this_process
 
 Fetch = Callable[[], FoldData | OneFold]

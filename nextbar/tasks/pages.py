@@ -1,11 +1,18 @@
 """What each flow's page in the Prefect UI says: its conclusion, its dates, the run behind it and where to read more."""
 
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from prefect import get_client
+from prefect.artifacts import create_markdown_artifact
+from prefect.logging import get_run_logger
+from prefect.runtime import flow_run
+
 from nextbar.errors import some
-from nextbar.output.formats import records
+from nextbar.output.formats import as_text, records
 from nextbar.study.settings import Study
-from nextbar.tasks.artifacts import publish_page
+from nextbar.tasks.context import role_sentence
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import REPORT
@@ -15,6 +22,52 @@ if TYPE_CHECKING:  # Each flow loads only its own libraries.
     from nextbar.live.daily import DayRecord
     from nextbar.report.summary import RunSummary
     from nextbar.train.record import Trained
+
+MOST_ROWS = 1_000
+Row = Mapping[str, object]
+
+
+def publish_page(
+    key: str,
+    name: str,
+    sentences: Sequence[str],
+    links: Mapping[str, str],
+    table: Sequence[Row] = (),
+    *,
+    names_run: bool = True,
+) -> None:
+    """Name the flow run by its outcome, and give the conclusion both in its log, which opens first, and as an artifact.
+
+    `links` are addresses by their titles. A long table keeps its first and last rows, and says so.
+    """
+    if names_run:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(flow_run.id, name=name)
+    get_run_logger().info("\n".join([*sentences, *(f"{title}: {address}" for title, address in links.items())]))
+    create_markdown_artifact(
+        page_text(sentences, links, table),
+        key=re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-"),
+        description=as_text(name),
+    )
+
+
+def page_text(sentences: Sequence[str], links: Mapping[str, str], table: Sequence[Row]) -> str:
+    paragraphs = [*map(as_text, sentences)]
+    if links:
+        paragraphs.append(" · ".join(f"[{as_text(title)}]({address})" for title, address in links.items()))
+    if len(table) > MOST_ROWS:
+        half = MOST_ROWS // 2
+        paragraphs.append(f"These are the first {half:,} and the last {half:,} of {len(table):,} rows.")
+        table = [*table[:half], *table[-half:]]
+    if table:
+        rows = [list(table[0]), *(row.values() for row in table)]
+        header, *body = ("| " + " | ".join(map(_cell, row)) + " |" for row in rows)
+        paragraphs.append("\n".join([header, "|" + " --- |" * len(table[0]), *body]))
+    return "\n\n".join(paragraphs)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.4f}" if isinstance(value, float) else as_text(str(value))
 
 
 def train_page(tracker: Tracker, trained: "Trained", *, names_run: bool = True) -> None:
@@ -97,11 +150,6 @@ def promote_page(tracker: Tracker, version: Version, reason: str) -> None:
         [role_sentence(version, "champion", reason), _source(version), version.record.verdict],
         _version_links(tracker, version),
     )
-
-
-def role_sentence(version: Version, role: str, reason: str) -> str:
-    outcome = "is not promoted" if role == "replay" else f"is the {role}"
-    return f"{version.name} version {version.number} ({version.record.model}) {outcome}. {reason}"
 
 
 def _source(version: Version) -> str:

@@ -8,10 +8,9 @@ from nextbar.models.cache import FitCache
 from nextbar.output import progress
 from nextbar.research.tries import record_try
 from nextbar.study.settings import Study
-from nextbar.tasks.context import StudyContext
+from nextbar.tasks import step
+from nextbar.tasks.context import StudyContext, assign_role
 from nextbar.tasks.executors import workers_for
-from nextbar.tasks.roles import assign_role
-from nextbar.tasks.step import step
 from nextbar.tracking.registry import Registry
 from nextbar.train import promote, record
 from nextbar.train.artifacts import Provenance, snapshot_data

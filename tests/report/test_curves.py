@@ -3,7 +3,7 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from nextbar.report.curves import CURVE_POINTS, Curves
+from nextbar.report.skill import CURVE_POINTS, Curves
 
 
 def draw(rows, decimals=12):

@@ -1,4 +1,4 @@
-from nextbar.tasks.artifacts import MOST_ROWS, page_text
+from nextbar.tasks.pages import MOST_ROWS, page_text
 from nextbar.train.record import train_name
 
 

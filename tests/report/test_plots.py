@@ -10,11 +10,10 @@ from matplotlib.text import Text
 
 from nextbar.backtest.runner import sweep
 from nextbar.errors import InputError
-from nextbar.report import svg
-from nextbar.report.chart import Line, Panel
+from nextbar.report import html
+from nextbar.report.chart import MOST_TICKS, Line, Panel, Scale
 from nextbar.report.equity import monthly_returns, rolling_sharpes
 from nextbar.report.figures import plot, plot_backtest
-from nextbar.report.scales import MOST_TICKS, Scale
 from nextbar.study.trading import BacktestSettings
 from tests.report.cases import bars, compared
 
@@ -97,10 +96,10 @@ def test_sharpe_is_plotted_against_capital():
 def test_thinning_a_long_line_keeps_a_spike_and_a_gap():
     values = np.zeros(20_000)
     values[12_345], values[500:600] = 1, np.nan
-    path = svg.line_path(Line.of(np.arange(20_000), values), Panel(Scale(0, 20_000, {}), Scale(0, 1, {})))
+    path = html.line_path(Line.of(np.arange(20_000), values), Panel(Scale(0, 20_000, {}), Scale(0, 1, {})))
     assert "L617.2 0.0" in path
     assert path.count("M") == 2
-    assert path.count("L") <= svg.MOST_POINTS
+    assert path.count("L") <= html.MOST_POINTS
 
 
 @pytest.mark.parametrize("days", [0, 3, 20, 84, 90, 200, 500, 900, 2000, 9000, 36_500])

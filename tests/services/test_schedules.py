@@ -3,8 +3,7 @@ import socket
 import pytest
 
 from nextbar.data.yahoo import load_yahoo
-from nextbar.services.deployments import workspace_deployments
-from nextbar.services.up import choose_ports
+from nextbar.services.up import choose_ports, workspace_deployments
 from nextbar.study import ports
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace

@@ -1,0 +1,170 @@
+"""The commands `run`, `check` and `selfcheck`, each after the function that prints its result."""
+
+from dataclasses import asdict
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import click
+
+from nextbar.cli.harness import command, flow_runner
+from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
+from nextbar.cli.terminal import FINDINGS_SHOWN, Result, number, print_line, print_table, with_interval
+from nextbar.errors import InputError
+
+_NOTES_SHOWN = 40
+
+
+def show_run(result: Result) -> None:
+    from nextbar.study.workspace import slug
+
+    def row(model: dict[str, Any]) -> list[str]:
+        if model["error"]:
+            return [model["name"], "failed", "", "", ""]
+        name = model["name"] + (" *" if model["name"] == result["selected"] else "")
+        scores = (
+            number(model["accuracy"], ".1%"),
+            number(model["log_loss"], ".4f"),
+            number(model["statistic"], ".2f"),
+        )
+        return [name, with_interval(model, "auc"), *scores]
+
+    print_table(["Model", "AUC (95% interval)", "Accuracy", "Log loss", "Evidence (t)"], map(row, result["models"]))
+    print_line(result["verdict"]["sentence"], "bold")
+    print_line()
+    role = result["promotion"]["role"].replace("replay", "not promoted")
+    print_line(f"* Model:  {result['model_uri']} ({role})")
+    print_line(f"Report:   {result['report']}")
+    print_line(f"MLflow:   {result['link']}")
+    print_line(f"All runs: {result['runs_link']}")
+    if not result.get("tracking_uri", "").startswith("http"):
+        print_line("          (`nextbar up` serves them)", "dim")
+    print_line(f"Next:     nextbar backtest --name {slug(result['name'])}")
+
+
+@command(show_run)
+@source_options
+@study_options
+@model_options
+@click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
+def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
+    """Compare classifiers on Yahoo SYMBOLS or your files, and judge the best against luck."""
+    from nextbar.study.workspace import Workspace
+
+    if runner not in ("threads", "dask") and ":" not in runner:
+        raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
+    study_from(workspace, start=start, end=end, **options)
+    study = study_from(workspace, **options)
+    dates = {"start": day_option("--start", start), "end": day_option("--end", end)}
+    with flow_runner(Workspace.open(workspace, create=True), checks_data=True) as run_flow:
+        from nextbar.train.plan import Plan
+
+        Plan.from_study(study)  # Refuses bad settings without waiting for the server.
+        from nextbar.flows import train
+
+        return run_flow(train.train, name=study.title, settings=study.model_dump(mode="json"), runner=runner, **dates)
+
+
+def show_check(result: Result) -> None:
+    print_line(
+        f"{result['bars']:,} bars of {result['symbols']:,} symbols, {result['first_date']} to {result['last_date']}"
+    )
+    for sentence in (*result["fields"][:FINDINGS_SHOWN], *result["inputs"]):
+        print_line(sentence, "dim")
+    ordered = sorted(result["findings"], key=lambda found: (found["severity"], found["check"]))
+    for (severity, check), group in groupby(ordered, lambda found: (found["severity"], found["check"])):
+        findings = list(group)
+        print_line()
+        print_line(f"{severity.capitalize()}: {check} ({len(findings):,})", "red" if severity == "error" else "yellow")
+        for found in findings[:FINDINGS_SHOWN]:
+            where = " ".join(filter(None, (found["symbol"], found["date"])))
+            print_line(f"  {where}{': ' if where else ''}{found['message']}")
+        if len(findings) > FINDINGS_SHOWN:
+            print_line(f"  and {len(findings) - FINDINGS_SHOWN:,} more; --json lists all", "dim")
+    print_line()
+    excluded = [f"{one['symbol']} is excluded: {one['reason']}" for one in result["excluded"]]
+    for notes in (excluded, result["notes"]):
+        for note in notes[:_NOTES_SHOWN]:
+            print_line(note)
+        if len(notes) > _NOTES_SHOWN:
+            print_line(f"and {len(notes) - _NOTES_SHOWN:,} more; --json lists all", "dim")
+    losses = [(loss["reason"], f"-{loss['rows']:,}" if loss["rows"] else 0) for loss in result["losses"]]
+    print_table(
+        ["Step", "Rows"],
+        [("read", f"{result['bars']:,}"), *losses, ("left to fit and score", f"{result['usable_rows']:,}")],
+    )
+    print_line(result["error"] or "No errors.", "bold")
+
+
+@command(show_check)
+@source_options
+@study_options
+def check(workspace: str | None, **options: Any) -> Result:
+    """Do all that a run does before its first fit, and say how many rows each step would lose. Exits 2 on an error."""
+    study = study_from(workspace, **options)
+
+    from nextbar.data.sources import read_market
+    from nextbar.study.workspace import Workspace
+    from nextbar.train.check import inspect
+    from nextbar.train.plan import Plan
+
+    plan = Plan.from_study(study)
+    downloads = study.symbols or any(table.symbol for table in study.tables.values())
+    data = read_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
+    return inspect(data, plan).as_json()
+
+
+def show_selfcheck(result: Result) -> None:
+    def row(title: str, rate: dict[str, Any]) -> list[str]:
+        return [
+            title,
+            f"{rate['claimed']} of {rate['markets']}",
+            f"{rate['rate']:.0%} ({rate['low']:.0%} to {rate['high']:.0%})",
+            f"{rate['auc']:.3f}",
+        ]
+
+    print_line(f"Simulated markets of {result['symbols']} symbols and {result['days']:,} days")
+    rows = [
+        row("False alarms: no edge", result["false_alarms"]),
+        row(f"Detections: a rule worth AUC {result['planted_auc']:g}", result["detections"]),
+    ]
+    print_table(["", "Skill claimed", "Rate (95% interval)", "AUC reached"], rows)
+    if result["false_alarms"]["low"] > 0.05:
+        print_line(
+            "These settings claim skill too often. Do not trust their verdict: look for a leaking feature.", "bold red"
+        )
+    else:
+        print_line("The false alarms are consistent with the 5% that the verdict allows.", "bold")
+
+
+@command(show_selfcheck)
+@study_options
+@model_options
+@click.option("--markets", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Of each kind.")
+@click.option("--symbols", "width", type=click.IntRange(1, 1000), default=10, show_default=True, help="In each market.")
+@click.option("--days", type=click.IntRange(1, 20_000), default=3000, show_default=True, help="In each market.")
+@click.option("--auc", type=click.FloatRange(0.501, 0.6), default=0.53, show_default=True, help="Of the planted rule.")
+def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: float, **options: Any) -> Result:
+    """Run your settings on simulated markets, and print how often skill is claimed falsely and found truly."""
+    study = study_from(workspace, needs_source=False, **options)
+
+    from nextbar.output import progress
+    from nextbar.train.plan import Plan
+    from nextbar.train.selfcheck import claim_rate, planted_edge
+
+    plan = Plan.from_study(study)
+    first = study.seed * 2 * markets
+    rate = partial(claim_rate, plan, symbols=width, days=days)
+    progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
+    false_alarms = rate(
+        seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")
+    )
+    edge, strength = planted_edge(plan, auc)
+    detections = rate(
+        seeds=range(first + markets, first + 2 * markets),
+        edge=edge,
+        strength=strength,
+        progress=partial(progress.count, "Simulated with an edge:"),
+    )
+    shape = {"question": plan.label.question, "symbols": width, "days": days, "planted_auc": auc}
+    return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
