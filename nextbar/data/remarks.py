@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from nextbar.data.checks.suite import findings_of
+from nextbar.data.checks.findings import findings_of
 from nextbar.data.loaded import Exclusion
 from nextbar.errors import InputError, some
 

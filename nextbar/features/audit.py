@@ -1,24 +1,33 @@
 """The look-ahead audit: a feature at a date must not change when later data does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
-from nextbar.features.dataset import Dataset
 from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.functions import wants_panel
-from nextbar.features.perturbations import other_futures
+
+if TYPE_CHECKING:
+    from nextbar.features.dataset import Dataset
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5
+LABEL_SYMBOLS, LABEL_ENDS = 2, 10  # on which a label function is audited
 MONTH, CLOSER_DATES = 31, 20
 PANEL_ROWS, FEWEST_PANEL_DATES = 100_000, 600
 
 _Leaks = dict[str, pd.Timestamp]
+
+# Honest signals reach about 0.05 against a coming return.
+SUSPICIOUS_CORRELATION, STANDARD_ERRORS = 0.25, 5
+BARS_AHEAD, SAMPLED_ROWS = 5, 50_000
+
+_SPREAD = 0.5  # of the logarithms of the factors: far beyond any real move
 
 
 def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list[str]:
@@ -123,12 +132,7 @@ def _changed(before: pd.DataFrame, after: pd.DataFrame, tolerance: float = 1e-6)
     return before.columns[~same.all(axis=0)].tolist()
 
 
-# Honest signals reach about 0.05 against a coming return.
-SUSPICIOUS_CORRELATION, STANDARD_ERRORS = 0.25, 5
-BARS_AHEAD, SAMPLED_ROWS = 5, 50_000
-
-
-def foresight_warnings(dataset: Dataset, data: MarketData, *, seed: int) -> list[str]:
+def foresight_warnings(dataset: "Dataset", data: MarketData, *, seed: int) -> list[str]:
     """Of each column, or function's result, that seems to know a later return, is a price, or came from a file."""
     matrix = dataset.matrix
     warnings = [
@@ -186,3 +190,71 @@ def _is_a_price(values: pd.Series, data: MarketData) -> bool:
         if gap.abs().median() < 0.3 and gap.std() < 0.6 * close.std():
             return True
     return False
+
+
+def audit_label(name: str, compute: Callable[[MarketData], pd.DataFrame], data: MarketData, *, seed: int) -> None:
+    """Raise InputError if a label, its end or its weight changes when only the data after its stated end does."""
+    rng, audited = np.random.default_rng(seed), ["label", "label_end", "weight"]
+    for symbol in rng.permutation(data.bars["symbol"].unique().tolist())[:LABEL_SYMBOLS]:
+        one = data.only([symbol])
+        original = compute(one)[audited].dropna()
+        ends = original["label_end"].drop_duplicates()
+        for cut in ends.sample(min(len(ends), LABEL_ENDS), random_state=rng):
+            ended = original[original["label_end"] <= cut]
+            for other in other_futures(one, cut, rng):
+                again = compute(other).loc[ended.index, audited]
+                same = (again == ended).assign(weight=np.isclose(again["weight"], ended["weight"]))
+                if not same.all(axis=None):
+                    row, column = same.all(axis=1).idxmin(), str(same.all().idxmin()).removeprefix("label_")
+                    raise InputError(
+                        f"Look-ahead in the label function {name}: for {symbol} on {one.bars['date'][row]:%F}, "
+                        f"`{column}` changes with bars after its end, {ended['label_end'][row]:%F}. "
+                        "Return as `end` the last bar that it depends on, and use no whole-sample statistic."
+                    )
+
+
+def other_futures(data: MarketData, cut: pd.Timestamp, rng: np.random.Generator) -> list[MarketData]:
+    """Two versions of `data` in which every input after `cut` is rewritten.
+
+    They mirror each other, so a function that reads only the sign of a later move differs in at least one.
+    """
+    seed = rng.integers(2**32)
+    return [_rewritten(data, cut, np.random.default_rng(seed), direction) for direction in (1, -1)]
+
+
+def _rewritten(data: MarketData, cut: pd.Timestamp, rng: np.random.Generator, direction: int) -> MarketData:
+    bars, later = data.bars, (data.bars["date"] > cut).to_numpy()
+
+    def factor() -> np.ndarray:
+        return np.where(later, np.exp(direction * rng.normal(0, _SPREAD, len(bars))), 1)
+
+    # Each price has its own factor: one for the whole bar would leave ratios such as close over open as they were.
+    changed = {name: bars[name] * factor() for name in ("open", "close", "volume") if name in bars}
+    if "adj_close" in bars:
+        changed["adj_close"] = bars["adj_close"] * (changed["close"] / bars["close"]) * factor() ** 0.1
+    body = (changed["close"], changed.get("open", changed["close"]))
+    for name, edge, outwards in (("high", np.fmax(*body), 1), ("low", np.fmin(*body), -1)):
+        if name in bars:
+            changed[name] = bars[name].mask(later, edge * np.exp(outwards * np.abs(np.log(factor()))))
+    changed |= {
+        column.header: _scrambled(bars[column.header], later, rng, direction)
+        for column in data.columns
+        if not column.table
+    }
+
+    tables = []
+    for table in data.tables:
+        rows = table.rows
+        if table.dated_by:
+            after = (rows[table.dated_by] > cut).to_numpy()
+            rows = rows.assign(**{name: _scrambled(rows[name], after, rng, direction) for name in table.columns})
+        tables.append(replace(table, rows=rows))
+    universe = data.universe and data.universe.as_of(cut)
+    return replace(data, bars=bars.assign(**changed), tables=tuple(tables), universe=universe)
+
+
+def _scrambled(values: pd.Series, later: np.ndarray, rng: np.random.Generator, direction: int) -> pd.Series:
+    if not pd.api.types.is_numeric_dtype(values):
+        return values.mask(later, values.to_numpy()[rng.permutation(len(values))])
+    size = np.nan_to_num(values.abs().mean()) or 1.0
+    return values.mask(later, values.fillna(0) + direction * rng.normal(0, 10 * size, len(values)))

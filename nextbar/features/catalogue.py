@@ -4,13 +4,67 @@ Registered models store these names, so a name keeps its formula for good: a cha
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from nextbar.features.calendar import calendar_features
+import numpy as np
+import pandas as pd
+
 from nextbar.features.cross_section import SPANS, cross_section_features
-from nextbar.features.feature import Feature
+from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.rolling import ROLLING_WINDOWS, rolling_features
 from nextbar.features.standard import standard_features
 from nextbar.study.timeline import Timeline
+
+# `all` meant these in the first release, and keeps that meaning.
+GROUPS_IN_ALL = ("returns", "volatility", "trend", "volume", "range", "market")
+GROUPS_OF_THE_DATE = ("market", "market_state", "calendar")
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
+
+
+def _weekdays_left(dates: pd.DatetimeIndex) -> np.ndarray:
+    days = dates.to_numpy("datetime64[D]")
+    return np.busday_count(days + 1, (days.astype("datetime64[M]") + 1).astype("datetime64[D]"))
+
+
+def _turn_of_month(dates: pd.DatetimeIndex) -> np.ndarray:
+    return (_weekdays_left(dates) <= 1) | (dates.day <= 3)
+
+
+def _expiry_week(dates: pd.DatetimeIndex) -> np.ndarray:
+    friday = dates.day + 4 - dates.day_of_week
+    return (friday >= 15) & (friday <= 21)
+
+
+def _of_dates(formula: Callable[[pd.DatetimeIndex], Any], inputs: FeatureInputs) -> np.ndarray:
+    dates = pd.DatetimeIndex(inputs.data.prices["date"].unique()).sort_values()
+    return np.asarray(formula(dates), dtype=float)[inputs.day]
+
+
+def _is_weekday(number: int, dates: pd.DatetimeIndex) -> np.ndarray:
+    return np.asarray(dates.day_of_week == number)
+
+
+_OF_ANY_BAR: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
+    # A point on a circle, so that December lies beside January.
+    "year_sine": lambda dates: np.sin(2 * np.pi * dates.day_of_year / 365.25),
+    "year_cosine": lambda dates: np.cos(2 * np.pi * dates.day_of_year / 365.25),
+    "january": lambda dates: dates.month == 1,
+    "december": lambda dates: dates.month == 12,
+    "month_of_quarter": lambda dates: (dates.month - 1) % 3 + 1,
+}
+_OF_DAYS: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
+    **{name: partial(_is_weekday, number) for number, name in enumerate(_WEEKDAYS)},
+    "weekdays_left_in_month": _weekdays_left,
+    "turn_of_month": _turn_of_month,
+    "expiry_week": _expiry_week,
+}
+
+
+def calendar_features(timeline: Timeline) -> list[Feature]:
+    formulas = _OF_ANY_BAR | (_OF_DAYS if timeline.is_daily else {})
+    return [Feature(name, "calendar", partial(_of_dates, formula)) for name, formula in formulas.items()]
 
 
 def _selection(timeline: Timeline) -> list[str]:
@@ -51,10 +105,6 @@ def _selection(timeline: Timeline) -> list[str]:
 
 BUNDLES: dict[str, Callable[[Timeline], list[str]]] = {"selection": _selection}
 
-
-# `all` meant these in the first release, and keeps that meaning.
-GROUPS_IN_ALL = ("returns", "volatility", "trend", "volume", "range", "market")
-GROUPS_OF_THE_DATE = ("market", "market_state", "calendar")
 
 # Each lists its features, with windows that suit the interval.
 FAMILIES: list[Callable[[Timeline], list[Feature]]] = [

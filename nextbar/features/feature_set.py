@@ -1,9 +1,11 @@
 """A study's features, and the one path from market data to their values, for training and for forecasts."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +14,7 @@ import pandas as pd
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.catalogue import BUNDLES, GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
-from nextbar.features.columns import among_peers, category_feature, column_feature
-from nextbar.features.feature import Feature
+from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.functions import function_feature
 from nextbar.features.matrix import FeatureMatrix, Spread, compute_matrix, in_threads
 from nextbar.study import user_code
@@ -22,6 +23,9 @@ from nextbar.study.timeline import Timeline
 
 # By name: a function, or the setting of a feature that is to go by that name.
 NamedFeatures = Mapping[str, str | Callable[..., Any]]
+
+# Holidays are short, they recur, and they shut a whole exchange. A halt is long, and a missing row is one symbol's.
+LONGEST_HOLIDAY, FEWEST_HOLIDAYS, HOLIDAY_SHARE, SHARE_SHUT = 5, 6, 0.01, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -151,10 +155,6 @@ class _Chooser:
         return in_groups
 
 
-# Holidays are short, they recur, and they shut a whole exchange. A halt is long, and a missing row is one symbol's.
-LONGEST_HOLIDAY, FEWEST_HOLIDAYS, HOLIDAY_SHARE, SHARE_SHUT = 5, 6, 0.01, 1 / 3
-
-
 def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
     """The date from which the symbols seem to close at different hours, judged from the past alone; or None.
 
@@ -188,3 +188,78 @@ def _market_suffix(symbol: str) -> str:
     # .A, .B and .C are share classes, not exchanges.
     found = re.search(r"(=[XF]|-(USDT?|EUR|BTC)|\.(?![ABC]$)[A-Z]{1,3})$", symbol.upper())
     return found[0] if found else ""
+
+
+def column_feature(column: str) -> Feature:
+    name = f"column:{column}"
+    return Feature(name, "columns", partial(_numbers, column), numbers=(column,), setting=name)
+
+
+def category_feature(column: str) -> Feature:
+    name = f"category:{column}"
+    return Feature(name, "columns", partial(_codes, column), categories=(column,), is_category=True, setting=name)
+
+
+def among_peers(how: str, feature: Feature, within: str | None) -> Feature:
+    """`feature`'s rank among its peers, their mean, or its value net of that mean.
+
+    Its peers are the date's members, or those in the same category of the column `within`.
+    """
+    if feature.is_category:
+        raise InputError(f"{feature.name} has no order to {how} by. To work within it, write {how}(COLUMN):FEATURE.")
+    prefix = f"{how}({within}):" if within else f"{how}:"
+    return replace(
+        feature,
+        name=prefix + feature.name,
+        setting=prefix + feature.key,
+        compute=partial(_compared, how, feature, within),
+        across_symbols=True,
+        categories=feature.categories + ((within,) if within else ()),
+    )
+
+
+def _compared(
+    how: str, feature: Feature, within: str | None, inputs: FeatureInputs
+) -> np.ndarray | dict[str, np.ndarray]:
+    together = inputs.simultaneous
+
+    def compare(values: np.ndarray) -> np.ndarray:
+        if how == "rank":
+            return inputs.when_known(together.rank_by_date(values, within))
+        mean = together.mean_by_date(values, within)
+        return inputs.when_known(mean if how == "mean" else values - mean)
+
+    computed = feature.compute(together)
+    if isinstance(computed, Mapping):
+        return {suffix: compare(column) for suffix, column in computed.items()}
+    return compare(computed)
+
+
+def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:
+    column = inputs.data.find(name)
+    values = inputs.data.values(column)
+    if not pd.api.types.is_numeric_dtype(values):
+        origin = column.table.origin if column.table else inputs.data.origin
+        words = values[pd.to_numeric(values, errors="coerce").isna()].dropna()
+        example = f", such as {words.iloc[0]!r:.40}" if len(words) else ""
+        raise InputError(
+            f"{origin}: the column {column.header} holds text{example}. "
+            f"Correct those cells or leave them empty; or, if they are categories, write category:{name}."
+        )
+    return values.to_numpy(float)
+
+
+def _codes(name: str, inputs: FeatureInputs) -> np.ndarray:
+    """A code comes from a category's own text, so categories that appear later leave the earlier codes alone."""
+    positions, categories = pd.factorize(inputs.data.column(name))
+    # 24 bits: a float32 holds them exactly.
+    return np.array([*(zlib.crc32(_spelling(one).encode()) >> 8 for one in categories), np.nan])[positions]
+
+
+def _spelling(category: object) -> str:
+    """Alike whether its column was read as text or as numbers: 010, 10.0 and 10 are one, and so are true and 1."""
+    text = str(category).casefold()
+    try:
+        return f"{float({'true': '1', 'false': '0'}.get(text, text)):.15g}"
+    except ValueError:
+        return text

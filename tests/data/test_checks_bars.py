@@ -234,6 +234,23 @@ def test_importing_the_checks_leaves_great_expectations_unloaded():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_check_leaves_the_warnings_of_a_fresh_process_as_they_were(captured):
+    code = f"""
+import logging, sys, warnings, nextbar
+from nextbar.data.simulated import simulate_market
+logging.getLogger("py.warnings").addHandler(logging.StreamHandler(sys.stdout))
+logging.captureWarnings({captured})
+nextbar.check_bars(simulate_market(1, 100, seed=0).bars)
+warnings.warn("first")
+logging.captureWarnings({not captured})
+warnings.warn("second")
+"""
+    done = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True)
+    first, second = (done.stdout, done.stderr) if captured else (done.stderr, done.stdout)
+    assert (first.strip(), second.strip()) == ("<string>:7: UserWarning: first", "<string>:9: UserWarning: second")
+
+
 def test_simulated_markets_and_the_demo_have_no_error():
     edges = ["none", "linear", "nonlinear", "overnight", "shifting", "uneven"]
     markets = [simulate_market(20, edge=edge, strength=0.2, seed=seed).bars for seed, edge in enumerate(edges)]

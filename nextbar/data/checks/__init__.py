@@ -1,12 +1,10 @@
 """The two gates: bars and side tables, then features and labels. Great Expectations is imported on first use."""
 
 from nextbar.data.checks.dataset import check_dataset
-from nextbar.data.checks.expectations import check_expectations
-from nextbar.data.checks.fillers import without_fillers
+from nextbar.data.checks.dates import bars_interval, without_fillers
+from nextbar.data.checks.expectations import check_expectations, check_tables
+from nextbar.data.checks.findings import refusal_for
 from nextbar.data.checks.screening import OnError, Screened, check_bars, screen_bars
-from nextbar.data.checks.spacing import bars_interval
-from nextbar.data.checks.suite import refusal_for
-from nextbar.data.checks.tables import check_tables
 
 __all__ = [
     "OnError",

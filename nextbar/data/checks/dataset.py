@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.checks import columns
-from nextbar.data.checks.datadocs import write_docs
-from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.suite import Check, Measured, as_findings, findings_of, joined, judge
-from nextbar.data.checks.validation import Outcome, Rule, validate
+from nextbar.data.checks.expectations import as_own_findings, has_columns, has_rows, has_values, unique, validate_own
+from nextbar.data.checks.findings import Check, Measured, as_findings, findings_of, joined, judge
+from nextbar.data.checks.validation import Outcome, Rule, validate, write_docs
 from nextbar.errors import counted
 from nextbar.study.inputs import Expectation
 
@@ -22,7 +20,7 @@ EMPTY_FEATURE = Check("empty_feature", "warning", 0, "1 for a feature with no va
 CONSTANT_FEATURE = Check("constant_feature", "warning", 0, "1 for a feature with one value")
 SHORT_HISTORY = Check("too_little_history", "error", 0, "the labelled dates still needed")
 
-UNIQUE_KEYS = columns.unique(["symbol", "date"])
+UNIQUE_KEYS = unique(["symbol", "date"])
 LABELS = Rule(
     "expect_column_values_to_be_in_set", {"column": "label", "value_set": [0, 1]}, "critical", "Labels are 0 or 1."
 )
@@ -53,7 +51,7 @@ def check_dataset(
     table = table.loc[:, ~table.columns.duplicated()]
     rules = [UNIQUE_KEYS, LABELS, BALANCE] if keys["label"].notna().any() else []
     if docs is not None:
-        rules += [columns.has_columns(keys), columns.has_rows(), columns.has_values("label", "info")]
+        rules += [has_columns(keys), has_rows(), has_values("label", "info")]
     outcomes = validate(table, rules) if rules else []
     asked = validate_own(table, expectations, "dataset") if len(table) else []
     failures, patterns = judge([*_features(features, names, describe=docs is not None), _history(keys, min_dates)])

@@ -2,20 +2,78 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 
 import pandas as pd
 
-from nextbar.data.checks.suite import findings_of
-from nextbar.data.checks.validation import COLUMN_ARGUMENTS, Outcome, Rule, Unevaluable, validate
+from nextbar.data.checks.findings import findings_of, joined
+from nextbar.data.checks.validation import (
+    COLUMN_ARGUMENTS,
+    Outcome,
+    Rule,
+    Severity,
+    Unevaluable,
+    great_expectations,
+    validate,
+    write_docs,
+)
 from nextbar.data.files import column_key
+from nextbar.data.tables import KEYS, SideTable
 from nextbar.errors import InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
 
+MOST_COLUMNS = 30  # of a table: each expectation takes time, however few its rows
+FINITE = sys.float_info.max
+
 _SEVERITIES = {"critical": "error", "warning": "warning", "info": "info"}
 _SET_ELSEWHERE = {"severity", "description", "meta", "notes", "result_format", "catch_exceptions", "id", "batch_id"}
+
+_CHECKS = {
+    "expect_column_values_to_not_be_null": ("missing_key", "has no value"),
+    "expect_column_values_to_be_unique": ("duplicate_key", "repeats"),
+    "expect_compound_columns_to_be_unique": ("duplicate_key", "repeat"),
+    "expect_column_values_to_be_between": ("infinite_value", "is infinite"),
+    "expect_column_proportion_of_non_null_values_to_be_between": ("empty_column", "has no value"),
+}
+
+
+def has_columns(names: Iterable[str]) -> Rule:
+    wanted = list(names)
+    kwargs = {"column_set": wanted, "exact_match": False}
+    return Rule("expect_table_columns_to_match_set", kwargs, "critical", f"The columns include {', '.join(wanted)}.")
+
+
+def has_rows() -> Rule:
+    return Rule("expect_table_row_count_to_be_between", {"min_value": 1}, "info", "There are rows.")
+
+
+def unique(names: Iterable[str]) -> Rule:
+    keys = list(names)
+    words = f"No two rows have the same {' and '.join(keys)}."
+    if len(keys) == 1:
+        return Rule("expect_column_values_to_be_unique", {"column": keys[0]}, "critical", words)
+    return Rule(
+        "expect_compound_columns_to_be_unique", {"column_list": keys, "ignore_row_if": "never"}, "critical", words
+    )
+
+
+def never_missing(name: str) -> Rule:
+    return Rule("expect_column_values_to_not_be_null", {"column": name}, "critical", "No value is missing.")
+
+
+def has_values(name: str, severity: Severity) -> Rule:
+    kwargs = {"column": name, "min_value": 0, "strict_min": True}
+    words = "Some rows have a value. The observed value is their share."
+    return Rule("expect_column_proportion_of_non_null_values_to_be_between", kwargs, severity, words)
+
+
+def between(name: str, lowest: float, highest: float, severity: Severity, words: str, *, strict: bool = False) -> Rule:
+    kwargs = {"column": name, "min_value": lowest, "max_value": highest, "strict_min": strict}
+    return Rule("expect_column_values_to_be_between", kwargs, severity, words)
 
 
 def check_expectations(expectations: Sequence[Expectation], tables: Iterable[str]) -> None:
@@ -78,13 +136,9 @@ def _failure(outcome: Outcome, on: str) -> str:
 
 
 def _as_rule(expectation: Expectation) -> Rule:
-    from great_expectations.compatibility.pydantic import ValidationError
-    from great_expectations.expectations.registry import (
-        get_expectation_impl,
-        list_registered_expectation_implementations,
-    )
-
-    kinds = list_registered_expectation_implementations()
+    gx = great_expectations()
+    registry = gx.expectations.registry
+    kinds = registry.list_registered_expectation_implementations()
     if expectation.type not in kinds:
         nearest = get_close_matches(expectation.type.lower(), kinds, n=1)
         raise InputError(
@@ -104,15 +158,52 @@ def _as_rule(expectation: Expectation) -> Rule:
         raise InputError(
             f"The expectation {rule.description} must name its columns as text: quote them, and list several as [a, b]."
         )
-    allowed = [name for name in get_expectation_impl(rule.type).__fields__ if name not in _SET_ELSEWHERE]
+    allowed = [name for name in registry.get_expectation_impl(rule.type).__fields__ if name not in _SET_ELSEWHERE]
     if strange := [name for name in kwargs if name not in allowed]:
         raise InputError(f"In the expectation {rule.type}: {unknown('argument', strange[0], allowed)}")
     try:
         rule.expectation()
-    except ValidationError as error:
+    except gx.compatibility.pydantic.ValidationError as error:
         problem = error.errors()[0]
         where = f"{problem['loc'][0]}: ".removeprefix("__root__: ")
         raise InputError(
             f"The expectation {rule.description} has bad kwargs. {where}{problem['msg'].rstrip('.')}."
         ) from None
     return rule
+
+
+def check_tables(
+    tables: Sequence[SideTable], *, expectations: Sequence[Expectation] = (), docs: Path | None = None
+) -> pd.DataFrame:
+    """Findings on each table's keys and values, and on the `expectations` that are on it.
+
+    Data Docs go to `docs / "tables"`.
+    """
+    findings, pages = [findings_of([])], {}
+    for number, table in enumerate(tables, 1):
+        outcomes = validate(table.rows, _table_rules(table))
+        asked = validate_own(table.rows, expectations, table.name)
+        failed = [one for one in outcomes if not one.passed and one.rule.type in _CHECKS]
+        findings += [findings_of(_finding(one, table) for one in failed), as_own_findings(asked, table.name)]
+        pages[f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', table.name):.60}"] = [*outcomes, *asked]
+    if docs is not None and pages:
+        write_docs(docs / "tables", pages)
+    return joined(*findings)
+
+
+def _table_rules(table: SideTable) -> list[Rule]:
+    keys = [key for key in KEYS if key in table.rows]
+    rules = [has_columns(keys), has_rows(), unique(keys), *map(never_missing, keys)]
+    for name in table.columns[:MOST_COLUMNS] if len(table.rows) else ():
+        rules.append(has_values(name, "warning"))
+        if pd.api.types.is_float_dtype(table.rows[name]):
+            rules.append(between(name, -FINITE, FINITE, "warning", "Numbers are finite."))
+    return rules
+
+
+def _finding(failed: Outcome, table: SideTable) -> tuple[object, ...]:
+    check, problem = _CHECKS[failed.rule.type]
+    extent = f"{counted(len(failed.rows), 'row')}" if len(failed.rows) else "any row"
+    is_error = failed.rule.severity == "critical"
+    message = f"Table {table.name} ({table.origin}): {' and '.join(failed.rule.columns)} {problem} on {extent}."
+    return "", pd.NaT, check, "error" if is_error else "warning", message + " Correct or remove those rows." * is_error

@@ -1,14 +1,18 @@
 """Checks of single rows: their values, their range, and whether each is its date's only bar."""
 
-import numpy as np
+from dataclasses import dataclass
 
-from nextbar.data.checks import basis
-from nextbar.data.checks.columns import PRICES, BarFaults
-from nextbar.data.checks.panel import BarArrays
-from nextbar.data.checks.suite import Check, Measured
+import numpy as np
+import pandas as pd
+
+from nextbar.data.checks import expectations as expect
+from nextbar.data.checks.bar_arrays import BarArrays
+from nextbar.data.checks.findings import Check, Measured
+from nextbar.data.checks.validation import Outcome, validate
 from nextbar.data.prices import BREAKS, UNCHANGED
 from nextbar.errors import counted
 
+PRICES = ("close", "open", "high", "low", "adj_close")
 FAR_OUTSIDE_RANGE = 1.25
 WIDEST_BAR = 50
 
@@ -18,6 +22,42 @@ CONFLICT = Check("conflicting_duplicate", "error", 0, "rows that share a date an
 NON_POSITIVE = Check("non_positive_price", "error", 0, "bars in a row with a non-positive or infinite price")
 IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices cannot belong to one bar")
 OUTSIDE_RANGE = Check("outside_range", "warning", 0, "a symbol's bars that open or close outside their range")
+
+BEYOND = 1.001
+WINDOW, ENOUGH = 20, 12  # bars
+
+MIXED_BASIS = Check("mixed_basis", "error", 0, "bars in a row whose close keeps to one side of their range")
+
+
+@dataclass(frozen=True)
+class BarFaults:
+    """The rows that fail the expectations on the bars as they came. The first gate acts on these."""
+
+    out_of_range: dict[str, np.ndarray]  # by column: not positive and finite, or for the close, missing
+    same_key: np.ndarray  # shares its symbol and date with another row
+    outcomes: list[Outcome]
+
+
+def validate_bars(bars: pd.DataFrame, *, describe: bool) -> BarFaults:
+    """With `describe`, also the expectations that change no bar, and are there for Data Docs."""
+    positive, or_absent = "Prices are positive and finite.", " A 0 is taken for a missing value."
+    ranges = {
+        name: expect.between(name, 0, expect.FINITE, "critical", positive + or_absent * (name != "close"), strict=True)
+        for name in PRICES
+        if name in bars
+    }
+    if "volume" in bars:
+        ranges["volume"] = expect.between("volume", 0, expect.FINITE, "warning", "Volumes are finite and not negative.")
+    keys, closes = expect.unique(["symbol", "date"]), expect.never_missing("close")
+    rules = [keys, closes, *ranges.values()]
+    if describe:
+        optional = [name for name in bars if name not in ("symbol", "date", "close", "dividend", "split")]
+        rules += [expect.has_columns(["symbol", "date", "close"]), expect.has_rows()]
+        rules += [expect.has_values(name, "info") for name in optional[: expect.MOST_COLUMNS]]
+    outcomes = dict(zip(rules, validate(bars.astype({"symbol": "category"}), rules), strict=True))
+    out_of_range = {name: outcomes[rule].flags(len(bars)) for name, rule in ranges.items()}
+    out_of_range["close"] |= outcomes[closes].flags(len(bars))
+    return BarFaults(out_of_range, outcomes[keys].flags(len(bars)), list(outcomes.values()))
 
 
 def blank_placeholders(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Measured]:
@@ -51,7 +91,7 @@ def remove_repeats(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Meas
 
 def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarray) -> tuple[BarArrays, list[Measured]]:
     """The errors that rows show by themselves, and the panel without them, so that one fault is reported once."""
-    shared, mixed = panel.shares_date, basis.mixed_basis(panel)
+    shared, mixed = panel.shares_date, mixed_basis(panel)
     unusable = {
         # Less the placeholders, which are missing by now.
         name: faults.out_of_range[name][panel.bars.index] & (~np.isnan(panel.column(name)) | (name == "close"))
@@ -79,7 +119,7 @@ def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarr
         panel.by_run(CONFLICT, shared & ~off_interval, lambda _: "Rows with the same date have different values."),
         panel.by_run(NON_POSITIVE, non_positive, price),
         panel.by_run(IMPOSSIBLE, impossible, prices),
-        basis.measure_basis(panel, mixed),
+        measure_basis(panel, mixed),
         panel.by_symbol(
             OUTSIDE_RANGE,
             (excess > 1 + UNCHANGED) & ~faulty,
@@ -88,3 +128,36 @@ def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarr
             ),
         ),
     ]
+
+
+def mixed_basis(panel: BarArrays) -> np.ndarray:
+    """From where most closes fall on one side of their range, for as long as some still do.
+
+    An FX close or a futures settlement may lie outside the range too, but on either side.
+    """
+    opens, high, low, close = (panel.column(name) for name in ("open", "high", "low", "close"))
+    above = close > high * BEYOND
+    outside = (
+        (above | (close * BEYOND < low)) & (high > low) & (low > 0) & (close > 0) & ~(opens > high) & ~(opens < low)
+    )
+    rows, flagged = np.flatnonzero(outside), np.zeros(len(close), bool)
+    if len(rows) < ENOUGH:
+        return flagged
+    goes_on = (np.diff(rows) <= WINDOW) & (np.diff(panel.codes[rows]) == 0) & ~np.diff(above[rows])
+    chains = pd.Series(rows).groupby(np.cumsum(np.append(True, ~goes_on)))
+    spans = pd.DataFrame({"first": chains.shift(ENOUGH - 1), "last": chains.transform("max")})
+    for last, first in spans[rows - spans["first"] < WINDOW].groupby("last")["first"].min().items():
+        flagged[int(first) : last + 1] = True
+    return flagged
+
+
+def measure_basis(panel: BarArrays, flagged: np.ndarray) -> Measured:
+    def describe(row: int) -> str:
+        close, high, low = (panel.column(name)[row] for name in ("close", "high", "low"))
+        return (
+            f"The close is on another basis than the open, high and low: it is {close:g} where they run from {low:g} "
+            f"to {high:g}, and stays {'above' if close > high else 'below'} them. If it is adjusted and they are not, "
+            "add the raw close and call this column adj_close, or leave out the open, high and low."
+        )
+
+    return panel.by_run(MIXED_BASIS, flagged, describe)

@@ -9,12 +9,11 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks import fillers, jumps, quality, rows, sessions, spacing
-from nextbar.data.checks.columns import BarFaults, validate_bars
-from nextbar.data.checks.datadocs import write_docs
+from nextbar.data.checks import dates, prices, rows
+from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.panel import BarArrays
-from nextbar.data.checks.suite import FailedCheck, Measured, as_findings, joined, judge, refusal_for
+from nextbar.data.checks.findings import FailedCheck, Measured, as_findings, joined, judge, refusal_for
+from nextbar.data.checks.validation import write_docs
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
@@ -49,7 +48,7 @@ def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
     loaded = as_bars(bars)
     for note in loaded.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    faults = validate_bars(loaded.bars, describe=False)
+    faults = rows.validate_bars(loaded.bars, describe=False)
     return as_findings(judge(_measure(loaded.bars, faults, None, DAY, DAY)[1])[0])
 
 
@@ -69,8 +68,8 @@ def screen_bars(
     """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
-    own = DAY if timeline.is_daily else min(timeline, spacing.bars_interval(bars), key=lambda one: one.trading_days)
-    faults, asked = validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
+    own = DAY if timeline.is_daily else min(timeline, dates.bars_interval(bars), key=lambda one: one.trading_days)
+    faults, asked = rows.validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
     tidied, measurements = _measure(bars, faults, calendar, own, timeline)
     failures, patterns = judge(measurements)
     if docs is not None:
@@ -102,28 +101,28 @@ def screen_bars(
 
 
 def _measure(
-    bars: pd.DataFrame, faults: BarFaults, calendar: str | None, timeline: Timeline, wanted: Timeline
+    bars: pd.DataFrame, faults: rows.BarFaults, calendar: str | None, timeline: Timeline, wanted: Timeline
 ) -> tuple[pd.DataFrame, list[Measured]]:
     """The bars without placeholders, repeats and fillers, indexed by their rows in `bars`, and every measurement."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
         panel, placeholders = rows.blank_placeholders(BarArrays(bars.reset_index(drop=True)), faults)
         panel, repeats = rows.remove_repeats(panel, faults)
-        panel, closed_days = fillers.remove_fillers(panel, calendar)
-        off = spacing.off_interval(panel, timeline)
+        panel, closed_days = dates.remove_fillers(panel, calendar)
+        off = dates.off_interval(panel, timeline)
         sound, errors = rows.set_aside_faults(panel, faults, off)
-        prices = adjust(sound.bars)
+        adjusted = adjust(sound.bars)
         return panel.bars, [
             placeholders,
             repeats,
             closed_days,
-            spacing.measure_spacing(panel, off, timeline, wanted),
+            dates.measure_spacing(panel, off, timeline, wanted),
             *errors,
-            *jumps.measure_jumps(sound, prices, timeline),
-            quality.measure_stale_opens(sound, prices),
-            quality.measure_flat_runs(sound, timeline),
-            quality.measure_dividends(sound, timeline),
+            *prices.measure_jumps(sound, adjusted, timeline),
+            prices.measure_stale_opens(sound, adjusted),
+            prices.measure_flat_runs(sound, timeline),
+            prices.measure_dividends(sound, timeline),
             # The gaps between bars of another length have been reported as that.
-            sessions.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
+            dates.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
         ]
 
 
@@ -157,7 +156,7 @@ def _nothing_left(reasons: dict[str, str], errors: pd.DataFrame, on_error: OnErr
     if not reasons:
         return "There are no bars to check. Widen the dates, or choose another source."
     cause = f"No symbol passed the checks. {_listed(reasons)}"
-    if errors["check"].isin([spacing.NOT_DAILY.name, spacing.WRONG_INTERVAL.name]).all():
+    if errors["check"].isin([dates.NOT_DAILY.name, dates.WRONG_INTERVAL.name]).all():
         return cause  # It names its own remedy.
     return f"{cause} Correct the data, or {_DROP_REMEDY if on_error == 'exclude' else 'use another source'}."
 
@@ -171,7 +170,7 @@ def _tidying_notes(failures: list[FailedCheck]) -> list[str]:
     for measured in (failure.measured for failure in failures if failure.measured.check in done):
         action, noun = done[measured.check]
         notes.append(f"{action} {counted(measured.values.sum(), noun)} of {some(measured.symbols)}.")
-    return notes + [fillers.filler_note(one.measured) for one in failures if one.measured.check == fillers.FILLER]
+    return notes + [dates.filler_note(one.measured) for one in failures if one.measured.check == dates.FILLER]
 
 
 def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str, str]) -> list[str]:
@@ -190,7 +189,7 @@ def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str
             f"and keep {has[symbols].sum():,}. Their histories restart {counted(len(restarts), 'time')}; no return "
             "or label spans that. `nextbar check` lists the errors."
         ]
-    breaks = restarts.groupby("symbol")["date"].agg(lambda dates: some(dates.dt.date))
+    breaks = restarts.groupby("symbol")["date"].agg(lambda days: some(days.dt.date))
     return [
         f"{symbol}: {counted(lost[symbol], 'bar')} dropped and {has[symbol]:,} kept."
         + (f" Its history restarts on {breaks[symbol]}; no return or label spans that." if symbol in breaks else "")

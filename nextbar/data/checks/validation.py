@@ -1,9 +1,13 @@
 """Running expectations on a frame with Great Expectations, which is imported on first use."""
 
+import html
+import logging
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +21,9 @@ Severity = Literal["critical", "warning", "info"]
 _ONE_CONTEXT_AT_A_TIME = threading.Lock()
 COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 _ON_HEADERS = "expect_table_column"
+
+_SEVERITIES = {"critical": "Error", "warning": "Warning", "info": "Info"}
+_COUNTS = ("element_count", "unexpected_count", "unexpected_percent", "missing_count", "missing_percent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +41,8 @@ class Rule:
         return named if self.type.startswith(_ON_HEADERS) else [*named, *self.kwargs.get("column_list", ())]
 
     def expectation(self, **more: Any) -> Any:
-        from great_expectations.expectations.registry import get_expectation_impl
-
-        return get_expectation_impl(self.type)(**{**self.kwargs, "severity": self.severity, **more})
+        kind = great_expectations().expectations.registry.get_expectation_impl(self.type)
+        return kind(**{**self.kwargs, "severity": self.severity, **more})
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +64,21 @@ class Unevaluable(NextbarError):
         super().__init__(f"The expectation {rule.description} cannot be evaluated: {reason.strip().rstrip('.'):.300}.")
 
 
+def great_expectations() -> Any:
+    """Import the library, which takes seconds, and leave the process's warnings as they were."""
+    show_warning = warnings.showwarning
+    import great_expectations as gx
+
+    # The import calls logging.captureWarnings(True), which would hide every later warning, even the user's own.
+    if warnings.showwarning is not show_warning:
+        logging.captureWarnings(False)
+    return gx
+
+
 @contextmanager
 def new_context() -> Iterator[Any]:
-    import great_expectations as gx
-    from great_expectations.data_context.types import base
-
+    gx = great_expectations()
+    base = gx.data_context.types.base
     settings = base.DataContextConfig(
         store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         progress_bars=base.ProgressBarsConfig(globally=False),
@@ -78,8 +94,6 @@ def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False)
     Great Expectations hashes a batch, and copies it for each column with gaps. So each rule is given only the columns
     that it reads, unless the frame is small enough to go `whole`.
     """
-    from great_expectations import ExpectationSuite
-
     frame = frame.reset_index(drop=True)
     batches: dict[tuple[str, ...] | None, list[int]] = {}
     for number, rule in enumerate(rules):
@@ -91,7 +105,7 @@ def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False)
         for columns, numbers in batches.items():
             part = frame[:0] if columns is None else _widened(frame[list(columns)])
             # Not through the constructor, which compares each expectation with every other.
-            suite = ExpectationSuite("batch")
+            suite = great_expectations().ExpectationSuite("batch")
             suite.expectations = [rules[number].expectation(meta={"number": number}) for number in numbers]
             validated = definition.get_batch({"dataframe": part}).validate(
                 suite, result_format={"result_format": "COMPLETE", "return_unexpected_index_query": False}
@@ -124,3 +138,69 @@ def _outcome(rule: Rule, validated: Any, frame: pd.DataFrame) -> Outcome:
         if record["raised_exception"]:
             raise Unevaluable(rule, str(record["exception_message"]))
     return Outcome(rule, bool(validated.success), result, rows, frame[shown].take(rows[:10]))
+
+
+def write_docs(folder: Path, pages: Mapping[str, Sequence[Outcome]]) -> None:
+    """A site with a page for each name, which must be fit for a file."""
+    site = {
+        "class_name": "SiteBuilder",
+        "show_how_to_buttons": False,
+        "store_backend": {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(folder.resolve())},
+        "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
+    }
+    with new_context() as context:
+        for name, outcomes in pages.items():
+            _store(context, name, outcomes)
+        context.add_data_docs_site(folder.name, site)
+        context.build_data_docs()
+    # No page shows these animations, and they are most of the site's size.
+    for animation in (folder / "static" / "images").glob("*.gif"):
+        animation.unlink()
+
+
+def _store(context: Any, name: str, outcomes: Sequence[Outcome]) -> None:
+    gx = great_expectations()
+    core, keys = gx.core, gx.data_context.types.resource_identifiers
+    # Data Docs do not show the severity themselves.
+    expectations = [
+        one.rule.expectation(
+            description=_as_text(f"{_SEVERITIES[one.rule.severity]}: {one.rule.description}"),
+            **{key: _as_text(value) for key, value in one.rule.kwargs.items() if key.startswith("column")},
+        )
+        for one in outcomes
+    ]
+    results = [
+        core.ExpectationValidationResult(one.passed, expectation.configuration, _as_text(_shown(one)))
+        for one, expectation in zip(outcomes, expectations, strict=True)
+    ]
+    passed, run = sum(one.passed for one in outcomes), core.RunIdentifier(run_name=name)
+    statistics = {
+        "evaluated_expectations": len(results),
+        "successful_expectations": passed,
+        "unsuccessful_expectations": len(results) - passed,
+        "success_percent": 100 * passed / len(results),
+    }
+    meta = {"run_id": run, "great_expectations_version": gx.__version__, "batch_spec": {"data_asset_name": name}}
+    suite = gx.ExpectationSuite(name)
+    suite.expectations = expectations
+    context.suites.add(suite)
+    context.validation_results_store.set(
+        keys.ValidationResultIdentifier(keys.ExpectationSuiteIdentifier(name), run, name),
+        core.ExpectationSuiteValidationResult(passed == len(results), results, name, statistics=statistics, meta=meta),
+    )
+
+
+def _shown(outcome: Outcome) -> dict[str, Any]:
+    """The counts, and the first failing rows by their symbol and date."""
+    shown = {key: outcome.result[key] for key in (*_COUNTS, "observed_value") if key in outcome.result}
+    examples = outcome.examples.astype(str).fillna("missing")
+    return shown | {"partial_unexpected_list": [", ".join(row) for row in examples.to_numpy()]}
+
+
+def _as_text(value: Any) -> Any:
+    """Data Docs write values and descriptions into their pages as they are, and read `$` as a template's mark."""
+    if isinstance(value, Mapping):
+        return {_as_text(key): _as_text(one) for key, one in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [_as_text(one) for one in value]
+    return html.escape(value, quote=True).replace("$", "&#36;") if isinstance(value, str) else value

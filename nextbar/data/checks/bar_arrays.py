@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.suite import Check, Measured
+from nextbar.data.checks.findings import Check, Measured
 from nextbar.data.prices import series_starts
 from nextbar.errors import counted
 
