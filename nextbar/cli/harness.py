@@ -1,4 +1,4 @@
-"""What all commands share: their common options, a quiet terminal, exit codes and one JSON object on stdout."""
+"""What all commands share: common options, progress on stderr, error messages, exit codes and running a flow."""
 
 import atexit
 import functools
@@ -30,15 +30,13 @@ INTERRUPTED = 130
 _QUIET_SECONDS = 5
 
 workspace_option = click.option(
-    "--workspace",
-    metavar="DIR",
-    help="Where everything is stored.  [default: NEXTBAR_WORKSPACE or ./nextbar-workspace]",
+    "--workspace", metavar="DIR", help="Where results are stored.  [default: NEXTBAR_WORKSPACE or ./nextbar-workspace]"
 )
-name_option = click.option("--name", help="The study. It may be left out if the workspace has one.")
+name_option = click.option("--name", help="The study's name. Not needed if the workspace has only one study.")
 
 
-class _Terminal(logging.Handler):
-    """Steps and warnings on stderr. Counts share one line on a terminal, and come every few seconds in a log."""
+class _ProgressHandler(logging.Handler):
+    """Prints progress to stderr. A counter overwrites its line on a terminal, and prints every 5 seconds elsewhere."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,14 +55,14 @@ class _Terminal(logging.Handler):
 @contextmanager
 def reporting(as_json: bool = False) -> Iterator[None]:
     """Show progress, and turn any failure into one message and an exit code. NEXTBAR_DEBUG=1 shows everything."""
-    debugging, handler, stdout = bool(os.environ.get("NEXTBAR_DEBUG")), _Terminal(), sys.stdout
+    debugging, handler, stdout = bool(os.environ.get("NEXTBAR_DEBUG")), _ProgressHandler(), sys.stdout
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)
     logger.propagate = False
     # Imports make millions of long-lived objects, and collecting among them slows both start-up and exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # A company's proxy cannot reach this machine's own servers.
+    # Bypass any company proxy for the local servers, which it cannot reach.
     os.environ["no_proxy"] = f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY') or 'localhost'},127.0.0.1"
     if not debugging:
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
@@ -74,7 +72,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
     except (KeyboardInterrupt, Exception) as error:
         if debugging:
             raise
-        message, code = _describe(error)
+        message, code = _message_and_exit_code(error)
         click.echo(("\r\x1b[K" if sys.stderr.isatty() else "") + f"Error: {printable(message)}", err=True)
         if as_json:
             click.echo(json.dumps({"error": message}), stdout)
@@ -86,7 +84,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
 
 
 def _abandon_fits(stdout: TextIO) -> None:
-    """Python would wait for their threads before exiting. The runs are closed and the servers stopped by now."""
+    """Exit at once if models are still fitting, since Python would wait for them. Runs and servers are closed."""
     deadline = time.monotonic() + 1
     for thread in threading.enumerate():
         if thread.name.startswith("ThreadPoolExecutor") and not thread.daemon:
@@ -96,9 +94,9 @@ def _abandon_fits(stdout: TextIO) -> None:
                 os._exit(INTERRUPTED)
 
 
-def _describe(error: BaseException) -> tuple[str, int]:
+def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. What was stored before is whole, and finished fits are kept for the next run.", INTERRUPTED
+        return "Interrupted. Stored results are intact, and the next run reuses the fits that finished.", INTERRUPTED
     if isinstance(error, NextbarError):
         return str(error), error.exit_code
     return f"Unexpected {type(error).__name__}: {error}. Set NEXTBAR_DEBUG=1 and run again to see where.", 1
@@ -120,9 +118,9 @@ def command(show: Callable[[Result], None], **click_settings: Any) -> Callable[[
                 sys.exit(2)
 
         json_option = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object on stdout.")
-        made = workspace_option(click.command(**click_settings)(run))
-        made.params.append(json_option)
-        return made
+        result_command = workspace_option(click.command(**click_settings)(run))
+        result_command.params.append(json_option)
+        return result_command
 
     return decorate
 
@@ -137,6 +135,9 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
     from nextbar.services.prefect_server import prefect_api
 
     def run_flow(flow: Callable[..., Result], **parameters: Any) -> Result:
+        from prefect.events.worker import EventsWorker
+        from prefect.logging.handlers import APILogWorker
+
         from nextbar.tracking.store import tracking_uri
 
         tracking_uri(workspace)  # Creates or upgrades MLflow's database.
@@ -146,29 +147,17 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
         try:
             return flow(workspace=str(workspace.root), **parameters)
         finally:
-            _deliver_records()
+            # Prefect sends task states and logs in the background, and must finish before its server stops.
+            for worker in (EventsWorker, APILogWorker):
+                worker.drain_all(timeout=10)
 
     if not os.environ.get("NEXTBAR_DEBUG"):
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logger.info("Starting")
-    with prefect_api(workspace) as wait_for_server, _terminable():
-        yield run_flow
-
-
-@contextmanager
-def _terminable() -> Iterator[None]:
-    """SIGTERM unwinds as Ctrl-C does, so that runs are closed and servers stopped."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _deliver_records() -> None:
-    """Prefect sends task states and logs in the background, and must finish before its server stops."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    for worker in (EventsWorker, APILogWorker):
-        worker.drain_all(timeout=10)
+    with prefect_api(workspace) as wait_for_server:
+        # Treat SIGTERM as Ctrl-C, so that runs are closed and servers stopped.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            yield run_flow
+        finally:
+            signal.signal(signal.SIGTERM, previous)

@@ -13,18 +13,18 @@ _FORECASTS_SHOWN, _DRIFT_SHOWN = 40, 3
 
 
 def show_daily(result: Result) -> None:
-    _forecasts(result)
+    _show_forecasts(result)
     if result["verdict"]:
         print_line(result["verdict"], "bold")
     print_line(result["message"])
-    _ledger(result)
+    _show_ledger(result)
 
 
 @command(show_daily)
 @name_option
-@click.option("--as-of", metavar="DATE", help="Replay a past day, seeing nothing after it.")
+@click.option("--as-of", metavar="DATE", help="Replay a past day, using no later data.")
 def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
-    """Refresh the bars, score earlier forecasts, forecast, and retrain when due."""
+    """Fetch new bars, score earlier forecasts, make today's forecasts, and retrain when due."""
     day = day_option("--as-of", as_of)
     space, study = open_study(workspace, name)
     with flow_runner(space, checks_data=True) as run_flow:
@@ -42,7 +42,7 @@ def show_status(result: Result) -> None:
     print_line(
         champion["verdict"]["sentence"] if champion else "There is no champion. `nextbar run` makes one.", "bold"
     )
-    _forecasts(result)
+    _show_forecasts(result)
     if not result["forecasts"]:
         print_line("There are no forecasts yet. `nextbar daily` makes them.")
     records = {
@@ -56,9 +56,9 @@ def show_status(result: Result) -> None:
         if record
     ]
     print_table(["", "Scored", "Accuracy (95% interval)", "AUC (95% interval)"], rows)
-    _ledger(result)
+    _show_ledger(result)
     if paper := result.get("paper_account"):
-        _paper_account(paper)
+        _show_paper_account(paper)
     if drift := result["drift"]:
         drifted = [one for one in drift if one["drifted"]]
         listed = ", ".join(
@@ -75,7 +75,7 @@ def show_status(result: Result) -> None:
 @name_option
 @click.option("--export", metavar="FILE.csv", help="Also write the whole forecast ledger to this file.")
 def status(workspace: str | None, name: str | None, export: str | None) -> Result:
-    """The champion, its latest forecasts, the live record, the paper account and feature drift."""
+    """Show the champion (the model in use), its forecasts and live accuracy, the paper account and feature drift."""
     space, study = open_study(workspace, name)
 
     from nextbar.live.export import export_ledger
@@ -90,7 +90,7 @@ def status(workspace: str | None, name: str | None, export: str | None) -> Resul
     }
 
 
-def _forecasts(result: Result) -> None:
+def _show_forecasts(result: Result) -> None:
     ranked = sorted(result["forecasts"], key=lambda one: -one["probability"])
     rows = [
         (
@@ -110,13 +110,13 @@ def _forecasts(result: Result) -> None:
         print_table(["Symbol", "From the bar of", "Probability", "Version", ""], rows)
 
 
-def _ledger(result: Result) -> None:
+def _show_ledger(result: Result) -> None:
     print_line(
         f"The ledger holds {result['ledger']['forecasts']:,} forecasts, {result['ledger']['scored']:,} of them scored."
     )
 
 
-def _paper_account(paper: dict[str, Any]) -> None:
+def _show_paper_account(paper: dict[str, Any]) -> None:
     if "unavailable" in paper:
         print_line(f"The paper account cannot be worked out. {paper['unavailable']}")
     elif not paper["bars"]:
@@ -154,8 +154,8 @@ def show_orders(result: Result) -> None:
 
 @command(show_orders)
 @name_option
-@click.option("--capital", metavar="AMOUNT", help="What the account is worth, in cash and in the study's symbols.")
-@click.option("--holdings", metavar="FILE", help="What you hold now: symbol and shares, shorts negative.")
+@click.option("--capital", metavar="AMOUNT", help="The account's value: cash plus positions in the study's symbols.")
+@click.option("--holdings", metavar="FILE", help="Your positions, as rows of symbol and shares (negative if short).")
 @click.option("--explain", is_flag=True, help="Also give the features that moved each symbol's probability most.")
 @click.option("--export", "--csv", "export", metavar="FILE.csv", help="Also write the orders to this file.")
 def orders(
@@ -166,7 +166,7 @@ def orders(
     explain: bool,
     export: str | None,
 ) -> Result:
-    """What to buy and sell, from the latest forecasts and the study's `trading`. It places no order."""
+    """List what to buy and sell, from the latest forecasts and the study's `trading` settings. Places no order."""
     space, study = open_study(workspace, name)
 
     from nextbar.live.orders import make_orders
@@ -182,14 +182,14 @@ def show_champion(result: Result) -> None:
 @click.argument("version", type=int)
 @name_option
 def promote(workspace: str | None, name: str | None, version: int) -> Result:
-    """Make a registered VERSION the champion."""
+    """Make a registered VERSION the champion: the model that `daily` forecasts with."""
     return _make_champion(workspace, name, version)
 
 
 @command(show_champion)
 @name_option
 def rollback(workspace: str | None, name: str | None) -> Result:
-    """Go back to the champion before this one."""
+    """Make the previous champion the champion again."""
     return _make_champion(workspace, name, None)
 
 

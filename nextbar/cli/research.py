@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from nextbar.cli.harness import command, flow_runner, name_option
-from nextbar.cli.settings import day_option
+from nextbar.cli.settings import day_option, open_study
 from nextbar.cli.terminal import Result, number, print_line, print_table
 from nextbar.errors import some
 
@@ -13,7 +13,7 @@ _TRIALS_SHOWN = 10
 
 
 class _WithTradingOptions(click.Command):
-    """Gains a flag for each backtest setting when it is used, so that `nextbar --help` need not load them."""
+    """Adds a flag for each backtest setting on first use, so that `nextbar --help` need not import the settings."""
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         from nextbar.study.sweeps import SWEEPS, described
@@ -72,12 +72,14 @@ def show_backtest(result: Result) -> None:
 
 @command(show_backtest, cls=_WithTradingOptions)
 @name_option
-@click.option("--run", metavar="ID", help="The train run to trade.  [default: the latest]")
-@click.option("--model", multiple=True, metavar="A,B|all", help="Default: the run's selected model.")
+@click.option("--run", metavar="ID", help="The training run to trade.  [default: the latest]")
+@click.option(
+    "--model", multiple=True, metavar="A,B|all", help="The models to trade.  [default: the run's selected model]"
+)
 def backtest(workspace: str | None, name: str | None, run: str | None, model: tuple[str, ...], **flags: Any) -> Result:
     """Would it have paid? Trade a run's out-of-sample predictions, with costs.
 
-    Flags override the study's `trading`. Several values of a flag marked A,B make a sweep.
+    Flags override the study's `trading` settings. Give several values to a flag marked A,B to try each (a sweep).
     """
     from nextbar.study.sweeps import SWEEPS, as_list, study_settings
     from nextbar.study.workspace import Workspace
@@ -112,13 +114,13 @@ def show_runs(result: Result) -> None:
         print_line("There are no runs yet. Start with `nextbar run`.")
         return
     print_table(["Run", "When (UTC)", "Study", "Label", "Symbols", "Selected", "AUC", "p"], rows)
-    print_line("Each p-value is the run's own. The smallest of many is not to be trusted by itself.", "dim")
+    print_line("These p-values do not allow for the number of runs: the smallest of many can be luck.", "dim")
 
 
 @command(show_runs)
-@click.option("--name", help="Only this study's runs.")
+@click.option("--name", help="List only this study's runs.")
 def runs(workspace: str | None, name: str | None) -> Result:
-    """Every training run in the workspace, newest first."""
+    """List every training run in the workspace, newest first."""
     from nextbar.output.formats import records
     from nextbar.research.tries import list_runs, open_record
     from nextbar.study.workspace import Workspace
@@ -134,7 +136,7 @@ def show_compare(result: Result) -> None:
         ("selected model", *(run["selected"] for run in runs)),
         ("AUC", *(number(run["auc"]) for run in runs)),
         ("p", *(number(run["p_value"], ".2g") for run in runs)),
-        *((name, *map(_setting, values)) for name, values in result["changed"].items()),
+        *((name, *map(_format_setting, values)) for name, values in result["changed"].items()),
     ]
     print_table(["", *(f"{run['name']} ({run['run_id'][:8]})" for run in runs)], rows)
     if not result["changed"]:
@@ -142,7 +144,7 @@ def show_compare(result: Result) -> None:
     print_line(result["sentence"], "bold")
 
 
-def _setting(value: object) -> str:
+def _format_setting(value: object) -> str:
     return "-" if value is None else some(value, 20) if isinstance(value, list) else str(value)
 
 
@@ -150,7 +152,7 @@ def _setting(value: object) -> str:
 @click.argument("first")
 @click.argument("second")
 def compare(workspace: str | None, first: str, second: str) -> Result:
-    """What differs between two runs, and whether one is the better. Give each one's id, or its study's name."""
+    """Show how two runs' settings differ, and test whether one predicts better. Give run ids or study names."""
     from nextbar.research.compare import pair
     from nextbar.research.tries import open_record
     from nextbar.study.workspace import Workspace
@@ -182,12 +184,10 @@ def show_holdout(result: Result) -> None:
 @name_option
 @click.option("--version", type=click.IntRange(1), help="The registered version to judge.  [default: the champion]")
 def holdout(workspace: str | None, name: str | None, version: int | None) -> Result:
-    """Judge the chosen model on the study's sealed dates. Every opening is counted."""
+    """Test the chosen model on the study's sealed hold-out dates. nextbar counts each time you do this."""
     from nextbar.research.holdout import open_holdout
-    from nextbar.study.workspace import Workspace
     from nextbar.tracking.registry import Registry
     from nextbar.tracking.store import Tracker
 
-    space = Workspace.open(workspace)
-    study = space.study(name)
+    space, study = open_study(workspace, name)
     return open_holdout(Registry(Tracker(space, study.title), study), study, version).as_json()

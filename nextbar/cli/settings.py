@@ -1,8 +1,9 @@
-"""The options that describe a study, and the study that they add up to."""
+"""The options that describe a study, and the functions that turn them into a `Study`."""
 
 import re
 from collections.abc import Callable
 from datetime import date
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,23 +20,19 @@ _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def _options(*decorators: _Decorator) -> _Decorator:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
+    """Combine click decorators into one, keeping their order in --help."""
+    return lambda function: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), function)
 
 
 study_options = _options(
-    click.option("--study", "study_file", metavar="FILE", help="A YAML study file. Flags override it."),
-    click.option("--name", help="The study's name. Alone, it picks a saved study.  [default: from the source]"),
-    click.option("--preset", metavar="selection", help="A bundle of settings, which any other overrides."),
+    click.option("--study", "study_file", metavar="FILE", help="A YAML study file. Flags override its settings."),
+    click.option("--name", help="The study's name. With no source, picks a saved study.  [default: from the source]"),
+    click.option("--preset", metavar="selection", help="A ready-made set of settings. Yours override it."),
     click.option("--label", metavar="NAME", help="What to predict, such as beats_median.  [default: direction]"),
-    click.option("--features", metavar="A,B", help="Groups, features, column:NAME and so on.  [default: all]"),
+    click.option("--features", metavar="A,B", help="Feature groups or names, or column:NAME.  [default: all]"),
     click.option("--interval", metavar="day|week|month", help="The length of a bar.  [default: day]"),
-    click.option("--horizon", metavar="BARS", help="How many bars the label spans.  [default: 1]"),
-    click.option("--folds", metavar="N", help="Walk-forward folds.  [default: 5]"),
+    click.option("--horizon", metavar="BARS", help="How many bars ahead to predict.  [default: 1]"),
+    click.option("--folds", metavar="N", help="The number of walk-forward folds.  [default: 5]"),
 )
 model_options = _options(
     click.option("--models", metavar="A,B", help="Model names or import paths.  [default: five; see docs/models.md]"),
@@ -45,16 +42,18 @@ source_options = _options(
     click.argument("symbols", nargs=-1),
     click.option("--file", "files", multiple=True, metavar="PATH", help="A price file, folder or glob. Repeatable."),
     click.option("--demo", is_flag=True, default=None, help="Real S&P 500 and Nasdaq bars, with no network."),
-    click.option("--start", metavar="DATE", help="The first bar of this run."),
-    click.option("--end", metavar="DATE", help="The last bar of this run."),
+    click.option("--start", metavar="DATE", help="Ignore bars before this date, in this run only."),
+    click.option("--end", metavar="DATE", help="Ignore bars after this date, in this run only."),
     click.option("--on-error", metavar="exclude|drop|stop", help="What to do with faulty prices.  [default: drop]"),
-    click.option("--date-format", metavar="FORMAT", help="The files' dates, such as %d/%m/%Y."),
+    click.option("--date-format", metavar="FORMAT", help="The files' date format, such as %d/%m/%Y."),
     click.option("--decimal", metavar=".|,", help="The files' decimal mark."),
     click.option("--encoding", metavar="NAME", help="The files' text encoding, such as shift_jis.  [default: UTF-8]"),
-    click.option("--universe", metavar="FILE", help="Dated membership: symbol, first date, last date."),
+    click.option("--universe", metavar="FILE", help="Universe membership, as rows of symbol, first date, last date."),
     click.option("--fill", metavar="auto|open|close", help="Where in the next bar orders fill.  [default: auto]"),
-    click.option("--holdout", metavar="DATE", help="Seal this date and all later ones for `nextbar holdout`."),
-    click.option("--column", "columns", multiple=True, metavar="close=Last", help="Name a file's column. Repeatable."),
+    click.option("--holdout", metavar="DATE", help="Hold out this date and later ones, for `nextbar holdout`."),
+    click.option(
+        "--column", "columns", multiple=True, metavar="close=Last", help="Map a field to a column. Repeatable."
+    ),
 )
 
 
@@ -75,7 +74,7 @@ def open_study(workspace: str | None, name: str | None) -> tuple["Workspace", "S
 
 
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
-    """The flags over the study file; or, where neither names a source, over the saved study."""
+    """Build a study from the flags, on top of the study file or, if only --name is given, the saved study."""
     from nextbar.study.file import read_study
     from nextbar.study.settings import PRESETS, Study, keyword, validated
     from nextbar.study.workspace import Workspace
@@ -95,7 +94,7 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
         base = read_study(Path(study_file)).model_dump(exclude_unset=True)
     elif not has_source and "name" in given:
         saved = Workspace.open(workspace).study(given.pop("name"))
-        # A saved study spells out every setting, which would leave a preset nothing to set.
+        # A saved study holds every setting. Drop those that the preset sets, or they would override it.
         base = saved.model_dump(exclude=set(PRESETS.get(keyword(given.get("preset")), ())))
     else:
         base = {}

@@ -11,15 +11,14 @@ FINDINGS_SHOWN = 5
 
 
 def printable(text: str) -> str:
-    """Users' text cannot carry terminal control codes."""
+    """Replace control characters with spaces, so that text from a user's file cannot control the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _console() -> "Console":
     from rich.console import Console
 
-    console = Console(markup=False, highlight=False, emoji=False)
-    return console if console.is_terminal else Console(markup=False, highlight=False, emoji=False, width=160)
+    return Console(markup=False, highlight=False, emoji=False, width=None if Console().is_terminal else 160)
 
 
 def print_line(text: str = "", style: str = "") -> None:
@@ -45,5 +44,6 @@ def number(value: float | None, form: str = ".3f") -> str:
 
 
 def with_interval(values: dict[str, Any], name: str, form: str = ".3f") -> str:
+    """Format `values[name]` with its interval, if it has one: `0.512 (0.503 to 0.521)`."""
     low, high = values.get(f"{name}_low"), values.get(f"{name}_high")
     return number(values[name], form) + ("" if low is None else f" ({low:{form}} to {high:{form}})")

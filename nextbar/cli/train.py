@@ -38,7 +38,7 @@ def show_run(result: Result) -> None:
     print_line(f"MLflow:   {result['link']}")
     print_line(f"All runs: {result['runs_link']}")
     if not result.get("tracking_uri", "").startswith("http"):
-        print_line("          (`nextbar up` serves them)", "dim")
+        print_line("          (start `nextbar up` to open these links)", "dim")
     print_line(f"Next:     nextbar backtest --name {slug(result['name'])}")
 
 
@@ -48,12 +48,12 @@ def show_run(result: Result) -> None:
 @model_options
 @click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
 def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
-    """Compare classifiers on Yahoo SYMBOLS or your files, and judge the best against luck."""
+    """Compare classifiers on Yahoo SYMBOLS or your files, and test whether the best one beats luck."""
     from nextbar.study.workspace import Workspace
 
     if runner not in ("threads", "dask") and ":" not in runner:
         raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
-    study_from(workspace, start=start, end=end, **options)
+    study_from(workspace, start=start, end=end, **options)  # Checks the dates, which are not saved with the study.
     study = study_from(workspace, **options)
     dates = {"start": day_option("--start", start), "end": day_option("--end", end)}
     with flow_runner(Workspace.open(workspace, create=True), checks_data=True) as run_flow:
@@ -100,7 +100,7 @@ def show_check(result: Result) -> None:
 @source_options
 @study_options
 def check(workspace: str | None, **options: Any) -> Result:
-    """Do all that a run does before its first fit, and say how many rows each step would lose. Exits 2 on an error."""
+    """Check the data as `run` would, fit nothing, and show how many rows each step drops. Exits 2 on an error."""
     study = study_from(workspace, **options)
 
     from nextbar.data.sources import read_market
@@ -140,12 +140,12 @@ def show_selfcheck(result: Result) -> None:
 @command(show_selfcheck)
 @study_options
 @model_options
-@click.option("--markets", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Of each kind.")
-@click.option("--symbols", "width", type=click.IntRange(1, 1000), default=10, show_default=True, help="In each market.")
-@click.option("--days", type=click.IntRange(1, 20_000), default=3000, show_default=True, help="In each market.")
-@click.option("--auc", type=click.FloatRange(0.501, 0.6), default=0.53, show_default=True, help="Of the planted rule.")
+@click.option("--markets", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Markets per test.")
+@click.option("--symbols", "width", type=click.IntRange(1, 1000), default=10, show_default=True, help="Per market.")
+@click.option("--days", type=click.IntRange(1, 20_000), default=3000, show_default=True, help="Days per market.")
+@click.option("--auc", type=click.FloatRange(0.501, 0.6), default=0.53, show_default=True, help="The planted edge.")
 def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: float, **options: Any) -> Result:
-    """Run your settings on simulated markets, and print how often skill is claimed falsely and found truly."""
+    """Run your settings on simulated markets, to see how often they claim false skill and find a real edge."""
     study = study_from(workspace, needs_source=False, **options)
 
     from nextbar.output import progress

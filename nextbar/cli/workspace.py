@@ -36,27 +36,23 @@ def show_prune(result: Result) -> None:
     rows = [
         (one["kind"], f"{one['bytes'] / 1e6:,.1f}", f"{one['prunable_bytes'] / 1e6:,.1f}") for one in result["holdings"]
     ]
-    print_table(["", "Held (MB)", "Can go (MB)" if result["dry_run"] else "Deleted (MB)"], rows)
+    print_table(["", "Held (MB)", "Deletable (MB)" if result["dry_run"] else "Deleted (MB)"], rows)
 
 
 @command(show_prune)
-@click.option("--dry-run", is_flag=True, help="Only show what the workspace holds and what would go.")
+@click.option("--dry-run", is_flag=True, help="Show what would be deleted, and delete nothing.")
 def prune(workspace: str | None, dry_run: bool) -> Result:
-    """Show what the workspace holds, and delete what no model or ledger needs."""
+    """Show the workspace's disk use, and delete the files that no model or forecast needs."""
     from nextbar.study.workspace import Workspace
     from nextbar.tracking import prune as pruning
 
     return {"dry_run": dry_run, "holdings": pruning.prune(Workspace.open(workspace), dry_run=dry_run)}
 
 
-def show_restore(result: Result) -> None:
-    print_line(result["file"])
-
-
-@command(show_restore)
+@command(lambda result: print_line(result["file"]))
 @click.argument("data_hash", metavar="HASH")
 def restore(workspace: str | None, data_hash: str) -> Result:
-    """Write the bars that a data_hash in the ledger names as a Parquet file, which --file reads."""
+    """Restore the bars behind a forecast as a Parquet file, for --file. HASH is the ledger's data_hash."""
     from nextbar.data.snapshots import restore_snapshot
     from nextbar.study.workspace import Workspace
 

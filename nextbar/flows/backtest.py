@@ -15,7 +15,7 @@ from nextbar.tasks.context import announcing_failure, study_context
 from nextbar.tasks.pages import backtest_page
 
 
-# The settings check their own values, and give one message where Prefect would give a traceback.
+# BacktestSettings validates the parameters: it gives one clear message where Prefect would give a traceback.
 @flow(name="nextbar-backtest", persist_result=False, validate_parameters=False)
 @with_trading_parameters
 def backtest(
@@ -25,12 +25,12 @@ def backtest(
     model: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Would a model have paid after costs? Nothing is retrained, and every distinct try counts as a trial.
+    """Would a model have paid after costs? Nothing is retrained, and each new model or setting counts as a trial.
 
     A setting that is left empty comes from the study's `trading`, or else takes its default.
 
     Args:
-        name: The study. It may be left out if the workspace has one.
+        name: The study. Not needed if the workspace has only one study.
         workspace: The workspace's absolute path.
         run: The MLflow id of a train run. Default: the latest.
         model: The model to trade. Default: the run's selected one.

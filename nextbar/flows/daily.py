@@ -1,8 +1,9 @@
 """The daily flow: refresh the data, score earlier forecasts, forecast, and retrain when due."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -48,70 +49,65 @@ def daily(
     """Add the day's forecasts to the study's ledger. Repeating a day, a holiday and stale data add nothing.
 
     Args:
-        name: The study. It may be left out if the workspace has one.
+        name: The study. Not needed if the workspace has only one study.
         workspace: The workspace's absolute path.
-        as_of: Replay this past day, seeing nothing after it. Default: today.
+        as_of: Replay this past day, using no later data. Default: today.
         retries: How many more runs a deployment may schedule, while today's bars are late or cannot be read.
-        retry_minutes: The wait before each of them.
+        retry_minutes: The minutes to wait before each retry.
     """
     with announcing_failure(name):
-        space, later = Workspace.open(workspace), Retries(0 if as_of else retries, retry_minutes)
+        space, retry_later = Workspace.open(workspace), partial(_schedule_retry, 0 if as_of else retries, retry_minutes)
         with study_context(space, space.study(name).title) as context:
-            study = space.study(name)  # Again: the run that held the lock may have changed it.
+            study = space.study(name)  # Read again: another run may have changed it while we waited.
             registry, ledger = Registry(context.tracker, study), Ledger(context.folder)
             try:
                 today = step(open_day)(registry, study, as_of)
             except NextbarError:
-                later.schedule()
+                retry_later()
                 raise
             if not isinstance(today, Today):
                 record = DayRecord(today, today.message)
-                tell_day(context, study, record, will_retry=record.is_incomplete and later.schedule())
-                return day_as_json(study, record, ledger)
+                _announce_day(context, study, record, will_retry=record.is_incomplete and retry_later())
+                return _day_as_json(study, record, ledger)
 
             wanted = pending(today, ledger)
-            retrained = _ready_models(context, registry, today, wanted)
+            retrained = _train_missing_models(context, registry, today, wanted)
             record = step(record_day)(registry, today, step(forecast)(registry, today, wanted), ledger)
-            tell_day(context, study, record, will_retry=record.is_incomplete and later.schedule())
+            _announce_day(context, study, record, will_retry=record.is_incomplete and retry_later())
             if not retrained and (reason := due_retrain(registry, today, record)):
-                retrained = retrain(context, retrainings(registry, today.study), reason)
-            return day_as_json(study, record, ledger, today.screened.remarks.excluded, retrained)
+                retrained = _retrain(context, retrainings(registry, today.study), reason)
+            return _day_as_json(study, record, ledger, today.screened.remarks.excluded, retrained)
 
 
-def _ready_models(
+def _train_missing_models(
     context: StudyContext, registry: Registry, today: Today, wanted: pd.DataFrame
 ) -> dict[str, Any] | None:
-    """Train what the day's forecasts need and the registry lacks."""
+    """Train any model that the day's forecasts need and that the registry lacks or cannot load."""
     day, retrained = today.day.date, None
     if not version_for(registry, day):
         reason = f"No model was trained on the bars up to {day:%F} alone."
-        retrained = retrain(context, retrainings(registry, today.study), reason)
+        retrained = _retrain(context, retrainings(registry, today.study), reason)
     for version in unloadable_versions(registry, today, wanted):
         reason = f"The installed libraries cannot load version {version.number}."
-        retrained = retrain(context, [refit_from_snapshot(registry, version)], reason)
+        retrained = _retrain(context, [refit_from_snapshot(registry, version)], reason)
     return retrained
 
 
-@dataclass(frozen=True)
-class Retries:
-    left: int
-    minutes: float
-
-    def schedule(self) -> bool:
-        """Whether there will be another try. A run from a terminal has no deployment, and so gets none."""
-        if self.left <= 0 or not deployment.id:
-            return False
-        with get_client(sync_client=True) as client:
-            client.create_flow_run_from_deployment(
-                deployment.id,
-                parameters=flow_run.parameters | {"retries": self.left - 1},
-                state=AwaitingRetry(scheduled_time=datetime.now(UTC) + timedelta(minutes=self.minutes)),
-            )
-        say(f"Prefect will try again in {self.minutes:g} minutes.")
-        return True
+def _schedule_retry(retries: int, minutes: float) -> bool:
+    """Schedule a new run, which holds no lock while it waits. Return False if there is no deployment or retry left."""
+    if retries <= 0 or not deployment.id:
+        return False
+    with get_client(sync_client=True) as client:
+        client.create_flow_run_from_deployment(
+            deployment.id,
+            parameters=flow_run.parameters | {"retries": retries - 1},
+            state=AwaitingRetry(scheduled_time=datetime.now(UTC) + timedelta(minutes=minutes)),
+        )
+    say(f"Prefect will try again in {minutes:g} minutes.")
+    return True
 
 
-def retrain(context: StudyContext, trainings: list[Training], reason: str) -> dict[str, Any]:
+def _retrain(context: StudyContext, trainings: list[Training], reason: str) -> dict[str, Any]:
     """Run each training, and return the JSON of the last."""
     # Imported here: most days train nothing, and need not load the libraries that draw figures.
     from nextbar.tasks.training import train_study
@@ -125,8 +121,8 @@ def retrain(context: StudyContext, trainings: list[Training], reason: str) -> di
     return {"reason": reason} | trained.registration()
 
 
-def tell_day(context: StudyContext, study: Study, record: DayRecord, *, will_retry: bool) -> None:
-    """The day's events, and its summary in the Prefect UI. A late bar is announced only after the last try."""
+def _announce_day(context: StudyContext, study: Study, record: DayRecord, *, will_retry: bool) -> None:
+    """Emit the day's Prefect events and publish its page. Late bars are announced only after the last retry."""
     title = study.title
     if record.day.skipped == "stale" and not will_retry:
         announce("data.stale", title, record.message)
@@ -143,7 +139,7 @@ def tell_day(context: StudyContext, study: Study, record: DayRecord, *, will_ret
     daily_page(Registry(context.tracker, study), study, record)
 
 
-def day_as_json(
+def _day_as_json(
     study: Study,
     record: DayRecord,
     ledger: Ledger,

@@ -29,10 +29,10 @@ def train(
     """Compare a study's models by purged walk-forward, judge the best against luck, and register it.
 
     Args:
-        name: The saved study to train again. It may be left out if the workspace has one.
+        name: The saved study to train again. Not needed if the workspace has only one study.
         workspace: The workspace's absolute path.
-        start: The first bar of this run alone.
-        end: The last bar of this run alone.
+        start: Ignore bars before this date, in this run only.
+        end: Ignore bars after this date, in this run only.
         runner: "threads", "dask" for a local cluster, or a Dask scheduler's address.
         settings: A whole study, as in a study file, to run and save in place of the saved one.
     """
@@ -40,7 +40,7 @@ def train(
         space = Workspace.open(workspace, create=settings is not None)
         given = None if settings is None else validated(Study, settings | ({"name": name} if name else {}))
         with study_context(space, (given or space.study(name)).title) as context:
-            # Read under the lock: the run that held it may have changed the study.
+            # Read again: another run may have changed the study while we waited for the lock.
             study = given or space.study(name)
             bounded = validated(
                 Study, study.model_dump() | {key: day for key, day in (("start", start), ("end", end)) if day}

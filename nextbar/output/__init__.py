@@ -1,1 +1,1 @@
-"""Internal: how things leave the program, as atomic files, JSON records, progress and explained failures."""
+"""Internal: the bottom layer, for output. Atomic file writes, JSON and Markdown, progress, and failure messages."""

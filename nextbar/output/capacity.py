@@ -1,4 +1,4 @@
-"""Refuses work that this machine's memory or disk cannot hold, which the system would kill with no message."""
+"""Refuses work that is too large for this machine's memory or disk, before the system kills it with no message."""
 
 import math
 import os
@@ -15,7 +15,7 @@ _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 
 
 def memory() -> float:
-    """All the bytes that the machine or container has, free or not, so that the answer is the same every day."""
+    """The machine's or container's total memory in bytes. Free memory would give another answer on each run."""
     if given := os.environ.get(MEMORY_VARIABLE):
         with suppress(ValueError):
             if 0 < float(given) < math.inf:

@@ -19,6 +19,7 @@ def without_password(text: str) -> str:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Re-raise a disk, MLflow or Prefect failure as a NextbarError. Other errors pass through unchanged."""
     try:
         yield
     except NextbarError:
@@ -35,8 +36,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _is(error: BaseException, module: str, name: str) -> bool:
-    """Without importing the library: if it was never loaded, the error is not its."""
+def _is_instance(error: BaseException, module: str, name: str) -> bool:
+    """`isinstance` without importing the library: one that was never imported cannot have raised the error."""
     return module in sys.modules and isinstance(error, getattr(sys.modules[module], name))
 
 
@@ -44,18 +45,20 @@ def _explain(error: Exception) -> str | None:
     causes = list(_causes(error))
     for cause in causes:
         if getattr(cause, "errno", None) in _NO_ROOM or getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
-            return "The disk is full. What was stored before is whole. Free some space (see `nextbar prune`) and retry."
+            return "The disk is full. Stored results are intact. Free some space (see `nextbar prune`) and retry."
         if getattr(cause, "sqlite_errorcode", 0) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return "MLflow's database, mlflow.db in the workspace, is damaged. Restore it."
-        if _is(cause, "pyarrow", "ArrowInvalid") and "parquet" in str(cause).lower():
+        if _is_instance(cause, "pyarrow", "ArrowInvalid") and "parquet" in str(cause).lower():
             return "A Parquet file of an earlier run is damaged. Restore the run's files, or run the study again."
     detail = " ".join(str(error).split())[:300].rstrip(".")
-    if _is(error, "mlflow.exceptions", "MlflowException") or _is(error, "sqlalchemy.exc", "DBAPIError"):
+    if _is_instance(error, "mlflow.exceptions", "MlflowException") or _is_instance(
+        error, "sqlalchemy.exc", "DBAPIError"
+    ):
         where = os.environ.get("MLFLOW_TRACKING_URI", "this workspace")
-        if any(_is(cause, "requests.exceptions", "ConnectionError") for cause in causes):
+        if any(_is_instance(cause, "requests.exceptions", "ConnectionError") for cause in causes):
             return f"MLflow is unreachable at {where}. Start it, or correct or unset MLFLOW_TRACKING_URI."
         return f"MLflow failed at {where}: {detail}. Check that it is running and has disk space."
-    if any(_is(cause, "httpx", "TransportError") for cause in causes):
+    if any(_is_instance(cause, "httpx", "TransportError") for cause in causes):
         return f"Prefect is unreachable at {os.environ.get('PREFECT_API_URL')}. Start it, or unset PREFECT_API_URL."
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."

@@ -1,4 +1,4 @@
-"""Text for the Prefect and MLflow UIs, which read it as Markdown."""
+"""Converts tables for JSON, and escapes text for the Prefect and MLflow UIs, which read it as Markdown."""
 
 import html
 import re
@@ -8,14 +8,14 @@ import pandas as pd
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """A dict a row, with dates as YYYY-MM-DD and missing values as None."""
+    """Return one dict for each row, with dates as YYYY-MM-DD and missing values as None."""
     dates = {column: table[column].dt.strftime("%F") for column in table.select_dtypes("datetime")}
     return table.assign(**dates).astype(object).where(table.notna(), None).to_dict("records")
 
 
 def as_text(text: str) -> str:
-    """On one line, with nothing in a user's names that could become markup."""
-    # Entities where MLflow's Markdown knows no backslash escape.
+    """Put the text on one line, and escape anything that Markdown or HTML would read as markup."""
+    # <, > and & become HTML entities, because MLflow's Markdown has no backslash escape for them.
     return re.sub(r"([\\`*_\[\]|#!~])", r"\\\1", html.escape(" ".join(text.split()), quote=False))
 
 

@@ -1,20 +1,13 @@
-"""What a run tells the person watching it. The command line and the Prefect tasks each listen to this logger."""
+"""Progress messages and warnings. The command line and the Prefect tasks each add a handler to this logger."""
 
 import logging
 from collections.abc import Sequence
 
 logger = logging.getLogger("nextbar")
 logger.addHandler(logging.NullHandler())
+say, warn = logger.info, logger.warning
 
 _SHOWN = 10
-
-
-def say(message: str) -> None:
-    logger.info(message)
-
-
-def warn(message: str) -> None:
-    logger.warning(message)
 
 
 def warn_of_each(notes: Sequence[object]) -> None:
@@ -25,5 +18,5 @@ def warn_of_each(notes: Sequence[object]) -> None:
 
 
 def count(what: str, done: int, total: int) -> None:
-    """A step of long work. The terminal shows these on one line, or every few seconds."""
+    """Report progress through long work, such as `Fitted 3 of 25`."""
     logger.debug("%s %d of %d", what, done, total)

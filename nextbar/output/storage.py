@@ -1,4 +1,4 @@
-"""Atomic writes, and safe forms of users' text."""
+"""Atomic file writes, and CSV files that are safe to open in a spreadsheet."""
 
 import os
 import uuid
@@ -38,15 +38,15 @@ def write_text(path: Path, text: str) -> None:
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     with atomic(path) as partial:
-        _as_text(table).to_csv(partial, index=False)
+        _escape_formulas(table).to_csv(partial, index=False)
 
 
 def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
-    """For millions of rows of days, categories and numbers, which Arrow writes ten times as fast as pandas."""
+    """`write_csv` for millions of rows of dates, categories and numbers. Arrow is ten times as fast as pandas."""
     import pyarrow as pa
     import pyarrow.csv
 
-    safe = _as_text(table)
+    safe = _escape_formulas(table)
     # Arrow quotes all text or none.
     texts = (safe[column].cat.categories for column in safe.select_dtypes("category"))
     quoting = "needed" if any(text.str.contains('[",\r\n]').any() for text in texts) else "none"
@@ -60,11 +60,11 @@ def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
 
 
 def csv_text(table: "pd.DataFrame") -> str:
-    return _as_text(table).to_csv(index=False)
+    return _escape_formulas(table).to_csv(index=False)
 
 
-def _as_text(table: "pd.DataFrame") -> "pd.DataFrame":
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def _escape_formulas(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     formula = r"^(?=[=+\-@\t\r])"
     safe = table.copy(deep=False)
     for column in safe.select_dtypes(["str", "category", "object"]):

@@ -10,9 +10,9 @@ import threading
 import nextbar  # noqa: F401  Turns telemetry off.
 
 
-def _die_with_parent(lifeline: int) -> None:
+def _die_with_parent(parent_pipe: int) -> None:
     # The pipe closes when the parent ends, even by kill -9.
-    os.read(lifeline, 1)
+    os.read(parent_pipe, 1)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -25,7 +25,7 @@ def _serve_mlflow(root: str, port: str) -> None:
     from nextbar.study.workspace import Workspace
     from nextbar.tracking.database import ready_database
 
-    # In the environment, where other users of the machine cannot read a password from it.
+    # Pass the URI in the environment: other users could read its password from a command line.
     store = os.environ.pop("MLFLOW_TRACKING_URI", None) or ready_database(Workspace.open(root))
     os.environ.update(MLFLOW_BACKEND_STORE_URI=store, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     _run_module(
@@ -37,7 +37,7 @@ def _serve_mlflow(root: str, port: str) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_die_with_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    # Start-up makes millions of long-lived objects, and collecting among them takes a third of its time.
+    # Imports make millions of long-lived objects, and scanning them takes a third of start-up.
     gc.set_threshold(100_000)
     role, *given = sys.argv[1:]
     if role == "mlflow":

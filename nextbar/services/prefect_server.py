@@ -35,7 +35,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
     # Two starts at once would race on the migrations.
     with FileLock(home / "start.lock") as lock:
         if not migrated.exists():
-            # A first start was cut short, so the database holds nothing and may be half made.
+            # The first start never finished, so any database is empty and may be half created.
             for part in home.glob("prefect.db*"):
                 part.unlink()
         env |= bound_history(home / "prefect.db")
@@ -52,9 +52,9 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
 
 @contextmanager
 def prefect_api(workspace: Workspace) -> Iterator[Callable[[], object]]:
-    """Point this process at the user's server, at `nextbar up`'s, or at one started now. Call before importing Prefect.
+    """Point this process at the user's Prefect server, `nextbar up`'s, or a new one. Call before importing Prefect.
 
-    Yields a function that waits for it, so that the caller can load its libraries meanwhile.
+    Yields a function that waits for the server, so that the caller can import its libraries meanwhile.
     """
     if os.environ.get("PREFECT_API_URL"):
         yield lambda: None
@@ -69,8 +69,8 @@ def prefect_api(workspace: Workspace) -> Iterator[Callable[[], object]]:
 
 
 RUN_DAYS, EVENT_DAYS = 90, 7  # Prefect's own defaults
-_SWITCH = "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"
-_OLD = {
+_VACUUM_SETTING = "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"
+_RETENTION = {
     "flow_run": ("end_time", RUN_DAYS),
     "log": ("timestamp", RUN_DAYS),
     "artifact": ("created", RUN_DAYS),
@@ -81,16 +81,16 @@ _OLD = {
 
 
 def bound_history(database: Path) -> dict[str, str]:
-    """Delete old runs now, and return the settings that have a lasting server go on doing so.
+    """Delete old runs from Prefect's database, and return the settings that make a long-running server do the same.
 
-    A command's server is too brief to do it. A user who has chosen a database or a retention keeps that choice.
+    MLflow and the ledger are the lasting record. A user's own database or retention settings are left alone.
     """
     if any(name.endswith("DATABASE_CONNECTION_URL") or "_DB_VACUUM_" in name for name in os.environ):
         return {}
-    # If another server is writing, a later start will do it.
+    # If another server is writing, leave the deletion to a later start.
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
         connection.execute("PRAGMA foreign_keys = ON")
         with connection:
-            for table, (column, days) in _OLD.items():
+            for table, (column, days) in _RETENTION.items():
                 connection.execute(f"DELETE FROM {table} WHERE {column} < datetime('now', '-{days} days')")
-    return {_SWITCH: "events,flow_runs"}
+    return {_VACUUM_SETTING: "events,flow_runs"}

@@ -1,4 +1,4 @@
-"""Starts, awaits and ends the servers."""
+"""Starts a server as a subprocess, waits until it answers, and stops it."""
 
 import os
 import signal
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -39,22 +39,19 @@ class Service:
 
 
 def _answers(port: int, path: str) -> bool:
-    connection = HTTPConnection(HOST, port, timeout=5)
-    try:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("GET", path)
         return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
+    return False
 
 
 @contextmanager
 def running(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, str]) -> Iterator[Service]:
+    """Run `python -m ARGUMENTS` until the block ends, with its output in a file in `logs`."""
     logs.mkdir(parents=True, exist_ok=True)
     log = logs / f"{title.lower().removeprefix('the ').replace(' ', '-')}.log"
     with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
-        # In a group of its own: Ctrl-C then reaches only the parent, which still needs the servers to record it.
+        # A separate process group keeps Ctrl-C from the server, which must still record the interrupted run.
         process = subprocess.Popen(
             [sys.executable, "-m", "nextbar.services.child", *arguments],
             stdin=subprocess.PIPE,

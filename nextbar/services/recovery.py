@@ -1,4 +1,4 @@
-"""Clears up after the last `nextbar up`: `python -m nextbar.services.recovery POOL`, before a worker starts."""
+"""Cleans up after the previous `nextbar up`. Run as `python -m nextbar.services.recovery POOL` before the worker."""
 
 import sys
 
@@ -12,10 +12,10 @@ def recover(pool: str) -> None:
     in_pool = WorkPoolFilter.model_validate({"name": {"any_": [pool]}})
     under_way = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}})
     with get_client(sync_client=True) as client:
-        # Their processes ended with the worker, and Prefect would show them as under way for ever.
+        # These runs died with the old worker, but Prefect would show them as running for ever.
         for run in client.read_flow_runs(work_pool_filter=in_pool, flow_run_filter=under_way):
             client.set_flow_run_state(run.id, Crashed(message="`nextbar up` was stopped."), force=True)
-        # Earlier releases set a limit. Prefect loses its slot when the server stops mid-run, and never runs it again.
+        # Remove the concurrency limit of earlier releases: a server that stops mid-run never frees the slot.
         for deployment in client.read_deployments(work_pool_filter=in_pool):
             if deployment.global_concurrency_limit:
                 client.update_deployment(deployment.id, DeploymentUpdate(concurrency_limit=None))

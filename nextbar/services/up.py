@@ -26,7 +26,7 @@ from nextbar.study.workspace import Workspace
 
 
 def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | None, tell: Callable[[str], None]) -> None:
-    """Servers that PREFECT_API_URL or MLFLOW_TRACKING_URI point to are used, not started. A port of None is found."""
+    """Run until interrupted. A server named by PREFECT_API_URL or MLFLOW_TRACKING_URI is used instead of started."""
     team_prefect = os.environ.get("PREFECT_API_URL")
     team_mlflow = uri if (uri := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http") else None
     logs, listing = workspace.root / "logs", workspace.root / "servers.json"
@@ -60,7 +60,7 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
         pool = pool_name(workspace)
         run_prefect(workspace, env, "work-pool", "create", pool, "--type", "process", "--overwrite")
         run_to_end("Recovery", ["nextbar.services.recovery", pool], logs, env)
-        seen = _saved_times(workspace)
+        seen = _modification_times(workspace)
         deployed = _deploy_changes(workspace, None, env, tell)
         worker = ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "2"]
         services.append(
@@ -74,7 +74,7 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
             sleep(1)
             for service in services:
                 service.require_alive()
-            if seen != (seen := _saved_times(workspace)):
+            if seen != (seen := _modification_times(workspace)):
                 try:
                     deployed = _deploy_changes(workspace, deployed, env, tell)
                 except NextbarError as error:
@@ -82,7 +82,7 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
 
 
 def choose_ports(asked: dict[str, int | None], tell: Callable[[str], None]) -> dict[str, int]:
-    """By server. A port that was asked for must be free."""
+    """Return a port for each server: the one asked for, which must be free, or else the usual or next free one."""
     ports = {name: port for name, port in asked.items() if port}
     if len(set(ports.values())) < len(ports):
         raise InputError("--prefect-port and --mlflow-port are the same. Give each its own.")
@@ -96,8 +96,8 @@ def choose_ports(asked: dict[str, int | None], tell: Callable[[str], None]) -> d
     return ports
 
 
-def _saved_times(workspace: Workspace) -> list[int]:
-    """Of the ledgers too: a daily run may have learnt what kinds of instrument a study holds."""
+def _modification_times(workspace: Workspace) -> list[int]:
+    """When each study and ledger last changed. A daily run may learn a symbol's kind, which moves the schedule."""
     files = [*workspace.study_files(), *sorted(workspace.root.glob("studies/*/ledger.sqlite"))]
     return [file.stat().st_mtime_ns for file in files]
 
@@ -107,26 +107,28 @@ def _deploy_changes(workspace: Workspace, deployed: object, env: dict[str, str],
     if not wanted["deployments"]:
         tell("There is no study yet. Each one is deployed when `nextbar run` has made it.")
     elif wanted != deployed:
-        deploy(workspace, wanted, env)
-        tell(
-            f"Deployed daily, train and backtest for: {', '.join(file.parent.name for file in workspace.study_files())}"
-        )
+        file = workspace.root / "prefect" / "prefect.yaml"
+        write_text(file, yaml.safe_dump(wanted, sort_keys=False))
+        env = env | {"NEXTBAR_WORKSPACE": str(workspace.root)}
+        run_prefect(workspace, env, "deploy", "--all", "--prefect-file", str(file))
+        names = ", ".join(study.parent.name for study in workspace.study_files())
+        tell(f"Deployed daily, train and backtest for: {names}")
     return wanted
 
 
 def template_path() -> Path:
-    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    """Find prefect.yaml: inside the package when installed from a wheel, and beside it in a checkout."""
     package = Path(nextbar.__file__).parent
     return next(path for path in (package / "prefect.yaml", package.parent / "prefect.yaml") if path.exists())
 
 
 def pool_name(workspace: Workspace) -> str:
-    """Its own, so that on a shared server no other workspace's worker takes its runs."""
+    """Each workspace has its own work pool, so that on a shared server no other workspace's worker takes its runs."""
     return f"nextbar-{workspace.id[:8]}"
 
 
 def daily_time(workspace: Workspace, study: Study) -> tuple[time, str]:
-    """The study's own time and zone. Left at their defaults, when the last of its Yahoo symbols has its bar."""
+    """The daily run's time and zone: the study's, or by default when the last of its Yahoo symbols has its bar."""
     chosen = study.daily_at, study.timezone
     if not study.symbols or chosen != (Study().daily_at, Study().timezone):
         return chosen
@@ -140,12 +142,13 @@ def daily_time(workspace: Workspace, study: Study) -> tuple[time, str]:
 
 
 def workspace_deployments(workspace: Workspace) -> dict[str, Any]:
+    """Fill in prefect.yaml once for each study in the workspace."""
     template = yaml.safe_load(template_path().read_bytes())
     deployments = []
     for file in workspace.study_files():
         study, name = read_study(file), file.parent.name
         at, timezone = daily_time(workspace, study)
-        # Through JSON, to part the entries that the template shares.
+        # Copy through JSON: deepcopy would keep YAML's aliased entries shared.
         for deployment in json.loads(json.dumps(template["deployments"])):
             deployment["name"] = deployment["parameters"]["name"] = name
             deployment["work_pool"]["name"] = pool_name(workspace)
@@ -161,10 +164,3 @@ def workspace_deployments(workspace: Workspace) -> dict[str, Any]:
 
 def run_prefect(workspace: Workspace, env: Mapping[str, str], *arguments: str) -> None:
     run_to_end("Prefect deploy", ["prefect", "--no-prompt", *arguments], workspace.root / "logs", env)
-
-
-def deploy(workspace: Workspace, deployments: dict[str, Any], env: Mapping[str, str]) -> None:
-    file = workspace.root / "prefect" / "prefect.yaml"
-    write_text(file, yaml.safe_dump(deployments, sort_keys=False))
-    env = {**env, "NEXTBAR_WORKSPACE": str(workspace.root)}
-    run_prefect(workspace, env, "deploy", "--all", "--prefect-file", str(file))

@@ -29,7 +29,7 @@ from nextbar.tracking.registry import Registry, Role, Version
 from nextbar.tracking.store import Tracker
 
 
-class _ToPrefect(logging.Handler):
+class _PrefectLogHandler(logging.Handler):
     """Copies the pipeline's progress into the log of the flow or task that is running."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -43,7 +43,7 @@ def _is_unexpected(record: logging.LogRecord) -> bool:
     return not isinstance(error, NextbarError) or bool(os.environ.get("NEXTBAR_DEBUG"))
 
 
-logger.addHandler(_ToPrefect(logging.INFO))
+logger.addHandler(_PrefectLogHandler(logging.INFO))
 logger.setLevel(logger.level or logging.INFO)
 logger.propagate = False
 for _name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
@@ -52,7 +52,7 @@ for _name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
 
 @dataclass(frozen=True, eq=False)
 class StudyContext:
-    """A study whose lock is held."""
+    """The workspace, MLflow tracker and folder of a study, for a flow that holds the study's lock."""
 
     workspace: Workspace
     tracker: Tracker
@@ -61,6 +61,7 @@ class StudyContext:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Time a stage of the run, and release its memory afterwards."""
         started = time.perf_counter()
         yield
         spill.release()
@@ -68,7 +69,7 @@ class StudyContext:
 
     @contextmanager
     def run(self, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[tuple[str, Path]]:
-        """An MLflow run and a folder, whose files become its artifacts even if a gate stops it: Data Docs say why."""
+        """Yield a new MLflow run's id and folder. Files are logged after InputError too, to show the failed checks."""
         marks = {"nextbar.flow_run": str(flow_run.id), **(tags or {})}
         with self.tracker.run(f"{kind} {time.strftime('%F %H:%M')}", kind, marks) as run_id:
             folder = self.folder / "runs" / run_id
@@ -106,7 +107,7 @@ def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
         say(f"Waiting for another run of {name} to finish")
         lock.acquire()
     try:
-        _take_over(folder / "flow-run")
+        _mark_running(folder / "flow-run")
         sweep(workspace)
         tracker = Tracker(workspace, name)
         tracker.close_abandoned_runs()
@@ -117,8 +118,8 @@ def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
         lock.release()
 
 
-def _take_over(marker: Path) -> None:
-    """A marker that outlived its lock names a killed flow run, which Prefect would show as running for ever."""
+def _mark_running(marker: Path) -> None:
+    """Record this flow run's id in `marker`. An id left there belongs to a killed run, so mark that run Crashed."""
     if marker.exists():
         with get_client(sync_client=True) as client, suppress(ObjectNotFound):
             abandoned = client.read_flow_run(UUID(marker.read_text()))
@@ -130,7 +131,7 @@ def _take_over(marker: Path) -> None:
 @step
 def assign_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
     registry.assign(version, role, reason)
-    tell_role(registry, version, role, reason)
+    announce_role(registry, version, role, reason)
 
 
 def role_sentence(version: Version, role: str, reason: str) -> str:
@@ -138,7 +139,7 @@ def role_sentence(version: Version, role: str, reason: str) -> str:
     return f"{version.name} version {version.number} ({version.record.model}) {outcome}. {reason}"
 
 
-def tell_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
+def announce_role(registry: Registry, version: Version, role: Role, reason: str) -> None:
     message = role_sentence(version, role, reason)
     say(message)
     if role == "champion":

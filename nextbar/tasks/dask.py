@@ -24,8 +24,8 @@ from nextbar.models.fitting import thread_pools
 
 CONNECT_SECONDS = 5
 
-# On a worker: what it fetched last, by name.
-_held: dict[str, Any] = {}
+# Each worker caches the last dataset that it fetched, by name.
+_cache: dict[str, Any] = {}
 _fetching = Lock()
 
 
@@ -34,19 +34,19 @@ class Cluster:
     runner: DaskTaskRunner
     cleanup: ExitStack
 
-    def share(self, held: object) -> Callable[[], Any]:
-        """Returns how a task gets at it. The scheduler keeps it, for workers that join or restart later too."""
+    def share(self, dataset: object) -> Callable[[], Any]:
+        """Publish `dataset` on the scheduler, where late workers find it too. Return a function that fetches it."""
         name = f"nextbar-{uuid.uuid4().hex}"
-        self.runner.client.publish_dataset(cloudpickle.dumps(held), name=name)
+        self.runner.client.publish_dataset(cloudpickle.dumps(dataset), name=name)
         self.cleanup.callback(self._withdraw, name)
         return partial(_fetch, name)
 
     def spread(self, columns: Columns) -> Iterator[np.ndarray]:
-        """Only a few columns are under way at once, so that finished ones do not pile up on the workers."""
+        """Compute the feature columns in order, a few at a time, so that results do not pile up on the workers."""
         client, fetch = self.runner.client, self.share(columns)
         ahead, started = 2 * sum(client.nthreads().values()), deque[distributed.Future]()
         for number in range(len(columns.features)):
-            # Dask's own method: Prefect's would make a task run of each column.
+            # Submit through Dask directly: Prefect's client would record a task run for each column.
             started.append(distributed.Client.submit(client, _column, fetch, number, pure=False))
             if len(started) > ahead:
                 yield started.popleft().result()
@@ -60,24 +60,24 @@ class Cluster:
 
 def _fetch(name: str) -> Any:
     with _fetching:
-        if name not in _held:
-            _held.clear()
-            _held[name] = cloudpickle.loads(distributed.get_client().get_dataset(name))
+        if name not in _cache:
+            _cache.clear()
+            _cache[name] = cloudpickle.loads(distributed.get_client().get_dataset(name))
             thread_pools().limit(limits=1, user_api="blas")
-        return _held[name]
+        return _cache[name]
 
 
 def _column(fetch: Callable[[], Columns], number: int) -> np.ndarray:
     return fetch().compute(number)
 
 
-def _forget() -> None:
-    _held.clear()
+def _clear_cache() -> None:
+    _cache.clear()
 
 
 @contextmanager
 def dask_workers(runner: str) -> Iterator[Cluster]:
-    """`runner` is `dask` for a local cluster, or a scheduler's address."""
+    """Start a local cluster if `runner` is `dask`, or else connect to the scheduler at that address."""
     local = {
         "n_workers": cpu_count(),
         "threads_per_worker": 1,
@@ -100,7 +100,7 @@ def dask_workers(runner: str) -> Iterator[Cluster]:
             yield Cluster(dask, cleanup)
         finally:
             with suppress(Exception):
-                client.run(_forget)
+                client.run(_clear_cache)
 
 
 def _require_ready_workers(client: distributed.Client, runner: str) -> None:
@@ -109,7 +109,7 @@ def _require_ready_workers(client: distributed.Client, runner: str) -> None:
     except TimeoutError:
         raise NextbarError(f"The Dask scheduler at {runner} has no workers. Start some with `dask worker`.") from None
 
-    # Nested, so that it travels by value to a worker that cannot import nextbar.
+    # A nested function is pickled by value, so it runs even on a worker that cannot import nextbar.
     def problem(expected: str, api: str) -> str | None:
         try:
             import httpx

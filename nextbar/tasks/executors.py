@@ -22,7 +22,7 @@ Fetch = Callable[[], FoldData | OneFold]
 class _Threads(ThreadPoolTaskRunner[Any]):
     def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any) -> None:
         if exc_type and not issubclass(exc_type, Exception) and self._executor:
-            # An interrupt. A thread cannot be stopped, and Prefect would wait for its fit to end.
+            # On Ctrl-C, do not wait for running fits, as Prefect would: a thread cannot be stopped.
             self._executor.shutdown(wait=False, cancel_futures=True)
             self._executor = None
         super().__exit__(exc_type, exc_value, traceback)
@@ -30,7 +30,7 @@ class _Threads(ThreadPoolTaskRunner[Any]):
 
 @contextmanager
 def workers_for(runner: str) -> Iterator[tuple[Spread, Executor]]:
-    """For the features and the fits. `runner` is `threads`, `dask` for a local cluster, or a scheduler's address."""
+    """Yield how to compute features and how to run fits. `runner` is `threads`, `dask` or a scheduler's address."""
     with fitting_in_this_process():
         if runner == "threads":
             with _Threads(max_workers=cpu_count()) as threads:
@@ -46,12 +46,12 @@ def workers_for(runner: str) -> Iterator[tuple[Spread, Executor]]:
 
 @step
 def fit(fetch: Fetch, job: Job) -> Fit:
-    # Both are functions because Prefect and Dask would each take a dataclass apart and rebuild it.
+    # Both arguments are functions, because Prefect and Dask would each take a dataclass apart and rebuild it.
     return job(fetch())
 
 
 def _as_tasks(runner: TaskRunner[Any], share: Callable[[FoldData, Fold], Fetch]) -> Executor:
-    """`share` hands the data to the workers, and returns how a task gets at it."""
+    """Run each fit as a task. `share` sends a fold's data to the workers, and returns a function that fetches it."""
 
     def submit(title: str, data: FoldData, fold: Fold, job: Job) -> Callable[[], Fit]:
         named = fit.with_options(task_run_name=title.replace("{", "{{").replace("}", "}}"))

@@ -1,4 +1,4 @@
-"""What each flow's page in the Prefect UI says: its conclusion, its dates, the run behind it and where to read more."""
+"""Each flow run's page in the Prefect UI: its conclusion, its dates, the training run behind it, and links."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -36,9 +36,9 @@ def publish_page(
     *,
     names_run: bool = True,
 ) -> None:
-    """Name the flow run by its outcome, and give the conclusion both in its log, which opens first, and as an artifact.
+    """Rename the flow run to `name`, and write the conclusion to its log (which the UI opens first) and an artifact.
 
-    `links` are addresses by their titles. A long table keeps its first and last rows, and says so.
+    `links` maps titles to URLs. A table of over MOST_ROWS keeps its first and last rows, and says so.
     """
     if names_run:
         with get_client(sync_client=True) as client:
@@ -71,7 +71,7 @@ def _cell(value: object) -> str:
 
 
 def train_page(tracker: Tracker, trained: "Trained", *, names_run: bool = True) -> None:
-    """`names_run` is false for a retrain, whose flow run is the day's."""
+    """Pass `names_run=False` for a retrain within a daily run, which must keep its own name."""
     comparison, run_id = trained.result.comparison, trained.provenance.run_id
     sentence = comparison.verdict.sentence
     roles = [role_sentence(version, decision.role, decision.reason) for version, decision in trained.registered]
@@ -119,14 +119,14 @@ def backtest_page(
 
 
 def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
-    """On a day with no forecasts too, which would otherwise be a green run that says nothing."""
+    """Published even on a day with no forecasts, so that a successful run always says what it did."""
     tracker, day, count = registry.tracker, record.day, len(record.forecasts)
     sentences, links = [f"{day.date:%F}. {record.message}"], {"The study's runs": tracker.link()}
     if record.absent:
         sentences.append(f"There is no forecast for {some(record.absent)}.")
     if version := record.version or registry.holder():
         sentences += [version.record.forecast_heading(study)] if count else []
-        sentences += [_source(version), version.record.verdict]
+        sentences += [_model_origin(version), version.record.verdict]
         links = _version_links(tracker, version)
     ranked = record.forecasts.sort_values("probability", ascending=False, kind="stable")
     publish_page(
@@ -147,12 +147,12 @@ def promote_page(tracker: Tracker, version: Version, reason: str) -> None:
     publish_page(
         f"{tracker.name}-promote",
         f"{tracker.name}: version {version.number} is the champion",
-        [role_sentence(version, "champion", reason), _source(version), version.record.verdict],
+        [role_sentence(version, "champion", reason), _model_origin(version), version.record.verdict],
         _version_links(tracker, version),
     )
 
 
-def _source(version: Version) -> str:
+def _model_origin(version: Version) -> str:
     record = version.record
     return (
         f"The model is version {version.number} ({record.model}), trained on the bars up to {record.data_end} "
@@ -173,5 +173,5 @@ def _version_links(tracker: Tracker, version: Version) -> dict[str, str]:
 
 
 def _answer(sentence: str) -> str:
-    """A verdict's sentence opens with it."""
+    """The words before a verdict's colon, such as `no skill found`."""
     return sentence.partition(":")[0].lower()

@@ -23,12 +23,12 @@ from nextbar.train.retrain import Training
 def train_study(
     context: StudyContext, training: Training, runner: str = "threads", save: Study | None = None
 ) -> Trained:
-    """Compare the models, log them, and register and crown what deserves it. `save` becomes the saved study."""
+    """Compare the models, log them to MLflow, then register and promote. `save` replaces the saved study."""
     tracker, stage, plan = context.tracker, context.stage, training.plan
     registry = Registry(tracker, plan.study)
     with workers_for(runner) as (spread, executor):
         with stage("load"):
-            # No task retries: the Yahoo source retries each symbol itself, and files do not mend by waiting.
+            # No task retries: the Yahoo source retries each symbol itself, and a bad file stays bad.
             data = training.data or step(read_market)(plan.study, plan.extra, cache=context.workspace.cache)
             read = step(snapshot_data)(tracker, data)
         with context.run("train") as (run_id, folder):
@@ -51,7 +51,7 @@ def train_study(
             trained = _log_and_register(context, registry, executor, training, result, provenance)
             tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in context.seconds.items()})
 
-    # Last, so that a run which fails earlier leaves the study and its champion as they were.
+    # These come last, so that a run that fails leaves the study and its champion as they were.
     if save:
         context.workspace.save(save)
     for version, decision in trained.registered:
