@@ -7,10 +7,9 @@ import argparse
 
 import pandas as pd
 
-from nextbar.backtest.market import Market
-from nextbar.backtest.order_plan import plan
+from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.order_plan import plan_orders
 from nextbar.backtest.performance import measure
-from nextbar.backtest.signals import lay_signals
 from nextbar.data.opening import open_market
 from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings
@@ -39,8 +38,8 @@ def main():
         market = Market(data, chosen)
         signals = lay_signals(market, predictions[predictions["symbol"].isin(chosen)])
         for change in changes:
-            trial = plan(market, signals, BacktestSettings(**study.trading | change, borrow_bps=0), study.horizon)
-            found = measure(trial.run(), trial.periods_per_year, trial.run_buy_and_hold())
+            plan = plan_orders(market, signals, BacktestSettings(**study.trading | change, borrow_bps=0), study.horizon)
+            found = measure(plan.run(), plan.periods_per_year, plan.run_buy_and_hold())
             figures = f"{found.sharpe:.3f} | {found.cagr:.1%} | {found.turnover:.0f} | {found.beta:.2f}"
             print(f"| {title} | {change or 'the preset'} | {figures} |", flush=True)
 

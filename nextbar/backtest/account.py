@@ -1,15 +1,206 @@
 """The account: it fills orders date by date, charges costs and marks equity at each close."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
-from nextbar.backtest.book import Book
-from nextbar.backtest.costs import Costs
 from nextbar.backtest.grid import PriceGrid
-from nextbar.backtest.signals import Exits
+from nextbar.backtest.market import Exits, Market, or_typical
+from nextbar.errors import InputError
 from nextbar.study.timeline import elapsed_days
-from nextbar.study.trading import BASIS_POINTS
+from nextbar.study.trading import BASIS_POINTS, ESTIMATE, BacktestSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """Arrays are dates × symbols, for a trade that fills on that date. Rates read only the closes before it."""
+
+    cost_bps: float
+    borrow_bps: float
+    half_spread: np.ndarray | None = None
+    cash_return: np.ndarray | None = None  # by date: the interest on cash of 1 since the date before
+    capital: float | None = None  # the money that a starting equity of 1 stands for; None for no impact and no cap
+    impact: np.ndarray | None = None  # times the root of the money traded, it is a share of that money
+    most: np.ndarray | None = None  # the money that can be traded
+
+    def between(self, first: int, last: int) -> "Costs":
+        """The rows from `first` to `last`, both included."""
+        dated: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
+
+    def of(self, traded: np.ndarray, day: int | slice = slice(None)) -> np.ndarray:
+        """The cost of trading these values, in units of the starting equity."""
+        size = np.abs(traded)
+        rate: float | np.ndarray = self.cost_bps / BASIS_POINTS
+        if self.half_spread is not None:
+            rate = rate + self.half_spread[day]
+        if self.capital and self.impact is not None:
+            rate = rate + self.impact[day] * np.sqrt(size * self.capital)
+        return rate * size
+
+    def limit(self, day: int) -> np.ndarray | None:
+        """The most that can be traded, in units of the starting equity."""
+        return self.most[day] / self.capital if self.capital and self.most is not None else None
+
+
+def costs_for(market: Market, settings: BacktestSettings) -> Costs:
+    costs = Costs(settings.cost_bps, settings.borrow_bps)
+    if settings.spread:
+        spreads = or_typical(_spreads(market, settings.spread), market.grid.has_bar)
+        costs = replace(costs, half_spread=np.nan_to_num(_a_date_later(spreads)) / 2)
+    if settings.cash_rate:
+        yearly = _cash_rates(market, settings.cash_rate) / 100
+        costs = replace(costs, cash_return=yearly * elapsed_days(market.grid.dates) / 365)
+    if settings.capital:
+        # The square-root law: the price moves by about volatility × √(value of the trade / usual value traded).
+        impact = or_typical(market.volatility, market.grid.has_bar) / np.sqrt(market.usual_value_traded)
+        costs = replace(
+            costs,
+            capital=settings.capital,
+            impact=settings.impact * np.nan_to_num(_a_date_later(impact)),
+            most=np.nan_to_num(settings.participation * market.value_traded, nan=np.inf),
+        )
+    return costs
+
+
+def _spreads(market: Market, source: str) -> np.ndarray:
+    if source == ESTIMATE:
+        return market.estimated_spread
+    spreads = market.numbers("spread", source)
+    if not spreads.dropna().between(0, BASIS_POINTS).all():
+        raise InputError(
+            f"spread={source} runs from {spreads.min():g} to {spreads.max():g}. "
+            f"A spread is the ask less the bid, in basis points of the price, from 0 to {BASIS_POINTS:,}."
+        )
+    return market.standing(spreads.groupby(market.data.prices["series"]).ffill()) / BASIS_POINTS
+
+
+def _cash_rates(market: Market, rate: float | str) -> float | np.ndarray:
+    """In percent a year. A column's rate is the last one known before the date, and 0 before its first."""
+    if not isinstance(rate, str):
+        return rate
+    by_date = market.numbers("cash_rate", rate).groupby(market.data.bars["date"]).median().ffill()
+    return by_date.reindex(market.grid.dates).shift().fillna(0).to_numpy()
+
+
+def _a_date_later(values: np.ndarray) -> np.ndarray:
+    return np.vstack([np.full_like(values[:1], np.nan), values[:-1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Book:
+    """Arrays by date, or dates × symbols, in units of the starting equity."""
+
+    EXIT: ClassVar = np.dtype([("row", int), ("column", int), ("price", float), ("value", float), ("cost", float)])
+
+    grid: PriceGrid
+    equity: np.ndarray  # at each close; 0 from ruin onwards
+    held: np.ndarray  # the value of each position at each close
+    traded: np.ndarray  # value bought at the bar's fill price, or sold if negative
+    exits: np.ndarray  # one `EXIT` for each trade at a barrier's price
+    charges: Costs
+    borrow_rate: np.ndarray  # the fee on a short position of 1 held since the date before
+    cash_return: np.ndarray  # the interest on cash of 1 held since the date before
+    # By symbol, at the last close: the tranche that the next order replaces, and what is still to be bought.
+    oldest_tranche: np.ndarray
+    unfilled: np.ndarray
+
+    @property
+    def ruined_on(self) -> pd.Timestamp | None:
+        return None if self.equity[-1] > 0 else self.grid.dates[int(np.argmin(self.equity))]
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        return self.per_prior_equity(np.diff(self.equity, prepend=1.0))
+
+    @cached_property
+    def excess_returns(self) -> np.ndarray:
+        """Over what cash earned."""
+        return self.returns - np.concatenate([[0], self.cash_return[1:]])
+
+    @cached_property
+    def turnover(self) -> np.ndarray:
+        return self.per_prior_equity(self.turned_over().sum(axis=1))
+
+    def turned_over(self) -> np.ndarray:
+        """Value bought plus value sold."""
+        return self._with_exits(np.abs(self.traded), np.abs(self.exits["value"]))
+
+    def trade_counts(self) -> np.ndarray:
+        """By symbol."""
+        return self._with_exits((self.traded != 0).astype(int), 1).sum(axis=0)
+
+    @cached_property
+    def exposure(self) -> np.ndarray:
+        return np.abs(self.weights()).sum(axis=1)
+
+    def weights(self) -> np.ndarray:
+        return self.held / np.where(self.equity > 0, self.equity, np.inf)[:, None]
+
+    def per_prior_equity(self, amounts: np.ndarray) -> np.ndarray:
+        """Amounts by date as shares of the equity at the close before. They are 0 after ruin."""
+        prior = np.concatenate([[1.0], self.equity[:-1]])
+        return (amounts.T / np.where(prior > 0, prior, np.inf)).T
+
+    def costs(self) -> np.ndarray:
+        borrowing = -self.borrow_rate[:, None] * np.minimum(self._carried(), 0)
+        return self._with_exits(self.charges.of(self.traded) + borrowing, self.exits["cost"])
+
+    def profits(self) -> np.ndarray:
+        """What each symbol added to equity on each date, after costs."""
+        grid = self.grid
+        from_carried = self._carried() * (grid.overnight * grid.session - 1)
+        from_open = self.traded * grid.at_open * (grid.session - 1)
+        profits = from_carried + from_open - self.costs()
+        if len(self.exits):
+            to_the_close = grid.close[self.exits["row"], self.exits["column"]] / self.exits["price"]
+            profits = self._with_exits(profits, self.exits["value"] * (to_the_close - 1))
+        if self.ruined_on is not None:
+            # No more than the equity can be lost. The symbols that were down at the open or the close share it.
+            day = int(np.argmin(self.equity))
+            overnight = self._carried()[day] * (grid.overnight[day] - 1)
+            losses = np.minimum(np.minimum(profits[day], overnight), 0)
+            profits[day] = -self.equity[day - 1] * losses / losses.sum()
+        return profits
+
+    def trades(self) -> pd.DataFrame:
+        filled = self.traded != 0
+        kinds = ["close", "open", *["barrier"] * bool(len(self.exits))]
+
+        def table(
+            at: tuple[np.ndarray, ...], kind: np.ndarray, price: np.ndarray, value: np.ndarray, cost: np.ndarray
+        ) -> pd.DataFrame:
+            fill = pd.Categorical.from_codes(kind.astype(np.int8), kinds)
+            return self._rows(*at, fill=fill, price=price, shares=value / price, value=value, cost=cost)
+
+        cost, grid = self.charges.of(self.traded)[filled], self.grid
+        trades = table(np.nonzero(filled), grid.at_open[filled], grid.fill_price[filled], self.traded[filled], cost)
+        if not len(exits := self.exits):
+            return trades
+        kind = np.full(len(exits), kinds.index("barrier"))
+        at_barriers = table((exits["row"], exits["column"]), kind, exits["price"], exits["value"], exits["cost"])
+        return pd.concat([trades, at_barriers]).sort_values("date", kind="stable", ignore_index=True)
+
+    def positions(self) -> pd.DataFrame:
+        row, column = np.nonzero(self.held)
+        value = self.held[row, column]
+        return self._rows(row, column, weight=value / self.equity[row], value=value)
+
+    def _rows(self, row: np.ndarray, column: np.ndarray, **values: object) -> pd.DataFrame:
+        keys = {"date": self.grid.dates.take(row), "symbol": self.grid.symbols.take(column)}
+        return pd.DataFrame(keys | values, copy=False)
+
+    def _carried(self) -> np.ndarray:
+        """The positions brought into each date."""
+        return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]]) * ~self.grid.cashed_out
+
+    def _with_exits(self, amounts: np.ndarray, for_each_exit: np.ndarray | int) -> np.ndarray:
+        np.add.at(amounts, (self.exits["row"], self.exits["column"]), for_each_exit)
+        return amounts
+
 
 # Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.
 _ROUNDING = 1e-13
@@ -130,7 +321,7 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
     if costs.capital:
         held[np.abs(held) < _ROUNDING * equity[:, None]] = 0
     return Book(
-        market=grid,
+        grid=grid,
         equity=equity,
         held=held,
         traded=traded,

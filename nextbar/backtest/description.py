@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from nextbar.backtest.book import Book
-from nextbar.backtest.grid import PriceGrid
+from nextbar.backtest.account import Book
 from nextbar.backtest.results import BookShape
-from nextbar.errors import some
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
 
@@ -87,30 +85,30 @@ def _counted(number: float, noun: str) -> str:
 
 
 def describe(book: Book) -> list[str]:
-    market = book.market
+    grid = book.grid
     by_symbol = {
-        "Listed late, and not traded before the first bar": market.not_yet_listed,
+        "Listed late, and not traded before the first bar": grid.not_yet_listed,
         "Bars end early. A position became cash at the last close, though a real delisting can pay far less": (
-            market.delisted[-1:]
+            grid.delisted[-1:]
         ),
-        "A long gap in the bars counts as a delisting at the last close before it, and a new listing": market.after_gap,
-        "Some bars had no volume. Nothing filled on them, and orders waited": market.has_bar & ~market.tradable,
+        "A long gap in the bars counts as a delisting at the last close before it, and a new listing": grid.after_gap,
+        "Some bars had no volume. Nothing filled on them, and orders waited": grid.has_bar & ~grid.tradable,
         "No bar on some dates when other symbols have one. Positions kept their last price and orders waited": (
-            market.listed & ~market.has_bar
+            grid.listed & ~grid.has_bar
         ),
-        "Bars were dropped as faulty. Positions were carried over each break with no gain or loss": market.after_drop,
+        "Bars were dropped as faulty. Positions were carried over each break with no gain or loss": grid.after_drop,
         "Some orders filled at the close, because the open was missing or only repeated the close before": (
-            (book.traded != 0) & ~market.at_open
+            (book.traded != 0) & ~grid.at_open
         ),
     }
-    notes = [f"{text}: {_symbols(market, where)}." for text, where in by_symbol.items() if where.any()]
+    notes = [f"{text}: {grid.names(where)}." for text, where in by_symbol.items() if where.any()]
     if book.charges.capital and book.charges.most is not None:
         capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, book.charges.most)
         if capped.any():
             share = capped.sum() / np.count_nonzero(book.traded)
             notes.append(
                 f"{capped.sum():,} trades ({share:.1%}) met the participation cap, and the rest of each waited for "
-                f"later bars: {_symbols(market, capped)}."
+                f"later bars: {grid.names(capped)}."
             )
     if not book.traded.any():
         notes.append("Nothing was traded, so equity stayed in cash.")
@@ -121,9 +119,5 @@ def describe(book: Book) -> list[str]:
 
 def fills_used(book: Book) -> str:
     """Where the trades filled, or would have filled if there were none."""
-    at_open = book.market.at_open[book.traded != 0 if book.traded.any() else book.market.has_bar]
+    at_open = book.grid.at_open[book.traded != 0 if book.traded.any() else book.grid.has_bar]
     return "next open" if at_open.all() else "next open or close" if at_open.any() else "next close"
-
-
-def _symbols(market: PriceGrid, where: np.ndarray) -> str:
-    return some(market.symbols[where.any(axis=0)])

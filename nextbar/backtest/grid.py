@@ -40,6 +40,10 @@ class PriceGrid:
         """Adjusted; NaN where there is no bar."""
         return np.where(self.at_open, self.fill_price * self.session, self.fill_price)
 
+    def names(self, where: np.ndarray) -> str:
+        """The symbols for which `where` is true on any date, listed for a message."""
+        return some(self.symbols[where.any(axis=0)])
+
     def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
         dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "timeline")}

@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 
-from nextbar.backtest.account import Orders, trade
-from nextbar.backtest.book import Book
-from nextbar.backtest.costs import Costs, costs_for
+from nextbar.backtest.account import Book, Costs, Orders, costs_for, trade
 from nextbar.backtest.grid import PriceGrid
-from nextbar.backtest.market import Market
-from nextbar.backtest.signals import Exits, Signals
+from nextbar.backtest.market import Exits, Market, Signals
 from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_weights
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError
 from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings
 
 
@@ -24,7 +21,7 @@ class OrderPlan:
 
     settings: BacktestSettings
     horizon: int
-    market: PriceGrid
+    grid: PriceGrid
     decided: np.ndarray  # the target weights, by the close at which they were decided
     orders: Orders
     costs: Costs
@@ -33,16 +30,16 @@ class OrderPlan:
     notes: tuple[str, ...]
 
     def run(self, **other_costs: float) -> Book:
-        return trade(self.market, self.orders, replace(self.costs, **other_costs))  # type: ignore[arg-type]
+        return trade(self.grid, self.orders, replace(self.costs, **other_costs))  # type: ignore[arg-type]
 
     def run_a_day_late(self) -> Book:
-        late = _at_next_bar(self.market, self.orders)
+        late = _at_next_bar(self.grid, self.orders)
         if late.exits:
-            late = replace(late, exits=_exits_a_bar_later(self.market, late.exits))
-        return trade(self.market, late, self.costs)
+            late = replace(late, exits=_exits_a_bar_later(self.grid, late.exits))
+        return trade(self.grid, late, self.costs)
 
     def run_buy_and_hold(self) -> Book:
-        return hold(self.market, self.listed, self.costs)
+        return hold(self.grid, self.listed, self.costs)
 
     def break_even_costs(self, *final_equities: float) -> list[float | None]:
         """For each final equity, the cost in basis points at which the strategy ends there."""
@@ -65,7 +62,7 @@ class OrderPlan:
         return [solve(np.log(equity)) if equity > 0 else None for equity in final_equities]
 
 
-def plan(
+def plan_orders(
     market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, live: bool = False
 ) -> OrderPlan:
     """A `live` account runs to the last bar, and may have had no time to trade."""
@@ -86,7 +83,7 @@ def plan(
     return OrderPlan(
         settings=settings,
         horizon=horizon,
-        market=traded,
+        grid=traded,
         decided=weights[rows],
         orders=Orders(
             orders.targets[rows],
@@ -143,14 +140,14 @@ def _exits_a_bar_later(grid: PriceGrid, exits: Exits) -> Exits:
     return Exits(np.where(np.isnan(exits.row), np.nan, row), price)
 
 
-def _traded_rows(market: PriceGrid, signals: Signals, settings: BacktestSettings, horizon: int) -> tuple[int, int]:
+def _traded_rows(grid: PriceGrid, signals: Signals, settings: BacktestSettings, horizon: int) -> tuple[int, int]:
     """The row before the first traded date, and the row of the last."""
-    dates = market.dates
+    dates = grid.dates
     prior_close = int(signals.predicted.any(axis=1).argmax())
     # A symbol's last prediction fills on its next bar, and is closed `horizon` bars after that.
-    bar_number = market.has_bar.cumsum(axis=0)
+    bar_number = grid.has_bar.cumsum(axis=0)
     closing_bar = (bar_number * signals.predicted).max(axis=0) + 1 + horizon
-    last = int(np.flatnonzero((market.has_bar & signals.admitted & (bar_number <= closing_bar)).any(axis=1))[-1])
+    last = int(np.flatnonzero((grid.has_bar & signals.admitted & (bar_number <= closing_bar)).any(axis=1))[-1])
 
     period = f"the out-of-sample period, {dates[prior_close]:%Y-%m-%d} to {dates[last]:%Y-%m-%d}"
     for name, given in (("start", settings.start), ("end", settings.end)):
@@ -169,26 +166,23 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
     grid, notes = market.grid, []
     predicted, has_bar, admitted = signals.predicted[rows], grid.has_bar[rows], signals.admitted[rows]
 
-    def symbols(where: np.ndarray) -> str:
-        return some(grid.symbols[where.any(axis=0)])
-
     if (waiting := has_bar & market.members[rows] & ~admitted).any():
-        notes.append(f"Not held, even by the benchmark, until first predicted: {symbols(waiting)}.")
+        notes.append(f"Not held, even by the benchmark, until first predicted: {grid.names(waiting)}.")
     if (left := admitted[:-1] & ~market.members[rows][1:]).any():
-        notes.append(f"Left the universe, which closes a position on the next bar: {symbols(left)}.")
+        notes.append(f"Left the universe, which closes a position on the next bar: {grid.names(left)}.")
     # The bars after a symbol's last prediction only close its positions.
     more_to_come = np.logical_or.accumulate(signals.predicted[::-1], axis=0)[::-1][rows]
     if (skipped := has_bar & admitted & more_to_come & ~predicted).any():
-        notes.append(f"{skipped.sum():,} bars have no prediction, and opened no position: {symbols(skipped)}.")
+        notes.append(f"{skipped.sum():,} bars have no prediction, and opened no position: {grid.names(skipped)}.")
     if settings.strategy == "top_bottom" and settings.top_k >= 1:
         thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < 2 * settings.top_k
         if days := (thin & predicted.any(axis=1)).sum():
             notes.append(f"{days:,} dates have fewer than {2 * settings.top_k} symbols to rank, and hold less.")
     if settings.neutral and settings.neutral != BETA:
         without = predicted & (market.categories(settings.neutral)[rows] == 0)
-        notes += [f"No {settings.neutral}, so balanced among themselves: {symbols(without)}."] * bool(without.any())
+        notes += [f"No {settings.neutral}, so balanced among themselves: {grid.names(without)}."] * bool(without.any())
     if settings.capital and (unknown := predicted & np.isnan(market.usual_value_traded[rows])).any():
-        notes.append(f"No volume is reported, so there is no price impact or participation cap: {symbols(unknown)}.")
+        notes.append(f"No volume is reported, so there is no price impact or participation cap: {grid.names(unknown)}.")
     if settings.strategy == "rank" and signals.exits:
         notes.append("rank follows each date's ranks, and does not leave at the label's barriers as the others do.")
     return tuple(notes)

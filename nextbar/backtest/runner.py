@@ -7,29 +7,19 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest import performance
-from nextbar.backtest.book import Book
-from nextbar.backtest.costs import Costs
+from nextbar.backtest.account import Book, Costs
 from nextbar.backtest.description import describe, describe_costs, describe_strategy, fills_used
-from nextbar.backtest.inference import overfitting_probability, sharpe_intervals
-from nextbar.backtest.market import Market
-from nextbar.backtest.order_plan import OrderPlan, hold, plan
+from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.order_plan import OrderPlan, hold, plan_orders
+from nextbar.backtest.performance import overfitting_probability, sharpe_intervals
 from nextbar.backtest.results import Backtest, BookShape, Sweep
-from nextbar.backtest.signals import lay_signals
-from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
-from nextbar.study.trading import CASH, HOLD, BacktestSettings
+from nextbar.study.trading import CASH, HOLD, BacktestSettings, ignored_notes
 
-
-def run_backtest(
-    data: MarketData | pd.DataFrame,
-    predictions: pd.DataFrame,
-    settings: BacktestSettings,
-    *,
-    horizon: int,
-    seed: int = 0,
-) -> Backtest:
-    return sweep(data, {settings.key(): (predictions, settings)}, horizon=horizon, seed=seed).backtest
+BUY_AND_HOLD = "buy and hold"
+NOTABLE_SHARE = 0.25
+CAPITAL_MULTIPLES = (0.01, 0.1, 1, 10, 100)
 
 
 def sweep(
@@ -55,59 +45,55 @@ def sweep(
     for label, (predictions, settings) in trials.items():
         if predictions is not laid_out:
             laid_out, signals = predictions, lay_signals(market, predictions)
-        spill.release()
-        trial = plan(market, signals, settings, horizon)
-        book = trial.run()
-        statistics = performance.measure(book, trial.periods_per_year)
+        market.data.release_memory()
+        plan = plan_orders(market, signals, settings, horizon)
+        book = plan.run()
+        statistics = performance.measure(book, plan.periods_per_year)
         sharpe = performance.period_sharpe(book.excess_returns[1:])
         table.append({"trial": label, "settings": settings.key(), "period_sharpe": sharpe} | asdict(statistics))
-        returns[label] = pd.Series(book.excess_returns[1:], index=trial.market.dates[1:])
+        returns[label] = pd.Series(book.excess_returns[1:], index=plan.grid.dates[1:])
         merit = (-np.inf if statistics.sharpe is None else statistics.sharpe, statistics.total_return)
         if best is None or merit > best[0]:
-            best = merit, label, trial, book
+            best = merit, label, plan, book
 
     del signals  # On a large market, the analysis needs the room.
-    spill.release()
+    market.data.release_memory()
     assert best is not None
-    _, label, trial, book = best
+    _, label, plan, book = best
     rows, by_date = pd.DataFrame(table).drop(columns=["alpha", "beta"]), pd.DataFrame(returns)
+    ignored = ignored_notes([settings for _, settings in trials.values()])
     return Sweep(
         table=rows.astype(dict.fromkeys(rows.columns[2:], float)),
         best=label,
-        backtest=analyse(market, trial, book, seed),
+        backtest=analyse(market, plan, book, seed, ignored),
         overfitting_probability=overfitting_probability(by_date),
         returns=by_date,
     )
 
 
-BUY_AND_HOLD = "buy and hold"
-NOTABLE_SHARE = 0.25
-CAPITAL_MULTIPLES = (0.01, 0.1, 1, 10, 100)
-
-
-def analyse(market: Market, trial: OrderPlan, book: Book, seed: int) -> Backtest:
-    periods, dates, holding = trial.periods_per_year, trial.market.dates, trial.run_buy_and_hold()
-    name, benchmark = _benchmark(market, trial, holding)
-    yardstick = holding if name == CASH else benchmark
-    statistics, benchmark_statistics = (performance.measure(one, periods, yardstick) for one in (book, benchmark))
+def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_notes: list[str]) -> Backtest:
+    periods, dates, holding = plan.periods_per_year, plan.grid.dates, plan.run_buy_and_hold()
+    name, benchmark = _benchmark(market, plan, holding)
+    reference = holding if name == CASH else benchmark
+    statistics, benchmark_statistics = (performance.measure(one, periods, reference) for one in (book, benchmark))
     sharpe_interval, gap_interval = sharpe_intervals(
         book.excess_returns[1:],
         benchmark.excess_returns[1:],
         periods_per_year=periods,
-        horizon=trial.horizon,
-        timeline=trial.market.timeline,
+        horizon=plan.horizon,
+        timeline=plan.grid.timeline,
         seed=seed,
     )
     if name == CASH:
         benchmark_statistics, gap_interval = replace(benchmark_statistics, sharpe=0.0), sharpe_interval
-    break_even, benchmark_break_even = trial.break_even_costs(1.0, benchmark.equity[-1])
+    break_even, benchmark_break_even = plan.break_even_costs(1.0, benchmark.equity[-1])
     sides = _sides(book)
     means = {name: float(sides[name][1:].mean()) for name in ("names_long", "names_short", "long", "short")}
-    shape = BookShape(**means, tranches=trial.orders.tranches)
+    shape = BookShape(**means, tranches=plan.orders.tranches)
     return Backtest(
-        settings=trial.settings,
-        horizon=trial.horizon,
-        timeline=trial.market.timeline,
+        settings=plan.settings,
+        horizon=plan.horizon,
+        timeline=plan.grid.timeline,
         start=dates[1],
         end=dates[-1],
         periods_per_year=periods,
@@ -115,8 +101,8 @@ def analyse(market: Market, trial: OrderPlan, book: Book, seed: int) -> Backtest
         strategy=statistics,
         benchmark_name=name,
         benchmark=benchmark_statistics,
-        holding=performance.measure(holding, periods, yardstick),
-        day_late=performance.measure(trial.run_a_day_late(), periods, yardstick),
+        holding=performance.measure(holding, periods, reference),
+        day_late=performance.measure(plan.run_a_day_late(), periods, reference),
         period_sharpe=performance.period_sharpe(book.excess_returns[1:]),
         sharpe_interval=sharpe_interval,
         gap_interval=gap_interval,
@@ -135,31 +121,32 @@ def analyse(market: Market, trial: OrderPlan, book: Book, seed: int) -> Backtest
                 "cash_return": book.returns - book.excess_returns,
             }
         ),
-        by_year=performance.by_year(book, benchmark, yardstick, periods),
+        by_year=performance.by_year(book, benchmark, reference, periods),
         by_symbol=performance.by_symbol(book, holding, periods),
-        capacity=_capacity(trial, book),
+        capacity=_capacity(plan, book),
         positions=book.positions(),
         trades=book.trades(),
         shape=shape,
-        description=describe_strategy(trial.settings, shape, trial.market.timeline, barriers=bool(len(book.exits))),
-        cost_description=describe_costs(trial.settings, book),
+        description=describe_strategy(plan.settings, shape, plan.grid.timeline, barriers=bool(len(book.exits))),
+        cost_description=describe_costs(plan.settings, book),
         notes=(
+            *setting_notes,
             *describe(book),
-            *trial.notes,
-            *(_market_note(trial, book, holding, statistics.beta) if name == CASH else ()),
+            *plan.notes,
+            *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
     )
 
 
-def _benchmark(market: Market, trial: OrderPlan, holding: Book) -> tuple[str, Book]:
+def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Book]:
     """Its name and its book. A symbol is looked for first as it was typed, since CASH is also a ticker."""
-    wanted, dates = trial.settings.judged_against, trial.market.dates
+    wanted, dates = plan.settings.judged_against, plan.grid.dates
     bars = market.data.bars
     known = [] if wanted in (HOLD, CASH) else list(bars["symbol"].unique())
     if wanted not in known and wanted.lower() == HOLD:
         return BUY_AND_HOLD, holding
     if wanted not in known and wanted.lower() == CASH:
-        return CASH, hold(trial.market, np.zeros_like(trial.listed), trial.costs)
+        return CASH, hold(plan.grid, np.zeros_like(plan.listed), plan.costs)
     symbol = wanted if wanted in known else wanted.upper()
     if symbol not in known:
         raise InputError(
@@ -178,31 +165,31 @@ def _benchmark(market: Market, trial: OrderPlan, holding: Book) -> tuple[str, Bo
             f"The benchmark {symbol} has no bars between {absent[0]:%F} and {absent[-1]:%F}, when the strategy trades. "
             "Set start or end to leave those dates out, or choose another benchmark."
         )
-    book = hold(grid, np.ones_like(grid.listed), Costs(trial.settings.cost_bps, 0))
+    book = hold(grid, np.ones_like(grid.listed), Costs(plan.settings.cost_bps, 0))
     rows = grid.dates.get_indexer(dates)
     traded = np.diff(book.traded.cumsum(axis=0)[rows], axis=0, prepend=0)
     cash_return = holding.cash_return
     return symbol, replace(book, equity=book.equity[rows], held=book.held[rows], traded=traded, cash_return=cash_return)
 
 
-def _market_note(trial: OrderPlan, book: Book, holding: Book, beta: float | None) -> list[str]:
+def _market_note(plan: OrderPlan, book: Book, holding: Book, beta: float | None) -> list[str]:
     """Equal money on each side need not cancel the market, and beating cash gives credit for what is left of it."""
     earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
     if earned <= 0 or from_market < NOTABLE_SHARE * earned:
         return []
-    remedy = "" if trial.settings.neutral == "beta" else " neutral=beta takes that out."
+    remedy = "" if plan.settings.neutral == "beta" else " neutral=beta takes that out."
     return [
         f"The book has a beta of {beta:.2f} to buy and hold, so the market gave it {min(from_market / earned, 1):.0%} "
         f"of what it earned over cash.{remedy}"
     ]
 
 
-def _capacity(trial: OrderPlan, book: Book) -> pd.DataFrame:
+def _capacity(plan: OrderPlan, book: Book) -> pd.DataFrame:
     rows = []
-    for multiple in CAPITAL_MULTIPLES if trial.settings.capital else ():
-        capital = multiple * (trial.settings.capital or 0)
-        sized = book if multiple == 1 else trial.run(capital=capital)
-        rows.append({"capital": capital} | asdict(performance.measure(sized, trial.periods_per_year)))
+    for multiple in CAPITAL_MULTIPLES if plan.settings.capital else ():
+        capital = multiple * (plan.settings.capital or 0)
+        sized = book if multiple == 1 else plan.run(capital=capital)
+        rows.append({"capital": capital} | asdict(performance.measure(sized, plan.periods_per_year)))
     return pd.DataFrame(rows, columns=["capital", "sharpe", "cagr", "turnover", "exposure"], dtype=float)
 
 

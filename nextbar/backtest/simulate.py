@@ -8,16 +8,14 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.account import Orders, trade
-from nextbar.backtest.book import Book
-from nextbar.backtest.costs import Costs
+from nextbar.backtest.account import Book, Costs, Orders, trade
 from nextbar.backtest.description import describe
 from nextbar.backtest.grid import PriceGrid, calendar, lay_out
 from nextbar.data.checks import without_fillers
 from nextbar.data.files import as_bars
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.timeline import DAY, MONTH, WEEK
+from nextbar.study.timeline import after_long_gaps
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -35,7 +33,7 @@ class Simulation:
     @cached_property
     def positions(self) -> pd.DataFrame:
         """Dates × symbols: the share of equity in each symbol at each close. Shorts are negative."""
-        return pd.DataFrame(self._book.weights(), index=self.equity.index, columns=self._book.market.symbols)
+        return pd.DataFrame(self._book.weights(), index=self.equity.index, columns=self._book.grid.symbols)
 
     @cached_property
     def trades(self) -> pd.DataFrame:
@@ -59,17 +57,17 @@ def simulate(
             raise InputError(f"{name} is {rate!r}. It must be a finite number of basis points, 0 or more.")
     weights = _as_weights(weights)
     bars, notes = _as_bars_with_breaks(bars)
-    market = _market_for(bars, weights.columns)
-    decided, timing_notes = _on_calendar(weights, market)
-    book = trade(market, Orders(market.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
+    grid = _grid_for(bars, weights.columns)
+    decided, timing_notes = _on_calendar(weights, grid)
+    book = trade(grid, Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
 
     notes += timing_notes + describe(book)
     invested = np.nansum(decided, axis=1).max()
     if invested > _FULLY_INVESTED:
         notes.append(f"Weights add up to as much as {invested:.3g} times equity. Borrowed cash was charged nothing.")
     return Simulation(
-        equity=pd.Series(book.equity, index=market.dates, name="equity"),
-        returns=pd.Series(book.returns, index=market.dates, name="return"),
+        equity=pd.Series(book.equity, index=grid.dates, name="equity"),
+        returns=pd.Series(book.returns, index=grid.dates, name="return"),
         notes=tuple(notes),
         _book=book,
     )
@@ -82,19 +80,8 @@ def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
         keys = ["date", "symbol"]
         bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
-    return bars.assign(after_gap=_after_long_gaps(bars)), [*loaded.notes, *notes]
-
-
-def _after_long_gaps(bars: pd.DataFrame) -> np.ndarray:
-    """Long as a study measures it, for the length that a symbol's bars seem to have. Longer bars have no such gaps."""
-    first_bar = series_starts(bars[["symbol"]])
-    days = bars["date"].diff().dt.days.mask(first_bar)
-    gaps = days > DAY.longest_gap.days
-    if gaps.any():
-        usual = days.groupby(np.cumsum(first_bar)).transform("median")
-        limits = [timeline.longest_gap.days for timeline in (DAY, WEEK, MONTH)]
-        gaps = days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)
-    return gaps.to_numpy()
+    after_gap = after_long_gaps(bars["date"], series_starts(bars[["symbol"]]))
+    return bars.assign(after_gap=after_gap), [*loaded.notes, *notes]
 
 
 def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
@@ -130,7 +117,7 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values, index=dates, columns=symbols, copy=False).sort_index()
 
 
-def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
+def _grid_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
     known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
     unknown = symbols.difference(known)
     if len(unknown):
@@ -141,9 +128,9 @@ def _market_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
     return lay_out(bars if len(known) == len(symbols) else bars[bars["symbol"].isin(symbols)], calendar(bars))
 
 
-def _on_calendar(weights: pd.DataFrame, market: PriceGrid) -> tuple[np.ndarray, list[str]]:
+def _on_calendar(weights: pd.DataFrame, grid: PriceGrid) -> tuple[np.ndarray, list[str]]:
     """The weights by the market's dates. One dated on a closed day counts as decided at the close before it."""
-    first, last = market.dates[0], market.dates[-1]
+    first, last = grid.dates[0], grid.dates[-1]
     span = f"the bars ({first:%Y-%m-%d} to {last:%Y-%m-%d})"
     outside = (weights.index < first) | (weights.index > last)
     if outside.all():
@@ -154,7 +141,7 @@ def _on_calendar(weights: pd.DataFrame, market: PriceGrid) -> tuple[np.ndarray, 
     notes = []
     if outside.any():
         notes.append(f"Weights dated outside {span} were left out: {some(weights.index[outside].date)}.")
-    weights = weights.loc[~outside, market.symbols]
-    rows = pd.Index(market.dates.searchsorted(weights.index, side="right") - 1)
+    weights = weights.loc[~outside, grid.symbols]
+    rows = pd.Index(grid.dates.searchsorted(weights.index, side="right") - 1)
     latest = weights.set_axis(rows) if rows.is_unique else weights.groupby(rows).last()
-    return latest.reindex(range(len(market.dates))).to_numpy(), notes
+    return latest.reindex(range(len(grid.dates))).to_numpy(), notes

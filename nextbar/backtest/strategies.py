@@ -6,13 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import Market, or_typical, typical
-from nextbar.backtest.signals import Signals
+from nextbar.backtest.market import Market, Signals, or_typical, typical
 from nextbar.errors import InputError
 from nextbar.study.timeline import MONTH, WEEK, Timeline
 from nextbar.study.trading import BETA, BacktestSettings
 
 _PERIODS = {"weekly": WEEK, "monthly": MONTH}
+FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
+# A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
+CALMEST = 0.25
+MOST_CATEGORIES = 500
 
 
 def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> int:
@@ -32,20 +35,12 @@ def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timelin
     """
     if bars_between_rebalances(settings, timeline) == 1:
         return np.ones(len(dates), dtype=bool)
-    next_weekday = np.busday_offset(dates.to_numpy().astype("datetime64[D]"), 1, roll="backward")
-    period = pd.DatetimeIndex(next_weekday).to_period("W" if settings.rebalance == "weekly" else "M").asi8
-    return np.diff(period, prepend=period[0] - 1) > 0
+    return _PERIODS[settings.rebalance].ends_a_period(dates)
 
 
 def count_tranches(settings: BacktestSettings, horizon: int, timeline: Timeline) -> int:
     """Enough that each decision is held for about the horizon. `rank` moves its whole book at each decision."""
     return 1 if settings.strategy == "rank" else math.ceil(horizon / bars_between_rebalances(settings, timeline))
-
-
-FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
-# A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
-CALMEST = 0.25
-MOST_CATEGORIES = 500
 
 
 def target_weights(

@@ -78,9 +78,8 @@ def status(workspace: str | None, name: str | None, export: str | None) -> Resul
     """Show the champion (the model in use), its forecasts and live accuracy, the paper account and feature drift."""
     space, study = open_study(workspace, name)
 
-    from nextbar.live.export import export_ledger
     from nextbar.live.paper import paper_status
-    from nextbar.live.status import study_status
+    from nextbar.live.status import export_ledger, study_status
 
     if export:
         export_ledger(space, study, Path(export))

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.files import column_key as key
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
 from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, Fill, adjust, later_splits
@@ -95,6 +96,10 @@ class MarketData:
         if column.table is None:
             return self.bars[column.header]
         return column.table.rows[column.header].reindex(self._table_rows[column.table.name]).set_axis(self.bars.index)
+
+    def release_memory(self) -> None:
+        """Free the memory of large arrays that are backed by files. They are read again when next used."""
+        spill.release()
 
     def as_of(self, day: pd.Timestamp) -> "MarketData":
         """The data without anything that is dated or published after `day`."""

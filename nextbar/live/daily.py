@@ -29,6 +29,7 @@ from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
 from nextbar.train.retrain import MOST_ABSENT, retrain_reason
 
 CATCH_UP_DATES = 30
+_RESTATEMENTS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,30 @@ class Forecasts:
     studies: dict[int, Study]  # by version: what it was trained to predict
     drift: list[Drift]
     dead_feeds: list[DeadFeed]
+
+
+@dataclass(frozen=True, eq=False)
+class DayRecord:
+    day: ForecastDay
+    message: str
+    version: Version | None = None  # that serves the day
+    forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # the day's own
+    added: int = 0
+    corrected: int = 0
+    absent: list[str] = field(default_factory=list)  # symbols that were lately forecast, and lack the day's bar
+    newly_absent: list[str] = field(default_factory=list)  # those of them that had a forecast the date before
+    drift: list[Drift] = field(default_factory=list)
+    dead_feeds: list[DeadFeed] = field(default_factory=list)
+    restated: list[Restatement] = field(default_factory=list)
+
+    @property
+    def drifted(self) -> list[str]:
+        return [one.feature for one in self.drift if one.drifted]
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a bar is late, so that another run within hours may add forecasts."""
+        return self.day.awaited or bool(self.newly_absent)
 
 
 def version_for(registry: Registry, day: pd.Timestamp) -> Version | None:
@@ -147,33 +172,6 @@ def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
     ]
 
 
-_TOLD = 10
-
-
-@dataclass(frozen=True, eq=False)
-class DayRecord:
-    day: ForecastDay
-    message: str
-    version: Version | None = None  # that serves the day
-    forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # the day's own
-    added: int = 0
-    corrected: int = 0
-    absent: list[str] = field(default_factory=list)  # symbols that were lately forecast, and lack the day's bar
-    newly_absent: list[str] = field(default_factory=list)  # those of them that had a forecast the date before
-    drift: list[Drift] = field(default_factory=list)
-    dead_feeds: list[DeadFeed] = field(default_factory=list)
-    restated: list[Restatement] = field(default_factory=list)
-
-    @property
-    def drifted(self) -> list[str]:
-        return [one.feature for one in self.drift if one.drifted]
-
-    @property
-    def is_incomplete(self) -> bool:
-        """Whether a bar is late, so that another run within hours may add forecasts."""
-        return self.day.awaited or bool(self.newly_absent)
-
-
 def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger) -> DayRecord:
     """Score the earlier forecasts, and add them and the new ones to the ledger, all or none."""
     study, data, day = today.study, today.screened, today.day.date
@@ -264,7 +262,7 @@ def _restatements(snapshots: Path, today: Today, earlier_hash: str) -> list[Rest
     new = today.read.bars.filter(["date", "symbol", *VALUE_COLUMNS])
     old = old[old["date"].between(new["date"].min() if today.is_cut else pd.Timestamp.min, new["date"].max())]
     changes = compare_history(old, new[new["date"] >= old["date"].min()]) if len(old) else []
-    for change in sorted(changes, key=lambda change: change.kind != "restated")[:_TOLD]:
+    for change in sorted(changes, key=lambda change: change.kind != "restated")[:_RESTATEMENTS_SHOWN]:
         (warn if change.kind == "restated" else say)(change.message)
     return changes
 

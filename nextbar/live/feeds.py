@@ -12,6 +12,8 @@ from nextbar.data.prices import adjust
 
 PRECISION = 1e-5  # relative: vendors compute adjusted prices in single precision
 _PRICES = ("open", "high", "low", "close", "adj_close")
+# A feed has stopped once it has been silent for this many times its usual wait. A table gets a few bars at least.
+_PATIENCE, _FEWEST_BARS = 1.5, 3
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,6 @@ def _describe(symbol: str, first: date, last: date, bars: int, counts: list[int]
     kinds = ("with a different return", "added", "removed")
     changes = ", ".join(f"{count:,} {kind}" for count, kind in zip(counts, kinds, strict=True) if count)
     return Restatement(symbol, "restated", first, last, bars, f"{symbol} was restated {when}. Past bars: {changes}.")
-
-
-# A feed has stopped once it has been silent for this many times its usual wait. A table gets a few bars at least.
-_PATIENCE, _FEWEST_BARS = 1.5, 3
 
 
 @dataclass(frozen=True)

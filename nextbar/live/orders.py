@@ -1,5 +1,6 @@
 """Why a model gave a symbol its probability."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.orders import ORDER_COLUMNS, orders_for
 from nextbar.data.files import read_holdings
 from nextbar.data.market import MarketData
 from nextbar.data.sessions import Sessions
 from nextbar.data.sources import respell
-from nextbar.errors import InputError
+from nextbar.errors import InputError, some
 from nextbar.features.labels import choose_label
-from nextbar.live.export import refuse_own_files
-from nextbar.live.paper import LiveState, open_live
+from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
+from nextbar.live.status import refuse_own_files
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.formats import records
 from nextbar.output.progress import warn
@@ -25,6 +25,34 @@ from nextbar.study.sweeps import study_settings
 from nextbar.study.trading import BacktestSettings
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.registry import Version
+
+# Between rebalances, a holding this close to its target has only drifted, and is left alone.
+DRIFT = 0.25
+ORDER_COLUMNS = ["symbol", "side", "shares", "price", "weight", "held", "target"]
+MAIN_FEATURES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class OrderList:
+    """`orders` has the `ORDER_COLUMNS`, sales first. `shares` is positive, and `price` is the last unadjusted close.
+
+    `weight` is the share of the capital wanted after the order, and `target` is that in whole shares.
+    """
+
+    date: pd.Timestamp  # the close at which they are decided
+    orders: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reason:
+    feature: str
+    value: float | None
+    usual: float | None  # its median over all symbols in the last year
+    effect: float  # the probability, less what it would be with this one feature at its usual value
+
+    def __str__(self) -> str:
+        return f"{self.feature} {100 * self.effect:+.2f}"
 
 
 def make_orders(
@@ -62,7 +90,7 @@ def make_orders(
     if explain:
         reasons = main_features(live.registry.forecaster(version), live.data)
         rows = [row | {"features": [asdict(one) for one in reasons.get(row["symbol"], ())]} for row in rows]
-        table["features"] = [_in_words(reasons.get(symbol, [])) for symbol in table["symbol"]]
+        table["features"] = ["; ".join(map(str, reasons.get(symbol, ()))) for symbol in table["symbol"]]
     if export:
         write_csv(Path(export).expanduser(), table.assign(date=made.date))
     for note in notes:
@@ -77,6 +105,59 @@ def make_orders(
         "notes": notes,
         "exported": export and str(Path(export).expanduser().resolve()),
     }
+
+
+def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, float]) -> OrderList:
+    """Targets follow from the forecasts and `capital` alone, so holdings that came of these orders get no more."""
+    market, symbols = account.market, account.market.grid.symbols
+    weight, waits = wanted_weights(account)
+    price = market.unadjusted_close[-1]
+    held = np.array([holdings.get(symbol, 0.0) for symbol in symbols])
+    # Towards zero, so that the positions never need more than the capital.
+    target = np.trunc((weight * capital / price).round(6)) + 0.0
+    drifted = ~waits & (np.abs(target - held) <= DRIFT * np.abs(target))
+    change = np.where(drifted, 0, np.trunc((target - held).round(6)))
+
+    columns = symbols, np.where(change > 0, "buy", "sell"), np.abs(change).astype(int), price, weight, held, target
+    orders = pd.DataFrame(dict(zip(ORDER_COLUMNS, columns, strict=True))).astype({"target": int})[change != 0]
+    usual = market.usual_value_traded[-1]
+    participation = account.plan.settings.participation
+    by_symbol = {
+        "The capital does not stretch to one share of": (weight != 0) & (target == 0),
+        "Orders are in whole shares, so a fraction of a share is left in": held != np.trunc(held),
+        "No bar on the forecast's date, so the price is an older close for": (change != 0) & ~market.grid.has_bar[-1],
+        f"The order is over {100 * participation:g}% of a bar's usual volume for": (
+            np.abs(change) * price > participation * usual
+        ),
+    }
+    notes = [f"{text} {some(symbols[where])}." for text, where in by_symbol.items() if where.any()]
+    if outside := [symbol for symbol, shares in holdings.items() if shares and symbol not in symbols]:
+        notes.append(f"Held, but outside the study, so left alone and not counted in the capital: {some(outside, 20)}.")
+    return OrderList(
+        date=market.grid.dates[-1],
+        orders=orders.sort_values("side", ascending=False, kind="stable", ignore_index=True),
+        notes=(*notes, *_pace_notes(account)),
+    )
+
+
+def _pace_notes(account: PaperAccount) -> list[str]:
+    plan, notes = account.plan, []
+    settings, tranches = plan.settings, plan.orders.tranches
+    # A rebalance orders every symbol. Otherwise only those that have left the universe get an order.
+    decisions = (~np.isnan(plan.decided) & plan.listed).any(axis=1)
+    if settings.rebalance != "daily" and not decisions[-1]:
+        notes.append(
+            f"No {settings.rebalance} rebalance is due. A holding within {DRIFT:.0%} of its target is left alone, "
+            f"and the others are brought to the book of {plan.grid.dates[decisions][-1]:%F}."
+        )
+    if decisions.sum() < tranches:
+        notes.append(f"The book builds in {tranches} tranches, and has {decisions.sum()} of them so far.")
+    if (bars := len(decisions)) < 2 * settings.smoothing:
+        notes.append(
+            f"Smoothing has {bars} of the {2 * settings.smoothing:.0f} or so bars of forecasts that it needs "
+            "to settle, so the first orders turn over more than the backtest's."
+        )
+    return notes
 
 
 def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp) -> list[str]:
@@ -99,37 +180,19 @@ def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp
     return notes
 
 
-def _in_words(reasons: list["Reason"]) -> str:
-    return "; ".join(f"{one.feature} {100 * one.effect:+.2f}" for one in reasons)
-
-
 def _refuse_to_overwrite(path: Path, holdings: str | None, workspace: Workspace) -> None:
     """Only an earlier export of orders is ever replaced, and none is put where a study would read it."""
     path = path.expanduser().resolve()
     if holdings and path == Path(holdings).expanduser().resolve():
         raise InputError(f"{path} is the holdings file, and orders would overwrite it. Choose another file.")
     refuse_own_files(workspace, path)
-    if path.exists() and not _holds_orders(path):
-        raise InputError(f"{path} exists and holds no orders of nextbar's, so it was left alone. Choose another file.")
-
-
-def _holds_orders(path: Path) -> bool:
     header = ",".join(ORDER_COLUMNS).encode()
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(header)) == header
-
-
-MAIN_FEATURES = 3
-
-
-@dataclass(frozen=True)
-class Reason:
-    feature: str
-    value: float | None
-    usual: float | None  # its median over all symbols in the last year
-    effect: float  # the probability, less what it would be with this one feature at its usual value
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(header)) == header:
+                return
+    if path.exists():
+        raise InputError(f"{path} exists and holds no orders of nextbar's, so it was left alone. Choose another file.")
 
 
 def main_features(forecaster: Forecaster, data: MarketData) -> dict[str, list[Reason]]:

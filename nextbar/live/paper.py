@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import Market
-from nextbar.backtest.orders import PaperAccount, follow
+from nextbar.backtest.account import Book
+from nextbar.backtest.grid import latest_row
+from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.order_plan import OrderPlan, plan_orders
 from nextbar.backtest.performance import drawdown
 from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
@@ -20,7 +22,7 @@ from nextbar.features.labels import choose_label
 from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
 from nextbar.study.settings import Study
-from nextbar.study.trading import BacktestSettings
+from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_notes
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
@@ -29,6 +31,31 @@ from nextbar.tracking.tries import past_trials, stored_returns
 from nextbar.train.artifacts import PREDICTIONS
 
 RANGE = (0.05, 0.95)
+
+
+@dataclass(frozen=True, eq=False)
+class PaperAccount:
+    """The backtest's own account, fed with live forecasts from their first date to the last bar."""
+
+    market: Market
+    plan: OrderPlan
+    book: Book
+
+
+def follow(market: Market, forecasts: pd.DataFrame, settings: BacktestSettings, horizon: int) -> PaperAccount:
+    plan = plan_orders(market, lay_signals(market, forecasts), settings, horizon, live=True)
+    return PaperAccount(market, plan, plan.run())
+
+
+def wanted_weights(account: PaperAccount) -> tuple[np.ndarray, np.ndarray]:
+    """By symbol: its share of the account once the waiting orders fill at the last close, and whether one waits."""
+    plan, book = account.plan, account.book
+    decided_on = latest_row(~np.isnan(plan.decided))[-1]
+    waits = (decided_on >= np.maximum(latest_row(plan.grid.tradable)[-1], 0)) & ~plan.grid.delisted[-1]
+    decided = plan.decided[decided_on, np.arange(len(waits))]
+    standing = (book.held[-1] + book.unfilled - waits * book.oldest_tranche) / (book.equity[-1] or np.inf)
+    weights = (standing + np.where(waits, decided, 0) / plan.orders.tranches) * plan.listed[-1]
+    return weights.round(12) + 0.0, waits
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +91,7 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
     data = open_market(study, read=read, today=study.timeline.next_close(last).date()).as_of(last)
 
     with_bars = forecasts.merge(data.bars.loc[data.bars["date"] >= forecasts["date"].min(), ["date", "symbol"]])
-    notes = []
+    notes = [*ignored_notes([settings]), *ignored_live_notes(settings)]
     if lost := len(forecasts) - len(with_bars):
         notes.append(f"{lost:,} forecasts are left out, because their bars are no longer in the study's data.")
     rates = {}
@@ -105,7 +132,7 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
         book = live.account().book
     except NextbarError as error:
         return {"unavailable": str(error)}
-    dates, made_late = book.market.dates, live.forecasts.groupby("date")["after_the_fact"].any()
+    dates, made_late = book.grid.dates, live.forecasts.groupby("date")["after_the_fact"].any()
     expected = _backtest_range(live, len(dates) - 1)
     # The stored returns are over cash, so what cash has earned since the start is put back.
     interest = np.prod(1 + book.cash_return[1:])

@@ -16,6 +16,16 @@ from nextbar.study.user_code import is_import_path
 
 PATIENCE_DAYS = 10  # After this many trading days a gap is taken to be a halt or a delisting.
 _HABIT_DATES = 260
+CORRECTED_DAYS = 63  # An outcome that is older than this many trading days stands.
+_COLUMNS = ["line", "date", "symbol", "outcome"]
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Both have line, date, symbol and outcome."""
+
+    outcomes: pd.DataFrame
+    corrections: pd.DataFrame
 
 
 def patience_start(data: MarketData) -> pd.Timestamp:
@@ -53,18 +63,6 @@ def _by_habit(dates: pd.DatetimeIndex, present: np.ndarray, is_recent: np.ndarra
     listed = np.maximum.accumulate(present, axis=0)
     used_to_skip = (expected & listed & ~present)[~is_recent].sum(axis=0)
     return expected & (used_to_skip <= 1)
-
-
-CORRECTED_DAYS = 63  # An outcome that is older than this many trading days stands.
-_COLUMNS = ["line", "date", "symbol", "outcome"]
-
-
-@dataclass(frozen=True, eq=False)
-class Scores:
-    """Both have line, date, symbol and outcome."""
-
-    outcomes: pd.DataFrame
-    corrections: pd.DataFrame
 
 
 def definition(study: Study) -> str:

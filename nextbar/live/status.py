@@ -1,13 +1,19 @@
 """A study as it stands: its champion, its latest forecasts, and the live record beside the research."""
 
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import t
 
+from nextbar.errors import InputError
 from nextbar.models.scores import metrics
 from nextbar.output.formats import records
+from nextbar.output.storage import write_csv
+from nextbar.study import user_code
+from nextbar.study.file import read_study
 from nextbar.study.settings import Study
 from nextbar.study.timeline import DAY, Timeline, day_before
 from nextbar.study.workspace import Workspace
@@ -19,8 +25,8 @@ from nextbar.verdicts.auc import auc_intervals
 FORECAST_COLUMNS = ["symbol", "date", "probability", "model_version", "after_the_fact"]
 
 
-def totals(entries: pd.DataFrame, line: str) -> dict[str, int]:
-    own = entries[entries["line"] == line]
+def totals(entries: pd.DataFrame, target: str) -> dict[str, int]:
+    own = entries[entries["line"] == target]
     return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
 
 
@@ -99,3 +105,31 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
         "drift": [one | {"drifted": one["psi"] > one["limit"]} for one in last.get("drift", [])],
         "restated": last.get("restated", []),
     }
+
+
+def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
+    refuse_own_files(workspace, path)
+    write_csv(path, unsealed(Ledger(workspace.folder(study.title)).entries(), study))
+
+
+def refuse_own_files(workspace: Workspace, path: Path) -> None:
+    target = path.resolve()
+    for other in map(read_study, workspace.study_files()):
+        if any(_covers(Path(source), target) for source in _sources(other)):
+            raise InputError(f"The study {other.title} reads {path}, or the files there. Export to another place.")
+    if target.is_relative_to(workspace.root) and target.exists() and target.suffix != ".csv":
+        raise InputError(f"{path} is one of the workspace's own files. Export to another place.")
+
+
+def _sources(study: Study) -> list[str | Path]:
+    tables = [table.file for table in study.tables.values()]
+    code = map(user_code.source_file, (*study.features, *study.models, study.label))
+    return [file for file in (*study.files, *tables, study.universe and study.universe.file, *code) if file]
+
+
+def _covers(source: Path, target: Path) -> bool:
+    """`source` is a file, a folder or a glob."""
+    source = source.resolve()
+    if source.is_file():
+        return target.exists() and target.samefile(source)
+    return target.is_relative_to(source) or fnmatchcase(str(target), str(source).replace("**/", "*"))

@@ -23,8 +23,6 @@ from nextbar.tracking.registry import Registry, serving
 from nextbar.train.prepare import tell
 from nextbar.train.retrain import as_read_today
 
-# Weekly or monthly data is stale after two periods, and a trading day takes about 1.5 calendar days.
-_STALE_DAYS = 2 * 1.5
 _CAUGHT_UP = pd.Timedelta(days=60)  # more than the dates that a run catches up
 
 
@@ -114,7 +112,7 @@ def _what_is_needed(data: MarketData, registry: Registry, study: Study) -> Marke
 def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:
     """A weekly or monthly study forecasts from its last finished bar, on whichever day it is run."""
     last_bar, timeline = data.bars["date"].max(), data.timeline
-    if (last_session - last_bar).days <= _STALE_DAYS * timeline.trading_days:
+    if not timeline.is_stale(last_bar, last_session):
         return ForecastDay(last_bar)
     message = f"The data is stale: its last finished {timeline.name} is that of {last_bar:%F}. Nothing was added."
     return ForecastDay(last_session, "stale", message)

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 import pyarrow.parquet as pq
 
+from nextbar.backtest.market import TRADED_COLUMNS
 from nextbar.backtest.results import ProfitVerdict, Sweep
-from nextbar.backtest.signals import TRADED_COLUMNS
 from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some

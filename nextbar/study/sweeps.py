@@ -43,7 +43,11 @@ def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> lis
     fixed = {name: value for name, value in fixed.items() if name not in SWEEPS}
     combinations = (dict(zip(swept, values, strict=True)) for values in product(*swept.values()))
     settings = (BacktestSettings(**{**trading, **fixed, **one}) for one in combinations)
-    return list({one.key(): one for one in settings}.values())
+    distinct: dict[str, BacktestSettings] = {}
+    for one in settings:
+        # Of equal trials, keep the one with the most settings given, so that an ignored one can be reported.
+        distinct[one.key()] = max(one, distinct.get(one.key(), one), key=lambda kept: len(kept.model_fields_set))
+    return list(distinct.values())
 
 
 def with_trading_parameters(function: Callable[..., _Result]) -> Callable[..., _Result]:

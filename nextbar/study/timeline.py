@@ -73,6 +73,19 @@ class Timeline:
         """How long a symbol may go without a bar, if its exchange is shut for this many calendar days."""
         return pd.Timedelta(days=days) + (pd.Timedelta(0) if self.is_daily else self.length)
 
+    def at_least_a_bar(self, days: int) -> pd.Timedelta:
+        """This many calendar days, or one bar's length if that is longer."""
+        return max(pd.Timedelta(days=days), self.length)
+
+    def is_stale(self, last_bar: pd.Timestamp, last_session: pd.Timestamp) -> bool:
+        """Whether weekly or monthly bars are over two periods behind. A trading day takes about 1.5 calendar days."""
+        return (last_session - last_bar).days > 2 * 1.5 * self.trading_days
+
+    def ends_a_period(self, dates: pd.DatetimeIndex) -> np.ndarray:
+        """Whether each date is the first on or after the last weekday of a week or month. The first date always is."""
+        period = self.keys(np.busday_offset(dates.to_numpy().astype("datetime64[D]"), 1, roll="backward"))
+        return np.concatenate([[True], period[1:] > period[:-1]])
+
     def known_up_to(self, dates: np.ndarray | pd.Series, lag: int, series_starts: np.ndarray) -> np.ndarray:
         """For each bar, the latest date of a value that is known at its close, if values arrive `lag` bars late.
 
@@ -105,6 +118,20 @@ def elapsed_days(dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
     """Calendar days since the date before, and 0 for the first."""
     moments = np.asarray(dates)
     return np.diff(moments, prepend=moments[:1]) / np.timedelta64(1, "D")
+
+
+def after_long_gaps(dates: pd.Series, first_bar: np.ndarray) -> np.ndarray:
+    """Whether each bar follows a long gap, for bars of unknown length. `first_bar` marks each symbol's first.
+
+    A symbol's median spacing says whether its bars are daily, weekly or monthly. Longer bars have no long gaps.
+    """
+    days = dates.diff().dt.days.mask(first_bar)
+    gaps = days > DAY.longest_gap.days
+    if gaps.any():
+        usual = days.groupby(np.cumsum(first_bar)).transform("median")
+        limits = [timeline.longest_gap.days for timeline in (DAY, WEEK, MONTH)]
+        gaps = days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)
+    return gaps.to_numpy()
 
 
 def day_before(day: date) -> pd.Timestamp:

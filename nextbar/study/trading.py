@@ -4,6 +4,7 @@ The fields of `BacktestSettings` are the one declaration of these settings. Flag
 notebook and a study's `trading` block all follow from it.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import date
 from typing import Any, Literal
@@ -28,6 +29,8 @@ _READ_BY_STRATEGY = {
     "sized": ("threshold", "borrow_bps"),
     "rank": ("borrow_bps",),
 }
+_STRATEGY_SETTINGS = ("threshold", "band", "top_k", "borrow_bps")
+_BACKTEST_ONLY = ("start", "end", "benchmark")
 CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
 _MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
 # These describe the market and are no choice of strategy, so trials that differ only in them are one try.
@@ -87,7 +90,8 @@ class BacktestSettings(BaseModel):
         for name in settings.keys() - type(self).model_fields.keys():
             raise InputError(unknown("backtest setting", name, type(self).model_fields))
         try:
-            super().__init__(**settings)
+            # Leaving out what was reset makes `model_fields_set` the settings that the user chose.
+            super().__init__(**{name: value for name, value in settings.items() if not _asks_for_default(value)})
         except ValidationError as error:
             reasons = {str(found["loc"][0]): found["msg"].removeprefix("Value error, ") for found in error.errors()}
             causes = (f"{name} is {settings[name]!r}. {reason}." for name, reason in reasons.items())
@@ -97,15 +101,13 @@ class BacktestSettings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        """Read values as people type them: Top-Bottom, 10%, none."""
+        """Read values as people type them: Top-Bottom, 10%."""
         name = str(info.field_name)
         if isinstance(value, bool):
             raise ValueError("It cannot be true or false")
         if not isinstance(value, str):
             return value
         text = value.strip()
-        if text.lower() in ("", "none"):
-            return cls.model_fields[name].default
         if name in ("strategy", "rebalance", "sizing") or text.lower() in _KEYWORDS.get(name, ()):
             return text.lower().replace("-", "_")
         if name == "cash_rate":
@@ -157,6 +159,10 @@ class BacktestSettings(BaseModel):
     def judged_against(self) -> str:
         return self.benchmark or (CASH if self.is_neutral else HOLD)
 
+    def was_given(self, name: str) -> bool:
+        """Whether the user gave this setting a value, even one equal to its default."""
+        return name in self.model_fields_set and getattr(self, name) is not None
+
     def key(self) -> str:
         """A text that is equal for equal trials. Settings that the strategy ignores are left out.
 
@@ -169,6 +175,30 @@ class BacktestSettings(BaseModel):
 
     def _changed(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
+
+def _asks_for_default(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("", "none")
+
+
+def ignored_notes(tried: Collection[BacktestSettings]) -> list[str]:
+    """A note for each setting that the user gave and that none of the tried strategies reads."""
+    strategies, notes = list(dict.fromkeys(one.strategy for one in tried)), []
+    for name in _STRATEGY_SETTINGS:
+        readers = [strategy for strategy, read in _READ_BY_STRATEGY.items() if name in read]
+        if any(one.was_given(name) for one in tried) and set(strategies).isdisjoint(readers):
+            notes.append(
+                f"{name} was ignored, because it does not apply to the strategy {' or '.join(strategies)}. "
+                f"Leave it out, or choose {' or '.join(readers)}."
+            )
+    return notes
+
+
+def ignored_live_notes(settings: BacktestSettings) -> list[str]:
+    """A note for each given setting that orders and the paper account do not read."""
+    return [
+        f"{name} was ignored, because only backtests read it." for name in _BACKTEST_ONLY if settings.was_given(name)
+    ]
 
 
 def as_word(value: object) -> str:

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nextbar.backtest.inference import deflated_sharpe
-from nextbar.backtest.performance import NO_VARIATION
+from nextbar.backtest.performance import NO_VARIATION, deflated_sharpe
 from nextbar.backtest.results import Backtest, ProfitVerdict
 from nextbar.errors import InputError
 from nextbar.study.trading import CASH, choice_in, costs_in

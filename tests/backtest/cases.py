@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.runner import sweep
 from nextbar.data.market import MarketData
 from nextbar.data.universe import Universe
 from nextbar.study.inputs import UniverseSettings
@@ -75,3 +76,7 @@ def as_market(bars, **given):
 
 def coin_flips(bars, seed=0):
     return predicted(bars, np.random.default_rng(seed).uniform(0.4, 0.6, len(bars)))
+
+
+def run_backtest(data, predictions, settings, *, horizon, seed=0):
+    return sweep(data, {settings.key(): (predictions, settings)}, horizon=horizon, seed=seed).backtest

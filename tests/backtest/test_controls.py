@@ -5,13 +5,21 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError, simulate
-from nextbar.backtest.market import Market
-from nextbar.backtest.runner import run_backtest
-from nextbar.backtest.signals import lay_signals
+from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.strategies import rebalance_dates, target_weights
 from nextbar.study.timeline import DAY, MONTH, WEEK
 from nextbar.study.trading import BacktestSettings
-from tests.backtest.cases import as_market, bars_of, coin_flips, panel, predicted, random_bars, rich_bars, weights_of
+from tests.backtest.cases import (
+    as_market,
+    bars_of,
+    coin_flips,
+    panel,
+    predicted,
+    random_bars,
+    rich_bars,
+    run_backtest,
+    weights_of,
+)
 from tests.backtest.test_ledger import STRATEGIES
 
 BARS = rich_bars(0)
@@ -102,11 +110,11 @@ def test_the_steps_between_long_bars_are_no_gaps(every):
     assert result.equity.iloc[-1] == 8
 
 
-@pytest.mark.parametrize(("interval", "every", "periods"), [(WEEK, "W-FRI", 52), (MONTH, "BME", 12)])
-def test_longer_bars_set_the_year_the_blocks_and_the_delisting_rule(interval, every, periods):
+@pytest.mark.parametrize(("timeline", "every", "periods"), [(WEEK, "W-FRI", 52), (MONTH, "BME", 12)])
+def test_longer_bars_set_the_year_the_blocks_and_the_delisting_rule(timeline, every, periods):
     dates, rng = pd.date_range("2010-01-01", periods=70, freq=every), np.random.default_rng(0)
     bars = panel(random_bars("A", dates, rng), random_bars("B", dates[:-1], rng))
-    result = backtest(bars, coin_flips(bars), data={"interval": interval}, strategy="rank", rebalance="monthly")
+    result = backtest(bars, coin_flips(bars), data={"timeline": timeline}, strategy="rank", rebalance="monthly")
     assert result.periods_per_year == periods
     assert result.sharpe_interval is not None
     assert not any("Bars end early" in note for note in result.notes)
@@ -160,7 +168,7 @@ def test_the_description_gives_the_book_that_was_really_held():
         ({"spread": "sector"}, "spread=sector needs a column of finite numbers"),
         ({"spread": "volume"}, "in basis points"),
         ({"cash_rate": "libor"}, "cash_rate=libor cannot be used"),
-        ({"data": {"interval": MONTH}, "rebalance": "weekly"}, "needs shorter bars"),
+        ({"data": {"timeline": MONTH}, "rebalance": "weekly"}, "needs shorter bars"),
     ],
 )
 def test_settings_that_the_data_cannot_serve_are_refused(settings, cause):

@@ -5,13 +5,17 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from nextbar.backtest import inference
-from nextbar.backtest.inference import deflated_sharpe, overfitting_probability, probabilistic_sharpe, sharpe_intervals
-from nextbar.backtest.runner import run_backtest
+from nextbar.backtest import performance
+from nextbar.backtest.performance import (
+    deflated_sharpe,
+    overfitting_probability,
+    probabilistic_sharpe,
+    sharpe_intervals,
+)
 from nextbar.data.simulated import simulate_market
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
-from tests.backtest.cases import coin_flips, predicted
+from tests.backtest.cases import coin_flips, predicted, run_backtest
 
 MARKET = simulate_market(symbols=5, days=1000, edge="linear", strength=0.2)
 
@@ -52,7 +56,7 @@ def test_intervals_widen_when_returns_overlap():
 
 @pytest.mark.parametrize("trials", [2, 5, 8])
 def test_overfitting_probability_matches_a_direct_calculation(trials, monkeypatch):
-    monkeypatch.setattr(inference, "CSCV_PARTS", 8)
+    monkeypatch.setattr(performance, "CSCV_PARTS", 8)
     returns = np.random.default_rng(trials).normal(np.linspace(0, 0.001, trials), 0.01, (403, trials))
     parts, logits = np.array_split(returns, 8), []
     for half in combinations(range(8), 4):

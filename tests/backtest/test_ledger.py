@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nextbar import simulate
-from nextbar.backtest.market import Market
-from nextbar.backtest.order_plan import plan
-from nextbar.backtest.signals import lay_signals
+from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.order_plan import plan_orders
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import as_market, coin_flips, rich_bars
 from tests.backtest.ledger import ledger
@@ -77,13 +76,13 @@ COSTS = [
 def check_against_the_ledger(bars, predictions, horizon, tranches, **chosen):
     chosen = BacktestSettings(**chosen)
     market = Market(as_market(bars), set(bars["symbol"]))
-    trial = plan(market, lay_signals(market, predictions), chosen, horizon)
-    book = trial.run()
+    plan = plan_orders(market, lay_signals(market, predictions), chosen, horizon)
+    book = plan.run()
 
     weights = slow_weights(bars, predictions, chosen)
-    np.testing.assert_allclose(trial.decided, weights, atol=1e-7)
+    np.testing.assert_allclose(plan.decided, weights, atol=1e-7)
     exits = predictions.dropna() if "exit_date" in predictions else None
-    decided = pd.DataFrame(trial.decided, weights.index, weights.columns)
+    decided = pd.DataFrame(plan.decided, weights.index, weights.columns)
     expected = ledger(bars, decided, chosen.cost_bps, chosen.borrow_bps, chosen, tranches, exits)
     np.testing.assert_allclose(book.equity, expected, rtol=0, atol=1e-9)
     if not chosen.cash_rate:

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from nextbar.backtest.market import Market
-from nextbar.backtest.orders import follow, orders_for
+from nextbar.live.orders import orders_for
+from nextbar.live.paper import follow
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import as_market, bars_of, coin_flips, panel, predicted, random_bars
 

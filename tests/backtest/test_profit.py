@@ -7,11 +7,10 @@ from scipy import stats
 
 from benchmarks.profit import Case, claims_profit
 from nextbar import InputError
-from nextbar.backtest.runner import run_backtest
 from nextbar.data.simulated import simulate_market
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import chance_of_lead, judge_profit
-from tests.backtest.cases import bars_of, panel, predicted
+from tests.backtest.cases import bars_of, panel, predicted, run_backtest
 
 MARKET = simulate_market(symbols=5, days=400, edge="linear", strength=0.4)
 PREDICTIONS = predicted(MARKET.bars, 0.5 + 0.1 * np.tanh(MARKET.signal))

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError, simulate
-from nextbar.backtest.runner import run_backtest, sweep
+from nextbar.backtest.runner import sweep
 from nextbar.data.simulated import simulate_market
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
-from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars
+from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars, run_backtest
 
 MARKET = simulate_market(symbols=4, days=600, edge="linear", strength=0.3)
 BARS = MARKET.bars
@@ -29,6 +29,7 @@ def result():
 
 def assert_valid_json(result):
     fields = {name: value for name, value in asdict(result).items() if isinstance(value, dict | float | None)}
+    del fields["timeline"]  # It describes the bars, and is no figure of the result.
     json.dumps([fields, asdict(judge_profit(result, trials=3, trial_sharpes=[result.period_sharpe]))], allow_nan=False)
 
 

@@ -7,7 +7,7 @@ import pytest
 from nextbar import InputError
 from nextbar.study.settings import Study
 from nextbar.study.sweeps import settings_to_try, study_settings
-from nextbar.study.trading import BacktestSettings, choice_in, costs_in
+from nextbar.study.trading import BacktestSettings, choice_in, costs_in, ignored_live_notes, ignored_notes
 
 
 @pytest.mark.parametrize(
@@ -99,3 +99,26 @@ def test_a_presets_trading_gives_way_to_a_named_strategy_and_a_studys_own_does_n
 def test_settings_load_without_pandas():
     code = "import sys, nextbar.study.trading; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("trading", "given", "ignored"),
+    [
+        ({}, {}, []),
+        ({}, {"top_k": 1}, ["top_k"]),
+        ({}, {"band": 0.1, "borrow_bps": 9, "threshold": 0.5}, ["band", "borrow_bps"]),
+        ({}, {"strategy": "rank", "threshold": "0.5,none"}, ["threshold"]),
+        ({}, {"strategy": "long_flat,top_bottom", "top_k": "2,3"}, []),
+        ({}, {"strategy": "long_flat,rank", "top_k": "2,3"}, ["top_k"]),
+        ({"strategy": "sized", "band": 0.1, "threshold": None}, {}, ["band"]),
+        ({"strategy": "top_bottom", "top_k": 3}, {"strategy": "rank"}, ["top_k"]),
+        ({"top_k": 3}, {"top_k": "none"}, []),
+    ],
+)
+def test_a_given_setting_that_no_tried_strategy_reads_is_reported(trading, given, ignored):
+    assert [note.split()[0] for note in ignored_notes(settings_to_try(trading, given))] == ignored
+
+
+def test_orders_report_the_settings_that_only_backtests_read():
+    notes = ignored_live_notes(BacktestSettings(start="2024-01-02", end=None, benchmark="cash", cost_bps=1))
+    assert [note.split()[0] for note in notes] == ["start", "benchmark"]

@@ -3,9 +3,8 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError, simulate
-from nextbar.backtest.runner import run_backtest
 from nextbar.study.trading import BacktestSettings
-from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars
+from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars, run_backtest
 from tests.stages import labels_of
 
 

@@ -14,8 +14,7 @@ from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.resampling import resample
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import read_market
-from nextbar.live.export import export_ledger
-from nextbar.live.status import study_status
+from nextbar.live.status import export_ledger, study_status
 from nextbar.research.tries import record_try
 from nextbar.study.settings import Study
 from nextbar.study.timeline import TIMELINES
