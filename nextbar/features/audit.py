@@ -1,4 +1,4 @@
-"""The look-ahead audit: a feature at a date must not change when later data does."""
+"""The look-ahead audit: cut or rewrite the data after a date, and require that no value up to that date changes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -16,24 +16,24 @@ from nextbar.features.functions import wants_panel
 if TYPE_CHECKING:
     from nextbar.features.dataset import Dataset
 
-AUDITED_SYMBOLS, AUDITED_DATES = 6, 5
+AUDITED_SYMBOLS, AUDITED_DATES = 6, 5  # on which every feature is audited
 LABEL_SYMBOLS, LABEL_ENDS = 2, 10  # on which a label function is audited
-MONTH, CLOSER_DATES = 31, 20
-PANEL_ROWS, FEWEST_PANEL_DATES = 100_000, 600
+CONSECUTIVE_DATES, SCATTERED_DATES = 31, 20  # on which a user's function is audited as well
+PANEL_ROWS, FEWEST_PANEL_DATES = 100_000, 600  # the data that a panel function is audited on
 
-_Leaks = dict[str, pd.Timestamp]
+_Leaks = dict[str, pd.Timestamp]  # by feature: the first cut-off date at which it changed
 
-# Honest signals reach about 0.05 against a coming return.
+# A real signal's rank correlation with a coming return is about 0.05, so a much higher one suggests a leak.
 SUSPICIOUS_CORRELATION, STANDARD_ERRORS = 0.25, 5
 BARS_AHEAD, SAMPLED_ROWS = 5, 50_000
 
-_SPREAD = 0.5  # of the logarithms of the factors: far beyond any real move
+_SPREAD = 0.5  # the standard deviation of the log factors that rewrite later prices: far beyond any real move
 
 
 def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list[str]:
     """Raise InputError naming every feature that leaks. Return warnings about functions that use price levels."""
     rng = np.random.default_rng(seed)
-    # A minimum price undoes later splits, and so rightly depends on them.
+    # `min_price` uses later splits to recover the traded price. That is no leak, so the audit leaves splits out.
     data = replace(data, bars=data.bars.drop(columns="split", errors="ignore"))
     counts = data.bars["symbol"][data.members].value_counts().sort_index()
     symbols = rng.permutation(counts.index[counts > data.timeline.warm_up + 1].to_numpy())[:AUDITED_SYMBOLS]
@@ -54,7 +54,7 @@ def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list
             leaks |= _leaks_on_rare_dates(longest, functions, rng)
             levels += _price_levels(sample, functions)
     if of_panel.features:
-        # Such a function may name any symbol, so it gets them all, over fewer dates.
+        # A panel function may refer to any symbol, so it gets every symbol, over fewer dates.
         recent = _latest_dates(data)
         leaks |= _leaks_at_a_few_dates(recent, of_panel, rng) | _leaks_on_rare_dates(recent, of_panel, rng)
         levels += _price_levels(recent, of_panel)
@@ -74,17 +74,17 @@ def price_level_warning(name: str) -> str:
 def _leaks_at_a_few_dates(data: MarketData, features: FeatureSet, rng: np.random.Generator) -> _Leaks:
     original = _values(data, features)
     dates = _dates(original)
-    # Not cut near the start, where an honest function may need more bars than would be left.
-    cuts = _spread(dates[len(dates) // 4 :], AUDITED_DATES, rng)
+    # No cut in the first quarter, where a correct function may need more bars than would be left.
+    cuts = _scattered(dates[len(dates) // 4 :], AUDITED_DATES, rng)
     trials = ((cut, other) for cut in cuts for other in (data.as_of(cut), other_futures(data, cut, rng)[0]))
     return _leaks(original, features, trials)
 
 
 def _leaks_on_rare_dates(data: MarketData, features: FeatureSet, rng: np.random.Generator) -> _Leaks:
-    """A user's function may leak on few dates: try the first, a whole month of them, and many more."""
+    """Catch leaks on few dates, such as month ends: cut at the first date, a run of dates and scattered ones."""
     original = _values(data, features)
     dates = _dates(original)
-    cuts = (*dates[:1], *dates[len(dates) // 2 :][:MONTH], *_spread(dates, CLOSER_DATES, rng))
+    cuts = (*dates[:1], *dates[len(dates) // 2 :][:CONSECUTIVE_DATES], *_scattered(dates, SCATTERED_DATES, rng))
     return _leaks(original, features, ((cut, other) for cut in cuts for other in other_futures(data, cut, rng)))
 
 
@@ -98,7 +98,7 @@ def _leaks(original: pd.DataFrame, features: FeatureSet, trials: Iterator[tuple[
 
 
 def _price_levels(data: MarketData, features: FeatureSet) -> list[str]:
-    # Each symbol by its own factor, so that a ranking by price changes too.
+    # Rescale each symbol's prices by its own factor, so that a ranking by price changes too.
     factor = 0.5 * 0.2 ** (pd.factorize(data.bars["symbol"])[0] % 3)
     rebased = replace(data, bars=data.bars.assign(adj_close=data.bars.get("adj_close", data.bars["close"]) * factor))
     return _changed(_values(data, features), _values(rebased, features), tolerance=1e-3)
@@ -117,12 +117,12 @@ def _values(data: MarketData, features: FeatureSet) -> pd.DataFrame:
 
 
 def _dates(values: pd.DataFrame) -> pd.Index:
-    """Those that have a future."""
+    """The dates at which the data can be cut: all but the last."""
     return values.index.get_level_values("date").unique()[:-1]
 
 
-def _spread(dates: pd.Index, count: int, rng: np.random.Generator) -> list[pd.Timestamp]:
-    """One date from each of `count` stretches."""
+def _scattered(dates: pd.Index, count: int, rng: np.random.Generator) -> list[pd.Timestamp]:
+    """One random date from each of `count` equal stretches."""
     return [dates[rng.choice(stretch)] for stretch in np.array_split(np.arange(len(dates)), count) if len(stretch)]
 
 
@@ -133,7 +133,7 @@ def _changed(before: pd.DataFrame, after: pd.DataFrame, tolerance: float = 1e-6)
 
 
 def foresight_warnings(dataset: "Dataset", data: MarketData, *, seed: int) -> list[str]:
-    """Of each column, or function's result, that seems to know a later return, is a price, or came from a file."""
+    """Warn of users' columns and functions that predict returns too well, are price levels, or read files."""
     matrix = dataset.matrix
     warnings = [
         f"{name} reads {some(sorted(files))} for itself, so the audit cannot tell when those values were known. "
@@ -173,7 +173,7 @@ def foresight_warnings(dataset: "Dataset", data: MarketData, *, seed: int) -> li
 
 
 def _clear_correlation(signal: np.ndarray, outcome: np.ndarray, dates: np.ndarray) -> float:
-    """Spearman's, or 0 if luck could give it. Symbols move together, so the error goes by the number of dates."""
+    """Spearman's correlation r, or 0 unless |r| x sqrt(dates) > 5. Rows of one date are not independent."""
     known = np.isfinite(signal) & np.isfinite(outcome)
     ranks = [pd.Series(values[known]).rank() for values in (signal, outcome)]
     if not all(one.std() > 0 for one in ranks):
@@ -183,7 +183,7 @@ def _clear_correlation(signal: np.ndarray, outcome: np.ndarray, dates: np.ndarra
 
 
 def _is_a_price(values: pd.Series, data: MarketData) -> bool:
-    """Whether it stays near the close, or the adjusted close, as a VWAP or a moving average does."""
+    """Whether a column stays near the close or the adjusted close, as a VWAP or a moving average does."""
     logs = np.log(values.where(values > 0))
     for close in (np.log(data.bars["close"]), np.log(data.prices["close"])):
         gap = logs - close

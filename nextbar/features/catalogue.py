@@ -1,4 +1,4 @@
-"""The built-in features.
+"""The list of built-in features, the selection preset's choice among them, and the calendar features.
 
 Registered models store these names, so a name keeps its formula for good: a changed formula gets a new name.
 """
@@ -12,13 +12,12 @@ import pandas as pd
 
 from nextbar.features.cross_section import SPANS, cross_section_features
 from nextbar.features.feature import Feature, FeatureInputs
-from nextbar.features.rolling import ROLLING_WINDOWS, rolling_features
-from nextbar.features.standard import standard_features
+from nextbar.features.time_series import ROLLING_WINDOWS, rolling_features, standard_features
 from nextbar.study.timeline import Timeline
 
 # `all` meant these in the first release, and keeps that meaning.
 GROUPS_IN_ALL = ("returns", "volatility", "trend", "volume", "range", "market")
-GROUPS_OF_THE_DATE = ("market", "market_state", "calendar")
+GROUPS_OF_THE_DATE = ("market", "market_state", "calendar")  # alike for all symbols of a date, or ranks already
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 
@@ -26,10 +25,6 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 def _weekdays_left(dates: pd.DatetimeIndex) -> np.ndarray:
     days = dates.to_numpy("datetime64[D]")
     return np.busday_count(days + 1, (days.astype("datetime64[M]") + 1).astype("datetime64[D]"))
-
-
-def _turn_of_month(dates: pd.DatetimeIndex) -> np.ndarray:
-    return (_weekdays_left(dates) <= 1) | (dates.day <= 3)
 
 
 def _expiry_week(dates: pd.DatetimeIndex) -> np.ndarray:
@@ -42,10 +37,6 @@ def _of_dates(formula: Callable[[pd.DatetimeIndex], Any], inputs: FeatureInputs)
     return np.asarray(formula(dates), dtype=float)[inputs.day]
 
 
-def _is_weekday(number: int, dates: pd.DatetimeIndex) -> np.ndarray:
-    return np.asarray(dates.day_of_week == number)
-
-
 _OF_ANY_BAR: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
     # A point on a circle, so that December lies beside January.
     "year_sine": lambda dates: np.sin(2 * np.pi * dates.day_of_year / 365.25),
@@ -55,20 +46,21 @@ _OF_ANY_BAR: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
     "month_of_quarter": lambda dates: (dates.month - 1) % 3 + 1,
 }
 _OF_DAYS: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
-    **{name: partial(_is_weekday, number) for number, name in enumerate(_WEEKDAYS)},
+    **{name: partial(lambda day, dates: dates.day_of_week == day, number) for number, name in enumerate(_WEEKDAYS)},
     "weekdays_left_in_month": _weekdays_left,
-    "turn_of_month": _turn_of_month,
+    "turn_of_month": lambda dates: (_weekdays_left(dates) <= 1) | (dates.day <= 3),
     "expiry_week": _expiry_week,
 }
 
 
 def calendar_features(timeline: Timeline) -> list[Feature]:
+    """Features of the date alone. They count weekdays, since the bars do not say which later days will trade."""
     formulas = _OF_ANY_BAR | (_OF_DAYS if timeline.is_daily else {})
     return [Feature(name, "calendar", partial(_of_dates, formula)) for name, formula in formulas.items()]
 
 
 def _selection(timeline: Timeline) -> list[str]:
-    """One or two of each kind, since the rest say the same and every feature costs fitting time."""
+    """The selection preset's features: one or two of each kind, since the rest add fitting time and little else."""
     shortest, short, long, longest = ROLLING_WINDOWS[timeline.name]
     spans = SPANS[timeline.name]
     week, month, quarter, year = spans.week, spans.month, spans.quarter, spans.year
@@ -106,7 +98,7 @@ def _selection(timeline: Timeline) -> list[str]:
 BUNDLES: dict[str, Callable[[Timeline], list[str]]] = {"selection": _selection}
 
 
-# Each lists its features, with windows that suit the interval.
+# Each function lists its features, with windows that suit the bars' length.
 FAMILIES: list[Callable[[Timeline], list[Feature]]] = [
     standard_features,
     rolling_features,

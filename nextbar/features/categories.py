@@ -12,9 +12,9 @@ PRIOR_ROWS = 500
 
 
 class CategoryUpRates(TransformerMixin, BaseEstimator):
-    """Replaces a category by how far its up rate in the training rows lies from theirs as a whole.
+    """Target encoding: a category becomes sum(label - mean label) / (its rows + PRIOR_ROWS), over training rows.
 
-    Unlike a column for each category, this leaves the matrix the same whatever categories appear later.
+    An unseen category gets 0. Unlike one-hot columns, this keeps the matrix's shape when new categories appear.
     """
 
     def __init__(self, columns: Sequence[int] = ()) -> None:

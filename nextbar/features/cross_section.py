@@ -1,6 +1,6 @@
-"""Features for choosing among symbols: what is left of a move once the market's part is taken out, and who traded it.
+"""Features for choosing among symbols: market-adjusted returns, risk, abnormal volume, seasonality and liquidity.
 
-The market is the date's mean member. A number in a name counts bars.
+The market's return is the mean over the date's members. A number in a name counts bars.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from nextbar.features.feature import Feature, FeatureInputs
-from nextbar.features.standard import of_one_symbol
-from nextbar.features.windows import QUIET, LogBars, correlation, covariance, lag, moving, ratio, realised, without_dust
+from nextbar.features.time_series import of_one_symbol
+from nextbar.features.windows import QUIET, LogBars, correlation, covariance, denoised, lag, moving, ratio, realised
 from nextbar.study.timeline import Timeline
 
-# One symbol's wild bar must not move the whole market.
+# Daily returns are clipped at this before averaging, so that one symbol cannot move the market's return.
 WILDEST_DAY = 0.25
 # A bar with this many times the usual volume is taken to have had news.
 HEAVY_VOLUME = 2.0
@@ -23,7 +23,7 @@ SEASON_YEARS, VOLUME_YEARS = 10, 3
 
 @dataclass(frozen=True)
 class Spans:
-    """In bars."""
+    """Window lengths, in bars."""
 
     week: int
     month: int
@@ -34,17 +34,14 @@ class Spans:
 
 
 SPANS = {
-    "day": Spans(5, 21, 63, 252, usual=63, beta=252),
-    "week": Spans(1, 4, 13, 52, usual=26, beta=52),
-    "month": Spans(1, 1, 3, 12, usual=12, beta=36),
+    "day": Spans(week=5, month=21, quarter=63, year=252, usual=63, beta=252),
+    "week": Spans(week=1, month=4, quarter=13, year=52, usual=26, beta=52),
+    "month": Spans(week=1, month=1, quarter=3, year=12, usual=12, beta=36),
 }
 
 
 def _spans(inputs: FeatureInputs) -> Spans:
     return SPANS[inputs.data.timeline.name]
-
-
-# The pieces that several features share.
 
 
 def _market(inputs: FeatureInputs) -> np.ndarray:
@@ -53,6 +50,7 @@ def _market(inputs: FeatureInputs) -> np.ndarray:
 
 
 def _beta(inputs: FeatureInputs) -> np.ndarray:
+    """The trailing market beta: cov(return, market) / var(market)."""
     spans = _spans(inputs)
 
     def slope(bars: LogBars, market: np.ndarray) -> np.ndarray:
@@ -64,7 +62,7 @@ def _beta(inputs: FeatureInputs) -> np.ndarray:
 
 
 def _residual(inputs: FeatureInputs) -> np.ndarray:
-    """A bar's return, less the market's times the beta known before that bar: 1, until there is one."""
+    """The residual return: return - beta x market, with the previous bar's beta, or 1 until a beta is known."""
     return inputs.by_series(
         lambda bars, beta, market: bars.step - np.nan_to_num(lag(beta, 1), nan=1) * market,
         inputs.once(_beta),
@@ -76,13 +74,13 @@ def _residual_volatility(inputs: FeatureInputs) -> np.ndarray:
     return _of(_residual, partial(realised, bars=_spans(inputs).usual), inputs)
 
 
-def _tamed_residual(inputs: FeatureInputs) -> np.ndarray:
+def _clipped_residual(inputs: FeatureInputs) -> np.ndarray:
     most = 4 * inputs.once(_residual_volatility)
     return np.clip(inputs.once(_residual), -most, most)
 
 
 def _abnormal_volume(inputs: FeatureInputs) -> np.ndarray:
-    """Log volume above the symbol's usual, less the same for the mean member."""
+    """Log volume less its trailing mean, less the date's average of that difference."""
     usual = _spans(inputs).usual
     above = inputs.by_series(lambda bars: bars.log_volume - lag(moving("mean", bars.log_volume, usual), 1))
     return above - inputs.mean_by_date(above)
@@ -126,7 +124,8 @@ def _skew(span: int, values: np.ndarray) -> np.ndarray:
     return moving("mean", values * values * values, span) / realised(values, span) ** 3
 
 
-def _steady_momentum(spans: Spans, residual: np.ndarray) -> np.ndarray:
+def _residual_momentum(spans: Spans, residual: np.ndarray) -> np.ndarray:
+    """mean(residual) / std(residual) over the year up to a month ago, after Blitz, Huij and Martens (2011)."""
     span = spans.year - spans.month
     return lag(ratio(moving("mean", residual, span), moving("std", residual, span)), spans.month)
 
@@ -137,7 +136,7 @@ def _market_correlation(inputs: FeatureInputs) -> np.ndarray:
 
 
 def _in_earlier_periods(span: int, ahead: int, period: int, periods: int, values: np.ndarray) -> np.ndarray:
-    """The mean over the `span` bars that end `ahead` bars from now, as they were in each earlier period."""
+    """Seasonality: the mean of the `span` bars that end `ahead` bars from now, taken 1 to `periods` periods ago."""
     means = moving("mean", values, span)
     earlier = np.array([lag(means, period * count - ahead) for count in range(1, periods + 1)])
     return np.nansum(earlier, axis=0) / (~np.isnan(earlier)).sum(axis=0)
@@ -148,7 +147,7 @@ def _size(inputs: FeatureInputs) -> np.ndarray:
 
 
 def _illiquidity(inputs: FeatureInputs) -> np.ndarray:
-    """Amihud's (2002) move for each million traded, as a logarithm."""
+    """The log of Amihud's (2002) illiquidity: mean(|return| / value traded in millions)."""
 
     def impact(bars: LogBars, value: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(moving("mean", np.abs(bars.step) * 1e6 / value, _spans(inputs).usual), 1e-12))
@@ -167,15 +166,11 @@ def _market_state(span: int | None, inputs: FeatureInputs) -> np.ndarray:
 
 def _when_known(piece: _Piece, inputs: FeatureInputs) -> np.ndarray:
     # A symbol's bar is set against the market's bar of the same date, and it is the result that lags.
-    return inputs.when_known(without_dust(piece(inputs.simultaneous)))
+    return inputs.when_known(denoised(piece(inputs.simultaneous)))
 
 
 def _mean_move(part: Callable[[LogBars], np.ndarray], span: int, ago: int, bars: LogBars) -> np.ndarray:
-    return without_dust(lag(moving("mean", part(bars), span), ago))
-
-
-def _from_highest_close(span: int, bars: LogBars) -> np.ndarray:
-    return bars.close - moving("max", bars.close, span)
+    return denoised(lag(moving("mean", part(bars), span), ago))
 
 
 def _volume_trend(spans: Spans, bars: LogBars) -> np.ndarray:
@@ -191,7 +186,7 @@ def _of_own_bars(spans: Spans) -> list[Feature]:
     return [
         own("momentum", "long_run", partial(_mean_move, lambda bars: bars.step, year - month, month), year),
         own("earlier_years", "long_run", partial(_mean_move, lambda bars: bars.step, 2 * year, year), 3 * year),
-        own("from_year_high", "long_run", partial(_from_highest_close, year), year),
+        own("from_year_high", "long_run", lambda bars: bars.close - moving("max", bars.close, year), year),
         *(
             own(f"{name}_{span}", "overnight", partial(_mean_move, part, span, 0), span, ("open",))
             for name, part in parts.items()
@@ -226,7 +221,7 @@ def cross_section_features(timeline: Timeline) -> list[Feature]:
             across(f"residual_return_{span}", "residual", partial(_in_volatilities, _residual, span), span)
             for span in (1, week, month, quarter)
         ),
-        across("residual_momentum", "residual", partial(_of, _residual, partial(_steady_momentum, spans)), year),
+        across("residual_momentum", "residual", partial(_of, _residual, partial(_residual_momentum, spans)), year),
         across("beta", "risk", lambda inputs: inputs.once(_beta)),
         across("market_correlation", "risk", _market_correlation),
         across("residual_volatility", "risk", lambda inputs: np.log(inputs.once(_residual_volatility))),
@@ -243,8 +238,8 @@ def cross_section_features(timeline: Timeline) -> list[Feature]:
             for span in (week, quarter, year)
         ),
         of_volume(f"usual_volume_return_{month}", partial(_in_volatilities, _on_usual_volume, month), month),
-        seasonal("same_week", _tamed_residual, next_week, year, SEASON_YEARS),
-        seasonal("same_month", _tamed_residual, next_month, year, SEASON_YEARS),
+        seasonal("same_week", _clipped_residual, next_week, year, SEASON_YEARS),
+        seasonal("same_month", _clipped_residual, next_month, year, SEASON_YEARS),
         seasonal("volume_due_yearly", _abnormal_volume, next_week, year, VOLUME_YEARS),
         seasonal("volume_due_quarterly", _abnormal_volume, next_week, quarter, 4),
         *(

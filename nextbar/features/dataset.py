@@ -1,4 +1,4 @@
-"""Features and labels, row for row."""
+"""The dataset that models are fitted on: a row for each prediction, with its features and label."""
 
 import hashlib
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from nextbar.features.matrix import FeatureMatrix, Spread, in_threads
 class Dataset:
     keys: pd.DataFrame  # date, symbol and the columns of `Label.compute`; in order of date and then symbol
     matrix: FeatureMatrix
-    close_fill_share: float
+    close_fill_share: float  # the share of rows whose order fills at a close, for want of a usable open
     question: Question
 
     @property
@@ -35,7 +35,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with any value that a model could see, whatever code, bar or table produced it."""
+        """A hash of every value that a model could see, whatever code, bar or table produced it."""
         hashed = hashlib.sha256(repr(self.names).encode())
         for values in spill.columns_of(self.matrix.values):
             hashed.update(values.data)
@@ -68,7 +68,7 @@ def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: 
 
 
 def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settled: FeatureSet) -> Remarks:
-    """The symbols that got no row, and what was decided from the data."""
+    """Tell the user which symbols got no row, and whether `lag_context` was guessed to be on."""
     symbols = dataset.keys["symbol"]
     members = set(data.bars["symbol"][data.members].unique())
     too_short = f"Features need more than {data.timeline.warm_up} bars in a row."

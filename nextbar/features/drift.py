@@ -1,4 +1,4 @@
-"""Has a feature's recent distribution left the range that it kept in training?"""
+"""Measures whether a feature's recent distribution has moved away from the one that the model was trained on."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ DRIFT_DATES = 63
 _REFERENCE_ROWS = 200_000
 # The ten deciles, and a bin on each side for values beyond any seen in training.
 _BINS = 12
-_LEAST_LIMIT, _HEADROOM = 0.25, 1.1
+_LEAST_LIMIT, _HEADROOM = 0.25, 1.1  # a limit is at least 0.25, and 10% above the highest index in training
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Drift:
 
 
 def reference(features: np.ndarray, dates: pd.Series, *, seed: int, window_dates: int = DRIFT_DATES) -> list[Reference]:
-    """Slow features such as volatility always fail the usual limit of 0.25, so each one's history sets its limit."""
+    """Each feature's bins and limit. Slow features such as volatility always exceed 0.25, so history sets the limit."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(features))[:_REFERENCE_ROWS])
     day = pd.factorize(dates, sort=True)[0][rows]
     # Counted from the end, so that the window the model was trained up to is one of them.
@@ -58,7 +58,7 @@ def reference(features: np.ndarray, dates: pd.Series, *, seed: int, window_dates
 def measure_drift(
     features: np.ndarray, dates: pd.Series, references: dict[str, Reference], window_dates: int = DRIFT_DATES
 ) -> list[Drift]:
-    """Of the last `window_dates` dates, nearest to drifting first."""
+    """Each feature's drift over the last `window_dates` dates, sorted by index over limit, highest first."""
     recent = features[dates.searchsorted(dates.unique()[-window_dates:][0]) :]
     drifts = []
     for values, (name, known) in zip(recent.T, references.items(), strict=True):
@@ -68,7 +68,10 @@ def measure_drift(
 
 
 def stability_index(counts: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """The population stability index along the last axis, with empty bins given a small share."""
+    """The population stability index, sum((p - q) x ln(p / q)), of shares p seen and q expected along the last axis.
+
+    This is the symmetric Kullback-Leibler divergence (Jeffreys, 1946). Empty bins get a small share to keep it finite.
+    """
     seen = counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
     seen, expected = np.maximum(seen, np.clip(expected, 1e-5, 1e-3)), np.maximum(expected, 1e-5)
     return ((seen - expected) * np.log(seen / expected)).sum(axis=-1)

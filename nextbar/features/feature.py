@@ -1,4 +1,4 @@
-"""What a feature is, and what its formula has to work with."""
+"""`Feature`, which defines one feature, and `FeatureInputs`, the data and helpers that its formula receives."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -36,7 +36,7 @@ class Feature:
     numbers: tuple[str, ...] = ()  # the user's columns that it reads as numbers
     categories: tuple[str, ...] = ()  # and those that it reads as text
     is_category: bool = False  # its values are codes, whose order means nothing
-    function: Callable[..., Any] | None = None  # the user's, behind it
+    function: Callable[..., Any] | None = None  # the user's function, if the feature is one
     code: UserCode | None = None  # that function's file
     setting: str = ""  # how a study names it, if it is not in the catalogue
 
@@ -55,7 +55,7 @@ class FeatureInputs:
     def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
         self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
         self._computed: dict[object, np.ndarray] = {}
-        self._computing, self._in_short_steps = RLock(), RLock()  # Features are computed in threads.
+        self._cache_lock, self._series_lock = RLock(), RLock()  # Features are computed in threads.
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
         warm_up = data.timeline.warm_up
@@ -81,8 +81,8 @@ class FeatureInputs:
     def by_series(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
         """Apply `formula` to each unbroken run of one symbol's bars, and to its part of each of `arrays`."""
         values = np.full(len(self.warmed_up), np.nan)
-        # Two threads in such short steps spend longer handing over the interpreter than they save.
-        with self._in_short_steps:
+        # One thread at a time: in such short steps, passing the GIL back and forth costs more than threads save.
+        with self._series_lock:
             for span, bars in zip(self.spans, self._series, strict=True):
                 values[span] = formula(bars, *(array[span] for array in arrays))
         return values
@@ -92,15 +92,15 @@ class FeatureInputs:
         return self.once(self._catalogue[name].compute)
 
     def once(self, piece: Callable[["FeatureInputs"], Any]) -> np.ndarray:
-        """Something that several features are made from, computed once."""
-        with self._computing:
+        """Compute an intermediate array that several features share, and cache it."""
+        with self._cache_lock:
             if piece not in self._computed:
                 self._computed[piece] = spill.spilled(np.asarray(piece(self)))
         return self._computed[piece]
 
     @property
     def simultaneous(self) -> "FeatureInputs":
-        """As if all symbols closed together. Whatever is made from it must go through `when_known`, once."""
+        """These inputs with no lag. Pass any result made from them through `when_known`, exactly once."""
         return self if self.lag_from is None else self._unlagged
 
     @cached_property
@@ -139,7 +139,7 @@ class FeatureInputs:
         return self.when_known((sums / counts)[groups])
 
     def rank_by_date(self, values: np.ndarray, within: str | None = None) -> np.ndarray:
-        """From near 0 for the lowest of the date's members to near 1 for the highest."""
+        """(rank - 0.5) / count, among the date's members or those in the same category of the column `within`."""
         if within is not None:
             peers = pd.Series(values).where(self.counted).groupby(self._peer_groups(within))
             return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
@@ -150,7 +150,7 @@ class FeatureInputs:
         return self.when_known(ranks)
 
     def when_known(self, across_symbols: np.ndarray) -> np.ndarray:
-        """Values that draw on other symbols, a bar late wherever some of those may close later."""
+        """Delay cross-symbol values by one bar from `lag_from` on, since another symbol may close later in the day."""
         if self.lag_from is None:
             return across_symbols
         prices = self.data.prices
@@ -159,7 +159,7 @@ class FeatureInputs:
 
 
 def _ranks_within(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Between 0 and 1, within each run of values. `sizes` are the runs' lengths."""
+    """(rank - 0.5) / count within each consecutive group of values. `sizes` are the groups' lengths."""
     missing, used = np.isnan(values), np.arange(sizes.max(initial=1)) < sizes[:, None]
     # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
     grid = np.full(used.shape, np.inf)

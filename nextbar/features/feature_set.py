@@ -1,4 +1,4 @@
-"""A study's features, and the one path from market data to their values, for training and for forecasts."""
+"""Resolves a study's `features` setting to a `FeatureSet`, which computes them for training and for forecasts."""
 
 import re
 import zlib
@@ -21,11 +21,13 @@ from nextbar.study import user_code
 from nextbar.study.settings import keyword
 from nextbar.study.timeline import Timeline
 
-# By name: a function, or the setting of a feature that is to go by that name.
+# Features that the user names: each value is a function, or a setting such as "rank:momentum".
 NamedFeatures = Mapping[str, str | Callable[..., Any]]
 
-# Holidays are short, they recur, and they shut a whole exchange. A halt is long, and a missing row is one symbol's.
-LONGEST_HOLIDAY, FEWEST_HOLIDAYS, HOLIDAY_SHARE, SHARE_SHUT = 5, 6, 0.01, 1 / 3
+# An absence counts as a holiday if it lasts at most 5 dates and a third of the symbols that were trading share it.
+LONGEST_HOLIDAY, SHARE_SHUT = 5, 1 / 3
+# A symbol keeps another calendar once it has had 6 such holidays, which cover over 1% of its dates.
+FEWEST_HOLIDAYS, HOLIDAY_SHARE = 6, 0.01
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class FeatureSet:
             if lacks and (feature.function or (feature.key in self.asked_for and feature.key != feature.group)):
                 raise InputError(f"The feature {feature.name} needs {some(lacks)}, which the bars lack. Leave it out.")
             (left_out if lacks else kept).append(feature)
-        # One symbol has no market, which `all` need not mention.
+        # With one symbol the group `market` is always left out. Say so only if the study named that group.
         unsaid = {feature.group for feature in kept} | ({"market"} - set(self.asked_for))
         groups = ", ".join(dict.fromkeys(feature.group for feature in left_out if feature.group not in unsaid))
         notes = [f"Feature groups left out, as these bars cannot support them: {groups}."] if groups else []
@@ -106,7 +108,7 @@ class FeatureSet:
         return replace(self, features=tuple(kept)), notes
 
     def settled_on(self, data: MarketData) -> "FeatureSet":
-        """With the lag of comparisons across symbols decided, so that a model applies the one it was trained with."""
+        """A copy with `lag_context` decided from the data, so that a model forecasts with its training lag."""
         if self.lag_context is not None:
             return self
         first = closes_differ_from(data) if self.across_symbols else None
@@ -133,7 +135,6 @@ class _Chooser:
             return [feature for part in BUNDLES[setting](self.timeline) for feature in self.expand(part)]
         if prefix := user_code.PEERS_PREFIX.match(setting):
             inner, within = self.expand(keyword(setting[prefix.end() :])), prefix["within"]
-            # These are alike for every symbol of a date, or are ranks already.
             comparable = [one for one in inner if one.group not in GROUPS_OF_THE_DATE] or inner
             return [among_peers(prefix["how"].lower(), feature, within and within.strip()) for feature in comparable]
         if prefix := user_code.COLUMN_PREFIX.match(setting):
@@ -156,10 +157,10 @@ class _Chooser:
 
 
 def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
-    """The date from which the symbols seem to close at different hours, judged from the past alone; or None.
+    """Guess the date from which the symbols close at different hours, from earlier bars alone. None if they do not.
 
-    It goes by time zones and ticker suffixes, and where neither names an exchange, by holidays. Weekly and monthly
-    bars are never judged so: lagging a whole bar for the sake of a few hours would throw away their latest news.
+    The signs are different time zones or ticker suffixes or, where neither names an exchange, different holidays.
+    Weekly and monthly bars always give None: lagging a whole bar for a few hours would discard their latest news.
     """
     if not data.timeline.is_daily:
         return None
@@ -172,16 +173,17 @@ def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
 
 
 def _other_holidays_from(bars: pd.DataFrame) -> pd.Timestamp | None:
+    """The first date on which a symbol resumes trading after enough holidays that other symbols did not take."""
     day, dates = pd.factorize(bars["date"], sort=True)
     symbol = pd.factorize(bars["symbol"])[0]
     missed = np.where(np.diff(symbol, prepend=-1) == 0, np.diff(day, prepend=0) - 1, 0)
-    returns = np.flatnonzero((missed > 0) & (missed <= LONGEST_HOLIDAY))
-    trading, last_seen = np.bincount(day), day[returns - 1]
-    returns = returns[trading[last_seen] - trading[last_seen + 1] >= SHARE_SHUT * trading[last_seen]]
-    absences = pd.Series(missed[returns]).groupby(symbol[returns])
-    dates_listed = day[returns] - day[symbol.searchsorted(symbol[returns])]
+    resumes = np.flatnonzero((missed > 0) & (missed <= LONGEST_HOLIDAY))
+    trading, last_seen = np.bincount(day), day[resumes - 1]
+    resumes = resumes[trading[last_seen] - trading[last_seen + 1] >= SHARE_SHUT * trading[last_seen]]
+    absences = pd.Series(missed[resumes]).groupby(symbol[resumes])
+    dates_listed = day[resumes] - day[symbol.searchsorted(symbol[resumes])]
     recurring = (absences.cumcount() + 1 >= FEWEST_HOLIDAYS) & (absences.cumsum() > HOLIDAY_SHARE * dates_listed)
-    return dates[day[returns[recurring]].min()] if recurring.any() else None
+    return dates[day[resumes[recurring]].min()] if recurring.any() else None
 
 
 def _market_suffix(symbol: str) -> str:
@@ -250,14 +252,14 @@ def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:
 
 
 def _codes(name: str, inputs: FeatureInputs) -> np.ndarray:
-    """A code comes from a category's own text, so categories that appear later leave the earlier codes alone."""
+    """A number for each category: a hash of its text, so that new categories do not change the codes of old ones."""
     positions, categories = pd.factorize(inputs.data.column(name))
     # 24 bits: a float32 holds them exactly.
     return np.array([*(zlib.crc32(_spelling(one).encode()) >> 8 for one in categories), np.nan])[positions]
 
 
 def _spelling(category: object) -> str:
-    """Alike whether its column was read as text or as numbers: 010, 10.0 and 10 are one, and so are true and 1."""
+    """One spelling of a category, whether it was read as text or a number: 010 and 10.0 are 10, and true is 1."""
     text = str(category).casefold()
     try:
         return f"{float({'true': '1', 'false': '0'}.get(text, text)):.15g}"

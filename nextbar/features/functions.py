@@ -1,4 +1,4 @@
-"""Features that are a user's function, of one symbol's bars or of the whole panel."""
+"""Calls users' feature and label functions, and checks what they return."""
 
 import re
 from collections import Counter
@@ -21,18 +21,27 @@ _PANEL_MARK = "_nextbar_panel"
 _ONE_SYMBOL = "It gets one symbol's bars, indexed by date, and returns a Series or frame of numbers on those dates."
 _PANEL = "It gets all bars, indexed by date and symbol, and returns a Series or frame of numbers on that index."
 
-_COLUMNS = ["label", "end", "weight"]
-_CONTRACT = (
+_LABEL_COLUMNS = ["label", "end", "weight"]
+_LABEL_CONTRACT = (
     "It gets one symbol's bars, indexed by date, and returns a frame on those dates with `label` (1, 0 or NaN) "
     "and, if you wish, `end` (the date of the last bar that decides it) and `weight`."
 )
 
 
 def panel_feature(function: Callable[[pd.DataFrame], Any]) -> Callable[[pd.DataFrame], Any]:
-    """Mark a feature function as wanting every symbol at once.
+    """Mark a feature function to be called once with every symbol, instead of once for each symbol.
 
-    It is then called once, with the bars indexed by date and symbol and a `member` column, and returns a Series or
-    a frame on that index.
+    Args:
+        function: Takes the adjusted bars, indexed by date and symbol, with a `member` column that is True while a
+            symbol is in the universe. Returns a Series, or a frame of several features, on that index.
+
+    Returns:
+        The marked function, to name among a study's features.
+
+    Example:
+        >>> @panel_feature
+        ... def return_rank(bars):
+        ...     return bars["close"].groupby("symbol").pct_change(21).groupby("date").rank(pct=True)
     """
     marked = partial(function)
     setattr(marked, _PANEL_MARK, True)
@@ -57,7 +66,7 @@ def wants_panel(feature: Feature) -> bool:
 
 
 def users_view(data: MarketData) -> pd.DataFrame:
-    """What users' functions see, row for row: adjusted prices, then their own columns as they were known."""
+    """The frame that users' functions get: adjusted prices, and the users' own columns as known on each date."""
     frame = data.prices[["date", "open", "high", "low", "close", "volume", "symbol"]]
     spellings = [(column, {column.header, _snake_case(column.header)}) for column in data.columns]
     claims = Counter(name for _, names in spellings for name in names)
@@ -125,7 +134,7 @@ def _as_table(result: Any, index: pd.Index) -> pd.DataFrame:
 def from_function(
     name: str, function: Callable[..., Any], moves: pd.DataFrame, data: MarketData, study: Study
 ) -> pd.DataFrame:
-    """`moves` with the function's label, end and weight. A label with an end of its own earns up to that close."""
+    """Add the function's label, end and weight to `moves`. Where it sets an end, the return runs to that close."""
     dated, prices = users_view(data).set_index("date"), data.prices
     label, weight, end = np.full(len(dated), np.nan), np.ones(len(dated)), moves["label_end"].to_numpy().copy()
     end_row = np.zeros(len(dated), np.intp)
@@ -133,9 +142,9 @@ def from_function(
         bars = dated.iloc[span]
         given = _call_label(name, function, bars)
         if "end" in given:
-            # A row that the function has no label for still needs a day on which that is settled.
+            # A row with no label and no end keeps the default end, so that it does not stay pending for ever.
             end[span] = given["end"].mask(given["end"].isna() & given["label"].isna(), end[span])
-        _require_sense(name, given.assign(end=end[span]), bars)
+        _require_valid_labels(name, given.assign(end=end[span]), bars)
         # An end between two bars is known at the later one, and one past the last bar is not known yet.
         positions = bars.index.searchsorted(end[span])
         end[span] = np.append(bars.index, np.datetime64("NaT"))[positions]
@@ -157,7 +166,7 @@ def _call_label(name: str, function: Callable[..., Any], bars: pd.DataFrame) -> 
         given = result.to_frame("label") if isinstance(result, pd.Series) else result
         if not isinstance(given, pd.DataFrame):
             raise TypeError(f"it returned {result!r:.60}")
-        if "label" not in given or not given.columns.isin(_COLUMNS).all():
+        if "label" not in given or not given.columns.isin(_LABEL_COLUMNS).all():
             raise ValueError(f"its columns are {', '.join(map(str, given.columns))}")
         if not given.index.isin(bars.index).all():
             raise ValueError("its result is not indexed by the bars' dates")
@@ -170,11 +179,11 @@ def _call_label(name: str, function: Callable[..., Any], bars: pd.DataFrame) -> 
     except Exception as error:
         raise InputError(
             f"The label function {name} failed on {bars['symbol'].iloc[0]} ({type(error).__name__}: {error}). "
-            + _CONTRACT
+            + _LABEL_CONTRACT
         ) from error
 
 
-def _require_sense(name: str, given: pd.DataFrame, bars: pd.DataFrame) -> None:
+def _require_valid_labels(name: str, given: pd.DataFrame, bars: pd.DataFrame) -> None:
     labelled = given.dropna(subset="label")
     usable = labelled["weight"].between(0, np.inf, "left")
     faults = {

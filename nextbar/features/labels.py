@@ -1,4 +1,4 @@
-"""Labels: what is to be predicted, made from the return that could have been traded."""
+"""Labels: what is to be predicted. Each starts from `forward_moves`, the return that could have been traded."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,17 +17,17 @@ from nextbar.features.windows import change, realised
 from nextbar.study import user_code
 from nextbar.study.settings import Study
 
-# By default, a day's move is large past this. It grows with the square root of the days that a label spans.
+# The default threshold of `large_move` is this times the square root of the days that a label spans.
 LARGE_DAILY_MOVE = 0.015
 
-FEWEST_SYMBOLS, FEW_SYMBOLS = 5, 30
-RARE = 0.01
+FEWEST_SYMBOLS, FEW_SYMBOLS = 5, 30  # on a median date: selection is refused below 5, and gets a note below 30
+RARE = 0.01  # barriers or large moves are refused if under this share of rows reach them, or miss them
 
 Question = Literal["timing", "selection"]
 
 
 def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
-    """What a position that is decided at each bar's close goes on to earn. None reaches past its unbroken series.
+    """What a position decided at each bar's close goes on to earn. No return spans a break in a symbol's bars.
 
     - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`.
     - `volatility`: the trailing volatility of a return over `horizon` bars.
@@ -52,9 +52,10 @@ def sign_of(move: pd.Series, dead_band: float) -> pd.Series:
 
 
 def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
-    """The barriers lie `study.barrier` volatilities above and below the fill. The label is the sign of the return.
+    """The triple-barrier label (Lopez de Prado, 2018, Advances in Financial Machine Learning, chapter 3).
 
-    Where a barrier is touched, `label_end` and `forward_return` are those of the exit, and the exit_ columns are set.
+    The barriers are fill x (1 +/- barrier x volatility), and the label is the sign of the return at the exit. Where a
+    barrier is touched, `label_end` and `forward_return` are those of that exit, and the exit_ columns are set.
     A bar that touches both does not tell which came first: it has no label, and each side is taken to have lost.
     """
     prices = data.prices
@@ -89,12 +90,12 @@ def _first_touches(
     held = np.flatnonzero(~np.isnan(upper))
     for ahead in range(1, horizon + 2):
         held = held[following[held + ahead - 1]]
-        # From an open, a position lives through its first bar and not its last. From a close, it is the other way.
+        # A position filled at the open is exposed to its first bar but not its last. At the close, the reverse.
         rows = held[at_open[held]] if ahead == 1 else held[~at_open[held]] if ahead > horizon else held
         bar, top, bottom = rows + ahead, upper[rows], lower[rows]
         opening = np.where(at_open[rows], opens[bar], np.nan)
         gapped, above, below = (opening >= top) | (opening <= bottom), high[bar] >= top, low[bar] <= bottom
-        # A barrier that the whole bar lies beyond was never traded.
+        # If the whole bar lies beyond a barrier, that price never traded, so the exit is at the close.
         gain, loss = np.where(low[bar] <= top, top, close[bar]), np.where(high[bar] >= bottom, bottom, close[bar])
         ends = gapped | above | below
         exit_row[rows[ends]] = bar[ends]
@@ -106,23 +107,23 @@ def _first_touches(
 
 @dataclass(frozen=True)
 class Label:
-    """What is predicted, and all that follows from it. Other code reads these attributes, and never the name.
+    """A prediction target and its properties. Other code branches on these attributes, never on the name.
 
     `formula` gets the frame of `forward_moves`, and returns it with a `label` and any other column changed.
     """
 
     name: str
     question: Question
-    event: str  # what a probability is the probability of, to follow "the probability that it"
+    event: str  # completes the phrase "the probability that it ..."
     formula: Callable[[pd.DataFrame, MarketData, Study], pd.DataFrame]
-    # Gets the rows whose label has ended. Raises InputError if the label cannot serve there, or returns notes.
+    # Gets the rows whose label has ended. Raises InputError if the label does not suit them, or returns notes.
     checks: Callable[["Label", pd.DataFrame, MarketData], list[str]] = lambda label, keys, data: []
     directional: bool = True  # a 1 means that a long position gains, so forecasts can be traded
     is_sign_of_return: bool = False  # so the verdict may count a larger move for more
     is_size_of_return: bool = False  # so weights by size would give the label away
     exits_early: bool = False  # a position may end before the horizon, at the prices in the exit_ columns
     study: Study = field(default_factory=Study)
-    function: Callable[..., Any] | None = None  # the user's, behind it
+    function: Callable[..., Any] | None = None  # the user's function, if the label is one
     code: user_code.UserCode | None = None  # that function's file
 
     @property
@@ -138,7 +139,7 @@ class Label:
         return self.formula(forward_moves(data, self.study.horizon), data, self.study)
 
     def check(self, keys: pd.DataFrame, data: MarketData) -> list[str]:
-        """Raise InputError if the label cannot serve on a dataset's `keys`. Otherwise return notes for the user."""
+        """Raise InputError if the label does not suit a dataset's `keys`. Otherwise return notes for the user."""
         ended = keys[keys["label_end"].notna()]
         return self.checks(self, ended, data) if len(ended) else []
 
@@ -168,7 +169,7 @@ def _beats_median(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Dat
 
 
 def _top_vs_bottom(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
-    """The middle keeps its label and loses its weight: to score only the extremes is to pick rows by hindsight."""
+    """`beats_median` with zero weight between the extremes. Those rows are still scored, or hindsight would pick."""
     by_date = moves["forward_return"].where(data.members).groupby(data.prices["date"])
     rank, count = by_date.rank(), by_date.transform("count")
     from_an_end = np.minimum(rank, count + 1 - rank)
@@ -177,7 +178,7 @@ def _top_vs_bottom(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
 
 
 def _large_move(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
-    """A fixed size. Against trailing volatility, even a random walk has skill: the estimate's own error reverts."""
+    """1 if |return| exceeds a fixed size. A size set by trailing volatility would show skill even on a random walk."""
     size = study.large_move or LARGE_DAILY_MOVE * np.sqrt(study.horizon * data.timeline.trading_days)
     move = moves["forward_return"]
     return moves.assign(label=(move.abs() > size).astype(float).where(move.notna()))
@@ -281,7 +282,7 @@ def function_label(name: str, function: Callable[..., Any], study: Study) -> Lab
 
 
 def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> Label:
-    """`sources` stand in for the file of a user's function."""
+    """The label that a study names. `sources` holds stored copies of users' files, which replace those on disk."""
     if user_code.is_import_path(study.label):
         code = user_code.load(study.label, (sources or {}).get(study.label))
         return replace(function_label(code.name, code.target, study), code=code)

@@ -22,7 +22,7 @@ _MOST_THREADS, _ROWS_WORTH_THREADS = 2, 200_000
 
 @dataclass(frozen=True, eq=False)
 class FeatureMatrix:
-    """float32 values, a column after another, on disk if they are many. Rows are in order of date and then symbol."""
+    """Column-major float32 feature values, kept on disk when large. Rows are in order of date and then symbol."""
 
     values: np.ndarray
     names: tuple[str, ...]
@@ -31,7 +31,7 @@ class FeatureMatrix:
     files_read: dict[str, set[str]]  # by the user's function that opened them
 
     def take(self, rows: np.ndarray | slice) -> np.ndarray:
-        """A new array of these rows, laid out as classifiers want it."""
+        """Copy these rows into a new row-major array, the layout that classifiers want."""
         positions = np.arange(*rows.indices(len(self.rows))) if isinstance(rows, slice) else rows
         taken = np.empty((len(positions), len(self.names)), dtype=np.float32)
         for start in range(0, len(positions), _ROWS_AT_ONCE):
@@ -57,11 +57,11 @@ class Columns:
         return FeatureInputs(self.data, self.lag_from, catalogue(self.data.timeline))
 
     def compute(self, number: int) -> np.ndarray:
-        with np.errstate(all="ignore"):  # It holds for one thread.
+        with np.errstate(all="ignore"):  # NumPy's error state is per thread, so it is set here.
             return np.asarray(self.features[number].compute(self.inputs), dtype=np.float32)[self.inputs.rows]
 
 
-# Computes every column, and gives them in order.
+# A way to compute all the columns, in threads or on a cluster. It yields them in order.
 Spread = Callable[[Columns], Iterable[np.ndarray]]
 
 
@@ -77,10 +77,10 @@ def in_threads(columns: Columns) -> Iterator[np.ndarray]:
 def compute_matrix(
     features: Sequence[Feature], data: MarketData, lag_from: pd.Timestamp | None, spread: Spread = in_threads
 ) -> FeatureMatrix:
-    """Of every bar that is past its symbol's warm-up and in the universe. Users' functions run in this thread."""
+    """Compute the features of every bar past its warm-up and in the universe. Users' functions run in this thread."""
     built_in = Columns(data, lag_from, [feature for feature in features if not feature.function])
     inputs, rows = built_in.inputs, built_in.inputs.rows
-    # First, since only a function's result tells how many columns it has.
+    # Users' functions run first, since only a function's result tells how many columns it needs.
     own = {feature.name: _of_function(feature, inputs) for feature in features if feature.function}
     layout = [(feature, suffix) for feature in features for suffix in own.get(feature.name, [""])]
     values, computed = spill.empty((len(rows), len(layout)), np.float32, order="F"), iter(spread(built_in))

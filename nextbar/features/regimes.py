@@ -19,7 +19,7 @@ def state_columns(names: Sequence[str]) -> list[int]:
 
 
 class Regimes(TransformerMixin, BaseEstimator):
-    """Appends a row's k-means cluster, calmest first, and whether DBSCAN would call the row noise."""
+    """Appends one-hot columns for a row's k-means cluster, calmest first, and a flag for DBSCAN outliers."""
 
     def __init__(self, columns: Sequence[int] = (0,), seed: int = 0) -> None:
         self.columns = columns

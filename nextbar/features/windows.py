@@ -13,7 +13,7 @@ QUIET = 1e-5
 
 @dataclass(frozen=True)
 class LogBars:
-    """Prices are logarithms, so that every difference is a ratio and no level can reach a feature."""
+    """One unbroken run of a symbol's bars. Prices are logs, so that a difference is a log return."""
 
     open: np.ndarray
     high: np.ndarray
@@ -53,14 +53,14 @@ def moving(statistic: str, values: np.ndarray, bars: int, least: int | None = No
 
 
 def covariance(first: np.ndarray, second: np.ndarray, bars: int, least: int | None = None) -> np.ndarray:
-    """Over the bars on which both are known."""
+    """Trailing mean(xy) - mean(x) mean(y), over the bars on which both are known."""
     first, second = _paired(first, second)
     means = [moving("mean", values, bars, least) for values in (first * second, first, second)]
     return np.asarray(means[0] - means[1] * means[2])
 
 
 def correlation(first: np.ndarray, second: np.ndarray, bars: int) -> np.ndarray:
-    """0 where either is flat."""
+    """Trailing Pearson correlation, or 0 where either series is flat."""
     spreads = [moving("std", values, bars) for values in _paired(first, second)]
     found = np.clip(covariance(first, second, bars) / (spreads[0] * spreads[1]), -1, 1)
     return np.where(np.minimum(*spreads) < QUIET, 0, found)
@@ -71,25 +71,26 @@ def _paired(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """`part / whole`, and 0 where the whole is nothing."""
+    """`part / whole`, or 0 where `whole` is about zero."""
     return np.where(whole < 1e-9, 0, part / whole)
 
 
-def without_dust(values: np.ndarray) -> np.ndarray:
-    """Running sums keep rounding errors from bars long gone, by which a rank would order values that are equal."""
+def denoised(values: np.ndarray) -> np.ndarray:
+    """Round away the errors of running sums, which would otherwise break ties between equal values in a rank."""
     return values.round(9)
 
 
 def realised(returns: np.ndarray, bars: int) -> np.ndarray:
+    """Realised volatility: sqrt(mean(return^2)) over the last `bars` bars."""
     return np.sqrt(np.maximum(moving("mean", returns**2, bars), 0)) + QUIET
 
 
 def ewma(values: np.ndarray, span: int) -> np.ndarray:
-    """An exponentially weighted mean of the known values so far."""
+    """The exponentially weighted mean of the known values so far, with alpha = 2 / (span + 1)."""
     decay, known = [1, 2 / (span + 1) - 1], ~np.isnan(values)
     return lfilter([1], decay, np.where(known, values, 0)) / lfilter([1], decay, known)
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """`part / whole` within 0 and 1, and a half where the whole is nothing."""
+    """`part / whole` clipped to [0, 1], or 0.5 where `whole` is about zero."""
     return np.where(whole < 1e-9, 0.5, np.clip(part / whole, 0, 1))

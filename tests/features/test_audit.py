@@ -5,7 +5,7 @@ from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features import catalogue
 from nextbar.features.audit import audit_features
-from nextbar.features.standard import of_one_symbol
+from nextbar.features.time_series import of_one_symbol
 from tests.stages import plan_of
 
 BARS = simulate_market(3, 400, seed=2).bars

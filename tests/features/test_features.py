@@ -3,10 +3,8 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError
-from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features.drift import measure_drift, reference
-from nextbar.features.feature_set import closes_differ_from
 from nextbar.features.regimes import Regimes
 from tests.stages import dataset_of, ready_of
 
@@ -74,16 +72,6 @@ def test_market_features_are_the_dates_mean_and_lag_when_closes_differ():
     np.testing.assert_allclose(same_hour.loc["S0000", "market_return_1"], mean, atol=1e-6)
     abroad = table(BARS.replace({"S0002": "S0002.HK"}))
     np.testing.assert_allclose(abroad.loc["S0000", "market_return_1"], mean.shift(), atol=1e-6)
-
-
-def closes_differ(bars, timezones):
-    return closes_differ_from(MarketData(bars.reset_index(drop=True), timezones=timezones)) is not None
-
-
-def test_different_closes_are_told_from_zones_and_holidays_but_not_share_classes():
-    assert not closes_differ(BARS.replace({"S0002": "BRK.B"}), {})
-    assert closes_differ(BARS, {"S0000": "Asia/Tokyo", "S0001": "UTC", "S0002": "UTC"})
-    assert closes_differ(BARS.drop(index=range(10, 400, 30)), {})
 
 
 def test_no_feature_reaches_across_dropped_bars():

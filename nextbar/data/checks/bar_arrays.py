@@ -1,4 +1,4 @@
-"""Bars as arrays, and the ways in which a check gathers flagged bars into cases."""
+"""Bars as NumPy arrays that know where each symbol starts, and helpers that group flagged bars into cases."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from nextbar.errors import counted
 
 @dataclass(frozen=True)
 class BarArrays:
-    """Bars sorted by symbol and date. Their index holds each one's row among the bars that came in."""
+    """Bars sorted by symbol and date. The frame's index is each bar's position before any row was removed."""
 
     bars: pd.DataFrame
 
@@ -34,12 +34,12 @@ class BarArrays:
 
     @cached_property
     def weekdays(self) -> np.ndarray:
-        """From 0 for Monday."""
+        """Each bar's weekday, from 0 for Monday."""
         return ((self.days + 3) % 7).astype(np.int8)
 
     @cached_property
     def steps(self) -> np.ndarray:
-        """The calendar days since the same symbol's bar before, or NaN."""
+        """The calendar days since the same symbol's previous bar. NaN on its first bar."""
         return (self.days - self.previous(self.days)).astype(np.float32)
 
     @cached_property
@@ -92,7 +92,7 @@ class BarArrays:
         return Measured(check, at["symbol"].to_numpy(object), at["date"].to_numpy(), values, message, spans)
 
     def by_run(self, check: Check, flagged: np.ndarray, message: Callable[[int], str]) -> Measured:
-        """A case per run of flagged bars, valued at its length. `message` describes a run's first row."""
+        """One case for each run of flagged bars, whose value is the run's length. `message` gets its first row."""
         first, last = self.runs(flagged)
 
         def describe(case: int) -> str:
@@ -104,9 +104,9 @@ class BarArrays:
         return self.measured(check, first, last - first + 1, describe, spans)
 
     def by_symbol(self, check: Check, amounts: np.ndarray, message: Callable[[int, str], str]) -> Measured:
-        """A case per symbol, at its first flagged bar, valued at the sum of its `amounts`.
+        """One case for each symbol with a nonzero amount. Its value is the sum of the symbol's `amounts`.
 
-        `message` is given that sum, and words for when the flagged bars fall.
+        `message` gets that sum and a phrase such as "between 2024-01-02 and 2024-03-01".
         """
         rows = np.flatnonzero(amounts)
         _, at, count = np.unique(self.codes[rows], return_index=True, return_counts=True)

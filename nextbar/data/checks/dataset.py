@@ -1,4 +1,4 @@
-"""The second gate: the features and labels that the models will see."""
+"""Checks the features and labels just before the models see them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -62,10 +62,9 @@ def check_dataset(
 
 
 def _overall(check: Check, values: Sequence[float] | np.ndarray, message: Callable[[int], str]) -> Measured:
-    cases = len(values)
-    return Measured(
-        check, np.full(cases, "", object), np.full(cases, "NaT", "datetime64[ns]"), np.asarray(values, float), message
-    )
+    """A measurement whose cases have no symbol or date."""
+    symbols, dates = np.full(len(values), "", object), np.full(len(values), "NaT", "datetime64[ns]")
+    return Measured(check, symbols, dates, np.asarray(values, float), message)
 
 
 def _features(features: np.ndarray, names: Sequence[str], *, describe: bool) -> list[Measured]:
@@ -117,7 +116,7 @@ def _history(keys: pd.DataFrame, min_dates: int) -> Measured:
 
 
 def _of_keys(failed: Outcome, keys: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    """The findings that a failed built-in expectation stands for."""
+    """Word a failed expectation on the keys or labels as findings."""
 
     def by_symbol(check: str, rows: pd.DataFrame, problem: str) -> Iterator[tuple[Any, ...]]:
         for symbol, first, count in rows.groupby("symbol", observed=True)["date"].agg(["min", "size"]).itertuples():

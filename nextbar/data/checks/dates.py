@@ -1,4 +1,4 @@
-"""Rows that a vendor wrote for a day on which the market was closed. An order must not fill on one."""
+"""Checks of the bars' dates: wrong spacing, missing trading days, and filler rows on days with no session."""
 
 import numpy as np
 import pandas as pd
@@ -6,27 +6,22 @@ import pandas as pd
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.findings import Check, Measured
 from nextbar.errors import InputError, counted, some, unknown
-from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
+from nextbar.study.timeline import DAY, MONTH, TIMELINES, WEEK, Timeline
 
 # The fewest calendar days between two bars of each length. A holiday can shorten a week, and February a month.
 FEWEST_DAYS = {"intraday": 0, "daily": 1, "weekly": 4, "monthly": 20, "quarterly": 50}
-ADJECTIVES = {DAY: "daily", WEEK: "weekly", MONTH: "monthly"}
-SHORTEST_RUN, SHORTEST_SYMBOL = 8, 3  # steps from one bar to the next
+SHORTEST_RUN, SHORTEST_SYMBOL = 8, 3  # wrong gaps in a row that make an error; fewer if they are all a symbol has
+LONGEST_HOLIDAY = 4  # weekdays; with no calendar, a longer gap counts as missing days
+ACTIVE_BARS, ACTIVE_SYMBOLS = 20, 2  # it takes 2 symbols, each traded on its last 20 sessions, to reveal a holiday
 
 NOT_DAILY = Check("not_daily", "error", 0, "bars in a row that are intraday, weekly or monthly")
 WRONG_INTERVAL = Check("wrong_interval", "error", 0, "bars in a row that are shorter or longer than the rest should be")
-
-LONGEST_HOLIDAY = 4  # weekdays
-
 MISSING_DAYS = Check("missing_days", "warning", 0, "a symbol's trading days, weeks or months with no bar")
-
-ACTIVE_BARS, ACTIVE_SYMBOLS = 20, 2
-
 FILLER = Check("closed_day", "warning", 0, "a symbol's rows that repeat the last close on a day with no session")
 
 
 def bars_interval(bars: pd.DataFrame) -> Timeline:
-    """The length of most of these bars, which are sorted by symbol and date. Intraday bars count as daily."""
+    """Whether bars are daily, weekly or monthly, by their median gap. They must be sorted by symbol and date."""
     steps = BarArrays(bars).steps
     steps = steps[np.isfinite(steps)]
     usual = np.median(steps) if len(steps) else 1
@@ -34,9 +29,9 @@ def bars_interval(bars: pd.DataFrame) -> Timeline:
 
 
 def off_interval(panel: BarArrays, timeline: Timeline) -> np.ndarray:
-    """The bars of long runs that are too far apart for the interval, or too close."""
+    """Flag the bars in long runs that are too far apart, or too close together, for `timeline`."""
     lengths = list(FEWEST_DAYS.values())
-    own = list(FEWEST_DAYS).index(ADJECTIVES[timeline])
+    own = list(FEWEST_DAYS).index(timeline.adjective)
     flagged = _in_long_runs(panel, panel.steps >= lengths[own + 1])
     if timeline.is_daily:
         return flagged | _intraday(panel)
@@ -44,28 +39,28 @@ def off_interval(panel: BarArrays, timeline: Timeline) -> np.ndarray:
 
 
 def measure_spacing(panel: BarArrays, flagged: np.ndarray, timeline: Timeline, wanted: Timeline) -> Measured:
-    """`interval` is what the bars are screened as, and `wanted` is the study's."""
+    """Describe the `flagged` runs. `timeline` is the length that the bars are checked at, and `wanted` the study's."""
     last_of = dict(zip(*panel.runs(flagged), strict=True))
 
     def describe(row: int) -> str:
         usual = np.median(panel.steps[row + 1 : max(last_of[row], row + 1) + 1])
         seen = [name for name, days in FEWEST_DAYS.items() if usual >= days][-1]
         if seen == "intraday":
-            return f"Most dates have several bars, as in intraday data. Use {ADJECTIVES[wanted]} bars."
+            return f"Most dates have several bars, as in intraday data. Use {wanted.adjective} bars."
         if seen == "quarterly":
             return f"The bars are about {usual:.0f} days apart. The longest interval that can be used is a month."
-        cause = f"The bars look {seen}, and {ADJECTIVES[timeline]} ones are expected."
-        if FEWEST_DAYS[seen] <= FEWEST_DAYS[ADJECTIVES[wanted]]:
+        cause = f"The bars look {seen}, and {timeline.adjective} ones are expected."
+        if FEWEST_DAYS[seen] <= FEWEST_DAYS[wanted.adjective]:
             return f"{cause} Give every symbol bars of one length."
-        name = next(one.name for one, adjective in ADJECTIVES.items() if adjective == seen)
+        name = next(one.name for one in TIMELINES.values() if one.adjective == seen)
         return f"{cause} For a {seen} study, pass --interval {name} (the setting interval)."
 
     return panel.by_run(NOT_DAILY if timeline.is_daily else WRONG_INTERVAL, flagged, describe)
 
 
 def _in_long_runs(panel: BarArrays, odd_step: np.ndarray) -> np.ndarray:
-    """A run's last bar belongs to the ordinary bars after it, if there are any."""
-    # One short step among long ones is a part of a week or month: the first, the last, or one cut by holidays.
+    """Flag the bars in long runs of `odd_step`. A run's last bar is spared if ordinary bars follow it."""
+    # One short gap among long ones does not end a run: it is a partial week or month, or one cut by holidays.
     lone = np.flatnonzero(~odd_step & ~panel.starts & (np.roll(odd_step, 1) | np.roll(odd_step, -1)))
     around = panel.window(np.where(panel.starts, np.float32("nan"), odd_step), lone, np.array([-2, -1, 1, 2]))
     odd_step = odd_step.copy()
@@ -81,29 +76,29 @@ def _in_long_runs(panel: BarArrays, odd_step: np.ndarray) -> np.ndarray:
 
 
 def _intraday(panel: BarArrays) -> np.ndarray:
-    """Bars that share a date, in a symbol that averages three or more a date. They go either way: this names why."""
+    """Flag the bars that share a date, in symbols that average three or more bars a date: intraday, not duplicates."""
     dates = panel.symbol_sum(panel.steps != 0)
     return panel.shares_date & (np.bincount(panel.codes) >= 3 * dates)[panel.codes]
 
 
 def measure_missing_days(panel: BarArrays, calendar: str | None, judged: np.ndarray, timeline: Timeline) -> Measured:
-    """Each gap is dated at the bar after it. Only gaps before the `judged` bars count."""
-    if timeline != DAY:
-        periods = np.rint(np.nan_to_num(panel.steps) / (7 if timeline == WEEK else 365.25 / 12))
-        return panel.by_symbol(
-            MISSING_DAYS,
-            (periods - 1).clip(0) * judged,
-            lambda count, when: f"No bar for {counted(count, timeline.name)}. Bars resume {when}.",
-        )
-    missing = np.zeros(len(panel.bars), int)
-    if len(missing):
+    """Count the days, weeks or months missing just before each bar. Only bars flagged in `judged` count."""
+    if not len(panel.bars):
+        missing = np.zeros(0, int)
+    elif timeline.is_daily:
         missing = _skipped(panel, _exchange_days(panel, calendar)) if calendar else _skipped_without_calendar(panel)
+    else:
+        every_period = np.unique(timeline.keys(np.arange(panel.days.min(), panel.days.max() + 1)))
+        period = every_period.searchsorted(timeline.keys(panel.days))
+        missing = np.nan_to_num(period - panel.previous(period) - 1).clip(0)
     basis = f"the {calendar} calendar" if calendar else "the dates of the other bars"
-    return panel.by_symbol(
-        MISSING_DAYS,
-        missing * judged,
-        lambda count, when: f"No bar on {counted(count, 'trading day')}, going by {basis}. Bars resume {when}.",
-    )
+
+    def describe(count: int, when: str) -> str:
+        if timeline.is_daily:
+            return f"No bar on {counted(count, 'trading day')}, going by {basis}. Bars resume {when}."
+        return f"No bar for {counted(count, timeline.name)}. Bars resume {when}."
+
+    return panel.by_symbol(MISSING_DAYS, missing * judged, describe)
 
 
 def closed_by_calendar(panel: BarArrays, calendar: str) -> np.ndarray:
@@ -161,7 +156,7 @@ def _skipped_without_calendar(panel: BarArrays) -> np.ndarray:
 
 
 def without_fillers(bars: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Bars sorted by symbol and date, less their closed-day rows, and a note if there were any."""
+    """Remove filler rows from bars sorted by symbol and date. Also return a note if there were any."""
     kept, measured = remove_fillers(BarArrays(bars), None)
     return kept.bars.reset_index(drop=True), [filler_note(measured)] if len(measured.values) else []
 
@@ -171,7 +166,7 @@ def filler_note(measured: Measured) -> str:
 
 
 def remove_fillers(panel: BarArrays, calendar: str | None) -> tuple[BarArrays, Measured]:
-    """An idle row goes only if the market was closed. A thinly traded stock's day with no trade is a real bar."""
+    """Remove the idle rows of days when the market was closed. A thin stock's day with no trade is a real bar."""
     fillers = idle = _idle(panel)
     if idle.any():
         fillers = idle & _closed_at_weekends(panel, idle)
@@ -190,7 +185,7 @@ def remove_fillers(panel: BarArrays, calendar: str | None) -> tuple[BarArrays, M
 
 
 def _idle(panel: BarArrays) -> np.ndarray:
-    """Rows with nothing new: flat at the last close with no volume, or a copy of the row before."""
+    """Flag the rows with no new information: flat at the last close with no volume, or a copy of the row before."""
     close = panel.column("close")
     rows = np.flatnonzero((close == panel.previous(close)) & (panel.steps <= FEWEST_DAYS["weekly"]))
     rows = rows[~panel.shares_date[rows] & (close[rows] > 0)]
@@ -223,7 +218,7 @@ def _closed_at_weekends(panel: BarArrays, idle: np.ndarray) -> np.ndarray:
 
 
 def _holidays(panel: BarArrays, idle: np.ndarray, weekends: np.ndarray) -> np.ndarray:
-    """Dates on which no symbol traded, though some had traded on each of their recent sessions."""
+    """Flag the dates on which no symbol traded, although ACTIVE_SYMBOLS of them usually trade every day."""
     day = panel.days - panel.days.min()
     quiet = (np.bincount(day, weights=~idle) == 0)[day]
     if not (quiet & ~weekends).any():

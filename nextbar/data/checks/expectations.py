@@ -1,4 +1,4 @@
-"""A study's own expectations: refusing those that cannot run, and saying which failed."""
+"""Expectations on columns: the built-in rules, those that a study adds, and the check of side tables."""
 
 import json
 import re
@@ -26,12 +26,13 @@ from nextbar.data.tables import KEYS, SideTable
 from nextbar.errors import InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
 
-MOST_COLUMNS = 30  # of a table: each expectation takes time, however few its rows
+MOST_COLUMNS = 30  # the columns checked in one table: each expectation takes time, however few the rows
 FINITE = sys.float_info.max
 
 _SEVERITIES = {"critical": "error", "warning": "warning", "info": "info"}
 _SET_ELSEWHERE = {"severity", "description", "meta", "notes", "result_format", "catch_exceptions", "id", "batch_id"}
 
+# For each built-in expectation on a side table: the finding's check name, and the words for the fault.
 _CHECKS = {
     "expect_column_values_to_not_be_null": ("missing_key", "has no value"),
     "expect_column_values_to_be_unique": ("duplicate_key", "repeats"),
@@ -86,7 +87,7 @@ def check_expectations(expectations: Sequence[Expectation], tables: Iterable[str
 
 
 def validate_own(frame: pd.DataFrame, expectations: Sequence[Expectation], on: str) -> list[Outcome]:
-    """The outcomes of those that are `on` this frame."""
+    """Run the study's expectations whose target is `on` ("bars", "dataset" or a table's name) against `frame`."""
     rules = [_spelt_as_in(frame, _as_rule(expectation)) for expectation in expectations if expectation.on == on]
     for rule in rules:
         absent = [name for name in rule.columns if name not in frame]
@@ -102,7 +103,7 @@ def validate_own(frame: pd.DataFrame, expectations: Sequence[Expectation], on: s
 
 
 def as_own_findings(outcomes: Sequence[Outcome], on: str) -> pd.DataFrame:
-    """A finding for each failed expectation, whose `check` is its type."""
+    """A finding for each of the study's expectations that failed. Its `check` is the expectation's type."""
     return findings_of(
         ("", pd.NaT, one.rule.type, _SEVERITIES[one.rule.severity], _failure(one, on))
         for one in outcomes
@@ -111,7 +112,7 @@ def as_own_findings(outcomes: Sequence[Outcome], on: str) -> pd.DataFrame:
 
 
 def _spelt_as_in(frame: pd.DataFrame, rule: Rule) -> Rule:
-    """`pe` means the column P/E, and `Close` the close, as they do among a study's features."""
+    """Match a rule's column names to the frame's headers as features do: `pe` finds P/E, and `Close` finds close."""
     headers = {column_key(header): header for header in frame}
 
     def spelt(name: str) -> str:
@@ -146,7 +147,7 @@ def _as_rule(expectation: Expectation) -> Rule:
             + (f" Did you mean {nearest[0]!r}?" if nearest else "")
             + " Use one of Great Expectations' own, such as expect_column_values_to_be_between."
         )
-    # As the saved study will hold them, so that a date means the same in the first run and in later ones.
+    # A saved study holds its kwargs as JSON. Convert them now, so that a date means the same in every run.
     kwargs = json.loads(json.dumps(expectation.kwargs, default=str))
     arguments = ", ".join(f"{name}={value!r:.80}" for name, value in kwargs.items())
     for bound in ("min_value", "max_value"):
@@ -175,10 +176,7 @@ def _as_rule(expectation: Expectation) -> Rule:
 def check_tables(
     tables: Sequence[SideTable], *, expectations: Sequence[Expectation] = (), docs: Path | None = None
 ) -> pd.DataFrame:
-    """Findings on each table's keys and values, and on the `expectations` that are on it.
-
-    Data Docs go to `docs / "tables"`.
-    """
+    """Check each side table's keys, values and own expectations. Data Docs go to `docs / "tables"`."""
     findings, pages = [findings_of([])], {}
     for number, table in enumerate(tables, 1):
         outcomes = validate(table.rows, _table_rules(table))

@@ -1,7 +1,11 @@
-"""Patterns that no column shows by itself, such as a split: measured here, and judged by Great Expectations."""
+"""Turns measurements into findings: rows of symbol, date, check, severity and message.
+
+A pattern such as a split shows in no single column. So a check gives each suspect case a value, and Great Expectations
+tests those values against the check's limit.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,7 +21,7 @@ class Check:
     name: str
     severity: Literal["error", "warning"]
     limit: float  # the largest value that passes
-    measure: str
+    measure: str  # what the value is, in words for Data Docs
 
 
 @dataclass(frozen=True)
@@ -28,20 +32,14 @@ class Measured:
     symbols: np.ndarray
     dates: np.ndarray
     values: np.ndarray
-    message: Callable[[int], str]  # for a failed case, by its position
+    message: Callable[[int], str]  # words the finding, given a failed case's position
     spans: np.ndarray | None = None  # for an error in bars: each case's first row, and the row after its last
-    detail: str = ""  # for Data Docs
+    detail: str = ""  # more text for Data Docs
+    failed: Iterable[int] = ()  # the positions of the cases above the limit, once `judge` has found them
 
 
-@dataclass(frozen=True)
-class FailedCheck:
-    measured: Measured
-    cases: np.ndarray
-    is_error: bool
-
-
-def judge(measurements: Sequence[Measured]) -> tuple[list[FailedCheck], list[Outcome]]:
-    """Validate one table, with a row per case and a column per check. A check with no case costs nothing."""
+def judge(measurements: Sequence[Measured]) -> tuple[list[Measured], list[Outcome]]:
+    """Return the measurements that exceed their check's limit, and every check's outcome for Data Docs."""
     measurements = [measured for measured in measurements if len(measured.values)]
     if not measurements:
         return [], []
@@ -61,25 +59,19 @@ def judge(measurements: Sequence[Measured]) -> tuple[list[FailedCheck], list[Out
     ]
     outcomes = validate(pd.concat(cases), rules, whole=True)
     failures = [
-        FailedCheck(measured, outcome.rows - offset, outcome.rule.severity == "critical")
+        replace(measured, failed=outcome.rows - offset)
         for measured, outcome, offset in zip(measurements, outcomes, offsets, strict=False)
         if not outcome.passed
     ]
     return failures, outcomes
 
 
-def as_findings(failures: Sequence[FailedCheck]) -> pd.DataFrame:
-    """A row per failed case."""
+def as_findings(failures: Sequence[Measured]) -> pd.DataFrame:
+    """The findings frame, with a row for each failed case."""
     return findings_of(
-        (
-            failure.measured.symbols[case],
-            failure.measured.dates[case],
-            failure.measured.check.name,
-            "error" if failure.is_error else "warning",
-            failure.measured.message(case),
-        )
-        for failure in failures
-        for case in failure.cases
+        (one.symbols[case], one.dates[case], one.check.name, one.check.severity, one.message(case))
+        for one in failures
+        for case in one.failed
     )
 
 
@@ -88,10 +80,10 @@ def findings_of(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
 
 
 def joined(*findings: pd.DataFrame) -> pd.DataFrame:
-    """Errors first, then by symbol and date."""
+    """Combine frames of findings, sorted with errors first and then by symbol and date."""
     return pd.concat(findings).sort_values(["severity", "symbol", "date"], ignore_index=True)
 
 
 def refusal_for(findings: pd.DataFrame) -> str | None:
-    """The first few errors, if there are any."""
+    """The message that stops a run: the first three errors among the findings, or None if there is no error."""
     return " ".join(findings.loc[findings["severity"] == "error", "message"].head(3)) or None

@@ -1,4 +1,9 @@
-"""Warnings about prices that are usable, but not quite what they claim to be."""
+"""Checks of a symbol's price history: jumps, stale opens, flat runs and unadjusted dividends.
+
+A jump is a real move or a change of basis, such as a split or pence to pounds. A real crash trades on the way down, on
+heavy volume, amid other large moves. A change of basis comes between quiet bars, by a round or a declared ratio.
+Telling them apart looks at later bars: up to NEARBY days ahead, or LONGEST_BLOCK for a jump that is undone.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,11 +16,12 @@ from nextbar.data.checks.findings import Check, Measured
 from nextbar.errors import counted
 from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
 
-SMALLEST_JUMP = 1.2
-NEARBY, LONGEST_BLOCK = 10, 60  # trading days
-LARGE = {DAY: 1.4, WEEK: 1.7, MONTH: 2.0}
+SMALLEST_JUMP = 1.2  # a smaller ratio between two closes is not examined
+NEARBY, LONGEST_BLOCK = 10, 60  # trading days searched for a declared split, and for a jump that undoes this one
+LARGE = {DAY: 1.4, WEEK: 1.7, MONTH: 2.0}  # the ratio that earns a warning
 SPLIT_RATIOS = np.log([1.5, 2, 3, 4, 5, 6, 7, 8, 10])
 UNIT_RATIOS = np.log([100, 1000])
+SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.
 
 _SIZE = "the ratio of one adjusted close to the next, or its inverse"
 UNIT_SWITCH = Check("unit_switch", "error", 50, f"{_SIZE}, where it is near 100 or 1,000")
@@ -23,9 +29,6 @@ BAD_SPLIT = Check("bad_split", "error", SMALLEST_JUMP, f"{_SIZE}, where a split 
 PRICE_SPIKE = Check("price_spike", "error", 1.8, f"{_SIZE}, where it is soon undone in a calm market")
 POSSIBLE_SPLIT = Check("possible_split", "warning", LARGE[DAY], f"{_SIZE}, where it is a usual split ratio")
 LARGE_MOVE = Check("large_move", "warning", LARGE[DAY], _SIZE)
-
-SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.
-
 STALE_OPEN = Check("stale_open", "warning", 0, "a symbol's bars whose recent opens repeat the previous close")
 FLAT_RUN = Check("flat_run", "warning", 5, "a symbol's longest run of bars with one close")
 UNADJUSTED = Check("unadjusted", "warning", 0, "a symbol's dividends that its prices do not allow for")
@@ -33,23 +36,23 @@ UNADJUSTED = Check("unadjusted", "warning", 0, "a symbol's dividends that its pr
 
 @dataclass(frozen=True)
 class _Evidence:
-    """An entry per jump. Sizes are absolute log returns."""
+    """What is known about each jump. `move` is its log return, and `size` the absolute value of that."""
 
     rows: np.ndarray
-    move: np.ndarray  # signed
+    move: np.ndarray
     size: np.ndarray
-    overnight: np.ndarray  # nothing traded along the way, as far as the range tells
-    sudden: np.ndarray  # overnight, and known to be: a week or a month with no range may hide a real slide
+    overnight: np.ndarray  # the bar's whole range lies in the last quarter of the move, or there is no range
+    sudden: np.ndarray  # overnight, except for a week or month with no range, which may hide a gradual fall
     calm: np.ndarray  # the bars on both sides move little
-    split_like: np.ndarray
+    split_like: np.ndarray  # within 4% of a usual split ratio
     declared: np.ndarray  # the nearby split that explains it, or NaN
     burst: np.ndarray  # the day's volume over what a split would bring, or NaN
     volume_inverse: np.ndarray  # volume settles at the old level times the inverse ratio
 
 
 def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> list[Measured]:
-    """`prices` are the panel's adjusted prices. Each jump is measured by the first check that it fits."""
-    seen = _gather(panel, prices, timeline)
+    """Assign each jump in the adjusted `prices` to one check: the first in the returned list that fits it."""
+    seen = _gather_evidence(panel, prices, timeline)
     ratio, rows = np.exp(seen.size), seen.rows
     quiet = seen.overnight & ~(seen.burst > 3)
     declared = np.isfinite(seen.declared)
@@ -65,7 +68,7 @@ def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) ->
     )
     split = (declared | undeclared) & ~unit
     suspect = seen.sudden & seen.calm & (ratio > PRICE_SPIKE.limit)
-    spans, undone = _blocks(panel, seen, unit | split | suspect, timeline)
+    spans, undone = _cancelling_jumps(panel, seen, unit | split | suspect, timeline)
     spike = undone & ~unit & ~split
     error = unit | split | spike
     possible = seen.split_like & quiet & ~error
@@ -102,7 +105,7 @@ def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) ->
     ]
 
 
-def _gather(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> _Evidence:
+def _gather_evidence(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> _Evidence:
     close = prices["close"].to_numpy()
     returns = np.log(close / panel.previous(close))
     rows = np.flatnonzero(np.abs(returns) > np.log(SMALLEST_JUMP))
@@ -122,7 +125,7 @@ def _gather(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) -> _Evid
         move=move,
         size=size,
         overnight=~(covered < 0.75),
-        sudden=~(covered < 0.75) & (np.isfinite(covered) | (timeline.is_daily)),
+        sudden=~(covered < 0.75) & (np.isfinite(covered) | timeline.is_daily),
         calm=~(np.fmax(typical(returns, before), typical(returns, after)) > size / 20),
         split_like=np.fmin(_distance(size, SPLIT_RATIOS), _distance(np.abs(opens), SPLIT_RATIOS)) < 0.04,
         declared=_declared_split(panel, rows, move, timeline),
@@ -140,21 +143,20 @@ def _declared_split(panel: BarArrays, rows: np.ndarray, move: np.ndarray, timeli
     splits = panel.window(panel.column("split"), rows, offsets)
     explains = np.abs(np.abs(np.log(splits)) - size[:, None]) < size[:, None] / 4
     # A move the size of a small split is common, so it counts only beside the split's own date.
-    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= (timeline.is_daily))
-    if timeline != DAY:
-        # Companies split after a rally, so a month's rise as large as the split is no coincidence.
+    explains &= (size[:, None] > np.log(1.8)) | (np.abs(offsets) <= timeline.is_daily)
+    if not timeline.is_daily:
+        # Companies split after a rally, so in a long bar only a fall counts (a rise, for a reverse split).
         explains &= np.log(splits) * move[:, None] < 0
     return np.fmax.reduce(np.where(explains, splits, np.nan), axis=1)
 
 
-def _blocks(
+def _cancelling_jumps(
     panel: BarArrays, seen: _Evidence, suspect: np.ndarray, timeline: Timeline
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to drop for each jump, and whether it is one of two that cancel.
+    """Find pairs of jumps that cancel. Return each jump's span of rows to drop, and whether it is in a pair.
 
-    Two that cancel enclose a block on another basis. A short block is dropped: it is too short to get a prediction.
-    A longer one stays as a series of its own, since its returns are right and its end could not be foreseen.
-    Any other jump has an empty span: only the jump itself is wrong.
+    The bars between a pair are on another basis. Up to NEARBY of them are dropped, being too few to get a prediction.
+    More stay as a series of their own, since their returns are right. Any other jump's span is empty.
     """
     source_rows = panel.bars.index[seen.rows].to_numpy()
     spans = np.column_stack([source_rows, source_rows])
@@ -212,7 +214,7 @@ def measure_dividends(panel: BarArrays, timeline: Timeline) -> Measured:
     opens = panel.column("open")[paid]
     fall = 1 - np.where(np.isfinite(opens), opens, close[paid]) / close[paid - 1]
     falls_by_dividends = np.bincount(panel.codes[paid], weights=fall - yields / 2)[panel.codes[paid]] > 0
-    falls_by_dividends &= timeline.is_daily  # A longer bar's own move drowns a dividend.
+    falls_by_dividends &= timeline.is_daily  # A week's or month's move is too large to show a dividend.
 
     missed = np.zeros(len(close), bool)
     missed[paid] = (yields > SMALLEST_YIELD) & np.where(np.isnan(step), falls_by_dividends, step < yields / 4)

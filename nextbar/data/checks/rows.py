@@ -1,4 +1,4 @@
-"""Checks of single rows: their values, their range, and whether each is its date's only bar."""
+"""Checks of single bars: placeholders, duplicates, and prices that are invalid or contradict each other."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,10 @@ from nextbar.data.prices import BREAKS, UNCHANGED
 from nextbar.errors import counted
 
 PRICES = ("close", "open", "high", "low", "adj_close")
-FAR_OUTSIDE_RANGE = 1.25
-WIDEST_BAR = 50
+FAR_OUTSIDE_RANGE = 1.25  # an open or close beyond the high or low by this ratio is an error
+WIDEST_BAR = 50  # the largest believable ratio between one bar's prices
+# The basis is mixed once 12 of 20 closes lie over 0.1% outside their bar's range, all on one side.
+ENOUGH, WINDOW, BEYOND = 12, 20, 1.001
 
 PLACEHOLDER = Check("placeholder", "warning", 0, "a symbol's bars with a value that stands for a missing one")
 REPEATED = Check("repeated_bar", "warning", 0, "a symbol's rows that are exact copies")
@@ -22,16 +24,12 @@ CONFLICT = Check("conflicting_duplicate", "error", 0, "rows that share a date an
 NON_POSITIVE = Check("non_positive_price", "error", 0, "bars in a row with a non-positive or infinite price")
 IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices cannot belong to one bar")
 OUTSIDE_RANGE = Check("outside_range", "warning", 0, "a symbol's bars that open or close outside their range")
-
-BEYOND = 1.001
-WINDOW, ENOUGH = 20, 12  # bars
-
 MIXED_BASIS = Check("mixed_basis", "error", 0, "bars in a row whose close keeps to one side of their range")
 
 
 @dataclass(frozen=True)
 class BarFaults:
-    """The rows that fail the expectations on the bars as they came. The first gate acts on these."""
+    """Flags for the rows that fail the built-in expectations, before any bar is changed or removed."""
 
     out_of_range: dict[str, np.ndarray]  # by column: not positive and finite, or for the close, missing
     same_key: np.ndarray  # shares its symbol and date with another row
@@ -39,7 +37,7 @@ class BarFaults:
 
 
 def validate_bars(bars: pd.DataFrame, *, describe: bool) -> BarFaults:
-    """With `describe`, also the expectations that change no bar, and are there for Data Docs."""
+    """Check the bars' keys and ranges. `describe` adds expectations that only inform Data Docs."""
     positive, or_absent = "Prices are positive and finite.", " A 0 is taken for a missing value."
     ranges = {
         name: expect.between(name, 0, expect.FINITE, "critical", positive + or_absent * (name != "close"), strict=True)
@@ -61,7 +59,7 @@ def validate_bars(bars: pd.DataFrame, *, describe: bool) -> BarFaults:
 
 
 def blank_placeholders(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Measured]:
-    """Vendors write 0 for a price that they lack, and -1 for a volume."""
+    """Set to NaN the values that vendors write for "unknown": a price of 0, or a volume such as -1."""
     found = {
         name: rows & ((panel.column(name) == 0) | (name == "volume"))
         for name, rows in faults.out_of_range.items()
@@ -90,10 +88,10 @@ def remove_repeats(panel: BarArrays, faults: BarFaults) -> tuple[BarArrays, Meas
 
 
 def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarray) -> tuple[BarArrays, list[Measured]]:
-    """The errors that rows show by themselves, and the panel without them, so that one fault is reported once."""
+    """Measure the errors in single rows. Return the bars without those rows, so no later check reports them again."""
     shared, mixed = panel.shares_date, mixed_basis(panel)
     unusable = {
-        # Less the placeholders, which are missing by now.
+        # Placeholders were out of range too, but have been set to NaN and are no error.
         name: faults.out_of_range[name][panel.bars.index] & (~np.isnan(panel.column(name)) | (name == "close"))
         for name in PRICES
         if name in panel.bars
@@ -131,9 +129,9 @@ def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarr
 
 
 def mixed_basis(panel: BarArrays) -> np.ndarray:
-    """From where most closes fall on one side of their range, for as long as some still do.
+    """Flag the stretches in which the close is adjusted and the open, high and low are not, or the reverse.
 
-    An FX close or a futures settlement may lie outside the range too, but on either side.
+    Such closes stay on one side of the range. An FX close or a futures settlement may lie outside it on either side.
     """
     opens, high, low, close = (panel.column(name) for name in ("open", "high", "low", "close"))
     above = close > high * BEYOND

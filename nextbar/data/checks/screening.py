@@ -1,4 +1,4 @@
-"""The first gate: check the bars, and apply the policy for errors."""
+"""Runs every check of the bars, and applies the `on_error` setting to the errors found."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import pandas as pd
 from nextbar.data.checks import dates, prices, rows
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.expectations import as_own_findings, validate_own
-from nextbar.data.checks.findings import FailedCheck, Measured, as_findings, joined, judge, refusal_for
+from nextbar.data.checks.findings import Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.checks.validation import write_docs
 from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
@@ -30,7 +30,7 @@ _NOTES_BY_SYMBOL = 5
 
 @dataclass(frozen=True)
 class Screened:
-    """`bars` are the survivors. Their `after_drop` is True where no return may reach back to the bar before."""
+    """The bars that passed, and what was found. The column `after_drop` is True where a symbol's history restarts."""
 
     bars: pd.DataFrame
     findings: pd.DataFrame
@@ -41,9 +41,18 @@ class Screened:
 
 
 def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
-    """What is wrong or doubtful in daily bars, errors first.
+    """Find errors and doubtful values in daily bars, such as unadjusted splits, duplicates and missing days.
 
-    Returns a frame of symbol, date, check, severity ("error" or "warning") and message. It is empty for clean bars.
+    Args:
+        bars: A row for each symbol and date, with a `close` and optionally `open`, `high`, `low`, `adj_close` and
+            `volume`. The frame is not changed.
+
+    Returns:
+        A row for each finding, errors first: `symbol`, `date`, `check`, `severity` ("error" or "warning") and
+        `message`. It is empty for clean bars.
+
+    Raises:
+        InputError: If the frame cannot be read as bars.
     """
     loaded = as_bars(bars)
     for note in loaded.notes:
@@ -61,10 +70,10 @@ def screen_bars(
     expectations: Sequence[Expectation] = (),
     docs: Path | None = None,
 ) -> Screened:
-    """Check bars that keep the `Loaded` contract, and leave out what `on_error` says. Other columns pass through.
+    """Check bars as the readers return them, and leave out what `on_error` says. Other columns pass through.
 
-    `interval` is the study's. Shorter bars are screened as what they are. The `expectations` that are on the bars
-    see them as they came, and a critical one that fails is a refusal. Data Docs go to `docs / "bars"`.
+    `timeline` is the study's; shorter bars are checked at their own length. The study's `expectations` see the bars
+    before any is removed, and a critical failure stops the run. Data Docs go to `docs / "bars"`.
     """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
@@ -103,7 +112,7 @@ def screen_bars(
 def _measure(
     bars: pd.DataFrame, faults: rows.BarFaults, calendar: str | None, timeline: Timeline, wanted: Timeline
 ) -> tuple[pd.DataFrame, list[Measured]]:
-    """The bars without placeholders, repeats and fillers, indexed by their rows in `bars`, and every measurement."""
+    """Run every check. Return the bars without placeholders, repeats and fillers, and the measurements."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
         panel, placeholders = rows.blank_placeholders(BarArrays(bars.reset_index(drop=True)), faults)
         panel, repeats = rows.remove_repeats(panel, faults)
@@ -121,16 +130,16 @@ def _measure(
             prices.measure_stale_opens(sound, adjusted),
             prices.measure_flat_runs(sound, timeline),
             prices.measure_dividends(sound, timeline),
-            # The gaps between bars of another length have been reported as that.
+            # Gaps beside wrongly spaced bars are already reported, so they do not count as missing days.
             dates.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
         ]
 
 
-def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[FailedCheck]) -> pd.DataFrame:
+def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[Measured]) -> pd.DataFrame:
     dropped, breaks = np.zeros(source_rows, bool), np.zeros(source_rows + 1, bool)
     for failure in failures:
-        if failure.is_error and failure.measured.spans is not None:
-            for start, stop in failure.measured.spans[failure.cases]:
+        if failure.check.severity == "error" and failure.spans is not None:
+            for start, stop in failure.spans[list(failure.failed)]:
                 dropped[start:stop] = breaks[stop] = True
     kept = bars[~dropped[bars.index]]
     broken = np.diff(np.cumsum(breaks)[kept.index], prepend=0) > 0
@@ -157,24 +166,24 @@ def _nothing_left(reasons: dict[str, str], errors: pd.DataFrame, on_error: OnErr
         return "There are no bars to check. Widen the dates, or choose another source."
     cause = f"No symbol passed the checks. {_listed(reasons)}"
     if errors["check"].isin([dates.NOT_DAILY.name, dates.WRONG_INTERVAL.name]).all():
-        return cause  # It names its own remedy.
+        return cause  # The message of those two checks already gives the remedy.
     return f"{cause} Correct the data, or {_DROP_REMEDY if on_error == 'exclude' else 'use another source'}."
 
 
-def _tidying_notes(failures: list[FailedCheck]) -> list[str]:
+def _tidying_notes(failures: list[Measured]) -> list[str]:
     done = {
         rows.PLACEHOLDER: ("Treated a price of 0 or an impossible volume as missing on", "bar"),
         rows.REPEATED: ("Removed", "repeated row"),
     }
     notes = []
-    for measured in (failure.measured for failure in failures if failure.measured.check in done):
+    for measured in (one for one in failures if one.check in done):
         action, noun = done[measured.check]
         notes.append(f"{action} {counted(measured.values.sum(), noun)} of {some(measured.symbols)}.")
-    return notes + [dates.filler_note(one.measured) for one in failures if one.measured.check == dates.FILLER]
+    return notes + [dates.filler_note(one) for one in failures if one.check == dates.FILLER]
 
 
 def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str, str]) -> list[str]:
-    """A note for each symbol that keeps some bars, or one for all when they are many."""
+    """Say what `drop` removed: a note for each symbol that keeps some bars, or one summary if they are many."""
     if not reasons:
         return []
     had, has = before["symbol"].value_counts(), after["symbol"].value_counts()

@@ -1,4 +1,4 @@
-"""Running expectations on a frame with Great Expectations, which is imported on first use."""
+"""The calls to Great Expectations: validate a frame against rules, and write the outcomes as Data Docs pages."""
 
 import html
 import logging
@@ -28,7 +28,7 @@ _COUNTS = ("element_count", "unexpected_count", "unexpected_percent", "missing_c
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """An expectation in Great Expectations' own form, and the words that stand for it in Data Docs."""
+    """An expectation's type, arguments and severity, with the description that Data Docs show for it."""
 
     type: str
     kwargs: Mapping[str, Any]
@@ -103,8 +103,10 @@ def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False)
         asset = context.data_sources.add_pandas("nextbar").add_dataframe_asset("frame")
         definition = asset.add_batch_definition_whole_dataframe("whole")
         for columns, numbers in batches.items():
-            part = frame[:0] if columns is None else _widened(frame[list(columns)])
-            # Not through the constructor, which compares each expectation with every other.
+            part = frame[:0] if columns is None else frame[list(columns)]
+            # Great Expectations compares float32 values one at a time, which is slow.
+            part = part.astype({name: "float64" for name, kind in part.dtypes.items() if kind == "float32"})
+            # Assigned directly: the constructor compares each expectation with every other, which is slow.
             suite = great_expectations().ExpectationSuite("batch")
             suite.expectations = [rules[number].expectation(meta={"number": number}) for number in numbers]
             validated = definition.get_batch({"dataframe": part}).validate(
@@ -115,23 +117,18 @@ def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False)
 
 
 def _columns_read(rule: Rule, frame: pd.DataFrame) -> tuple[str, ...] | None:
-    """None where the headers and their types are enough."""
+    """The columns that a rule needs, or None if it reads only the headers and their types."""
     if rule.type.startswith(_ON_HEADERS):
         return None
     condition = str(rule.kwargs.get("row_condition", ""))
     return tuple(name for name in frame if name in rule.columns or name in condition) or tuple(frame)[:1]
 
 
-def _widened(frame: pd.DataFrame) -> pd.DataFrame:
-    # Great Expectations compares any other float type one value at a time.
-    return frame.astype({name: "float64" for name, kind in frame.dtypes.items() if kind == "float32"})
-
-
 def _outcome(rule: Rule, validated: Any, frame: pd.DataFrame) -> Outcome:
     result = dict(validated.result)
     rows = np.array(result.pop("unexpected_index_list", None) or [], np.intp)
     shown = [name for name in dict.fromkeys(("symbol", "date", *rule.columns)) if name in frame]
-    # One record, or one for each metric that failed.
+    # `exception_info` is one record, or a mapping with a record for each metric that failed.
     records = validated.exception_info or {}
     records = [records] if "raised_exception" in records else records.values()
     for record in records:
@@ -141,7 +138,7 @@ def _outcome(rule: Rule, validated: Any, frame: pd.DataFrame) -> Outcome:
 
 
 def write_docs(folder: Path, pages: Mapping[str, Sequence[Outcome]]) -> None:
-    """A site with a page for each name, which must be fit for a file."""
+    """Write a Data Docs site with a page for each key of `pages`. The keys must be valid file names."""
     site = {
         "class_name": "SiteBuilder",
         "show_how_to_buttons": False,
@@ -191,14 +188,14 @@ def _store(context: Any, name: str, outcomes: Sequence[Outcome]) -> None:
 
 
 def _shown(outcome: Outcome) -> dict[str, Any]:
-    """The counts, and the first failing rows by their symbol and date."""
+    """What a page shows of an outcome: its counts, and the symbol and date of the first failing rows."""
     shown = {key: outcome.result[key] for key in (*_COUNTS, "observed_value") if key in outcome.result}
     examples = outcome.examples.astype(str).fillna("missing")
     return shown | {"partial_unexpected_list": [", ".join(row) for row in examples.to_numpy()]}
 
 
 def _as_text(value: Any) -> Any:
-    """Data Docs write values and descriptions into their pages as they are, and read `$` as a template's mark."""
+    """Escape a value for Data Docs, which insert it as raw HTML and read `$` as a template placeholder."""
     if isinstance(value, Mapping):
         return {_as_text(key): _as_text(one) for key, one in value.items()}
     if isinstance(value, list | tuple | set):
