@@ -129,8 +129,8 @@ def test_only_other_holidays_or_exchanges_switch_the_lag_on():
 
     assert lag(BARS.drop(index=range(350, 375))) is False
     thin = BARS.drop(index=range(310, 400, 7))
-    # Its fourth absence takes it past 1% of its dates.
-    assert lag(thin) == BARS["date"][332].date()
+    # The day after its sixth absence. One symbol of three is enough to pass for an exchange.
+    assert lag(thin) == BARS["date"][346].date()
     assert lag(thin.assign(symbol=thin["symbol"] + ".NS")) is False
 
 
