@@ -142,7 +142,7 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
 
         tracking_uri(workspace)  # Creates or upgrades MLflow's database.
         if checks_data:
-            import_module("great_expectations")
+            import_module("nextbar.data.checks.validation").great_expectations()
         wait_for_server()
         try:
             return flow(workspace=str(workspace.root), **parameters)
