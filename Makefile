@@ -3,7 +3,7 @@ DATA ?= ../shared/data/us350.parquet
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test test-slow lint bench constraints
+.PHONY: install demo test test-slow lint docs bench constraints
 
 install: .venv/.installed
 
@@ -17,7 +17,7 @@ install: .venv/.installed
 
 .venv/.developed: .venv/.installed
 	@echo "Installing the development tools into .venv."
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,dev,docs]'
 	touch $@
 
 demo: install
@@ -35,6 +35,11 @@ lint: .venv/.developed
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# Any warning fails the build: a broken link or anchor, or a page that docs/index.md does not list.
+docs: .venv/.developed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "Open site/docs/index.html"
 
 .venv-peers/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
