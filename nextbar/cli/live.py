@@ -157,20 +157,13 @@ def show_orders(result: Result) -> None:
 @click.option("--holdings", metavar="FILE", help="Your positions, as rows of symbol and shares (negative if short).")
 @click.option("--explain", is_flag=True, help="Also give the features that moved each symbol's probability most.")
 @click.option("--export", "--csv", "export", metavar="FILE.csv", help="Also write the orders to this file.")
-def orders(
-    workspace: str | None,
-    name: str | None,
-    capital: str | None,
-    holdings: str | None,
-    explain: bool,
-    export: str | None,
-) -> Result:
+def orders(workspace: str | None, name: str | None, **options: Any) -> Result:
     """List what to buy and sell, from the latest forecasts and the study's `trading` settings. Places no order."""
     space, study = open_study(workspace, name)
 
     from nextbar.live.orders import make_orders
 
-    return make_orders(space, study, capital, holdings, explain=explain, export=export)
+    return make_orders(space, study, **options)
 
 
 def show_champion(result: Result) -> None:

@@ -1,10 +1,7 @@
 """Prints lines, tables and numbers. Users' text is never read as markup or as terminal control codes."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from typing import Any
 
 Result = dict[str, Any]  # a command's JSON object
 FINDINGS_SHOWN = 5
@@ -15,28 +12,28 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _console() -> "Console":
+def _print(content: object, **options: Any) -> None:
     from rich.console import Console
 
-    return Console(markup=False, highlight=False, emoji=False, width=None if Console().is_terminal else 160)
+    width = None if Console().is_terminal else 160
+    Console(markup=False, highlight=False, emoji=False, width=width).print(content, **options)
 
 
 def print_line(text: str = "", style: str = "") -> None:
     # Unwrapped, so that paths and links can be copied.
-    _console().print(printable(text), style=style, soft_wrap=True)
+    _print(printable(text), style=style, soft_wrap=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich import box
     from rich.table import Table
-    from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for position, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
+        table.add_column(printable(title), justify="right" if position else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    _console().print(table)
+        table.add_row(*(printable(str(cell)) for cell in row))
+    _print(table)
 
 
 def number(value: float | None, form: str = ".3f") -> str:

@@ -1,15 +1,13 @@
-"""A chart as plain data, which `sheet` draws with matplotlib and the report's templates draw in the browser."""
+"""Charts and their axes as plain data. `sheet` draws them with matplotlib, and `html` draws them in the browser."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from pydantic import TypeAdapter
-from pydantic_core import to_json
 
 MOST_TICKS = 6
 _DATE_STEPS = (
@@ -21,7 +19,7 @@ _DATE_STEPS = (
 
 @dataclass(frozen=True)
 class Scale:
-    """An axis: its range, its ticks by position, and its title."""
+    """An axis: its range, its tick labels by position, and its title. It has few enough ticks to read on a phone."""
 
     low: float
     high: float
@@ -31,7 +29,7 @@ class Scale:
 
     @classmethod
     def over(cls, values: ArrayLike, title: str = "", *, show: Callable[[float], str] = "{:g}".format) -> Self:
-        """With room for all the finite values, and a few round ticks."""
+        """A linear axis that spans all the finite values, with a few round ticks."""
         finite = np.asarray(values, dtype=float)
         finite = finite[np.isfinite(finite)]
         low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
@@ -44,7 +42,7 @@ class Scale:
 
     @classmethod
     def ratios(cls, values: ArrayLike, title: str = "", *, show: Callable[[float], str] = "{:g}".format) -> Self:
-        """Logarithmic, for positive values."""
+        """A logarithmic axis for positive values."""
         low, high = np.log10([np.min(values), np.max(values)]).tolist()
         pad = 0.05 * (high - low) or 0.1
         low, high = low - pad, high + pad
@@ -71,7 +69,7 @@ class Scale:
 
     @classmethod
     def rows(cls, names: Sequence[str]) -> Self:
-        """Row 0 is at the top."""
+        """A vertical axis with one row for each name, the first at the top."""
         return cls(len(names) - 0.5, -0.5, {row: shorten(name) for row, name in enumerate(names)})
 
     def share(self, values: ArrayLike) -> Any:
@@ -81,7 +79,7 @@ class Scale:
 
 
 def days(dates: Any) -> np.ndarray:
-    """Since 1970, as matplotlib counts them."""
+    """Dates as days since 1970, as matplotlib counts them."""
     return np.asarray(pd.DatetimeIndex(dates), dtype="datetime64[D]").astype(float)
 
 
@@ -102,7 +100,7 @@ _BAR = 0.32  # half of a bar's thickness, where bars stand 1 apart
 
 @dataclass(frozen=True)
 class Line:
-    """A NaN breaks the line."""
+    """A line through the points (x, y). A NaN leaves a gap."""
 
     x: list[float]
     y: list[float]
@@ -148,7 +146,7 @@ class Chart:
     title: str
     caption: str
     panels: Sequence[Panel]
-    key: Sequence[tuple[str, str]] = ()  # names and their colours
+    key: Sequence[tuple[str, str]] = ()  # the legend: names and their colours
     abreast: bool = False  # two panels side by side, where there is room
 
 
@@ -161,56 +159,29 @@ def bars(
     centre: float = 0.0,
     show: Callable[[float], str] = "{:g}".format,
 ) -> Panel:
-    """A row for each name: a bar from `centre`, and a whisker from low to high."""
+    """Horizontal bars, one for each name, drawn from `centre`. Each has a whisker from its low to its high."""
     ends = np.array(list(values.values()), dtype=float)
-    reach, rows = _whiskers(len(ends), lows, highs)
-    y = Scale.rows(list(values))
+    # All the whiskers are one line, broken by a NaN after each.
+    reach = np.column_stack(np.broadcast_arrays(lows, highs, np.full(len(ends), np.nan))).ravel().astype(float)
+    y, rows = Scale.rows([str(name) for name in values]), np.arange(len(ends)).repeat(3)
+    known = [(row, end) for row, end in enumerate(ends.tolist()) if math.isfinite(end)]
     return Panel(
         Scale.over([centre, *ends, *reach], axis, show=show),
         y,
         [Line.of([centre, centre], [y.low, y.high], GREY, width=1), Line.of(reach, rows, INK, width=1)],
-        [Box(centre, end, row - _BAR, row + _BAR, _side(end, centre)) for row, end in _known(ends)],
+        [Box(centre, end, row - _BAR, row + _BAR, ORANGE if end < centre else BLUE) for row, end in known],
         height=0.05 + 0.22 * len(ends),
     )
 
 
-def columns(
-    values: Mapping[Any, float],
-    heading: str,
-    axis: str = "",
-    *,
-    lows: ArrayLike = np.nan,
-    highs: ArrayLike = np.nan,
-    centre: float = 0.0,
-    show: Callable[[float], str] = "{:g}".format,
-) -> Panel:
-    """As `bars`, but upright. Only as many are named as fit across a phone."""
-    ends = np.array(list(values.values()), dtype=float)
-    reach, places = _whiskers(len(ends), lows, highs)
-    named = list(enumerate(map(str, values)))[:: math.ceil(len(ends) / 7)]
-    x = Scale(-0.7, len(ends) - 0.3, dict(named), axis)
-    return Panel(
-        x,
-        Scale.over([centre, *ends, *reach], show=show),
-        [Line.of([x.low, x.high], [centre, centre], GREY, width=1), Line.of(places, reach, INK, width=1)],
-        [Box(place - _BAR, place + _BAR, centre, end, _side(end, centre)) for place, end in _known(ends)],
-        heading,
-        height=1.9,
-    )
-
-
-def _whiskers(count: int, lows: ArrayLike, highs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """As one broken line: its values, and the places of their bars."""
-    ends = np.column_stack(np.broadcast_arrays(np.asarray(lows), np.asarray(highs), np.full(count, np.nan)))
-    return ends.ravel().astype(float), np.arange(count).repeat(3)
-
-
-def _known(ends: np.ndarray) -> list[tuple[int, float]]:
-    return [(place, end) for place, end in enumerate(ends.tolist()) if math.isfinite(end)]
-
-
-def _side(end: float, centre: float) -> str:
-    return ORANGE if end < centre else BLUE
+def columns(values: Mapping[Any, float], heading: str, axis: str = "", **options: Any) -> Panel:
+    """`bars` turned upright, with the same options. At most 7 columns are labelled, to fit across a phone."""
+    flat = bars(values, "", **options)
+    labelled = list(enumerate(map(str, values)))[:: math.ceil(len(values) / 7)]
+    x, (centre, whiskers) = Scale(-0.7, len(values) - 0.3, dict(labelled), axis), flat.lines
+    lines = [replace(centre, x=[x.low, x.high], y=centre.x), replace(whiskers, x=whiskers.y, y=whiskers.x)]
+    boxes = [Box(box.bottom, box.top, box.left, box.right, box.colour) for box in flat.boxes]
+    return Panel(x, flat.x, lines, boxes, heading, height=1.9)
 
 
 CHARTS = "charts.json"
@@ -218,12 +189,7 @@ CHARTS = "charts.json"
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """The charts stored with a training run, as charts.json, so that a backtest's report can show any model's."""
+
     overview: dict[str, Chart]  # of all the models together, by the chart's name
     models: dict[str, dict[str, Chart]]  # by model, then by the chart's name
-
-    def to_json(self) -> bytes:
-        return to_json(self, inf_nan_mode="strings")
-
-    @classmethod
-    def from_json(cls, content: bytes) -> Self:
-        return TypeAdapter(cls).validate_json(content)

@@ -1,4 +1,4 @@
-"""A backtest through time, beside its benchmark."""
+"""Charts of a backtest over time, beside its benchmark."""
 
 from dataclasses import replace
 
@@ -10,12 +10,12 @@ from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Line, Panel, Sc
 
 # Past this ratio of highest to lowest equity, a linear scale hides the early years.
 _LOG_RATIO = 8
-# With more, a book that changes every day would be drawn as a solid block.
+# Beyond this many bars, exposures are averaged by month: daily changes would draw as a solid block.
 _MOST_CLOSES = 130
 
 
 def backtest_charts(backtest: Backtest) -> dict[str, Chart]:
-    """By name. One that this backtest has nothing to show in is left out."""
+    """The backtest's charts by name, leaving out any that would be empty."""
     benchmark = backtest.benchmark_name[0].upper() + backtest.benchmark_name[1:]
     charts = {
         "equity": equity_and_drawdown(backtest.equity, benchmark),
@@ -41,15 +41,18 @@ def equity_and_drawdown(equity: pd.DataFrame, benchmark: str) -> Chart:
     x, y = _dates(equity), Scale.ratios(curves) if in_logs else Scale.over(curves)
     depth = Scale.over([-0.01, 0, drawdowns.min()], show=percent)
     panels = [
-        Panel(x, y, _both(equity, curves, 1.3), heading="Equity, log scale" if in_logs else "Equity"),
-        Panel(x, depth, _both(equity, drawdowns, 0.9), heading="Drawdown", height=1.2),
+        Panel(x, y, _benchmark_and_strategy(equity, curves, 1.3), heading="Equity, log scale" if in_logs else "Equity"),
+        Panel(x, depth, _benchmark_and_strategy(equity, drawdowns, 0.9), heading="Drawdown", height=1.2),
     ]
     caption = "What 1 became after costs, and how far it stood below its peak."
     return Chart("Equity and drawdown", caption, panels, [("Strategy", BLUE), (benchmark, GREY)])
 
 
 def rolling_sharpes(equity: pd.DataFrame, periods_per_year: int) -> pd.DataFrame:
-    """The benchmark's and the strategy's over the year to each date. NaN before that, and while in cash."""
+    """Sharpe ratios over the year to each date: mean / std of returns above cash, times sqrt(periods_per_year).
+
+    They are NaN in the first year, and where the returns do not vary.
+    """
     window = (
         equity[["benchmark_return", "return"]].sub(equity["cash_return"], axis=0).iloc[1:].rolling(periods_per_year)
     )
@@ -58,12 +61,12 @@ def rolling_sharpes(equity: pd.DataFrame, periods_per_year: int) -> pd.DataFrame
 
 
 def rolling_sharpe(equity: pd.DataFrame, periods_per_year: int, benchmark: str) -> Chart | None:
-    """None if the strategy has no whole year to show."""
+    """Return None if the strategy has less than a year to show."""
     sharpes = rolling_sharpes(equity, periods_per_year)
     if (ours := sharpes["return"].dropna()).size < 2:
         return None
     x = _dates(equity)
-    lines = [Line.level(x, 0), *_both(equity, sharpes.to_numpy(), 1.2)]
+    lines = [Line.level(x, 0), *_benchmark_and_strategy(equity, sharpes.to_numpy(), 1.2)]
     caption = (
         f"Return for the risk taken, over the year to each date. The strategy's was above zero {(ours > 0).mean():.0%} "
         "of the time. Luck alone moves a one-year figure by about 1."
@@ -115,7 +118,7 @@ def _dates(table: pd.DataFrame) -> Scale:
     return Scale.dates(table["date"].iloc[0], table["date"].iloc[-1])
 
 
-def _both(equity: pd.DataFrame, values: np.ndarray, width: float) -> list[Line]:
+def _benchmark_and_strategy(equity: pd.DataFrame, values: np.ndarray, width: float) -> list[Line]:
     """`values` has the benchmark's column, then the strategy's."""
     when = days(equity["date"])
     return [Line.of(when, column, colour, width=width) for column, colour in zip(values.T, (GREY, BLUE), strict=True)]

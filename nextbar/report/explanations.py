@@ -1,6 +1,5 @@
-"""What only some kinds of classifier can tell, chosen by the fitted estimator so that users' own qualify too."""
+"""Figures that explain a fitted model. Each is chosen by the estimator's class, so users' own models get them too."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +14,16 @@ from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.models.scores import raw_scores
-from nextbar.report.chart import BLUE, INK, ORANGE, Chart, Panel, Scale, bars, percent, shorten
+from nextbar.report.chart import BLUE, INK, ORANGE, Chart, Scale, bars, percent, shorten
 from nextbar.report.sheet import CENTRE, MARGIN, WIDTH, Drawing, Sheet
 from nextbar.verdicts.comparison import BASELINE, Comparison
 
 Files = dict[str, Drawing | pd.DataFrame | str]
 
 SHOWN_FEATURES = 15
-_GRID_POINTS, _REACH = 41, 3.0
+_GRID_POINTS, _REACH = 41, 3.0  # a feature is plotted to _REACH standard deviations from its mean
+LEVELS = 3  # of a decision tree
+_ROW, _COLUMN = 0.56, (WIDTH - 2 * MARGIN) / (LEVELS + 1)
 
 
 @dataclass(frozen=True)
@@ -39,28 +40,22 @@ class Subject:
     def classifier(self) -> Any:
         return self.pipeline[-1]
 
-    def by_feature(self, **columns: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"feature": self.comparison.feature_names, **columns})
+    def by_feature(self, sort_by: str | None = None, **columns: np.ndarray) -> pd.DataFrame:
+        """A table with one row for each feature, with the largest absolute `sort_by` first."""
+        table = pd.DataFrame({"feature": self.comparison.feature_names, **columns})
+        return table.sort_values(sort_by, key=abs, ascending=False, kind="stable") if sort_by else table
 
 
-def permutation_importance(name: str, table: pd.DataFrame) -> Chart:
-    caption = f"What shuffling a feature costs out of sample, ± one standard error over folds. {_shown(table)}"
-    return Chart(f"Permutation importance: {name}", caption, [_auc_lost(table, "feature")])
-
-
-def group_importance(name: str, table: pd.DataFrame) -> Chart:
-    caption = f"What shuffling a whole group of features costs, ± one standard error over folds. {_shown(table)}"
-    return Chart(f"Importance by group: {name}", caption, [_auc_lost(table, "group")])
-
-
-def _auc_lost(table: pd.DataFrame, by: str) -> Panel:
-    top = table.head(SHOWN_FEATURES).set_index(by)
+def importance_chart(title: str, shuffled: str, table: pd.DataFrame) -> Chart:
+    """The fall in AUC from shuffling each feature, or each group: `shuffled` is `feature` or `group`."""
+    top = table.head(SHOWN_FEATURES).set_index(shuffled)
     lost, error = top["importance"], top["error"]
-    return bars(lost.to_dict(), "AUC lost", lows=lost - error, highs=lost + error)
+    caption = f"The test AUC lost by shuffling each {shuffled}, ± one standard error over folds. {_top_note(table)}"
+    return Chart(title, caption, [bars(lost.to_dict(), "AUC lost", lows=lost - error, highs=lost + error)])
 
 
 def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:
-    """The two most important standardised features (or the only one), and scores on a grid: the first runs across."""
+    """The two most important features (or the only one), and the model's scores on a grid of them, indexed [y, x]."""
     names = subject.comparison.feature_names[: subject.pipeline["scale"].n_features_in_]
     chosen = [name for name in subject.importance["feature"] if name in names][:2]
     steps = np.linspace(-_REACH, _REACH, _GRID_POINTS)
@@ -88,7 +83,7 @@ def decision_boundary(subject: Subject) -> Files:
         axes.axhline(0, color=INK, lw=0.8, ls="--")
         return {"decision_boundary.png": sheet}
     key = [("Leans to no", ORANGE), ("Leans to yes", BLUE)] + [("Boundary", INK)] * bool(split)
-    sheet = Sheet(title, caption + "Darker is surer.", 3.8, key=key)
+    sheet = Sheet(title, caption + "Darker means more confident.", 3.8, key=key)
     axes = sheet.panel(box, x, rest[0])
     levels = np.linspace(-1, 1, 13) * (np.abs(scores).max() or 1) * 1.001
     shades = [(colour, 0.1 + 0.12 * depth) for colour in (ORANGE, BLUE) for depth in range(6)]
@@ -103,11 +98,9 @@ def odds_ratios(subject: Subject) -> Files:
     if not (isinstance(classifier, LogisticRegression) or _is_sgd(classifier, "log_loss")):
         return {}
     weights = classifier.coef_[0].astype(float)
-    table = _largest_first(subject.by_feature(weight=weights, odds_ratio=np.exp(weights)), "weight")
-    caption = (
-        f"How a rise of one standard deviation multiplies the odds of the event, in the last fold. {_shown(table)}"
-    )
-    figure = Chart(f"Odds ratios: {subject.name}", caption, [bars(_top(table, "odds_ratio"), "Odds ratio", centre=1)])
+    table = subject.by_feature("weight", weight=weights, odds_ratio=np.exp(weights))
+    caption = "How a rise of one standard deviation multiplies the odds of the event, in the last fold."
+    figure = _top_chart(f"Odds ratios: {subject.name}", caption, table, "odds_ratio", "Odds ratio", centre=1)
     return {"odds_ratios.png": figure, "odds_ratios.csv": table}
 
 
@@ -139,9 +132,9 @@ def svm_weights(subject: Subject) -> Files:
     linear = isinstance(classifier, SVC | NuSVC) and classifier.kernel == "linear"
     if not (linear or isinstance(classifier, LinearSVC) or _is_sgd(classifier, "hinge", "squared_hinge")):
         return {}
-    table = _largest_first(subject.by_feature(weight=classifier.coef_[0]), "weight")
-    caption = f"How a rise of one standard deviation moves the score towards yes, in the last fold. {_shown(table)}"
-    figure = Chart(f"Weights: {subject.name}", caption, [bars(_top(table, "weight"), "Weight")])
+    table = subject.by_feature("weight", weight=classifier.coef_[0])
+    caption = "How a rise of one standard deviation moves the score towards yes, in the last fold."
+    figure = _top_chart(f"Weights: {subject.name}", caption, table, "weight", "Weight")
     return {"weights.png": figure, "weights.csv": table}
 
 
@@ -152,12 +145,6 @@ def support_vectors(subject: Subject) -> Files:
     shares = {f"Support vectors {share:.1%}": share, f"Outside margin {1 - share:.1%}": 1 - share}
     title = f"Support vectors: {subject.name}"
     return {"support_vectors.png": Chart(title, caption, [bars(shares, "Share of rows", show=percent)])}
-
-
-def tree(subject: Subject) -> Files:
-    if not isinstance(subject.classifier, DecisionTreeClassifier):
-        return {}
-    return {"tree.png": draw_tree(subject.name, subject.classifier, subject.comparison.feature_names)}
 
 
 def impurity_importance(subject: Subject) -> Files:
@@ -171,13 +158,10 @@ def impurity_importance(subject: Subject) -> Files:
     else:
         return {}
     # Some libraries count splits or sum gains.
-    table = _largest_first(subject.by_feature(importance=shares / (shares.sum() or 1)), "importance")
-    caption = (
-        "Measured on the last fold's training rows, so noise earns some too: trust permutation importance first. "
-        + _shown(table)
-    )
-    title, top = f"Impurity importance: {subject.name}", _top(table, "importance")
-    figure = Chart(title, caption, [bars(top, "Share of the splits' gain", show=percent)])
+    table = subject.by_feature("importance", importance=shares / (shares.sum() or 1))
+    caption = "Measured on the last fold's training rows, where noise also scores. Trust permutation importance first."
+    title = f"Impurity importance: {subject.name}"
+    figure = _top_chart(title, caption, table, "importance", "Share of the splits' gain", show=percent)
     return {"impurity_importance.png": figure, "impurity_importance.csv": table}
 
 
@@ -198,41 +182,25 @@ def out_of_bag(subject: Subject) -> Files:
     return {"out_of_bag.png": figure, "out_of_bag.csv": pd.DataFrame(errors.items(), columns=["measure", "error"])}
 
 
-# Each returns no files for a classifier that it does not apply to.
-EXPLANATIONS: tuple[Callable[[Subject], Files], ...] = (
-    decision_boundary,
-    odds_ratios,
-    class_distributions,
-    svm_weights,
-    support_vectors,
-    tree,
-    impurity_importance,
-    out_of_bag,
-)
-
-
 def _is_sgd(classifier: Any, *losses: str) -> bool:
     return isinstance(classifier, SGDClassifier) and classifier.loss in losses
 
 
-def _largest_first(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    return table.sort_values(column, key=abs, ascending=False, kind="stable")
+def _top_chart(title: str, caption: str, table: pd.DataFrame, column: str, axis: str, **options: Any) -> Chart:
+    """A bar of `column` for each of the table's first features. `options` are those of `bars`."""
+    top = dict(table.set_index("feature")[column].head(SHOWN_FEATURES).items())
+    return Chart(title, f"{caption} {_top_note(table)}", [bars(top, axis, **options)])
 
 
-def _top(table: pd.DataFrame, column: str) -> dict[str, float]:
-    return dict(table.set_index("feature")[column].head(SHOWN_FEATURES).items())
-
-
-def _shown(table: pd.DataFrame) -> str:
+def _top_note(table: pd.DataFrame) -> str:
     return f"Top {SHOWN_FEATURES} of {len(table):,}." if len(table) > SHOWN_FEATURES else ""
 
 
-LEVELS = 3
-_ROW, _COLUMN = 0.56, (WIDTH - 2 * MARGIN) / (LEVELS + 1)
-
-
-def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[str]) -> Sheet:
-    tree = classifier.tree_
+def tree(subject: Subject) -> Files:
+    """The top levels of a decision tree, drawn left to right so that feature names have room."""
+    if not isinstance(subject.classifier, DecisionTreeClassifier):
+        return {}
+    tree, features = subject.classifier.tree_, subject.comparison.feature_names
     nodes: list[tuple[int, int, float, tuple[str, str]]] = []  # number, level, row, the rule that leads to it
     links: list[tuple[int, float, float]] = []  # the parent's level and row, and the child's row
     ends: list[int] = []
@@ -251,10 +219,10 @@ def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[
         return row
 
     place(0, 0, ("All", "training rows"))
-    caption = "The last fold's tree. Cuts are in standard deviations. In blue the event is commoner, in orange rarer."
+    caption = "The last fold's tree. Splits are in standard deviations. The event is commoner in blue, rarer in orange."
     if tree.max_depth > LEVELS:
         caption += f" The first {LEVELS} of {tree.max_depth} levels."
-    sheet = Sheet(f"Decision tree: {name}", caption, 0.15 + _ROW * len(ends))
+    sheet = Sheet(f"Decision tree: {subject.name}", caption, 0.15 + _ROW * len(ends))
 
     def centre(level: int, row: float) -> tuple[float, float]:
         return MARGIN + _COLUMN * (level + 0.5), sheet.height - _ROW * (row + 0.5)
@@ -271,4 +239,17 @@ def draw_tree(name: str, classifier: DecisionTreeClassifier, features: Sequence[
             (0.15, 0, -0.15), (*rule, f"{ups[node]:.1%} yes, {shares[node]:.0%} of rows"), strict=True
         ):
             sheet.write(x, y + offset, line, size=8, align=CENTRE)
-    return sheet
+    return {"tree.png": sheet}
+
+
+# Each returns no files for a classifier that it does not apply to.
+EXPLANATIONS = (
+    decision_boundary,
+    odds_ratios,
+    class_distributions,
+    svm_weights,
+    support_vectors,
+    tree,
+    impurity_importance,
+    out_of_bag,
+)

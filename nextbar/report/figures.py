@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from pydantic_core import to_json
 
 from nextbar.backtest.results import Backtest
 from nextbar.errors import InputError, unknown
@@ -18,49 +19,51 @@ from nextbar.output.storage import csv_text
 from nextbar.report import skill
 from nextbar.report.chart import BLUE, CHARTS, GREY, MUTED, ORANGE, PALETTE, Chart, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
-from nextbar.report.explanations import EXPLANATIONS, Files, Subject, group_importance, permutation_importance
+from nextbar.report.explanations import EXPLANATIONS, Files, Subject, importance_chart
 from nextbar.report.sheet import CENTRE, MARGIN, Drawing, Sheet, on_sheet
 from nextbar.report.skill import Curves, factor_charts
 from nextbar.report.wording import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
 from nextbar.verdicts.factors import FactorAnalysis
 
-# By model. Several figures show the same curves, and each computation sorts every row.
+# Each model's curves, cached: several figures show them, and computing them sorts every row.
 _CURVES: WeakKeyDictionary[Comparison, dict[str, Curves]] = WeakKeyDictionary()
 
 
 def plot(
     comparison: Comparison, name: str, model: str | None = None, *, factors: FactorAnalysis | None = None
 ) -> Figure:
-    """One figure of `model`. With no model: of them all where one figure can show that, or else of the selected.
+    """Return the figure `name` for `model`. With no model, show all models if the figure can, or else the selected one.
 
-    Here and below, `factors` add a selection study's figures.
+    `factors`, here and below, adds a selection study's factor figures.
     """
     if model is not None and model not in comparison.probabilities:
         raise InputError(unknown("model", model, comparison.probabilities))
-    drawings = _drawings(_model_files(comparison, model or comparison.selected, factors))
+    files = _model_files(comparison, model or comparison.selected, factors)
+    drawings = {file.removesuffix(".png"): content for file, content in files.items() if isinstance(content, Drawing)}
     if model is None:
         drawings |= _overview(comparison)
     if name in ("importance", "group_importance") and not _has_importance(comparison, comparison.selected):
         raise InputError("Importance was not measured. Call evaluate with importance=True.")
-    return _chosen(drawings, name, _event(comparison))
+    return _figure_named(drawings, name, _event_caption(comparison))
 
 
 def plot_backtest(backtest: Backtest, name: str = "equity") -> Figure:
-    return _chosen(_backtest_drawings(backtest), name)
+    return _figure_named(_backtest_drawings(backtest), name)
 
 
 def model_artifacts(comparison: Comparison, name: str, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
-    """For a model that did not fail, or the baseline. An explanation that fails is named in `not_explained.txt`."""
-    return _encoded(_model_files(comparison, name, factors), _event(comparison))
+    """The files to log for one fitted model or the baseline. `not_explained.txt` lists any explanation that failed."""
+    return _encoded(_model_files(comparison, name, factors), _event_caption(comparison))
 
 
 def run_artifacts(comparison: Comparison, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
-    """The figures of all the models, and the charts that this run's report and its backtests' will draw."""
+    """The files to log for a training run: figures of all the models, and the chart data that reports draw."""
     overview = _overview(comparison)
     by_model = {name: _model_charts(comparison, _trace(comparison, name), factors) for name in comparison.fits}
     shown = {f"{name}.png": chart for name, chart in (by_model[comparison.selected] | overview).items()}
-    return _encoded(shown, _event(comparison)) | {CHARTS: Diagnostics(overview, by_model).to_json()}
+    stored = to_json(Diagnostics(overview, by_model), inf_nan_mode="strings")
+    return _encoded(shown, _event_caption(comparison)) | {CHARTS: stored}
 
 
 def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
@@ -79,20 +82,22 @@ def _overview(comparison: Comparison) -> dict[str, Chart]:
 
 
 def _model_charts(comparison: Comparison, trace: skill.Trace, factors: FactorAnalysis | None) -> dict[str, Chart]:
-    """Those that a report shows."""
+    """The charts of one model that the HTML report shows."""
     name = trace.name
     charts = {"roc": skill.roc(f"ROC: {name}", [trace])}
     if name in comparison.fits:
         charts["reliability"] = skill.reliability(f"Reliability: {name}", [trace])
         if _has_importance(comparison, name):
-            charts["importance"] = permutation_importance(name, comparison.importance(name))
+            charts["importance"] = importance_chart(
+                f"Permutation importance: {name}", "feature", comparison.importance(name)
+            )
         if len(groups := _by_group(comparison, name)):
-            charts["group_importance"] = group_importance(name, groups)
+            charts["group_importance"] = importance_chart(f"Importance by group: {name}", "group", groups)
     return charts | (factor_charts(name, factors.tables(name)) if factors else {})
 
 
 def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | None) -> Files:
-    (known, labels), trace = _known(comparison), _trace(comparison, name)
+    (known, labels), trace = _labelled_rows(comparison), _trace(comparison, name)
     probabilities = comparison.probabilities[name][known]
     files: Files = {f"{stem}.png": chart for stem, chart in _model_charts(comparison, trace, factors).items()}
     if factors:
@@ -134,16 +139,16 @@ def _has_importance(comparison: Comparison, name: str) -> bool:
     return any(fit.importance is not None for fit in comparison.fits[name])
 
 
-def _trace(comparison: Comparison, name: str, colour: str = BLUE, leads: bool = True) -> skill.Trace:
+def _trace(comparison: Comparison, name: str, colour: str = BLUE, highlighted: bool = True) -> skill.Trace:
     curves = _CURVES.setdefault(comparison, {})
     if name not in curves:
-        known, labels = _known(comparison)
+        known, labels = _labelled_rows(comparison)
         curves[name] = Curves.of(labels, comparison.probabilities[name][known])
     auc = comparison.leaderboard.set_index("name")["pooled_auc"][name]
-    return skill.Trace(name, auc, curves[name], colour, leads)
+    return skill.Trace(name, auc, curves[name], colour, highlighted)
 
 
-def _known(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+def _labelled_rows(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     """Which rows have a label, and those labels."""
     labels = comparison.rows["label"].to_numpy()
     known = ~np.isnan(labels)
@@ -151,10 +156,10 @@ def _known(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _backtest_drawings(backtest: Backtest) -> dict[str, Drawing]:
-    return {**backtest_charts(backtest), "monthly_returns": _calendar(monthly_returns(backtest.equity))}
+    return {**backtest_charts(backtest), "monthly_returns": _monthly_table(monthly_returns(backtest.equity))}
 
 
-def _calendar(months: pd.DataFrame) -> Sheet:
+def _monthly_table(months: pd.DataFrame) -> Sheet:
     sheet = Sheet("Monthly returns", "In percent, after costs.", 0.35 + 0.23 * len(months))
     largest = months.drop(columns="year").abs().max(axis=None) or 1
     for column, heading in enumerate([*month_abbr[1:], "Year"]):
@@ -170,25 +175,21 @@ def _calendar(months: pd.DataFrame) -> Sheet:
     return sheet
 
 
-def _drawings(files: Files) -> dict[str, Drawing]:
-    return {file.removesuffix(".png"): held for file, held in files.items() if isinstance(held, Drawing)}
-
-
-def _chosen(drawings: Mapping[str, Drawing], name: str, note: str = "") -> Figure:
+def _figure_named(drawings: Mapping[str, Drawing], name: str, note: str = "") -> Figure:
     if name not in drawings:
         raise InputError(unknown("figure", str(name), drawings))
     return on_sheet(drawings[name], note).figure()
 
 
-def _event(comparison: Comparison) -> str:
+def _event_caption(comparison: Comparison) -> str:
     """A logged figure is seen on its own, so its caption says what is predicted."""
     return f"The event: {label_outcome(comparison.label)}."
 
 
 def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], note: str = "") -> dict[str, bytes]:
-    def encode(held: Drawing | pd.DataFrame | str) -> bytes:
-        if isinstance(held, Drawing):
-            return on_sheet(held, note).png()
-        return (held if isinstance(held, str) else csv_text(held)).encode()
+    def encode(content: Drawing | pd.DataFrame | str) -> bytes:
+        if isinstance(content, Drawing):
+            return on_sheet(content, note).png()
+        return (content if isinstance(content, str) else csv_text(content)).encode()
 
-    return {file: encode(held) for file, held in files.items()}
+    return {file: encode(content) for file, content in files.items()}

@@ -1,4 +1,8 @@
-"""Figures drawn by matplotlib, all with one look. No global state, because they are drawn in worker threads."""
+"""Draws figures with matplotlib, without pyplot's global state, because worker threads draw them.
+
+In logged PNGs, Pillow renders each distinct label once and pastes it wherever it recurs. Every model repeats the same
+captions and ticks, and matplotlib's own text would take most of a figure's time.
+"""
 
 import io
 import math
@@ -39,7 +43,7 @@ class Label:
     upright: bool = False  # reads from bottom to top
 
     def stamp(self, image: Image.Image, x: float, y: float, dpi: float) -> None:
-        """At `x` and centred on `y`, in inches from the bottom left."""
+        """Paste the text at `x`, centred on `y`, both in inches from the bottom left."""
         mask = _mask(self.text, self.points * dpi / 72, self.bold)
         if self.upright:
             mask = mask.rotate(90, expand=True)
@@ -48,14 +52,14 @@ class Label:
 
     @property
     def style(self) -> dict[str, Any]:
-        """For matplotlib's `Text`, which would read a symbol's dollar signs as maths."""
+        """Arguments for matplotlib's `Text`. Without parse_math=False it reads a symbol's dollar signs as maths."""
         font = FontProperties(fname=font_for(self.text, self.bold), size=self.points)
         return {"fontproperties": font, "color": self.colour, "parse_math": False}
 
 
 @lru_cache(maxsize=1024)
 def font_for(text: str, bold: bool) -> str:
-    """The path of matplotlib's own font, or of an installed one if only that has every letter, as for Chinese."""
+    """The path of matplotlib's default font, or of an installed font if the default lacks a letter, as for Chinese."""
     usual = str(Path(get_data_path(), "fonts", "ttf", "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"))
     letters = {ord(letter) for letter in text if letter.isprintable()}
     if text.isascii() or _covers(usual, letters):
@@ -65,7 +69,7 @@ def font_for(text: str, bold: bool) -> str:
 
 @cache
 def _installed_fonts() -> list[str]:
-    """Plain ones first. matplotlib's own list is a cache, which lacks a font installed since."""
+    """The system's fonts, regular sans-serif first. matplotlib's cached list would miss a newly installed font."""
     fonts = (path for path in findSystemFonts() if "LastResort" not in path)  # That one has a box for every letter.
     return sorted(fonts, key=lambda path: ("Sans" not in path, "Regular" not in path, path))
 
@@ -99,7 +103,7 @@ Corners = tuple[float, float, float, float]  # left, bottom, right, top
 
 
 class ShownFigure(Figure):
-    """Shows in a notebook that has not imported pyplot, where a plain `Figure` would print only its size."""
+    """A figure that displays in a notebook without pyplot, where a plain `Figure` would print only its size."""
 
     def _repr_png_(self) -> bytes:
         file = io.BytesIO()
@@ -108,13 +112,10 @@ class ShownFigure(Figure):
 
 
 class Sheet:
-    """A titled figure whose body, `height` inches high, holds panels at fixed places.
-
-    Finish it once, with `figure` or `png`.
-    """
+    """A figure with a title, a caption and a body `height` inches high. Finish it once, with `figure` or `png`."""
 
     def __init__(self, title: str, caption: str, height: float, *, key: Sequence[tuple[str, str]] = ()) -> None:
-        """`key` pairs names with colours."""
+        """`key` is the legend: names and their colours."""
         self.title, self.caption, self.height, self._key = title, caption, height, key
         self._figure = ShownFigure(dpi=DPI, facecolor="white")
         self._inches = self._figure.dpi_scale_trans
@@ -146,7 +147,7 @@ class Sheet:
             self._labels.append((Label(text, size, colour, **style), x, y))
 
     def panel(self, corners: Corners, x: Scale, y: Scale, heading: str = "") -> Axes:
-        """Axes for what a `Chart` cannot describe."""
+        """Add matplotlib Axes, for a plot that a `Chart` cannot describe."""
         self._panels[corners] = Panel(x, y, heading=heading)
         return self._add_axes(corners)
 
@@ -160,7 +161,7 @@ class Sheet:
         self._figure.add_artist(Line2D(xs, ys, color=colour, lw=width, transform=self._inches))
 
     def figure(self) -> Figure:
-        """With matplotlib's own text and ticks, for the caller to restyle or save in any format."""
+        """Return a figure with real matplotlib text and ticks, which the caller can restyle or save in any format."""
         for corners, panel in self._panels.items():
             axes, scales = self._axes.get(corners) or self._add_axes(corners), (panel.x, panel.y)
             for artist in _artists(panel, list, list):
@@ -183,7 +184,7 @@ class Sheet:
         return self._figure
 
     def png(self) -> bytes:
-        """The same picture in a fraction of the time, with text left to `lettering`, and no costly axes for a chart."""
+        """Return the same picture as `figure`, much faster: Pillow draws the text, and a chart needs no Axes."""
         self._lay_out()
         for corners, panel in self._panels.items():
             self._draw_bare(corners, panel)
@@ -222,7 +223,7 @@ class Sheet:
             axes.set_position(tuple(np.array([left, bottom, right - left, upper - bottom]) / size))
 
     def _draw_bare(self, corners: Corners, panel: Panel) -> None:
-        """The grid as one line, the marks straight on the figure, and the ticks and titles as labels."""
+        """Draw a panel without Axes: the grid as one line, the data directly on the figure, the ticks as labels."""
         (left, bottom, right, top), x, y = corners, panel.x, panel.y
         if corners in self._axes:
             self._axes[corners].set_axis_off()
@@ -246,7 +247,7 @@ Drawing = Chart | Sheet
 
 
 def on_sheet(drawing: Drawing, note: str = "") -> Sheet:
-    """`note` ends the caption."""
+    """Return the drawing as a sheet, with `note` added to its caption."""
     if isinstance(drawing, Chart):
         return Sheet.of(replace(drawing, caption=f"{drawing.caption} {note}"))
     drawing.caption += f" {note}"

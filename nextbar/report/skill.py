@@ -1,4 +1,4 @@
-"""Figures of how well out-of-sample probabilities match what happened."""
+"""Charts of predictive skill out of sample: ROC, reliability, AUC by year and symbol, and factor analysis."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ CURVE_POINTS, RELIABILITY_BINS = 200, 10
 
 @dataclass(frozen=True)
 class Curves:
-    """Exact points, thinned to about `CURVE_POINTS`."""
+    """One model's ROC and reliability curves. The points are exact, thinned to about `CURVE_POINTS`."""
 
-    thresholds: np.ndarray  # rising; each comes twice, to say up at or above it and then only above it
+    thresholds: np.ndarray  # ascending; each comes twice, for the rules p >= threshold and p > threshold
     true_positive: np.ndarray
     false_positive: np.ndarray
-    said: np.ndarray  # the mean probability in each of up to ten bins of equal size
-    happened: np.ndarray  # the share of ups in each bin
+    predicted: np.ndarray  # the mean probability in each of up to ten bins of equal size
+    observed: np.ndarray  # the share of label 1 in each bin
 
     @classmethod
     def of(cls, labels: np.ndarray, probabilities: np.ndarray) -> Self:
@@ -79,16 +79,18 @@ class Trace:
     auc: float
     curves: Curves
     colour: str = BLUE
-    leads: bool = True
+    highlighted: bool = True
 
     def line(self, x: np.ndarray, y: np.ndarray, *, dots: bool = False) -> Line:
-        style: dict[str, Any] = {"width": 1.9, "dot": 4.5} if self.leads else {"width": 1, "dot": 2.5, "opacity": 0.65}
+        style: dict[str, Any] = (
+            {"width": 1.9, "dot": 4.5} if self.highlighted else {"width": 1, "dot": 2.5, "opacity": 0.65}
+        )
         return Line.of(x.round(5), y.round(5), self.colour, **style | ({} if dots else {"dot": 0}))
 
 
 def roc(title: str, traces: list[Trace]) -> Chart:
-    caption = "All folds pooled. A small edge hugs the diagonal, so the second panel magnifies the height above it."
-    key = [(f"{shorten(_bare(trace.name), 17)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
+    caption = "All folds pooled. A small edge lies close to the diagonal, so the second panel shows the gap to it."
+    key = [(f"{shorten(_short_name(trace.name), 17)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
     x = Scale.unit("False positive rate")
     whole = [trace.line(trace.curves.false_positive, trace.curves.true_positive) for trace in reversed(traces)]
     lifts = [trace.line(trace.curves.false_positive, trace.curves.lift) for trace in reversed(traces)]
@@ -101,12 +103,12 @@ def roc(title: str, traces: list[Trace]) -> Chart:
 
 
 def reliability(title: str, traces: list[Trace]) -> Chart:
-    caption = "A point is about a tenth of the out-of-sample rows. On the dashed line, probabilities are right."
-    key = [(_bare(trace.name), trace.colour) for trace in traces if len(traces) > 1]
-    said = np.concatenate([trace.curves.said for trace in traces])
-    happened = np.concatenate([said, *(trace.curves.happened for trace in traces)])
+    caption = "A point is about a tenth of the out-of-sample rows. Well-calibrated points lie on the dashed line."
+    key = [(_short_name(trace.name), trace.colour) for trace in traces if len(traces) > 1]
+    said = np.concatenate([trace.curves.predicted for trace in traces])
+    happened = np.concatenate([said, *(trace.curves.observed for trace in traces)])
     x, y = Scale.over(said, "Probability given", show=percent), Scale.over(happened, show=percent)
-    lines = [trace.line(trace.curves.said, trace.curves.happened, dots=True) for trace in reversed(traces)]
+    lines = [trace.line(trace.curves.predicted, trace.curves.observed, dots=True) for trace in reversed(traces)]
     return Chart(title, caption, [Panel(x, y, [_diagonal(x), *lines], heading="How often the event happened")], key)
 
 
@@ -153,7 +155,7 @@ def auc_by_year(name: str, aucs: pd.Series) -> Chart:
 
 
 def auc_by_symbol(name: str, aucs: pd.Series) -> Drawing:
-    """A bar each for a few symbols. For more, a histogram beside the best and the worst."""
+    """One bar for each symbol, or for many symbols a histogram beside the five best and worst."""
     ranked = aucs.dropna().sort_values(ascending=False, kind="stable")
     title = f"AUC by symbol: {name}"
     caption = f"Above 0.5 for {(ranked > 0.5).sum():,} of {len(ranked):,}. One symbol's AUC is mostly noise."
@@ -179,7 +181,7 @@ def auc_by_symbol(name: str, aucs: pd.Series) -> Drawing:
 def auc_intervals(leaderboard: pd.DataFrame, colours: Mapping[str, str]) -> Chart:
     caption = "Each line is a 95% interval for one model alone. Only the verdict allows for picking the best of them."
     x = Scale.over([0.5, *leaderboard[["auc", "auc_low", "auc_high"]].to_numpy().ravel()], "AUC (0.5 is chance)")
-    y = Scale.rows([_bare(name) for name in leaderboard["name"]])
+    y = Scale.rows([_short_name(name) for name in leaderboard["name"]])
     lines = [Line.of([0.5, 0.5], [y.low, y.high], INK, width=0.8, dashed=True)]
     for row, model in enumerate(leaderboard.to_dict("records")):
         colour = colours[model["name"]]
@@ -192,8 +194,8 @@ def _diagonal(x: Scale) -> Line:
     return Line.of([x.low, x.high], [x.low, x.high], INK, width=0.8, dashed=True)
 
 
-def _bare(model: str) -> str:
-    """Without its module, which would fill a short label and leave users' classifiers looking alike."""
+def _short_name(model: str) -> str:
+    """A model's name without its module path, which would fill a short label."""
     return model.replace(":", ".").rpartition(".")[2]
 
 
@@ -233,7 +235,7 @@ def _by_year(model: str, overall: pd.Series, years: pd.DataFrame) -> Chart:
 
 
 def _by_quantile(model: str, table: pd.DataFrame) -> Chart:
-    caption = f"Each date's symbols in equal groups by score, and what they went on to make before costs. {_WHISKERS}"
+    caption = f"Each date's symbols in equal groups by score, and their later returns before costs. {_WHISKERS}"
     panel = columns(
         table.set_index("quantile")["excess_return"].to_dict(),
         "Return over the horizon, above the date's mean",

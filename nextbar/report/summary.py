@@ -1,5 +1,6 @@
 """What a report says about a training run. It is stored as JSON with the run, and read back for its backtests."""
 
+import json
 from collections.abc import Iterable
 from datetime import date
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from nextbar.output.formats import records
 from nextbar.report.wording import FIRST_EVENTS, outcome
 from nextbar.study.settings import Study
 from nextbar.study.timeline import IntervalName
+from nextbar.study.workspace import require_format
 
 if TYPE_CHECKING:
     from nextbar.verdicts.comparison import Comparison
@@ -76,32 +78,41 @@ class RunSummary(_Record):
     horizon: int
     dead_band: float
     folds: int
-    symbols: int  # that have out-of-sample predictions
+    symbols: int  # how many have out-of-sample predictions
     test_start: date
     last_date: date
-    first_date: date | None  # of the bars
-    rows: int  # out of sample, with a label
+    first_date: date | None  # the first bar's date
+    rows: int  # how many out-of-sample rows have a label
     data_hash: str
     verdict: SkillVerdict
     selected: str
     leaderboard: tuple[ModelRow, ...]
     findings: tuple[Finding, ...]  # at most MOST_FINDINGS: errors first, and some of every check
-    finding_counts: tuple[FindingCount, ...]  # of them all
+    finding_counts: tuple[FindingCount, ...]  # counts every finding, kept or not
     excluded: tuple[Exclusion, ...]
     notes: tuple[str, ...]
-    close_fill_share: float
-    # The first release stored none of the fields below.
-    symbol_names: tuple[str, ...] = ()
-    event: str | None = None  # the label's
-    interval: IntervalName = "day"
-    fill: str = "auto"
-    inputs: tuple[str, ...] = ()  # a sentence for each, with its timing
-    has_universe: bool = False
-    holdout: date | None = None
+    close_fill_share: float  # the share of rows that fill at the next close instead of the next open
+    symbol_names: tuple[str, ...]  # empty if they were not stored
+    event: str  # what the label predicts, such as "rises"
+    interval: IntervalName
+    fill: str
+    inputs: tuple[str, ...]  # a sentence for each input, saying when its values are known
+    has_universe: bool
+    holdout: date | None
 
     @property
     def outcome(self) -> str:
-        return outcome(self.event or FIRST_EVENTS[self.label], self.horizon, self.interval)
+        return outcome(self.event, self.horizon, self.interval)
+
+
+def open_summary(content: bytes, run_id: str) -> RunSummary:
+    """Read a stored summary.json of any format, filling in the fields that format 1 (nextbar 0.1.0) lacks."""
+    stored = json.loads(content)
+    require_format(f"The run {run_id}", stored["format"], SUMMARY_FORMAT)
+    if stored["format"] == 1:
+        stored |= {"format": SUMMARY_FORMAT, "event": FIRST_EVENTS[stored["label"]], "interval": "day", "fill": "auto"}
+        stored |= {"symbol_names": (), "inputs": (), "has_universe": False, "holdout": None}
+    return RunSummary.model_validate(stored)
 
 
 def summarise(
@@ -118,7 +129,7 @@ def summarise(
     first_date: date | None = None,
     inputs: Iterable[str] = (),
 ) -> RunSummary:
-    """`first_date` is that of the first bar, which a comparison does not know: it starts at the first test date."""
+    """Build a run's summary. Pass the first bar's date as `first_date`: a comparison holds only the test dates."""
     rows = comparison.rows
     shortcuts = {
         model: tuple(dict.fromkeys(shortcut for fit in fits for shortcut in fit.shortcuts))

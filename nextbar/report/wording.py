@@ -1,4 +1,4 @@
-"""What a model predicts, in the words that the report, the two UIs and the terminal share."""
+"""The phrase for what a model predicts, shared by the report, Prefect, MLflow and the terminal."""
 
 from typing import TYPE_CHECKING
 
@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from nextbar.features.labels import Label
 
 _BARS = {"day": "trading day", "week": "week", "month": "month"}
-# The labels of the first release, which stored no event.
+# The event of each label in 0.1.0, which did not store it.
 FIRST_EVENTS = {"direction": "rises", "beats_median": "beats the median symbol"}
 
 
 def outcome(event: str, horizon: int, interval: IntervalName) -> str:
-    """To follow "whether" or "the probability that". `event` is a label's."""
+    """For example `a symbol rises over the next 5 trading days`, where `event` is `rises`."""
     span = _BARS[interval] if horizon == 1 else f"{horizon} {_BARS[interval]}s"
     return f"a symbol {event} over the next {span}"
 

@@ -7,8 +7,6 @@ import signal
 import sys
 import threading
 
-import nextbar  # noqa: F401  Turns telemetry off.
-
 
 def _die_with_parent(parent_pipe: int) -> None:
     # The pipe closes when the parent ends, even by kill -9.

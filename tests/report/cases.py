@@ -54,5 +54,13 @@ def summarised(comparison, **given):
     return summarise(comparison, **usual | given)
 
 
+def in_format_1(summary):
+    """The summary.json that 0.1.0 would have stored."""
+    added = dict.fromkeys(("symbol_names", "event", "interval", "fill", "inputs", "has_universe", "holdout"), True)
+    added["verdict"] = {"question", "delay_share", "tries", "p_value_all_tries"}
+    added["leaderboard"] = {"__all__": {"rank_ic"}}
+    return summary.model_copy(update={"format": 1}).model_dump_json(exclude=added).encode()
+
+
 def last_return(prices):
     return prices["close"].pct_change()

@@ -36,11 +36,11 @@ def test_reliability_equals_scikit_learns():
     labels, probabilities = draw(5000)
     curves = Curves.of(labels, probabilities)
     happened, said = calibration_curve(labels, probabilities, n_bins=10, strategy="quantile")
-    assert curves.said == pytest.approx(said)
-    assert curves.happened == pytest.approx(happened)
+    assert curves.predicted == pytest.approx(said)
+    assert curves.observed == pytest.approx(happened)
 
 
 def test_a_constant_probability_is_the_diagonal_and_one_bin():
     curves = Curves.of(np.array([1, 0, 1, 1]), np.full(4, 0.6))
     assert curves.true_positive.tolist() == curves.false_positive.tolist() == [1, 0]
-    assert (curves.said.tolist(), curves.happened.tolist()) == ([0.6], [0.75])
+    assert (curves.predicted.tolist(), curves.observed.tolist()) == ([0.6], [0.75])

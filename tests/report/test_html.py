@@ -13,12 +13,12 @@ from nextbar.data.market import MarketData
 from nextbar.data.universe import Universe
 from nextbar.report.figures import run_artifacts
 from nextbar.report.html import backtest_report, backtest_view, evaluation_view, run_report
-from nextbar.report.summary import RunSummary
+from nextbar.report.summary import open_summary
 from nextbar.study.inputs import UniverseSettings
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
 from tests.browser import chromium
-from tests.report.cases import ODD_SYMBOLS, bars, compared, summarised
+from tests.report.cases import ODD_SYMBOLS, bars, compared, in_format_1, summarised
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -115,8 +115,7 @@ def test_a_backtest_report_leads_with_the_money_and_diagnoses_the_model_that_was
 @pytest.mark.parametrize(("model", "pictures"), [("logistic", 4), ("naive_bayes", 3)])
 def test_a_run_of_the_first_release_shows_its_pictures_but_not_another_models_importance(model, pictures):
     _, summary, figures = run()
-    required = {name for name, field in RunSummary.model_fields.items() if field.is_required()}
-    old = RunSummary.model_validate_json(summary.model_dump_json(include=required))
+    old = open_summary(in_format_1(summary), summary.run_id)
     pngs = {name: content for name, content in figures.items() if name.endswith(".png")}
     page = backtested(BacktestSettings(), model=model, stored=(old, pngs))[1]
     assert page.count("<img ") == pictures

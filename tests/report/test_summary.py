@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from nextbar.data.loaded import Exclusion
-from nextbar.report.summary import MOST_FINDINGS, RunSummary
-from tests.report.cases import bars, compared, summarised
+from nextbar.errors import InputError
+from nextbar.report.summary import MOST_FINDINGS, open_summary
+from tests.report.cases import bars, compared, in_format_1, summarised
 from tests.stages import scored_rows
 
 BROKEN = "tests.report.cases:Broken"
@@ -22,11 +23,25 @@ def test_a_summary_survives_json(comparison):
         comparison, excluded=[Exclusion("XYZ", "No bars.")], notes=["A note."], first_date=bars()["date"].min()
     )
     text = summary.model_dump_json()
-    assert RunSummary.model_validate_json(text) == summary
+    assert open_summary(text.encode(), "a") == summary
     assert json.loads(text)["format"] == 2
     assert (summary.symbols, summary.first_date) == (4, date(2000, 1, 3))
     assert summary.last_date == bars()["date"].max().date()
     assert summary.rows == len(scored_rows(comparison, "linear_svm"))
+
+
+def test_format_1_opens_as_the_current_format(comparison):
+    summary = summarised(comparison)
+    old = open_summary(in_format_1(summary), "a")
+    assert old.outcome == "a symbol rises over the next trading day"
+    never_stored = {"symbol_names", "verdict", "leaderboard"}
+    assert old.model_dump(exclude=never_stored) == summary.model_dump(exclude=never_stored)
+    assert (old.symbol_names, old.verdict.tries, old.verdict.sentence) == ((), None, summary.verdict.sentence)
+
+
+def test_a_newer_format_is_refused_whatever_its_fields():
+    with pytest.raises(InputError, match="The run abc has format 3, from a newer nextbar"):
+        open_summary(b'{"format": 3}', "abc")
 
 
 def test_the_leaderboard_keeps_failures_and_shortcuts(comparison):
