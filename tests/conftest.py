@@ -43,8 +43,7 @@ def prefect(tmp_path_factory):
     # Imported here: Prefect must find the environment above, and most tests do without it.
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    from nextbar.services.prefect_server import client_environment, prefect_server
-    from nextbar.services.processes import free_port
+    from nextbar.services.processes import client_environment, free_port, prefect_server
     from nextbar.study.workspace import Workspace
 
     home, port = Workspace.open(tmp_path_factory.mktemp("prefect"), create=True), free_port()

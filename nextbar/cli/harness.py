@@ -132,7 +132,7 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
     Import the flow inside the block: Prefect reads its server's address on import, and the libraries then load
     while that server starts. With `checks_data`, Great Expectations loads during the wait too.
     """
-    from nextbar.services.prefect_server import prefect_api
+    from nextbar.services.processes import prefect_api
 
     def run_flow(flow: Callable[..., Result], **parameters: Any) -> Result:
         from prefect.events.worker import EventsWorker

@@ -22,7 +22,7 @@ from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, importance_chart
 from nextbar.report.sheet import CENTRE, MARGIN, Drawing, Sheet, on_sheet
 from nextbar.report.skill import Curves, factor_charts
-from nextbar.report.wording import label_outcome
+from nextbar.report.summary import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
 from nextbar.verdicts.factors import FactorAnalysis
 

@@ -10,16 +10,29 @@ from pydantic import BaseModel, ConfigDict
 
 from nextbar.data.loaded import Exclusion
 from nextbar.output.formats import records
-from nextbar.report.wording import FIRST_EVENTS, outcome
 from nextbar.study.settings import Study
 from nextbar.study.timeline import IntervalName
 from nextbar.study.workspace import require_format
 
 if TYPE_CHECKING:
+    from nextbar.features.labels import Label
     from nextbar.verdicts.comparison import Comparison
 
 SUMMARY_FORMAT = 2
 MOST_FINDINGS = 200
+_BARS = {"day": "trading day", "week": "week", "month": "month"}
+# The event of each label in 0.1.0, which did not store it.
+FIRST_EVENTS = {"direction": "rises", "beats_median": "beats the median symbol"}
+
+
+def outcome(event: str, horizon: int, interval: IntervalName) -> str:
+    """For example `a symbol rises over the next 5 trading days`, where `event` is `rises`."""
+    span = _BARS[interval] if horizon == 1 else f"{horizon} {_BARS[interval]}s"
+    return f"a symbol {event} over the next {span}"
+
+
+def label_outcome(label: "Label") -> str:
+    return outcome(label.event, label.study.horizon, label.study.interval)
 
 
 class _Record(BaseModel):

@@ -18,10 +18,9 @@ from nextbar.output.formats import paragraphs, records
 from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write_text
 from nextbar.report.figures import backtest_artifacts
 from nextbar.report.html import backtest_report
-from nextbar.report.summary import SUMMARY_FORMAT, RunSummary
+from nextbar.report.summary import RunSummary, open_summary
 from nextbar.research.sweep import Trial, chosen_models, sides, trial_records
 from nextbar.study.settings import Study
-from nextbar.study.workspace import require_format
 from nextbar.tracking.store import Tracker
 from nextbar.tracking.tries import compared_models, past_trials, save_returns, stored_returns
 from nextbar.train.artifacts import PREDICTIONS, REPORT, SUMMARY, stored_market
@@ -68,10 +67,8 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
         file.path for file in tracker.client.list_artifacts(run_id) if file.path.endswith((".png", "charts.json"))
     ]
     with tracker.downloaded(run_id, SUMMARY, PREDICTIONS, *pictures) as folder:
-        summary = RunSummary.model_validate_json((folder / SUMMARY).read_bytes())
-        require_format(f"The run {run_id}", summary.format, SUMMARY_FORMAT)
         return StoredRun(
-            summary,
+            open_summary((folder / SUMMARY).read_bytes(), run_id),
             {name: (folder / name).read_bytes() for name in pictures},
             data,
             {model: _predictions_of(model, folder / PREDICTIONS) for model in wanted},

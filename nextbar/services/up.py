@@ -17,8 +17,7 @@ from filelock import Timeout
 import nextbar
 from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import write_text
-from nextbar.services.prefect_server import client_environment, prefect_server
-from nextbar.services.processes import Service, run_to_end, running
+from nextbar.services.processes import Service, client_environment, prefect_server, run_to_end, running
 from nextbar.study.file import read_study
 from nextbar.study.ports import HOST, USUAL_PORTS, default_port, free_port
 from nextbar.study.settings import Study

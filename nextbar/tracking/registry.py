@@ -20,7 +20,7 @@ from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.card import Card
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.formats import as_text
-from nextbar.report.wording import FIRST_EVENTS, outcome
+from nextbar.report.summary import FIRST_EVENTS, outcome
 from nextbar.study.settings import Study
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER

@@ -24,8 +24,7 @@ from nextbar.output.formats import paragraphs, records
 from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
-from nextbar.report.summary import summarise
-from nextbar.report.wording import label_outcome
+from nextbar.report.summary import label_outcome, summarise
 from nextbar.study.file import write_study
 from nextbar.study.settings import Study
 from nextbar.tracking.registry import Registry, Version
