@@ -12,7 +12,6 @@ from nextbar.data import spill
 from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
-from nextbar.errors import InputError
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import Label, Question
 from nextbar.features.matrix import FeatureMatrix, Spread, in_threads
@@ -57,8 +56,7 @@ class Dataset:
 
 def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: Spread = in_threads) -> Dataset:
     """The rows that get a prediction, with their features and labels."""
-    if label.question == "selection" and data.bars["symbol"].nunique() < 2:
-        raise InputError(f"The label {label.name} compares symbols, and there is one. Add symbols, or use direction.")
+    label.require_symbols(data)
     matrix, prices = features.compute(data, spread), data.prices
     keys = prices[["date"]].assign(symbol=prices["symbol"].astype("category")).join(label.compute(data))
     at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(matrix.rows) else 0.0

@@ -143,6 +143,13 @@ class Label:
         ended = keys[keys["label_end"].notna()]
         return self.checks(self, ended, data) if len(ended) else []
 
+    def require_symbols(self, data: MarketData) -> None:
+        """Raise InputError if the label compares symbols and the bars hold only one."""
+        if self.question == "selection" and data.bars["symbol"].nunique() < 2:
+            raise InputError(
+                f"The label {self.name} compares symbols, and there is one. Add symbols, or use direction."
+            )
+
     def require_direction(self) -> None:
         """Raise InputError if the label's probabilities cannot become positions."""
         if not self.directional:

@@ -73,6 +73,8 @@ def prepare(
     log.screened, log.remarks = data, data.remarks
     spill.release()
 
+    # Before the features, whose own refusal of one symbol would suggest a remedy that cannot help.
+    plan.label.require_symbols(data)
     supported, notes = plan.features.supported_by(data)
     features = supported.settled_on(data)
     dataset = log.dataset = build_dataset(data, features, plan.label, spread)
