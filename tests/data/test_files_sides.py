@@ -141,9 +141,9 @@ def test_members(saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (MEMBERS + "KO,2019-06-03,2019-07-01", "two spells of KO overlap, in line 3 and line 5. End the earlier"),
-        (MEMBERS + "NA,2021-06-03,", "two spells of NA overlap, in line 2 and line 5"),
-        (MEMBERS + "X,2021-06-03,2020-06-03", "line 5: the spell of X ends on 2020-06-03, before it starts"),
+        (MEMBERS + "KO,2019-06-03,2019-07-01", "two memberships of KO overlap, in line 3 and line 5. End the earlier"),
+        (MEMBERS + "NA,2021-06-03,", "two memberships of NA overlap, in line 2 and line 5"),
+        (MEMBERS + "X,2021-06-03,2020-06-03", "line 5: the membership of X ends on 2020-06-03, before it starts"),
         (MEMBERS + "X,,2020-06-03", "line 5 has no date under 'start_date'"),
         (MEMBERS + "X,,", "line 5 has no date"),
         (MEMBERS + "X,2021-06-03,2022-02-30", "line 5: '2022-02-30' is not a date"),

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from nextbar import DataWarning, InputError, read_bars
-from nextbar.data.files import limits, load_files
+from nextbar.data.files import load_files
+from nextbar.data.files.settings import LIMITS
 
 GOOD = "Date,Close\n2024-03-13,11.5\n2024-03-14,12.25\n"
 
@@ -135,32 +136,32 @@ def test_bad_settings(tmp_path, stated, message):
 
 
 @pytest.mark.parametrize(
-    ("limit", "suffix", "words"),
+    ("suffix", "limit"),
     [
-        ("FILE_BYTES", "csv", "bytes in a file"),
-        ("LINE_CHARACTERS", "csv", "characters in a line"),
-        ("ROWS", "csv", "rows"),
-        ("ROWS", "parquet", "rows"),
-        ("CELLS", "parquet", "cells"),
-        ("SYMBOLS", "csv", "symbols"),
-        ("FILES", "csv", "files"),
-        ("WORKBOOK_BYTES", "xlsx", "bytes in an unpacked workbook"),
-        ("WORKBOOK_CELLS", "xlsx", "cells in a workbook"),
+        ("csv", "bytes in a file"),
+        ("csv", "characters in a line"),
+        ("csv", "rows"),
+        ("parquet", "rows"),
+        ("parquet", "cells"),
+        ("csv", "symbols"),
+        ("csv", "files"),
+        ("xlsx", "bytes in an unpacked workbook"),
+        ("xlsx", "cells in a workbook"),
     ],
 )
-def test_limits(tmp_path, monkeypatch, limit, suffix, words):
+def test_limits(tmp_path, monkeypatch, suffix, limit):
     frame = pd.DataFrame({"date": "2024-03-13", "symbol": list("ABC"), "close": 1.5})
     for name in "abc":
         getattr(frame, "to_excel" if suffix == "xlsx" else f"to_{suffix}")(tmp_path / f"{name}.{suffix}", index=False)
-    monkeypatch.setattr(limits, limit, 2)
-    with pytest.raises(InputError, match=f"past the limit of 2 {words}"):
+    monkeypatch.setitem(LIMITS, limit, 2)
+    with pytest.raises(InputError, match=f"past the limit of 2 {limit}"):
         read_bars(tmp_path)
 
 
 def test_a_workbook_that_claims_to_expand_too_far_is_refused_unopened(tmp_path):
     with zipfile.ZipFile(tmp_path / "X.xlsx", "w") as archive:
         archive.writestr("xl/worksheets/sheet1.xml", "<worksheet/>")
-        archive.filelist[0].file_size = limits.WORKBOOK_BYTES + 1
+        archive.filelist[0].file_size = LIMITS["bytes in an unpacked workbook"] + 1
     with pytest.raises(InputError, match=r"unpacked workbook. Save the prices as CSV or Parquet"):
         read_bars(tmp_path / "X.xlsx")
 

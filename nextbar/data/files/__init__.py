@@ -1,7 +1,17 @@
-"""Bars, side tables, member lists and holdings, from the files and frames that people have."""
+"""Reads bars, side tables, member lists and holdings from files and DataFrames, whatever their vendor's layout.
 
-from nextbar.data.files.aliases import key as column_key
+1. `paths` expands folders and globs into files, and `formats` opens each file as a `table.Table` of cells.
+2. `layouts` finds the header and decides which column holds which field, by the vendors' headers in `names`.
+3. `dates`, `numbers` and `extra_columns` parse the cells.
+4. `bars` keeps the rows that have a date and a close, and merges all tables into one sorted frame.
+
+`prices` runs these steps for bars. `side_tables` and `holdings` read the other inputs, through `keyed_tables`.
+Every dropped row and every assumption goes into a note for the user. Ambiguous input raises an InputError that
+names the option in `settings` that would resolve it.
+"""
+
 from nextbar.data.files.holdings import read_holdings
+from nextbar.data.files.names import key as column_key
 from nextbar.data.files.prices import as_bars, load_files, read_bars
 from nextbar.data.files.side_tables import read_members, read_side_table
 

@@ -1,4 +1,4 @@
-"""Turns one table into bars."""
+"""Turns a price table into bars, with a note or an error for each row left out, and merges tables' bars."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,38 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nextbar.data.files import limits
-from nextbar.data.files.aliases import is_named, key
-from nextbar.data.files.cells import (
-    choose,
-    clean_symbol,
-    decimal_mark,
-    exchange_days,
-    lookalike_notes,
-    not_a_date,
-    not_a_number,
-    numbers_at,
-    read_extras,
-    stack,
-    symbols_at,
-)
-from nextbar.data.files.dates import read_dates
-from nextbar.data.files.layouts import find_layouts, refuse_other_values
-from nextbar.data.files.numbers import Numbers
-from nextbar.data.files.settings import FIELDS, Settings
-from nextbar.data.files.table import Body, Layout, Series, Table, Wanted, flags, quoted
+from nextbar.data.files.dates import exchange_days, not_a_date, read_dates
+from nextbar.data.files.extra_columns import choose_extras, concat_tables, read_extras
+from nextbar.data.files.layouts import find_layouts, refuse_non_closes
+from nextbar.data.files.names import clean_symbol, is_named, key, lookalike_notes, symbols_at
+from nextbar.data.files.numbers import Numbers, decimal_mark, not_a_number, numbers_at
+from nextbar.data.files.settings import FIELDS, Settings, check_limit
+from nextbar.data.files.table import Body, Layout, Selection, Series, Table, matches, quoted
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Exclusion, FieldSources, Loaded
 from nextbar.errors import InputError, counted, some
 
-# The data checks add these to bars.
-_FLAGS = ("after_drop", "after_gap")
+# The data checks add these columns to bars, so a file's columns of the same names are not read.
+_CHECK_COLUMNS = ("after_drop", "after_gap")
+_RESERVED = FIELDS + _CHECK_COLUMNS
+_ByColumn = dict[int, Numbers]
 
 
 @dataclass(frozen=True)
-class Part:
-    """The bars of one table, in the table's order."""
+class TableBars:
+    """The bars of one table, in the order of its rows."""
 
     days: np.ndarray
     codes: np.ndarray  # positions in `symbols`
@@ -47,51 +35,50 @@ class Part:
     zone: str | None
     named: bool  # whether the table names its symbols
     extra: pd.DataFrame
-    sources: dict[str, str]  # where each field came from
-    unused: Sequence[str] = ()
-    label: str = ""  # what to call the table
+    sources: dict[str, str]  # for each field, the header that it came from
+    unused: Sequence[str] = ()  # the headers of the columns that were not read
+    label: str = ""  # the table's name in messages
 
 
-def read_table(table: Table, symbol: str, label: str, settings: Settings) -> list[Part]:
-    """One part, unless tables stand side by side. `symbol` is for a table that names none."""
+def read_table(table: Table, symbol: str, label: str, settings: Settings) -> list[TableBars]:
+    """The table's bars, in several parts if tables stand side by side. `symbol` is used if the table names none."""
     layouts = find_layouts(table, settings)
     first = layouts[0]
     if len(table.head) <= first.start:
         raise InputError("it has a header but no rows.")
     notes: list[str] = []
-    spare = first.spare()
-    if len(layouts) > 1:  # A further column would have the dates of only one of them.
+    spare = first.other_headers()
+    if len(layouts) > 1:  # An extra column would have the dates of only one of the side-by-side tables.
         settings = replace(settings, extra=NO_EXTRA)
-    chosen = {name: choose(headers, settings.extra, FIELDS + _FLAGS, notes) for name, headers in spare.items()}
+    chosen = {name: choose_extras(headers, settings.extra, _RESERVED, notes) for name, headers in spare.items()}
     others = {at for columns in chosen.values() for at in columns.values()}
     keys = [at for layout in layouts for at in layout.keys]
     values = [at for layout in layouts for at in layout.values]
     first_close = min(fields["close"] for fields in first.series.values())
-    body = table.read(Wanted(first.start, first.header, keys, [*values, *others], first.date, first_close))
+    body = table.read(Selection(first.start, first.header, keys, [*values, *others], first.date, first_close))
     series = sum(len(layout.series) for layout in layouts)
-    limits.require(len(body.columns[first.date]) * series, limits.ROWS, "rows")
-    parts = [_part(table, body, layout, chosen, symbol, settings) for layout in layouts]
+    check_limit(len(body.columns[first.date]) * series, "rows")
+    parts = [_parse_bars(table, body, layout, chosen, symbol, settings) for layout in layouts]
     read = {*keys, *values, *others}
     left = [header for headers in spare.values() for at, header in headers.items() if at not in read]
-    unused = [header for header in dict.fromkeys(left) if is_named(header) and header not in _FLAGS]
+    unused = [header for header in dict.fromkeys(left) if is_named(header) and header not in _CHECK_COLUMNS]
     return [replace(part, notes=[*part.notes, *notes, *body.notes], unused=unused, label=label) for part in parts]
 
 
-def _part(table: Table, body: Body, layout: Layout, chosen: Series, symbol: str, settings: Settings) -> Part:
-    """`chosen` has each series' extra columns."""
+def _parse_bars(table: Table, body: Body, layout: Layout, chosen: Series, symbol: str, settings: Settings) -> TableBars:
+    """Parses the columns of one layout. `chosen` has each symbol's extra columns."""
     dates = read_dates(body.columns[layout.date], settings)
     dated = ~np.isnat(dates.days)
     notes = [*layout.notes, *dates.notes]
     mark = decimal_mark(table, body, layout.values, settings, notes)
-    numbers = {at: _unsigned(numbers_at(body, at, mark or "."), layout.header[at], notes) for at in layout.values}
-    notes += undated_rows(body, layout, dated, numbers, settings)
-    kept = priced_rows(body, layout, dated, numbers, mark or ".", settings, notes)
+    numbers = {at: _crsp_prices(numbers_at(body, at, mark or "."), layout.header[at], notes) for at in layout.values}
+    notes += _undated_notes(body, layout, dated, numbers, settings)
+    kept = _priced_rows(body, layout, dated, numbers, mark or ".", settings, notes)
     if layout.wide:
-        refuse_other_values(layout, numbers, dates.days, settings)
+        refuse_non_closes(layout, numbers, dates.days, settings)
 
     def gather(columns: list[np.ndarray]) -> np.ndarray:
-        pieces = [column if rows.all() else column[rows] for column, rows in zip(columns, kept.values(), strict=True)]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return _concat([one if rows.all() else one[rows] for one, rows in zip(columns, kept.values(), strict=True)])
 
     absent = np.broadcast_to(np.nan, len(dated))
     series = [layout.series[name] for name in kept]
@@ -100,7 +87,7 @@ def _part(table: Table, body: Body, layout: Layout, chosen: Series, symbol: str,
         for field in VALUE_COLUMNS
         if any(field in fields for fields in series)
     }
-    layout = _without_serial_name(layout, body, kept, settings, notes)
+    layout = _without_currency_id(layout, body, kept, settings, notes)
     lengths = [rows.sum() for rows in kept.values()]
     if layout.symbol is None:
         symbols = [clean_symbol(name) or symbol for name in kept]
@@ -114,12 +101,12 @@ def _part(table: Table, body: Body, layout: Layout, chosen: Series, symbol: str,
             read_extras(table, body.only(rows, chosen[name].values()), chosen[name], mark, settings, notes)
             for name, rows in kept.items()
         ]
-        extra = stack(frames, lengths, notes)
+        extra = concat_tables(frames, lengths, notes)
     named = layout.symbol is not None or None not in layout.series
-    return Part(days, codes, symbols, values, notes, dates.zone, named, extra, _sources(layout))
+    return TableBars(days, codes, symbols, values, notes, dates.zone, named, extra, _field_sources(layout))
 
 
-def _unsigned(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
+def _crsp_prices(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
     """On a day with no trade, CRSP gives the midpoint of bid and ask, and marks it with a minus."""
     if key(header) != "prc":
         return numbers
@@ -129,10 +116,10 @@ def _unsigned(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
     return replace(numbers, values=np.abs(numbers.values))
 
 
-def _without_serial_name(
+def _without_currency_id(
     layout: Layout, body: Body, kept: dict[str | None, np.ndarray], settings: Settings, notes: list[str]
 ) -> Layout:
-    """CoinMarketCap's `name` is the number of the currency, and so the same for every coin."""
+    """Ignores a `name` column that is one number throughout: CoinMarketCap puts the currency's id there."""
     at = layout.symbol
     if at is None or key(layout.header[at]) != "name" or "symbol" in settings.columns:
         return layout
@@ -144,7 +131,7 @@ def _without_serial_name(
     return replace(layout, symbol=None)
 
 
-def _sources(layout: Layout) -> dict[str, str]:
+def _field_sources(layout: Layout) -> dict[str, str]:
     def name(at: int) -> str:
         return quoted(layout.header[at]) if layout.header[at] else f"column {at + 1}"
 
@@ -158,24 +145,18 @@ def _sources(layout: Layout) -> dict[str, str]:
     }
 
 
-def undated_rows(
-    body: Body, layout: Layout, dated: np.ndarray, numbers: dict[int, Numbers], settings: Settings
-) -> list[str]:
-    """Notes on units, repeated headers and footers. A price with no readable date is an error, unless in a footer."""
+def _undated_notes(body: Body, layout: Layout, dated: np.ndarray, numbers: _ByColumn, settings: Settings) -> list[str]:
+    """Notes on rows with no date, such as units. A price with no date is an error above the footer."""
     rows = np.flatnonzero(~dated)
     if not len(rows):
         return []
-
-    def holds(column: int, pattern: str) -> np.ndarray:
-        cells = body.columns[column].take(rows)
-        return flags(pc.match_substring_regex(cells.cast(pa.string()), pattern))
-
+    texts = {at: body.columns[at].take(rows).cast(pa.string()) for at in layout.used}
     priced = np.any([~np.isnan(numbers[fields["close"]].values[rows]) for fields in layout.series.values()], axis=0)
     last = np.flatnonzero(dated)[-1] if dated.any() and not settings.in_memory else len(dated)
-    footer = (rows > last) & ~holds(layout.date, r"[\d#]")
+    footer = (rows > last) & ~matches(texts[layout.date], r"[\d#]")
     if (lost := rows[priced & ~footer]).size:
         raise not_a_date(body, layout.date, lost[0], "a price but no date", settings)
-    written = rows[priced | np.any([holds(column, r"\S") for column in layout.used], axis=0)]
+    written = rows[priced | np.any([matches(text, r"\S") for text in texts.values()], axis=0)]
     if not len(written):
         return []
     cells = (body.columns[column][written[0]].as_py() for column in layout.used)
@@ -183,23 +164,22 @@ def undated_rows(
     return [f"skipped {counted(len(written), 'row')} with no date, starting with {body.place(written[0])}: {example}."]
 
 
-def priced_rows(
-    body: Body,
-    layout: Layout,
-    dated: np.ndarray,
-    numbers: dict[int, Numbers],
-    mark: str,
-    settings: Settings,
-    notes: list[str],
+def _priced_rows(
+    body: Body, layout: Layout, dated: np.ndarray, numbers: _ByColumn, mark: str, settings: Settings, notes: list[str]
 ) -> dict[str | None, np.ndarray]:
-    """For each series, the rows that have a date and a close. All their cells are numbers or say that they are not."""
-    kept, marked = {}, []
+    """For each symbol in the layout, a mask of the rows with a date and a close. Text in such a row is an error."""
+    kept, marked, remedy = {}, [], ""
+    if layout.wide:
+        remedy = (
+            "No column is named as a close, so each was taken for one symbol's closes. "
+            "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
+        )
     for name, fields in layout.series.items():
         rows = dated & ~np.isnan(numbers[fields["close"]].values)
         for field, at in fields.items():
             unreadable = numbers[at].unreadable
             if (bad := unreadable[(dated if field == "close" else rows)[unreadable]]).size:
-                raise not_a_number(body, layout.header[at], at, bad[0], mark, settings, _remedy(layout, settings))
+                raise not_a_number(body, layout.header[at], at, bad[0], mark, settings, remedy)
             marked += [(row, at) for row in numbers[at].marked[rows[numbers[at].marked]]]
         kept[name] = rows
     lacking = {name: np.flatnonzero(dated & ~rows) for name, rows in kept.items() if (dated & ~rows).any()}
@@ -222,60 +202,54 @@ def priced_rows(
     return {name: rows for name, rows in kept.items() if rows.any()}
 
 
-def _remedy(layout: Layout, settings: Settings) -> str:
-    if not layout.wide:
-        return "Correct the cell or leave it empty."
-    return (
-        "No column is named as a close, so each was taken for one symbol's closes. "
-        "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
-    )
-
-
-def merge(parts: Sequence[Part], notes: Sequence[str], excluded: Sequence[Exclusion] = ()) -> Loaded:
+def merge(parts: Sequence[TableBars], notes: Sequence[str], excluded: Sequence[Exclusion] = ()) -> Loaded:
+    """Joins the parts into one frame, sorted by symbol and date, without exact duplicates."""
     present = [{part.symbols[at] for at in np.flatnonzero(np.bincount(part.codes))} for part in parts]
     symbols = sorted(set().union(*present))
-    limits.require(len(symbols), limits.SYMBOLS, "symbols")
+    check_limit(len(symbols), "symbols")
     ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
-    codes = _joined([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
-    days = _joined([part.days for part in parts])
+    codes = _concat([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
+    days = _concat([part.days for part in parts])
     # One integer sorts by symbol, then date: every date is within 2**19 days of 1970.
     keys = (codes.astype(np.int64) << 20) + days.astype("datetime64[D]").view(np.int64)
     order = slice(None) if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
 
     def in_order(values: np.ndarray) -> np.ndarray:
-        # Arrow's memory is read-only, and a caller's is not ours to share.
+        # Copy where needed: Arrow's memory is read-only, and the caller's frame must not share memory with the result.
         return np.require(values if isinstance(order, slice) else values[order], requirements=["O", "W"])
 
     columns = {
-        field: in_order(_joined([part.values.get(field, np.broadcast_to(np.nan, len(part.days))) for part in parts]))
+        field: in_order(_concat([part.values.get(field, np.broadcast_to(np.nan, len(part.days))) for part in parts]))
         for field in VALUE_COLUMNS
         if any(field in part.values for part in parts)
     }
     names = pd.array(symbols, dtype="str").take(codes[order])
     bars = pd.DataFrame({"date": in_order(days), "symbol": names, **columns}, copy=False)
-    told = list(notes)
-    extra = stack([part.extra for part in parts], [len(part.days) for part in parts], told)
+    all_notes = list(notes)
+    extra = concat_tables([part.extra for part in parts], [len(part.days) for part in parts], all_notes)
     if len(extra.columns):
         bars = pd.concat([bars, extra.iloc[order].reset_index(drop=True)], axis=1)
-    bars, repeats = _drop_repeats(bars, keys[order])
+    bars, repeats = _drop_duplicates(bars, keys[order])
     zones = {symbol: part.zone for part, held in zip(parts, present, strict=True) if part.zone for symbol in held}
     unused = tuple(dict.fromkeys(header for part in parts for header in part.unused))
-    return Loaded(bars, (*told, *repeats, *lookalike_notes(symbols)), tuple(excluded), zones, unused, _fields(parts))
+    all_notes += repeats + lookalike_notes(symbols)
+    return Loaded(bars, tuple(all_notes), tuple(excluded), zones, unused, _by_layout(parts))
 
 
-def _fields(parts: Sequence[Part]) -> tuple[FieldSources, ...]:
+def _by_layout(parts: Sequence[TableBars]) -> tuple[FieldSources, ...]:
+    """Groups the tables whose fields came from the same headers, for `nextbar check` to show."""
     layouts: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for part in parts:
         layouts.setdefault(tuple(part.sources.items()), []).append(part.label)
     return tuple(FieldSources(tuple(labels), dict(sources)) for sources, labels in layouts.items())
 
 
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+def _concat(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0].view() if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _drop_repeats(bars: pd.DataFrame, keys: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
-    """Only exact copies go. Rows that share a date and disagree are for the checks to report."""
+def _drop_duplicates(bars: pd.DataFrame, keys: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
+    """Drops exact copies of rows. Rows that share a symbol and date but differ are left for the data checks."""
     same = keys[1:] == keys[:-1]
     if not same.any():
         return bars, []

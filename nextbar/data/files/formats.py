@@ -1,4 +1,4 @@
-"""Opens DataFrames: a caller's own, and those in Parquet files."""
+"""Opens text files, xlsx workbooks, Parquet files and DataFrames as a `Table`, before any cell is parsed."""
 
 import csv
 import re
@@ -12,71 +12,70 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from nextbar.data.files import limits
-from nextbar.data.files.aliases import field_of
-from nextbar.data.files.cells import extent, is_dated
-from nextbar.data.files.dates import looks_like_date
+from nextbar.data.files.dates import is_dated, looks_like_date
+from nextbar.data.files.names import field_of
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.paths import PARQUET, WORKBOOK
-from nextbar.data.files.settings import Settings
-from nextbar.data.files.table import Body, Table, Wanted, flags, quoted
+from nextbar.data.files.settings import HEAD_ROWS, LIMITS, Settings, check_limit
+from nextbar.data.files.table import Body, Selection, Table, matches, quoted, row_width
 from nextbar.errors import InputError
 
-_REFUSED = {
+_UNSUPPORTED = {
     **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers", ".json", ".html", ".pdf"), "Save it as xlsx or CSV."),
     **dict.fromkeys((".zip", ".gz", ".bz2", ".xz", ".7z", ".zst"), "Unpack it first."),
 }
+_STARTS_WITH_DIGIT = r"^\s*-?\d"
 _SEPARATORS = "\t;|, "
-_REMEDY = "Save the prices as CSV or Parquet."
+_WORKBOOK_REMEDY = "Save the prices as CSV or Parquet."
 _SAMPLE_ROWS = 5
-# Where in its `attrs` a frame from `read_bars` keeps its symbols' time zones, which its plain dates have lost.
+# The key in `DataFrame.attrs` under which `read_bars` keeps each symbol's time zone, since its dates have none.
 ZONES = "nextbar_timezones"
 
 
 def open_file(file: Path, settings: Settings) -> list[Table]:
     """A table for each sheet of a workbook, and one for any other file."""
     suffix, size = file.suffix.lower(), file.stat().st_size
-    if suffix in _REFUSED:
-        raise InputError(f"{suffix} files are not read. {_REFUSED[suffix]}")
+    if suffix in _UNSUPPORTED:
+        raise InputError(f"{suffix} files are not read. {_UNSUPPORTED[suffix]}")
     if not size:
         raise InputError("it is empty. Export or download it again.")
-    limits.require(size, limits.FILE_BYTES, "bytes in a file")
+    check_limit(size, "bytes in a file")
     if suffix in WORKBOOK:
         return open_workbook(file)
     return [open_parquet(file, settings) if suffix in PARQUET else open_text(file, settings)]
 
 
 def open_text(path: Path, settings: Settings) -> Table:
+    """Opens CSV or similar text. The separator is the one that fits the first lines best."""
     lines = _first_lines(path, settings)
-    # The first stands for all those that occur nowhere, and so leave one column.
     text = "".join(lines)
+    # Tab is always a candidate, so that a file with no separator is read as one column.
     candidates = [one for one in _SEPARATORS if one in text or one == _SEPARATORS[0]]
-    marks = [one for one in candidates if one != " " and one in text]
-    # Nothing can fit better than the only mark there is, if it parts cells.
-    is_plain = len(marks) == 1 and len(_split(lines[-1][:400], marks[0])) > 1
-    separator = marks[0] if is_plain else max(candidates, key=lambda candidate: _fit(lines, candidate, settings))
+    present = [one for one in candidates if one != " " and one in text]
+    # If only one separator occurs, and it splits the last line, there is no need to score the candidates.
+    is_plain = len(present) == 1 and len(_split(lines[-1][:400], present[0])) > 1
+    separator = present[0] if is_plain else max(candidates, key=lambda one: _separator_score(lines, one, settings))
     head = [_split(line, separator) for line in lines]
-    bare = not any('"' in line for line in lines[len(lines) // 2 :])
-    return Table(head, partial(_text_body, path, separator, head, settings), bare_separator=separator if bare else None)
+    unquoted = None if any('"' in line for line in lines[len(lines) // 2 :]) else separator
+    return Table(head, partial(_text_body, path, separator, head, settings), unquoted_separator=unquoted)
 
 
 def _first_lines(path: Path, settings: Settings) -> list[str]:
     lines: list[str] = []
     try:
         with path.open(encoding=settings.codec) as file:
-            while len(lines) < limits.HEAD_ROWS and (line := file.readline(limits.LINE_CHARACTERS + 1)):
-                limits.require(len(line), limits.LINE_CHARACTERS, "characters in a line", "Put each bar on a line.")
+            while len(lines) < HEAD_ROWS and (line := file.readline(LIMITS["characters in a line"] + 1)):
+                check_limit(len(line), "characters in a line", "Put each bar on a line.")
                 lines.append(line.rstrip("\n"))
     except UnicodeError:
-        raise _undecodable(settings) from None
+        raise _encoding_error(settings) from None
     return lines
 
 
-def _undecodable(settings: Settings) -> InputError:
+def _encoding_error(settings: Settings) -> InputError:
     remedy = settings.remedy("encoding", "cp1252, shift_jis, utf-16 or the like")
     cause = f"it is not {settings.encoding or 'UTF-8'} text. Save it as CSV UTF-8, xlsx or Parquet"
     return InputError(f"{cause}, or state its encoding. {remedy}" if remedy else f"{cause}.")
@@ -89,25 +88,26 @@ def _split(line: str, separator: str) -> list[str]:
         return [line]
 
 
-def _fit(lines: list[str], separator: str, settings: Settings) -> tuple[bool, int, int]:
-    """How well a separator explains the lines: by the bars that it uncovers, then by rows of one width."""
+def _separator_score(lines: list[str], separator: str, settings: Settings) -> tuple[bool, int, int]:
+    """Scores a separator: whether it splits lines and is no space, then rows of bars, then rows of equal width."""
     rows = [_split(line[:400], separator) for line in lines]
-    # A space also parts a date from its time, and a number from its currency.
+    # A space also separates a date from its time, and a number from its currency.
     whole = [row for row in rows if separator != " " or not re.search(r"[\t;|]|,.*,|\d:\d.*,", "".join(row))]
     widths = Counter(len(row) for row in whole if len(row) > 1)
     bars = sum(is_dated(row, settings) for row in whole[-20:])
     return bool(widths) and separator != " ", bars, max(widths.values(), default=0)
 
 
-def _text_body(path: Path, separator: str, head: list[list[str]], settings: Settings, wanted: Wanted) -> Body:
+def _text_body(path: Path, separator: str, head: list[list[str]], settings: Settings, wanted: Selection) -> Body:
+    """Reads the selected columns. A row whose cells have slipped out of their columns is an error."""
     _refuse_too_many_lines(path)
-    named = max(extent(wanted.header), wanted.columns[-1] + 1)
+    named = max(row_width(wanted.header), wanted.columns[-1] + 1)
     widths = Counter(len(row) for row in head[wanted.start :] if len(row) >= named)
     width = widths.most_common(1)[0][0] if widths else named
     # Cells under no header are read too: they show that a row has slipped sideways.
     spare = range(named, width)
     columns = sorted({*wanted.columns, wanted.first_value, *spare, width - 1})
-    table, ragged = _parse(path, separator, wanted.start, width, columns, settings)
+    table, ragged = _read_csv(path, separator, wanted.start, width, columns, settings)
     lines = np.arange(table.num_rows + len(ragged)) + wanted.start + 1
 
     def misaligned(line: int, count: int) -> InputError:
@@ -118,11 +118,8 @@ def _text_body(path: Path, separator: str, head: list[list[str]], settings: Sett
         rows = {line: _split(text, separator) for line, text in ragged.items()}
         for line, row in rows.items():
             # A row that ends before its close, as Yahoo's dividend rows do, is dropped like any row with no close.
-            if (
-                _is_data(row, wanted, settings)
-                and len(row) > wanted.first_value
-                and not len(row) >= named >= extent(row)
-            ):
+            is_padded = len(row) >= named >= row_width(row)
+            if _is_data(row, wanted, settings) and len(row) > wanted.first_value and not is_padded:
                 raise misaligned(line, len(row))
         patch = pa.table(
             {str(at): [row[at] or None if at < len(row) else None for row in rows.values()] for at in columns},
@@ -132,20 +129,20 @@ def _text_body(path: Path, separator: str, head: list[list[str]], settings: Sett
         table = pa.concat_tables([table, patch]).take(np.argsort(np.append(regular, list(rows)), kind="stable"))
     notes = []
     for at in spare:
-        filled = _has_digits(table[str(at)])
+        filled = matches(table[str(at)], _STARTS_WITH_DIGIT)
         if not filled.any():
             continue
         if at >= len(head[wanted.start - 1] if wanted.start else []):
             raise misaligned(lines[filled.argmax()], width)
-        # The header has an empty cell for it. A spreadsheet pads the header of a slipped row too, but few rows slip.
-        if not filled[_has_digits(table[str(wanted.first_value)])].all():
+        # The column's header is empty. If every row fills it, it is a real column. If only some do, those slipped.
+        if not filled[matches(table[str(wanted.first_value)], _STARTS_WITH_DIGIT)].all():
             raise InputError(
                 f"line {lines[filled.argmax()]} has a number in column {at + 1}, which has no header. If the row has "
                 "slipped sideways, correct it. If not, give the column a header."
             )
         notes.append(f"left out column {at + 1}, which has no header.")
     last = table[str(width - 1)]
-    swallowed = flags(pc.match_substring_regex(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}"))
+    swallowed = matches(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}")
     if swallowed.any():
         at = int(swallowed.argmax())
         raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
@@ -153,22 +150,18 @@ def _text_body(path: Path, separator: str, head: list[list[str]], settings: Sett
     return Body(cells, lambda row: f"line {row + wanted.start + 1}", notes=tuple(notes))
 
 
-def _has_digits(column: pa.ChunkedArray) -> np.ndarray:
-    return flags(pc.match_substring_regex(column, r"^\s*-?\d"))
-
-
-def _is_data(row: list[str], wanted: Wanted, settings: Settings) -> bool:
-    """Tells a row of the table from a remark."""
+def _is_data(row: list[str], wanted: Selection, settings: Settings) -> bool:
+    """Whether a row is data, as opposed to a remark such as a footer."""
     if wanted.date is None:
         return len(row) > 1
     date = row[wanted.date] if wanted.date < len(row) else ""
     return looks_like_date(date, settings.date_format, True) or looks_like_number(date)
 
 
-def _parse(
+def _read_csv(
     path: Path, separator: str, skip: int, width: int, columns: list[int], settings: Settings
 ) -> tuple[pa.Table, dict[int, str]]:
-    """The columns as text, and by line number the rows that have another width."""
+    """The columns as text, and the text of each row that does not have `width` cells, by line number."""
     ragged: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
@@ -184,7 +177,7 @@ def _parse(
                 # Arrow numbers the rows that it sets aside only when it reads on one thread.
                 arrow_csv.ReadOptions(
                     use_threads=False,
-                    block_size=min(4 * limits.LINE_CHARACTERS, 4 * path.stat().st_size),
+                    block_size=min(4 * LIMITS["characters in a line"], 4 * path.stat().st_size),
                     encoding=settings.codec,
                     skip_rows=skip,
                     column_names=[str(at) for at in range(width)],
@@ -200,21 +193,21 @@ def _parse(
                 ),
             )
     except UnicodeError:
-        raise _undecodable(settings) from None
+        raise _encoding_error(settings) from None
     except pa.ArrowInvalid as error:
         raise InputError(f"it cannot be read as CSV ({str(error)[:200]}). Export it again.") from None
     return table, ragged
 
 
 def _refuse_too_many_lines(path: Path) -> None:
-    if path.stat().st_size <= limits.ROWS:
+    if path.stat().st_size <= LIMITS["rows"]:
         return
     feeds = returns = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
             feeds += block.count(b"\n")
             returns += 0 if feeds else block.count(b"\r")
-            limits.require(max(feeds, returns) - 1, limits.ROWS, "rows")
+            check_limit(max(feeds, returns) - 1, "rows")
 
 
 def open_workbook(path: Path) -> list[Table]:
@@ -224,12 +217,10 @@ def open_workbook(path: Path) -> list[Table]:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
         raise InputError(f"it is not a readable xlsx workbook ({error}). Save it again, with no password.") from None
-    return [
-        Table(
-            [[_text(cell) or "" for cell in row] for row in rows[: limits.HEAD_ROWS]], partial(_xlsx_body, rows), name
-        )
-        for name, rows in sheets.items()
-    ]
+    heads = {
+        name: [[_cell_text(cell) or "" for cell in row] for row in rows[:HEAD_ROWS]] for name, rows in sheets.items()
+    }
+    return [Table(heads[name], partial(_xlsx_body, rows), name) for name, rows in sheets.items()]
 
 
 def _sheets(path: Path) -> dict[str, list[list[Any]]]:
@@ -237,7 +228,7 @@ def _sheets(path: Path) -> dict[str, list[list[Any]]]:
 
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-    limits.require(size, limits.WORKBOOK_BYTES, "bytes in an unpacked workbook", _REMEDY)
+    check_limit(size, "bytes in an unpacked workbook", _WORKBOOK_REMEDY)
     sheets: dict[str, list[list[Any]]] = {}
     cells = 0
     with path.open("rb") as file, warnings.catch_warnings():
@@ -247,36 +238,36 @@ def _sheets(path: Path) -> dict[str, list[list[Any]]]:
             rows = sheets[sheet.title] = []
             for row in sheet.iter_rows():
                 cells += len(row) + 1
-                limits.require(cells, limits.WORKBOOK_CELLS, "cells in a workbook", _REMEDY)
-                rows.append([_value(cell) for cell in row])
+                check_limit(cells, "cells in a workbook", _WORKBOOK_REMEDY)
+                rows.append([_cell_value(cell) for cell in row])
     return sheets
 
 
-def _value(cell: Any) -> Any:
+def _cell_value(cell: Any) -> Any:
     # A ticker typed as 0700 is stored as 700 and shown with its zeros.
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
         return str(cell.value).zfill(len(cell.number_format))
     return cell.value
 
 
-def _text(value: Any) -> str | None:
+def _cell_text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _xlsx_body(rows: list[list[Any]], wanted: Wanted) -> Body:
+def _xlsx_body(rows: list[list[Any]], wanted: Selection) -> Body:
     columns, stored = {}, {}
     for at in wanted.columns:
         cells = [row[at] if at < len(row) else None for row in rows[wanted.start :]]
         if at not in wanted.keys:
-            # Numeric cells have no decimal mark to doubt.
+            # Numeric cells are kept as numbers, so that no decimal mark has to be inferred for them.
             stored[at] = np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], float)
             cells = [None if type(cell) in (int, float) else cell for cell in cells]
-        columns[at] = pa.chunked_array([[_text(cell) for cell in cells]], pa.string())
+        columns[at] = pa.chunked_array([[_cell_text(cell) for cell in cells]], pa.string())
     return Body(columns, lambda row: f"row {row + wanted.start + 1}", stored)
 
 
 def zones_of(frame: pd.DataFrame) -> dict[str, str]:
-    """By symbol, where no one zone covers the frame: as `read_bars` found them, or as each symbol's stamps say."""
+    """Each symbol's time zone, from the `attrs` that `read_bars` set or from the symbol's own timestamps."""
     zones = dict(frame.attrs.get(ZONES, {}))
     columns = {field_of(str(label)): column for label, column in frame.items()}
     dates = columns.get("date", frame.index.get_level_values(0))
@@ -291,8 +282,8 @@ def open_parquet(path: Path, settings: Settings) -> Table:
     try:
         with path.open("rb") as source:
             file = pq.ParquetFile(source)
-            limits.require(file.metadata.num_rows, limits.ROWS, "rows")
-            limits.require(file.metadata.num_rows * file.metadata.num_columns, limits.CELLS, "cells")
+            check_limit(file.metadata.num_rows, "rows")
+            check_limit(file.metadata.num_rows * file.metadata.num_columns, "cells")
             frame = file.read().to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"it is not a readable Parquet file ({error}). Write it again.") from None
@@ -300,7 +291,7 @@ def open_parquet(path: Path, settings: Settings) -> Table:
 
 
 def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
-    """The frame as it would be written out: index levels first, under a row for each level of the header."""
+    """Opens a DataFrame laid out like its CSV: the index first, and a header row for each level of columns."""
     labels = [[str(label) for label in frame.columns.get_level_values(at)] for at in range(frame.columns.nlevels)]
     index = _index_columns(frame.index, labels[0] if len(labels) == 1 else [], settings)
     columns = [*index.values(), *(column for _, column in frame.items())]
@@ -310,11 +301,15 @@ def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
         header = [[str(name or "")] * len(index) + row for name, row in zip(frame.columns.names, labels, strict=True)]
     samples = [column.iloc[:_SAMPLE_ROWS].tolist() for column in columns]
     rows = [[str(cell) for cell in row] for row in zip(*samples, strict=True)]
-    return Table(header + rows, partial(_frame_body, columns), header_rows=len(header))
+
+    def read(wanted: Selection) -> Body:
+        return Body({at: _to_arrow(columns[at]) for at in wanted.columns}, lambda row: f"row {row + 1}")
+
+    return Table(header + rows, read, header_rows=len(header))
 
 
 def _index_columns(index: pd.Index, labels: list[str], settings: Settings) -> dict[str, pd.Series]:
-    """The levels of the index that hold the dates or the symbols, unless a column does, and any that is named."""
+    """The index levels to treat as columns: dates and symbols that no column holds, and levels that are asked for."""
     taken = set(map(field_of, labels))
     stated = {str(name) for name in settings.columns.values()}
     columns: dict[str, pd.Series] = {}
@@ -337,13 +332,9 @@ def _index_columns(index: pd.Index, labels: list[str], settings: Settings) -> di
     return columns
 
 
-def _frame_body(columns: list[pd.Series], wanted: Wanted) -> Body:
-    return Body({at: _arrow(columns[at]) for at in wanted.columns}, lambda row: f"row {row + 1}")
-
-
-def _arrow(column: pd.Series) -> pa.ChunkedArray:
+def _to_arrow(column: pd.Series) -> pa.ChunkedArray:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        categories = _arrow(pd.Series(column.cat.categories))
+        categories = _to_arrow(pd.Series(column.cat.categories))
         codes = column.cat.codes.to_numpy()
         return categories.take(pa.array(codes, mask=codes < 0))
     if isinstance(column.dtype, pd.SparseDtype):

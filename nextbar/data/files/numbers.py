@@ -1,14 +1,17 @@
-"""Numbers as people write them: currency signs, grouped digits, either decimal mark, K and M."""
+"""Parses numbers with currency signs, grouped digits or suffixes such as K and M, and infers the decimal mark."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.data.files.aliases import CURRENCIES
-from nextbar.data.files.table import distinct, flags, is_text
+from nextbar.data.files.names import CURRENCIES
+from nextbar.data.files.settings import Settings
+from nextbar.data.files.table import Body, Table, as_mask, distinct, is_text, matches, quoted
+from nextbar.errors import InputError
 
 _SAMPLE = 500
 _NO_VALUE = r"^(|-+|[–—.?]|null|none|nil|nan|nat|<na>|n[./]?[ad]\.?|#n/a.*|#nv|#(div/0|value|ref|num|null)!|#name\?)$"
@@ -18,19 +21,20 @@ _PARTS = (
     rf"^(?P<sign>[-+]?) ?(?:{_CURRENCY} ?)?(?P<inner>-?)(?P<digits>[.,]?\d(?:[\d.,'’ ]*[\d.,])?)"
     rf"(?:(?P<exponent>e[-+]?\d+)| ?(?P<suffix>{'|'.join(_POWERS)})\.?)?(?: ?{_CURRENCY})?$"
 )
-# Groups of two are India's lakhs and crores.
+# For each decimal mark, the valid ways to group digits. Groups of two are India's lakhs and crores.
 _DIGITS = {
     mark: rf"^(\d*|[1-9]\d{{0,2}}([{group}'’ ]\d{{2,3}})*[{group}'’ ]\d{{3}})([{mark}]\d*)?$"
     for mark, group in (".,", ",.")
 }
 _NUMBER_LIKE = re.compile(r"[-+−(]?(\D{0,3}[$€£¥₹₩] ?|[A-Z]{3} )?-?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\D{0,4}")
+_MARKS = {".": "point", ",": "comma"}
 
 
 @dataclass(frozen=True)
 class Numbers:
     values: np.ndarray
     unreadable: np.ndarray  # rows that hold something other than a number
-    marked: np.ndarray  # rows that say that there is no value, as "null" and "#N/A" do
+    marked: np.ndarray  # rows with a marker of a missing value, such as "null" or "#N/A"
 
 
 def looks_like_number(cell: str) -> bool:
@@ -38,6 +42,7 @@ def looks_like_number(cell: str) -> bool:
 
 
 def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
+    """Parses a column with `mark` as the decimal mark. A cell that is not a number becomes NaN."""
     none = np.zeros(0, int)
     if not is_text(column):
         if pa.types.is_decimal(column.type):  # Arrow's own cast can miss the nearest float.
@@ -45,13 +50,13 @@ def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
         elif pa.types.is_floating(column.type) or pa.types.is_integer(column.type) or pa.types.is_null(column.type):
             return Numbers(column.cast(pa.float64(), safe=False).to_numpy(), none, none)
         else:
-            return Numbers(np.full(len(column), np.nan), np.flatnonzero(flags(column.is_valid())), none)
+            return Numbers(np.full(len(column), np.nan), np.flatnonzero(as_mask(column.is_valid())), none)
         mark = "."
-    if mark == "." and (values := _plain(column)) is not None:
-        return Numbers(values, none, np.flatnonzero(np.isnan(values) & flags(column.is_valid())))
+    if mark == "." and (values := _cast_floats(column)) is not None:
+        return Numbers(values, none, np.flatnonzero(np.isnan(values) & as_mask(column.is_valid())))
 
     codes, cells = distinct(column)
-    cells = _tidy(cells)
+    cells = _normalize(cells)
     parts = pc.extract_regex(cells, _PARTS)
     sign, inner, digits, exponent, suffix = parts.flatten()
     readable = pc.match_substring_regex(digits, _DIGITS[mark])
@@ -61,19 +66,19 @@ def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
     power = powers.take(pc.index_in(suffix, pa.array(list(_POWERS))))
     spelled = pc.binary_join_element_wise(digits, pc.coalesce(power, exponent), "")
     values = pc.if_else(readable, spelled, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    values = np.where(flags(pc.equal(sign, "-")) | flags(pc.equal(inner, "-")), -values, values)
+    values = np.where(as_mask(pc.equal(sign, "-")) | as_mask(pc.equal(inner, "-")), -values, values)
     for word, value in (("inf", np.inf), ("-inf", -np.inf)):
-        values[flags(pc.is_in(cells, pa.array([word, word + "inity"])))] = value
-    absent = flags(pc.match_substring_regex(cells, _NO_VALUE))
-    unreadable, marked = np.isnan(values) & ~absent, absent & flags(pc.not_equal(cells, ""))
+        values[as_mask(pc.is_in(cells, pa.array([word, word + "inity"])))] = value
+    absent = matches(cells, _NO_VALUE)
+    unreadable, marked = np.isnan(values) & ~absent, absent & as_mask(pc.not_equal(cells, ""))
     return Numbers(values[codes], np.flatnonzero(unreadable[codes]), np.flatnonzero(marked[codes]))
 
 
-def in_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column with 12.5% written as 12.5e-2, and true and false as 1 and 0. No price is written like these."""
+def as_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Rewrites 12.5% as 12.5e-2, and true and false as 1 and 0. This is for extra columns, never for prices."""
     if pa.types.is_boolean(column.type):
         return column.cast(pa.int8())
-    if not is_text(column) or _plain(column) is not None:
+    if not is_text(column) or _cast_floats(column) is not None:
         return column
     codes, cells = distinct(column)
     for pattern, digits in ((r"(\d)\pZ?%(\)?\s*)$", r"\1e-2\2"), ("(?i)^true$", "1"), ("(?i)^false$", "0")):
@@ -81,19 +86,18 @@ def in_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([cells.take(codes)])
 
 
-def shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
-    """The decimal mark, if some cells can be read with only one of the two."""
+def evident_mark(columns: list[pa.ChunkedArray]) -> str | None:
+    """The decimal mark that most unambiguous cells, such as 1.5 or 1.234,50, have. None if there are no such cells."""
     samples = [column.slice(0, _SAMPLE) for column in columns]
     # The usual case, quickly: nothing but plain numbers, of which one has a point that cannot group thousands.
-    if all(_plain(cells) is not None for cells in samples) and any(
-        flags(pc.match_substring_regex(cells, r"^\d+\.(\d\d?|\d{4,})$")).any() for cells in samples
-    ):
+    all_plain = all(_cast_floats(cells) is not None for cells in samples)
+    if all_plain and any(matches(cells, r"^\d+\.(\d\d?|\d{4,})$").any() for cells in samples):
         return "."
     for rows in (_SAMPLE, None):
         votes = dict.fromkeys(_DIGITS, 0)
         for column in columns:
             digits = _digits(column.slice(0, rows).unique())
-            point, comma = (flags(pc.match_substring_regex(digits, _DIGITS[mark])) for mark in ".,")
+            point, comma = (matches(digits, _DIGITS[mark]) for mark in ".,")
             votes["."] += int((point & ~comma).sum())
             votes[","] += int((comma & ~point).sum())
             if max(votes.values()) >= _SAMPLE:
@@ -103,31 +107,78 @@ def shown_mark(columns: list[pa.ChunkedArray]) -> str | None:
     return None
 
 
-def first_doubtful(column: pa.ChunkedArray) -> int | None:
+def _first_ambiguous(column: pa.ChunkedArray) -> int | None:
     """The first row, such as 1.234, whose value depends on which mark is the decimal one."""
     codes, cells = distinct(column)
-    doubtful = flags(pc.match_substring_regex(_digits(cells), r"^[1-9]\d{0,2}[.,]\d{3}$"))
-    return int(doubtful[codes].argmax()) if doubtful.any() else None
+    ambiguous = matches(_digits(cells), r"^[1-9]\d{0,2}[.,]\d{3}$")
+    return int(ambiguous[codes].argmax()) if ambiguous.any() else None
 
 
-def all_match(column: pa.ChunkedArray, pattern: str) -> bool:
-    """Whether the digits of every number in the column are written like this."""
+def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
+    """Whether the digits and separators of every number in the column match `pattern`."""
     return pc.all(pc.match_substring_regex(_digits(column.unique()), pattern), min_count=0).as_py()
 
 
-def _plain(column: pa.ChunkedArray) -> np.ndarray | None:
+def _cast_floats(column: pa.ChunkedArray) -> np.ndarray | None:
     try:
-        column.slice(0, _SAMPLE).cast(pa.float64())  # A cast that fails is slow to do so.
+        column.slice(0, _SAMPLE).cast(pa.float64())  # Try a sample first: a cast of the whole column fails slowly.
         return column.cast(pa.float64()).to_numpy()
     except pa.ArrowInvalid:
         return None
 
 
-def _tidy(cells: pa.Array) -> pa.Array:
+def _normalize(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_lower(pc.utf8_normalize(cells.cast(pa.string()).fill_null(""), "NFKC"))
     cells = pc.replace_substring(pc.utf8_trim(cells, ' \t\r\n"\u200b\u200e\u200f'), "−", "-")
     return pc.replace_substring_regex(cells, r"^\((.+)\)$|^([\d.,]+)-$", r"-\1\2")
 
 
 def _digits(cells: pa.Array) -> pa.Array:
-    return pc.struct_field(pc.extract_regex(_tidy(cells), _PARTS), "digits")
+    return pc.struct_field(pc.extract_regex(_normalize(cells), _PARTS), "digits")
+
+
+def decimal_mark(table: Table, body: Body, columns: Iterable[int], settings: Settings, notes: list[str]) -> str | None:
+    """The stated or inferred decimal mark of these columns. None if both marks give the same values."""
+    if settings.decimal:
+        return settings.decimal
+    texts = {at: body.columns[at] for at in columns if is_text(body.columns[at])}
+    if mark := evident_mark(list(texts.values())):
+        return mark
+    ambiguous = {at: row for at, column in texts.items() if (row := _first_ambiguous(column)) is not None}
+    if not ambiguous:
+        return None
+    percents = [cell.strip()[:-1] for row in table.head for cell in row if cell.strip().endswith("%")]
+    if mark := evident_mark([pa.chunked_array([percents], pa.string())]):
+        return mark
+    at, row = next(iter(ambiguous.items()))
+    cell = quoted(texts[at][row])
+    # Software that groups digits with points also quotes its numbers or uses semicolons, and groups all of them.
+    ungrouped = any(not _all_match(column, r"^\d{0,3}(\D|$)") for column in texts.values())
+    plain = table.unquoted_separator == "," or (table.unquoted_separator in ("\t", " ", "|") and ungrouped)
+    if plain and all(_all_match(texts[column], r"\.") for column in ambiguous):
+        remedy = settings.remedy("decimal", "','")
+        notes.append(f"took the point in {cell} for a decimal point. Does it group thousands? {remedy}")
+        return "."
+    raise InputError(
+        f"{body.place(row)}: {cell} could have decimals or thousands, and no other number settles it. "
+        + settings.remedy("decimal", "'.' or ','")
+    )
+
+
+def numbers_at(body: Body, at: int, mark: str) -> Numbers:
+    numbers = read_numbers(body.columns[at], mark)
+    if at not in body.stored:
+        return numbers
+    values = np.where(np.isnan(body.stored[at]), numbers.values, body.stored[at])
+    return Numbers(values, numbers.unreadable, numbers.marked)
+
+
+def not_a_number(body: Body, name: str, at: int, row: int, mark: str, settings: Settings, hint: str = "") -> InputError:
+    where = f"{body.place(row)}: {quoted(body.columns[at][row])} under {quoted(name)}"
+    other = "," if mark == "." else "."
+    if not read_numbers(body.columns[at].slice(row, 1), other).unreadable.size:
+        return InputError(
+            f"{where} does not fit a decimal {_MARKS[mark]}. Write all numbers alike, or state the mark. "
+            + settings.remedy("decimal", f"'{other}'")
+        )
+    return InputError(f"{where} is not a number. {hint or 'Correct the cell or leave it empty.'}")

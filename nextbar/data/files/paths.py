@@ -1,4 +1,4 @@
-"""Expands files, folders and globs into files."""
+"""Expands paths, folders and globs into a list of files, and takes labels and symbols from the files' names."""
 
 import re
 from collections import Counter
@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from urllib.parse import unquote
 
-from nextbar.data.files import limits
+from nextbar.data.files.names import clean_symbol
+from nextbar.data.files.settings import LIMITS, LimitError, check_limit
 from nextbar.errors import InputError, counted, some
 
 TEXT = (".csv", ".tsv", ".tab", ".txt")
@@ -16,7 +18,7 @@ PARQUET = (".parquet", ".pq")
 
 
 def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
-    """Each file once, and notes on what a folder or glob held besides price files."""
+    """The files to read, each once, and notes on the files of other kinds that were skipped."""
     files: dict[Path, Path] = {}
     notes = []
     for given in paths:
@@ -26,7 +28,7 @@ def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
             )
         try:
             found, others = _files_at(Path(given).expanduser())
-        except limits.PastLimit as error:
+        except LimitError as error:
             raise InputError(f"{given}: {error}") from None
         except (OSError, RuntimeError) as error:
             raise InputError(f"{given!s:.200} cannot be opened: {getattr(error, 'strerror', error)}.") from None
@@ -48,6 +50,7 @@ def is_there(path: str) -> bool:
 
 
 def _files_at(path: Path) -> tuple[list[Path], list[str]]:
+    """The readable files at one path, folder or glob, and the names of the other entries there."""
     if path.is_file():
         return [path], []
     if path.is_dir():
@@ -57,7 +60,7 @@ def _files_at(path: Path) -> tuple[list[Path], list[str]]:
     elif path.exists():
         raise InputError(f"{path} is not a regular file. Save the prices to a file first.")
     elif re.search(r"[*?[]", str(path)):
-        # The folders that exist are names, not patterns, even with brackets in them.
+        # Match from the deepest folder that exists, so that brackets in its name are not taken for a pattern.
         base = next(parent for parent in path.parents if parent.is_dir())
         entries = _visible(base, str(path.relative_to(base)))
         if not entries:
@@ -77,10 +80,10 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
     hidden = re.compile(r"(^|/)(\.|~\$)")
     try:
         entries = (entry for entry in folder.glob(pattern) if not hidden.search(entry.relative_to(folder).as_posix()))
-        shown = list(islice(entries, limits.FILES + 1))
+        shown = list(islice(entries, LIMITS["files"] + 1))
     except ValueError as error:
         raise InputError(f"{folder / pattern}: {error}.") from None
-    limits.require(len(shown), limits.FILES, "files")
+    check_limit(len(shown), "files")
     return sorted(shown)
 
 
@@ -88,7 +91,17 @@ def _is_price_file(path: Path) -> bool:
     return path.suffix.lower() in TEXT + WORKBOOK + PARQUET and path.is_file()
 
 
-def labelled(files: list[Path]) -> dict[Path, str]:
+def file_labels(files: list[Path]) -> dict[Path, str]:
     """What to call each file in a message: its name, unless another has the same."""
     names = Counter(file.name for file in files)
     return {file: file.name if names[file.name] == 1 else str(file) for file in files}
+
+
+def symbol_of(path: Path) -> str:
+    """The file's name without its extension, or the value of a partition folder such as symbol=KO."""
+    for folder in path.parent.parts[::-1]:
+        if found := re.fullmatch(r"(?:symbol|ticker)=(.+)", folder, re.IGNORECASE):
+            return clean_symbol(unquote(found[1]))
+    name = re.sub(r"\.(csv|tsv|tab|txt|dat|prn|xls[xm]?|parquet|pq)$", "", path.name, flags=re.IGNORECASE)
+    # Browsers save ^GSPC as %5EGSPC. Bytes that the locale could not decode would break every later step.
+    return clean_symbol(unquote(name.encode(errors="surrogateescape").decode(errors="replace"))) or path.name

@@ -1,4 +1,4 @@
-"""Adds a file's new lines to its earlier reading, so that a day costs about its new bars."""
+"""Reads bars from a DataFrame or from price files. Many files are read in parallel, and cached until they change."""
 
 import hashlib
 import os
@@ -6,8 +6,8 @@ import pickle
 import re
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,29 +16,27 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nextbar.data.files import limits
-from nextbar.data.files.aliases import key
-from nextbar.data.files.bars import Part, merge, read_table
-from nextbar.data.files.cells import clean_symbol, symbol_of
+from nextbar.data.files.bars import TableBars, merge, read_table
 from nextbar.data.files.formats import ZONES, open_file, open_frame, zones_of
 from nextbar.data.files.layouts import find_layouts
-from nextbar.data.files.paths import expand, labelled
-from nextbar.data.files.settings import FIELDS, Settings
-from nextbar.data.files.table import Layout, NoTable, Table, quoted
+from nextbar.data.files.names import clean_symbol, key
+from nextbar.data.files.paths import expand, file_labels, symbol_of
+from nextbar.data.files.settings import FIELDS, LimitError, Settings, check_limit
+from nextbar.data.files.table import NoTableError, Table, quoted
 from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Exclusion, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
 from nextbar.output import capacity, progress
 from nextbar.output.storage import write_bytes
 
-UNNAMED = "SYMBOL"
+UNNAMED = "SYMBOL"  # the symbol of a DataFrame that names none
 
 _MOST_CAUSES = 5
-_BYTES_A_BAR = 150  # at the peak, while the files' bars are merged
+_BYTES_PER_BAR = 150  # at the peak, while the files' bars are merged
 # Fewer files are read in about the time that it takes to start the processes.
-MANY = 200
+MANY_FILES = 200
 _MOST_WORKERS = 8
-_MOST_ALIKE = 5
-MOST_LINES = 60
+_MOST_SIMILAR_NOTES = 5
+_MOST_NEW_LINES = 60
 
 
 def read_bars(
@@ -50,19 +48,26 @@ def read_bars(
     encoding: str | None = None,
     extra: Sequence[str] | str | None = None,
 ) -> pd.DataFrame:
-    """Daily bars from a CSV, TSV, text, xlsx or Parquet file, a folder, a glob, or a list of these.
+    """Reads daily bars from CSV, TSV, text, xlsx or Parquet files.
 
-    The frame has `date`, `symbol`, `close`, and what the files have of `open`, `high`, `low`, `adj_close`, `volume`,
-    `dividend` and `split`, as written, sorted by symbol and date. Whatever was dropped, left out or assumed is
-    issued as a `DataWarning`. Bad or ambiguous input raises `InputError`.
+    The layout, the date format and the decimal mark are inferred from each file. Every dropped row, unreadable file
+    and assumption is reported as a `DataWarning`.
 
     Args:
-        columns: our names to the file's headers, such as `{"close": "Last"}`, where the layout is not a known one.
-        date_format: strftime codes, such as `"%d/%m/%Y"`.
-        decimal: the decimal mark, `"."` or `","`.
-        encoding: of text files that are not UTF-8, such as `"shift_jis"`.
-        extra: further columns to keep, such as `["pe", "sector"]`, or `"all"`. One that holds only numbers comes as
-            floats, and any other as text.
+        path: A file, a folder, a glob, or a list of these.
+        columns: The header of each field that is not recognised, such as `{"close": "Last"}`.
+        date_format: How dates are written, in strftime codes, such as `"%d/%m/%Y"`.
+        decimal: The decimal mark, `"."` or `","`.
+        encoding: The encoding of text files that are not UTF-8, such as `"shift_jis"`.
+        extra: Other columns to keep, such as `["pe", "sector"]`, or `"all"`. A column that holds only numbers is
+            returned as floats, and any other as text.
+
+    Returns:
+        A frame sorted by symbol and date, with `date`, `symbol`, `close`, and whichever of `open`, `high`, `low`,
+        `adj_close`, `volume`, `dividend` and `split` the files have. Prices are as written, with no adjustment.
+
+    Raises:
+        InputError: If no file can be read, a path does not exist, an argument is invalid or a size limit is passed.
     """
     paths = path if isinstance(path, Sequence) and not isinstance(path, str) else [path]
     names = [] if extra in (None, "all") else [extra] if isinstance(extra, str) else extra
@@ -98,37 +103,33 @@ def as_bars(
     decimal: str | None = None,
     extra: Extra = NO_EXTRA,
 ) -> Loaded:
-    """A caller's frame in the form that `Loaded.bars` promises. The frame itself is left as it is."""
+    """Converts a caller's DataFrame to the form of `Loaded.bars`, by the rules for files, without changing it."""
     if not isinstance(frame, pd.DataFrame):
         hint = " Read a file with nextbar.read_bars(path)." if isinstance(frame, str | Path) else ""
         raise InputError(f"Bars must be a pandas DataFrame with date and close, not {type(frame).__name__}.{hint}")
     settings = Settings(columns or {}, date_format, decimal or ".", extra=extra, in_memory=True)
-    settings = replace(settings, columns=_still_to_apply(settings.columns, frame))
+    settings = replace(settings, columns=_pending_renames(settings.columns, frame))
     table = open_frame(frame, settings)
     try:
         if not len(frame):
-            return _no_bars(find_layouts(table, settings)[0])
+            fields = next(iter(find_layouts(table, settings)[0].series.values()))
+            types = {"date": "datetime64[ns]", "symbol": "str", **dict.fromkeys(fields, "float64")}
+            return Loaded(pd.DataFrame(columns=list(types)).astype(types))
         parts = read_table(table, UNNAMED, "Bars", settings)
-        loaded = merge(parts, summarised(notes_of(parts)))
+        loaded = merge(parts, summarize_notes(notes_of(parts)))
         return replace(loaded, timezones=loaded.timezones or zones_of(frame))
     except InputError as error:
         raise InputError(f"Bars: {error}") from None
 
 
-def _still_to_apply(columns: Mapping[str, str], frame: pd.DataFrame) -> dict[str, str]:
-    """A frame from `read_bars` has our names already, and may come with the settings that it was read with."""
+def _pending_renames(columns: Mapping[str, str], frame: pd.DataFrame) -> dict[str, str]:
+    """`columns` without the renamings that are already done, as in a frame that `read_bars` read with them."""
     labels = {key(str(label)) for label in (*frame.columns, *frame.index.names)}
     return {
         ours: header
         for ours, header in columns.items()
         if ours not in frame.columns or (key(str(header)) in labels if header else ours != "symbol")
     }
-
-
-def _no_bars(layout: Layout) -> Loaded:
-    values = dict.fromkeys(next(iter(layout.series.values())), "float64")
-    types = {"date": "datetime64[ns]", "symbol": "str", **values}
-    return Loaded(pd.DataFrame(columns=list(types)).astype(types))
 
 
 def load_files(
@@ -141,84 +142,82 @@ def load_files(
     extra: Extra = NO_EXTRA,
     cache: Path | None = None,
 ) -> Loaded:
-    """Like `read_bars`, but returns the notes and exclusions with the bars.
+    """Like `read_bars`, but returns the notes and exclusions with the bars instead of warning.
 
-    Of many files, those that have not changed since they were last read are taken from the folder `cache`.
+    When there are many files, those that have not changed since the last call are taken from the folder `cache`.
     """
     settings = Settings(columns or {}, date_format, decimal, encoding, extra)
+    try:
+        return _load(paths, settings, cache)
+    except LimitError as error:  # `read_file` and `expand` report a limit that one file or folder passes by itself.
+        raise InputError(f"Together the files are {error}") from None
+
+
+def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None) -> Loaded:
     files, notes = expand(paths)
-    whole, rows = Reading(), 0
-    with closing(read_each(labelled(files), settings, cache)) as readings:
+    whole, rows = FileBars(), 0
+    with closing(read_each(file_labels(files), settings, cache)) as readings:
         for reading in readings:
             whole.parts += reading.parts
             whole.notes += reading.notes
             whole.excluded += reading.excluded
             rows += sum(len(part.days) for part in reading.parts)
-            with _together():
-                limits.require(rows, limits.ROWS, "rows")
-            capacity.require_memory(rows * _BYTES_A_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
+            check_limit(rows, "rows")
+            capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
     if not whole.parts:
         causes = [each.reason for each in whole.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
         raise InputError("\n".join(count + causes[:_MOST_CAUSES]))
-    notes += summarised(whole.notes)
+    notes += summarize_notes(whole.notes)
     unnamed = Counter(part.symbols[0] for part in whole.parts if not part.named)
     if joined := [symbol for symbol, count in unnamed.items() if count > 1]:
         notes.append(f"Files or sheets of the same name were joined into one symbol: {some(joined)}.")
-    # A symbol that other files supply is not excluded, only short of this file's bars.
+    # If other files supply the symbol of an unreadable file, the symbol stays and the file gets a note.
     supplied = {symbol for part in whole.parts for symbol in part.symbols}
     notes += [f"Left out {each.reason}" for each in whole.excluded if each.symbol in supplied]
     excluded = [each for each in whole.excluded if each.symbol not in supplied]
-    pa.default_memory_pool().release_unused()  # The text of a large file, which Arrow would keep for reuse.
-    with _together():
-        return merge(whole.parts, notes, excluded)
-
-
-@contextmanager
-def _together() -> Iterator[None]:
-    try:
-        yield
-    except limits.PastLimit as error:
-        raise InputError(f"Together the files are {error}") from None
+    pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that held the files' text.
+    return merge(whole.parts, notes, excluded)
 
 
 @dataclass
-class Reading:
-    parts: list[Part] = field(default_factory=list)
-    notes: list[tuple[str, str]] = field(default_factory=list)  # each after the label of its file or sheet
+class FileBars:
+    parts: list[TableBars] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)  # (label of the file or sheet, note)
     excluded: list[Exclusion] = field(default_factory=list)
 
 
-def read_file(file: Path, label: str, settings: Settings) -> Reading:
+def read_file(file: Path, label: str, settings: Settings) -> FileBars:
+    """Reads one price file. A file that cannot be read gives an exclusion with the cause, not an error."""
     symbol = symbol_of(file)
     try:
         tables = open_file(file, settings)
         if len(tables) != 1:
             return _read_sheets(tables, symbol, label, settings)
         parts = read_table(tables[0], symbol, label, settings)
-    except limits.PastLimit as error:
+    except LimitError as error:
         raise InputError(f"{label}: {error}") from None
     except InputError as error:
-        return Reading(excluded=[Exclusion(symbol, f"{label}: {error}")])
+        return FileBars(excluded=[Exclusion(symbol, f"{label}: {error}")])
     except OSError as error:
-        return Reading(excluded=[Exclusion(symbol, f"{label}: it cannot be opened: {error.strerror}.")])
-    return Reading(parts, notes_of(parts))
+        return FileBars(excluded=[Exclusion(symbol, f"{label}: it cannot be opened: {error.strerror}.")])
+    return FileBars(parts, notes_of(parts))
 
 
-def notes_of(parts: list[Part]) -> list[tuple[str, str]]:
+def notes_of(parts: list[TableBars]) -> list[tuple[str, str]]:
     return list(dict.fromkeys((part.label, note) for part in parts for note in part.notes))
 
 
-def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Settings) -> Reading:
+def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Settings) -> FileBars:
     parts, skipped, failed = [], [], []
     for sheet in sheets:
         name = clean_symbol(sheet.sheet)
         where = f"{label}, sheet {name}"
         try:
             parts += read_table(sheet, name, where, settings)
-        except limits.PastLimit:
+        except LimitError:
             raise
-        except NoTable:
+        except NoTableError:
             skipped += [name] if any(map(any, sheet.head)) else []
         except InputError as error:
             failed.append(Exclusion(name, f"{where}: {error}"))
@@ -234,19 +233,19 @@ def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Setting
         parts = [replace(parts[0], symbols=[symbol])]
     elif by_sheet := [part.symbols[0] for part in parts if not part.named]:
         notes.append((label, f"took the sheets' names for symbols: {some(by_sheet)}."))
-    return Reading(parts, notes, failed)
+    return FileBars(parts, notes, failed)
 
 
-def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -> Generator[Reading, None, None]:
-    """Each file's reading, in order."""
-    if len(labels) < MANY:
+def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -> Generator[FileBars, None, None]:
+    """Reads the files in order, in several processes if there are many. `labels` has each file's name for messages."""
+    if len(labels) < MANY_FILES:
         yield from (read_file(file, label, settings) for file, label in labels.items())
         return
     # Much of the work is Python's, so threads would not help. Unlike the standard pool, loky's needs no main guard.
     from joblib.externals import loky
 
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    read = partial(_remembered, cache=cache, code=code.hexdigest()) if cache else read_file
+    read = partial(_read_cached, cache=cache, code=code.hexdigest()) if cache else read_file
     pool = loky.ProcessPoolExecutor(min(loky.cpu_count(), _MOST_WORKERS))
     try:
         readings = pool.map(partial(read, settings=settings), labels, labels.values(), chunksize=10)
@@ -257,19 +256,19 @@ def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -
         pool.shutdown(kill_workers=True)
 
 
-def _remembered(file: Path, label: str, settings: Settings, cache: Path, code: str) -> Reading:
-    """A file has one entry, which holds while the bytes that it read, the settings and the reader stay the same."""
+def _read_cached(file: Path, label: str, settings: Settings, cache: Path, code: str) -> FileBars:
+    """`read_file` through a cache entry, which is valid until the file, the settings or the reader's code change."""
     entry = cache / hashlib.sha256(os.fsencode(file.absolute())).hexdigest()[:32]
     try:
         content, rules = file.read_bytes(), (label, repr(settings), code)
     except OSError:
         return read_file(file, label, settings)
-    with suppress(Exception):  # Whatever is wrong with an entry, the file itself is still there.
+    with suppress(Exception):  # A missing or damaged entry only means that the file is read again.
         stamp, size, reading = pickle.loads(entry.read_bytes())
         begins_the_same = stamp == (hashlib.sha256(content[:size]).digest(), rules)
         if begins_the_same and size == len(content):
             return reading
-        if begins_the_same and (longer := with_appended(reading, content, size, settings)):
+        if begins_the_same and (longer := _with_new_lines(reading, content, size, settings)):
             return longer
     reading = read_file(file, label, settings)
     with suppress(OSError):
@@ -278,44 +277,45 @@ def _remembered(file: Path, label: str, settings: Settings, cache: Path, code: s
     return reading
 
 
-def summarised(notes: list[tuple[str, str]]) -> list[str]:
-    """Each note after its file's label. A kind of note that many files have is given once, with a count."""
+def summarize_notes(notes: list[tuple[str, str]]) -> list[str]:
+    """Prefixes each note with its file's label. Similar notes from many files become one note with a count."""
     kinds: dict[tuple[str, ...], list[tuple[str, str]]] = {}
     for label, note in notes:
-        # A note's first three plain words tell its kind.
+        # Notes count as similar if their first three lower-case words are the same.
         kinds.setdefault(tuple(re.findall(r"(?<!\S)([a-z]+?)s?\b", note)[:3]), []).append((label, note))
-    told = []
+    summary = []
     for alike in kinds.values():
         others = list(dict.fromkeys(label for label, _ in alike))[1:]
-        if len(others) < _MOST_ALIKE:
-            told += [f"{label}: {note}" for label, note in alike]
+        if len(others) < _MOST_SIMILAR_NOTES:
+            summary += [f"{label}: {note}" for label, note in alike]
         else:
-            told.append(f"{alike[0][0]}: {alike[0][1]} {len(others):,} more have a note like this: {some(others, 3)}.")
-    return told
+            label, note = alike[0]
+            summary.append(f"{label}: {note} {len(others):,} more have a note like this: {some(others, 3)}.")
+    return summary
 
 
 _DAY, _NUMBER = re.compile(r"(19|20)\d\d-\d\d-\d\d"), re.compile(r"\d+(\.\d+)?")
 
 
-def with_appended(reading: Reading, content: bytes, size_read: int, settings: Settings) -> Reading | None:
-    """`reading` is of the first `size_read` bytes. None unless it and the new lines leave nothing to work out.
+def _with_new_lines(reading: FileBars, content: bytes, size_read: int, settings: Settings) -> FileBars | None:
+    """Adds the lines after the first `size_read` bytes to `reading`, so that a daily update parses only new bars.
 
-    That is one symbol's prices under a header, with commas, ISO dates in order, and a plain number in every cell.
+    Returns None unless the file has one symbol, commas, ISO dates in order and a plain number in every cell.
     """
     if reading.notes or reading.excluded or len(reading.parts) != 1 or settings.date_format or settings.decimal:
         return None
     (part,) = reading.parts
     header = [quoted(cell) for cell in content[: content.index(b"\n")].decode(settings.codec).rstrip("\r").split(",")]
     fields_alone = sorted(header) == sorted(part.sources[field] for field in ("date", *part.values))
-    # From the last line that was read, which must come out as it did then.
+    # Start at the last line that was read before: it must parse to the same values again.
     tail = content[content.rfind(b"\n", 0, size_read - 1) + 1 :]
-    if not fields_alone or content[size_read - 1 : size_read] != b"\n" or tail.count(b"\n") > MOST_LINES:
+    if not fields_alone or content[size_read - 1 : size_read] != b"\n" or tail.count(b"\n") > _MOST_NEW_LINES:
         return None
     try:
         rows = (line.decode("ascii").split(",") for line in tail.splitlines())
         cells = dict(zip(header, zip(*rows, strict=True), strict=True))
-        days = _parsed(cells[part.sources["date"]], _DAY, part.days.dtype)
-        values = {field: _parsed(cells[part.sources[field]], _NUMBER, np.dtype(float)) for field in part.values}
+        days = _parse_strictly(cells[part.sources["date"]], _DAY, part.days.dtype)
+        values = {field: _parse_strictly(cells[part.sources[field]], _NUMBER, np.dtype(float)) for field in part.values}
     except (ValueError, KeyError):
         return None
     as_before = days[0] == part.days[-1] and all(new[0] == part.values[field][-1] for field, new in values.items())
@@ -328,10 +328,10 @@ def with_appended(reading: Reading, content: bytes, size_read: int, settings: Se
         codes=np.resize(part.codes, rows_now),
         values={field: np.append(part.values[field], new[1:]) for field, new in values.items()},
     )
-    return Reading([longer])
+    return FileBars([longer])
 
 
-def _parsed(cells: tuple[str, ...], form: re.Pattern[str], dtype: np.dtype) -> np.ndarray:
+def _parse_strictly(cells: tuple[str, ...], form: re.Pattern[str], dtype: np.dtype) -> np.ndarray:
     if not all(map(form.fullmatch, cells)):
         raise ValueError("not a plain cell")
     return np.array(cells, dtype)

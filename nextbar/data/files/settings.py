@@ -1,4 +1,4 @@
-"""What a user can state about a file that does not explain itself."""
+"""The options that say how to read an ambiguous file, and the limits on the size of the input."""
 
 import io
 from collections.abc import Mapping
@@ -8,40 +8,56 @@ from typing import Literal
 
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Extra
 from nextbar.errors import InputError, unknown
+from nextbar.study.settings import MOST_SYMBOLS
 
+LIMITS = {
+    "rows": 50_000_000,
+    "symbols": MOST_SYMBOLS,
+    "files": 50_000,
+    "cells": 1_000_000_000,  # in a Parquet file
+    "bytes in a file": 8_000_000_000,
+    "characters in a line": 4_000_000,
+    "bytes in an unpacked workbook": 1_000_000_000,
+    "cells in a workbook": 30_000_000,
+}
+HEAD_ROWS = 100  # The header and the first bar must be within this many rows of the top.
 FIELDS = ("date", "symbol", *VALUE_COLUMNS)
-
-_SPELL = ("symbol", "first", "last")
+TABLE_KEYS = ("date", "symbol", "published")
+_MEMBER_FIELDS = ("symbol", "first", "last")
 _FRAME_REMEDIES = {
     "columns": "Rename the frame's columns: bars need date and close.",
     "date_format": "Convert the column with pandas.to_datetime first.",
     "decimal": "Convert the column with pandas.to_numeric first.",
 }
-# Holdings have no settings.
+# A holdings file takes no options, so the user must edit the file.
 _HOLDINGS_REMEDIES = {"columns": "Rename or remove a column.", "decimal": "Write numbers as 1234 or 1234.5."}
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The user's options (see `read_bars`), and the kind of input that is being read."""
+
     columns: Mapping[str, str] = field(default_factory=dict)
     date_format: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     extra: Extra = NO_EXTRA
-    in_memory: bool = False  # a caller's frame
+    in_memory: bool = False  # whether the input is a DataFrame and not a file
     reads: Literal["bars", "table", "universe", "holdings"] = "bars"
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping):
-            raise InputError(f"columns must map our names to the file's, like {{'close': 'Last'}}: {self.columns!r}.")
+            raise InputError(f"columns must map fields to headers, like {{'close': 'Last'}}: {self.columns!r}.")
         for name in self.columns:
             if self.reads == "bars" and name not in FIELDS:
-                raise InputError(f"{unknown('column', str(name), FIELDS)} Ours comes first: --column close=Last.")
-            if self.reads == "universe" and name not in _SPELL:
-                raise InputError(f"{unknown('column', str(name), _SPELL)} Ours comes first: {{first: Added}}.")
+                raise InputError(f"{unknown('column', str(name), FIELDS)} Put the field first: --column close=Last.")
+            if self.reads == "universe" and name not in _MEMBER_FIELDS:
+                raise InputError(
+                    f"{unknown('column', str(name), _MEMBER_FIELDS)} Put the field first: {{first: Added}}."
+                )
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.date_format is not None and not _spells_a_day(self.date_format):
+        if self.date_format is not None and not _is_full_date_format(self.date_format):
             raise InputError(
                 f"date_format {self.date_format!r} does not spell a day, a month and a year. "
                 "Use strftime codes, such as '%d/%m/%Y'."
@@ -58,7 +74,7 @@ class Settings:
         return self.encoding or "utf-8-sig"
 
     def remedy(self, setting: str, example: str) -> str:
-        """The sentence that tells the user how to settle a doubt. A column's example is written as close=HEADER."""
+        """A sentence that tells the user how to set an option. For `columns`, `example` is like "close=HEADER"."""
         if self.reads == "holdings":
             return _HOLDINGS_REMEDIES.get(setting, "")
         if self.reads != "bars":
@@ -70,9 +86,18 @@ class Settings:
         return f"Pass {flag} {example} (`{setting}` in a study or in Python)."
 
 
-def _spells_a_day(date_format: str) -> bool:
+def _is_full_date_format(date_format: str) -> bool:
     day = datetime(2013, 11, 25, tzinfo=UTC)
     try:
         return datetime.strptime(day.strftime(date_format), date_format).date() == day.date()
     except Exception:  # A repeated code raises re.error, an unknown one ValueError, and a number TypeError.
         return False
+
+
+class LimitError(InputError):
+    """The input is larger than one of `LIMITS` allows. Unlike other errors in a file, it stops the whole reading."""
+
+
+def check_limit(count: int, what: str, remedy: str = "Keep only the symbols and dates that you need.") -> None:
+    if count > LIMITS[what]:
+        raise LimitError(f"past the limit of {LIMITS[what]:,} {what}. {remedy}")

@@ -1,4 +1,4 @@
-"""What every kind of file is opened into."""
+"""The types that pass between the reader's steps (`Table`, `Layout`, `Body`), and helpers for their cells."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -7,19 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.errors import InputError
+from nextbar.errors import InputError, counted
 
-# Value columns by field, under the symbol that heads them, if any.
+# {symbol: {field: column}}. The only symbol is None where the header names no symbols.
 Series = dict[str | None, dict[str, int]]
+Row = list[str]
 
 
-class NoTable(InputError):
-    """There is nothing here that looks like the table, as on a workbook's sheet of notes."""
+class NoTableError(InputError):
+    """No table was found, as on a workbook's sheet of notes. Such a sheet is skipped."""
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """The part of a table to read. Columns count from 0."""
+class Selection:
+    """The rows and columns to read from a `Table`. Columns count from 0."""
 
     start: int  # the first row below the header
     header: list[str]
@@ -35,7 +36,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where things are in a table of prices. Columns count from 0."""
+    """Which column of a price table holds which field. Columns count from 0."""
 
     start: int  # the first row below the header
     header: list[str]
@@ -43,8 +44,8 @@ class Layout:
     symbol: int | None
     series: Series
     notes: tuple[str, ...] = ()
-    wide: bool = False
-    own: dict[str | None, dict[int, str]] = field(default_factory=dict)  # names under a row of symbols, by symbol
+    wide: bool = False  # whether each column was assumed, without being told, to be one symbol's closes
+    symbol_headers: dict[str | None, dict[int, str]] = field(default_factory=dict)  # from a two-row header
 
     @property
     def keys(self) -> list[int]:
@@ -58,26 +59,26 @@ class Layout:
     def used(self) -> list[int]:
         return sorted({*self.keys, *self.values})
 
-    def spare(self) -> dict[str | None, dict[int, str]]:
-        """For each series, the names of the columns that hold no field."""
+    def other_headers(self) -> dict[str | None, dict[int, str]]:
+        """For each symbol in `series`, the headers of the columns that hold no field, by column number."""
         used = set(self.used)
-        if self.own:
-            return {name: {at: own[at] for at in own if at not in used} for name, own in self.own.items()}
+        if self.symbol_headers:
+            return {name: {at: own[at] for at in own if at not in used} for name, own in self.symbol_headers.items()}
         shared = {at: name for at, name in enumerate(self.header) if at not in used}
         return dict.fromkeys(self.series, shared)
 
 
 @dataclass(frozen=True)
 class Body:
-    """The wanted columns of the rows below the header. Empty cells are null."""
+    """The selected columns of the rows below the header, by column number. Empty cells are null."""
 
     columns: dict[int, pa.ChunkedArray]
-    place: Callable[[int], str]  # names a row as the user sees it, such as "line 7"
+    place: Callable[[int], str]  # where a row is in the file, such as "line 7"
     stored: dict[int, np.ndarray] = field(default_factory=dict)  # a workbook's numeric cells, NaN elsewhere
     notes: tuple[str, ...] = ()
 
     def only(self, rows: np.ndarray, columns: Collection[int]) -> "Body":
-        """These columns of the rows that are flagged."""
+        """A copy with only `columns`, and only the rows where the mask `rows` is true."""
         kept, place = np.flatnonzero(rows), self.place
         return Body(
             {at: self.columns[at].filter(rows) for at in columns},
@@ -86,7 +87,7 @@ class Body:
         )
 
     def text(self, at: int) -> pa.ChunkedArray:
-        """A column's cells as text with no spaces around it. An empty cell is the empty text."""
+        """A column's cells as trimmed text, with "" for an empty cell."""
         cells = self.columns[at].cast(pa.string())
         if at in self.stored:
             cells = pc.coalesce(cells, pa.array(self.stored[at], from_pandas=True).cast(pa.string()))
@@ -95,14 +96,16 @@ class Body:
 
 @dataclass(frozen=True)
 class Table:
+    """An opened file, sheet or DataFrame. Its first rows show the layout, and `read` then loads the rest."""
+
     head: list[list[str]]  # the first rows, as text
-    read: Callable[[Wanted], Body]
+    read: Callable[[Selection], Body]
     sheet: str | None = None
-    header_rows: int | None = None  # where the format says, as Parquet does
-    bare_separator: str | None = None  # of a text file whose numbers are not in quotes
+    header_rows: int | None = None  # known only for a DataFrame or a Parquet file
+    unquoted_separator: str | None = None  # a text file's separator, if its cells are not in quotes
 
     def first_rows(self) -> list[list[str]]:
-        """The head, trimmed and of one width."""
+        """`head`, with its cells trimmed and its rows padded to the same width."""
         width = max(map(len, self.head), default=0)
         return [[cell.strip() for cell in row] + [""] * (width - len(row)) for row in self.head]
 
@@ -113,16 +116,30 @@ def quoted(cell: object) -> str:
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """Each row's position among the column's distinct cells, and those cells, null included."""
+    """Like `pandas.factorize`: a code for each row, and the distinct cells (null included) that they index."""
     encoded = column.dictionary_encode(null_encoding="encode")
     if not encoded.num_chunks:
         return np.zeros(0, np.int32), pa.array([], column.type)
     return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks]), encoded.chunks[-1].dictionary
 
 
-def flags(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def as_mask(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return column.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matches(cells: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(cells, pattern))
 
 
 def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def row_width(row: Row) -> int:
+    """The number of cells up to the last that is not empty."""
+    return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
+
+
+def title_notes(above: list[Row]) -> list[str]:
+    titles = [next(filter(None, row)) for row in above if any(row)]
+    return [f"skipped {counted(len(titles), 'row')} above the table, starting with {quoted(t)}." for t in titles[:1]]

@@ -1,4 +1,4 @@
-"""Requests to Yahoo: what a failure means, when to try again, and which bars are finished."""
+"""Requests one symbol's bars from Yahoo, retries failures and leaves out bars that are not finished."""
 
 import logging
 import threading
@@ -24,17 +24,17 @@ from nextbar.errors import NextbarError
 RATE_LIMIT_WAITS: tuple[float, ...] = (5, 15, 40, 60)
 RETRY_WAITS: tuple[float, ...] = (1, 3, 8)
 TIMEOUT = 10
-SETTLING = 20 * 60  # Quotes are delayed, and closing auctions end after the session does.
+SETTLING_TIME = 20 * 60  # Quotes are delayed, and closing auctions end after the session does.
 
 MOST_FAULTS_IN_A_ROW = 25  # symbols
-_WITNESS = "SPY"  # If Yahoo fails for this one too, it is down.
+_PROBE_SYMBOL = "SPY"  # If Yahoo fails for this one too, it is down.
 _LATEST = {"range": "1d", "interval": "1d"}
 _CHART = "https://query2.finance.yahoo.com/v8/finance/chart/"
 _COLUMNS = {"Adj Close": "adj_close", "Dividends": "dividend", "Stock Splits": "split"}
 
 
 class UnknownSymbolError(Exception):
-    pass
+    """Yahoo has no such symbol."""
 
 
 class NoBarsError(Exception):
@@ -51,7 +51,7 @@ class _UnavailableError(Exception):
 
 @cache
 def _configure_yfinance() -> TemporaryDirectory[str]:
-    """yfinance keeps one cache folder for the life of a process, and never recovers from damage to it."""
+    """Gives yfinance a temporary cache folder, once a process, since it never recovers from a damaged one."""
     folder = TemporaryDirectory(prefix="nextbar-yfinance-", ignore_cleanup_errors=True)
     yf.set_tz_cache_location(folder.name)
     yf.config.debug.hide_exceptions = False
@@ -63,7 +63,7 @@ class Client:
     """Shared by the threads of one download, so that they back off together and give up together."""
 
     def __init__(self, timezones: Mapping[str, str]) -> None:
-        """Each symbol in `timezones` is spared the request that asks for its zone."""
+        """`timezones` has the symbols' known time zones, which saves one request for each."""
         _configure_yfinance()
         for symbol, timezone in timezones.items():
             get_tz_cache().store(symbol, timezone)
@@ -73,11 +73,11 @@ class Client:
         self._faults_in_a_row = 0
 
     def fetch(self, symbol: str, start: date) -> History:
-        """The bars from `start` to now. Raises NextbarError once Yahoo is not worth asking again."""
+        """The bars from `start` to now, with retries. Raises NextbarError if the whole download should stop."""
         limits, faults = iter(RATE_LIMIT_WAITS), iter(RETRY_WAITS)
         offline = iter(RETRY_WAITS[:1])
         while True:
-            self._hold()
+            self._wait_for_rate_limit()
             try:
                 history = _request(symbol, start)
             except YFRateLimitError as error:
@@ -86,7 +86,7 @@ class Client:
                 self._resume_at = max(self._resume_at, time.monotonic() + wait)
             except _UnavailableError as error:
                 if (wait := next(faults, None)) is None:
-                    raise self._blame(symbol, error) from error
+                    raise self._final_error(symbol, error) from error
                 self.stopped.wait(wait)
             except OSError as error:
                 if (wait := next(faults if self._answered else offline, None)) is None:
@@ -99,13 +99,14 @@ class Client:
                 self._answered, self._faults_in_a_row = True, 0
                 return history
 
-    def _blame(self, symbol: str, error: _UnavailableError) -> Exception:
+    def _final_error(self, symbol: str, error: _UnavailableError) -> Exception:
+        """The error after the last retry: for this symbol alone if Yahoo still answers for SPY, or else for the run."""
         self._faults_in_a_row += 1
         if self._faults_in_a_row <= MOST_FAULTS_IN_A_ROW and _is_working():
             return SymbolFaultError(f"Yahoo fails for this symbol ({error}).")
         return NextbarError(f"Yahoo is not working ({error} for {symbol}). Try again later.")
 
-    def _hold(self) -> None:
+    def _wait_for_rate_limit(self) -> None:
         while not self.stopped.wait(max(self._resume_at - time.monotonic(), 0)):
             if time.monotonic() >= self._resume_at:
                 return
@@ -114,7 +115,7 @@ class Client:
 
 def _is_working() -> bool:
     try:
-        _chart(_WITNESS, _LATEST)
+        _chart(_PROBE_SYMBOL, _LATEST)
     except UnknownSymbolError:
         return True
     except (_UnavailableError, YFRateLimitError, OSError):
@@ -123,20 +124,20 @@ def _is_working() -> bool:
 
 
 def _request(symbol: str, start: date) -> History:
-    YfData.cache_get.cache_clear()  # yfinance remembers failed replies too.
+    YfData.cache_get.cache_clear()  # yfinance caches failed replies too, which would defeat a retry.
     asked = time.time()
     if not get_tz_cache().lookup(symbol):
-        # yfinance would ask the same, but spends many requests on a symbol that turns out to be unknown.
+        # Ask for the time zone here: yfinance's own lookup spends many requests on an unknown symbol.
         timezone = (_chart(symbol, _LATEST).get("meta") or {}).get("exchangeTimezoneName")
         get_tz_cache().store(symbol, timezone or "UTC")
     try:
         ticker = yf.Ticker(symbol)
         frame = ticker.history(start=start.isoformat(), auto_adjust=False, keepna=True, timeout=TIMEOUT)
-        return _history(frame, ticker.get_history_metadata(), start, asked)
+        return _finished_bars(frame, ticker.get_history_metadata(), start, asked)
     except YFRateLimitError:
         raise
     except Exception as error:
-        # Both HTTP libraries raise OSError for a failed connection, but also for a reply that they dislike.
+        # Both HTTP libraries raise OSError for a failed connection, but also for a bad reply.
         replied = isinstance(error, ValueError) or getattr(getattr(error, "response", None), "status_code", None)
         if isinstance(error, OSError) and not replied:
             raise
@@ -144,7 +145,7 @@ def _request(symbol: str, start: date) -> History:
 
 
 def _chart(symbol: str, params: Mapping[str, object]) -> dict[str, Any]:
-    """Yahoo's own reply, which is empty where it has nothing for those dates."""
+    """Requests Yahoo's chart data directly. The result is empty if Yahoo has nothing for those dates."""
     # Straight through the session: after any error status, yfinance renews its cookie and asks again.
     reply = YfData()._session.get(_CHART + symbol, params=params, timeout=TIMEOUT)
     if reply.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
@@ -171,7 +172,8 @@ def _diagnose(symbol: str, start: date, error: Exception) -> Exception:
     return _UnavailableError(type(error).__name__)
 
 
-def _history(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now: float) -> History:
+def _finished_bars(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now: float) -> History:
+    """Converts yfinance's frame to a `History` of finished bars, and works out when the next bar can be finished."""
     timezone = metadata["exchangeTimezoneName"]
     bars = frame.rename(columns=lambda name: _COLUMNS.get(name, name.lower()))[list(VALUE_COLUMNS)].astype(float)
     bars.index = pd.DatetimeIndex(frame.index.tz_localize(None).normalize().to_numpy("datetime64[ns]"), name="date")
@@ -183,11 +185,11 @@ def _history(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now:
     if regular := metadata.get("currentTradingPeriod", {}).get("regular"):
         closes = regular["end"].timestamp()
         session = local_day(closes - 1)
-        if now < closes + SETTLING:
+        if now < closes + SETTLING_TIME:
             first_unfinished = session
-            # The bar before this session may only be late.
+            # If the previous session's bar is missing it may only be late, so the next run must ask again.
             if session - pd.offsets.BDay() in bars.index:
-                current_until = closes + SETTLING
+                current_until = closes + SETTLING_TIME
         elif session == first_unfinished:
             first_unfinished += pd.Timedelta(days=1)
             if session in bars["close"].dropna().index:

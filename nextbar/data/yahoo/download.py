@@ -1,4 +1,4 @@
-"""How Yahoo spells symbols."""
+"""Downloads many symbols in parallel, fetching only what the cache lacks, and explains each symbol that fails."""
 
 import re
 import time
@@ -41,11 +41,11 @@ _RESPELLINGS = {
 
 @dataclass(frozen=True)
 class _Outcome:
-    """What Yahoo gave, or why it gave nothing. With both, `history` is what the cache still holds."""
+    """One symbol's bars, or why its download failed. If both are set, `history` is the old bars from the cache."""
 
     history: History | None
     failure: str = ""
-    may_pass: bool = False
+    is_temporary: bool = False
 
 
 def load_yahoo(
@@ -65,9 +65,8 @@ def load_yahoo(
     if not 0 < len(names) <= MOST_SYMBOLS:
         raise InputError(f"Give from 1 to {MOST_SYMBOLS:,} symbols, such as AAPL MSFT; {len(names):,} were given.")
     if start > (end or date.today()):
-        raise InputError(
-            f"The start, {start}, is after {f'the end, {end}' if end else 'today'}. Set an earlier --start."
-        )
+        last = f"the end, {end}" if end else "today"
+        raise InputError(f"The start, {start}, is after {last}. Set an earlier --start.")
 
     notes = []
     if start < _earliest():
@@ -75,7 +74,7 @@ def load_yahoo(
         start = _earliest()
 
     outcomes: dict[str, _Outcome] = {}
-    for symbol, outcome in _gather(names, start, end, cache):
+    for symbol, outcome in _load_each(names, start, end, cache):
         outcomes[symbol] = outcome
         if progress:
             progress(len(outcomes), len(names))
@@ -83,7 +82,7 @@ def load_yahoo(
 
 
 def cached_instruments(symbols: Sequence[str], cache: Path) -> set[Instrument]:
-    """What earlier downloads showed these symbols to be. Nothing is asked of Yahoo."""
+    """The kinds and time zones of these symbols, from the cache alone. No request is made."""
     histories = (read_history(cache, symbol) for symbol in symbols)
     return {Instrument(history.kind, history.timezone) for history in histories if history}
 
@@ -92,16 +91,16 @@ def _earliest() -> date:
     return date.today() - FURTHEST_BACK
 
 
-def _gather(symbols: list[str], start: date, end: date | None, cache: Path) -> Iterator[tuple[str, _Outcome]]:
+def _load_each(symbols: list[str], start: date, end: date | None, cache: Path) -> Iterator[tuple[str, _Outcome]]:
     pending: list[tuple[str, History | None]] = []
     for symbol in symbols:
-        if not is_well_formed(symbol):
+        if not _SYMBOL.fullmatch(symbol):  # It could not go into the path of a request as it is.
             yield symbol, _Outcome(None, unknown_reason(symbol))
         elif (cached := read_history(cache, symbol)) and _is_complete(cached, end) and _is_reusable(cached, start):
             yield symbol, _Outcome(cached)
         else:
             pending.append((symbol, cached))
-    # Those with nothing yet go first, then the oldest, so that each rerun under a rate limit gets further.
+    # Symbols with no cached bars go first, then the oldest, so that each rerun under a rate limit gets further.
     pending.sort(key=lambda job: job[1].fetched if job[1] else 0)
 
     client = Client({symbol: cached.timezone for symbol, cached in pending if cached})
@@ -124,7 +123,7 @@ def _gather(symbols: list[str], start: date, end: date | None, cache: Path) -> I
 
 def _is_reusable(cached: History, start: date) -> bool:
     is_recent = 0 <= time.time() - cached.fetched < MAX_AGE
-    return bool(cached.start <= start and is_recent and cached.kind and not cached.is_doubtful())
+    return bool(cached.start <= start and is_recent and cached.kind and not cached.has_suspect_bars())
 
 
 def _is_complete(cached: History, end: date | None) -> bool:
@@ -133,24 +132,25 @@ def _is_complete(cached: History, end: date | None) -> bool:
 
 
 def _refresh(client: Client, cache: Path, symbol: str, cached: History | None, start: date) -> _Outcome:
+    """Fetches one symbol and updates its cache file. If the fetch fails, any cached bars are kept and returned."""
     held = cached.bars["close"].count() if cached else 0
     try:
         history = _fetch(client, symbol, cached, start)
     except SymbolFaultError as error:
-        return _Outcome(cached if held else None, str(error), may_pass=True)
+        return _Outcome(cached if held else None, str(error), is_temporary=True)
     except UnknownSymbolError:
         failure = unknown_reason(symbol)
     except NoBarsError as error:
         failure = f"{error} {spelling_hint(symbol)}".strip()
     else:
-        # Of some delisted symbols Yahoo keeps only the last quote.
+        # For some delisted symbols Yahoo keeps only the last quote, which must not replace a long cached history.
         if not history.bars["close"].count() <= OVERLAP_BARS < held / 2:
             write_history(cache, symbol, history)
             mark_withdrawn(cache, symbol, False)
             return _Outcome(history)
         failure = "Yahoo has dropped its history."
     if held:
-        # Leaving it out would leave only the survivors.
+        # Dropping a delisted symbol would cause survivorship bias.
         mark_withdrawn(cache, symbol, True)
     return _Outcome(cached if held else None, failure)
 
@@ -176,20 +176,20 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
         asked = history.bars[start.isoformat() : end.isoformat() if end else None]
         is_null = asked["close"].isna()
         if is_null.all():
-            excluded.append(Exclusion(symbol, outcome.failure or _out_of_range(history, start, end)))
+            excluded.append(Exclusion(symbol, outcome.failure or _out_of_range_reason(history, start, end)))
             continue
         frames.append(asked[~is_null].reset_index().assign(symbol=symbol))
         histories[symbol] = history
         nulls += [f"{symbol} {day}" for day in asked.index[is_null].date]
         if outcome.failure:
-            (failing if outcome.may_pass else withdrawn).append(f"{symbol} to {asked.index[~is_null][-1]:%F}")
+            (failing if outcome.is_temporary else withdrawn).append(f"{symbol} to {asked.index[~is_null][-1]:%F}")
         elif history.unfinished and (end is None or history.unfinished <= end.isoformat()):
             unfinished.append(f"{symbol} {history.unfinished}")
 
     if not frames:
         others = f" The others: {some(other.symbol for other in excluded[1:])}." if excluded[1:] else ""
         message = f"No symbol has any bars. {excluded[0].symbol}: {excluded[0].reason}{others}"
-        if any(outcome.may_pass for outcome in outcomes.values()):
+        if any(outcome.is_temporary for outcome in outcomes.values()):
             raise NextbarError(f"{message} Try again later.")
         raise InputError(message)
     cases = {
@@ -200,24 +200,21 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
     }
     bars = pd.concat(frames, ignore_index=True)
     bars.insert(1, "symbol", bars.pop("symbol"))
-    told = (*notes, *(f"{what} ({len(rows):,}): {some(rows)}." for what, rows in cases.items() if rows))
+    all_notes = (*notes, *(f"{what} ({len(rows):,}): {some(rows)}." for what, rows in cases.items() if rows))
     timezones = {symbol: history.timezone for symbol, history in histories.items()}
-    return Loaded(bars, told, tuple(excluded), timezones, kinds={name: one.kind for name, one in histories.items()})
+    return Loaded(
+        bars, all_notes, tuple(excluded), timezones, kinds={name: one.kind for name, one in histories.items()}
+    )
 
 
-def _out_of_range(history: History, start: date, end: date | None) -> str:
+def _out_of_range_reason(history: History, start: date, end: date | None) -> str:
     later = history.bars["close"][start.isoformat() :].first_valid_index()
     remedy = f"The next is on {later:%Y-%m-%d}: set a later --end." if later else "Try an earlier --start."
     return f"Yahoo has no finished bars for it from {start} to {end or 'today'}. {remedy}"
 
 
-def is_well_formed(symbol: str) -> bool:
-    """Whether it can be put in a request's path as it is."""
-    return _SYMBOL.fullmatch(symbol) is not None
-
-
 def spelling_hint(symbol: str) -> str:
-    """Empty unless the spelling is a known trap."""
+    """ "Did you mean BRK-B?" for BRK.B and other common misspellings, or else ""."""
     for pattern, spelling in _RESPELLINGS.items():
         if (match := re.fullmatch(pattern, symbol)) and (hint := match.expand(spelling)) != symbol:
             return f"Did you mean {hint}?"
@@ -225,10 +222,7 @@ def spelling_hint(symbol: str) -> str:
 
 
 def unknown_reason(symbol: str) -> str:
-    if hint := spelling_hint(symbol):
-        return f"Yahoo does not know this symbol. {hint}"
+    hint = "It may be misspelt or delisted, or need its exchange's suffix, as in SAP.DE."
     if re.search(r"[\s,;]", symbol):
-        return "Yahoo does not know this symbol. Give each symbol by itself, as in: AAPL MSFT."
-    return (
-        "Yahoo does not know this symbol. It may be misspelt or delisted, or need its exchange's suffix, as in SAP.DE."
-    )
+        hint = "Give each symbol by itself, as in: AAPL MSFT."
+    return f"Yahoo does not know this symbol. {spelling_hint(symbol) or hint}"

@@ -1,4 +1,4 @@
-"""One symbol's bars on one price basis, and their file in the cache."""
+"""Keeps one symbol's downloaded bars in a cache file, and appends new bars if the old prices still hold."""
 
 from dataclasses import dataclass, replace
 from datetime import date
@@ -22,9 +22,9 @@ _JUMP, _JUMP_BY_A_SPLIT = 1.8, 1.2  # The smallest ratios of one close to the ne
 
 @dataclass(frozen=True)
 class History:
-    """Times are Unix seconds."""
+    """One symbol's bars, all adjusted for the same splits and dividends. Times are Unix seconds."""
 
-    bars: pd.DataFrame  # `VALUE_COLUMNS` by date: finished bars alone, with Yahoo's null rows
+    bars: pd.DataFrame  # `VALUE_COLUMNS` by date: only finished bars, including Yahoo's null rows
     timezone: str
     start: date  # the first date asked for
     fetched: float  # when the oldest of these bars was fetched
@@ -32,8 +32,8 @@ class History:
     unfinished: str | None  # the date of a bar that was left out because its market was open
     kind: str = ""  # Yahoo's `instrumentType`; older files lack it
 
-    def is_doubtful(self) -> bool:
-        """Whether it holds a fault that Yahoo may since have mended: a recent null, or what looks like a bad split."""
+    def has_suspect_bars(self) -> bool:
+        """Whether the bars have a fault that Yahoo may since have corrected: a recent null, a jump or a bad price."""
         bars = self.bars
         close = bars["adj_close"].fillna(bars["close"]).dropna()
         ratio = np.fmax(close / close.shift(), close.shift() / close)
@@ -48,10 +48,10 @@ class History:
         return self.bars.index[-OVERLAP_BARS:][0].date()
 
     def extended(self, tail: "History") -> "History | None":
-        """These bars followed by those of `tail`, or None where the two may be on different price bases."""
+        """These bars followed by those of `tail`. None if their overlap differs, or `tail` adds a split or dividend."""
         first, last = pd.Timestamp(tail.start), self.bars.index[-1]
         ours, theirs, added = self.bars[first:], tail.bars[first:last], tail.bars[tail.bars.index > last]
-        # Volume is often revised the next day, and says nothing that the prices do not about their basis.
+        # Volume is not compared: it is often revised the next day, and the prices already show any adjustment.
         compared = ours.columns.drop("volume")
         agrees = (
             ours.index.equals(theirs.index)
@@ -65,7 +65,7 @@ class History:
 
 
 def read_history(cache: Path, symbol: str) -> History | None:
-    """None where the file is absent, damaged or of another format."""
+    """A symbol's cached bars, or None if the file is absent, damaged or of another format."""
     try:
         bars = pd.read_parquet(_file(cache, symbol), page_checksum_verification=True)
         facts, bars.attrs = bars.attrs, {}
@@ -89,7 +89,7 @@ def write_history(cache: Path, symbol: str, history: History) -> None:
 
 
 def mark_withdrawn(cache: Path, symbol: str, withdrawn: bool) -> None:
-    """Pruning spares a marked file, since Yahoo would not serve its bars again."""
+    """Marks or unmarks a symbol that Yahoo no longer serves. `nextbar prune` keeps the files of marked symbols."""
     marker = _file(cache, symbol).with_suffix(".keep")
     marker.touch() if withdrawn else marker.unlink(missing_ok=True)
 

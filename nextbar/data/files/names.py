@@ -1,10 +1,18 @@
-"""Vendors' layouts, as data."""
+"""Recognises columns by the headers that vendors give them, and cleans the spelling of symbols."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 
-# Where a file has two names of one field, the earlier wins: NSE India has both Close and Last.
+import numpy as np
+import pyarrow as pa
+
+from nextbar.data.files.settings import Settings, check_limit
+from nextbar.data.files.table import Body, Row, distinct, quoted
+from nextbar.errors import InputError, counted, some
+
+# The headers of each field. If a file has two of them, the one listed first wins: NSE India has Close and Last.
 _NAMES = {
     "date": """
         date, trade date, trading date, trading day, price date, TradDt, date1, datetime, date time, time open,
@@ -41,11 +49,11 @@ _NAMES = {
     "split": "split, splits, stock splits, split coefficient, split factor, split ratio",
 }
 
-_PERIODS = """
+_PERIOD_DATES = """
     period, period end, period end date, period ending, period date, report period, quarter end, quarter end date,
     fiscal date, fiscal date ending, fiscal period, fiscal period end, fiscal quarter end, month end, year end,
     datadate, as of, as of date, week, month, quarter, fiscal quarter, year, fiscal year"""
-_SPELLS = {
+_MEMBER_DATES = {
     "first": """
         first, first date, first day, start, start date, from, from date, valid from, added, date added, entry,
         entry date, joined, begin, begin date, in date, MbrStartDt""",
@@ -62,7 +70,7 @@ _MEASURES = """
     signal, spread, turnover, vol, volatility, volume, weight, yield, yields, yld"""
 MEASURES = frozenset(re.findall(r"\w+", _MEASURES))
 
-# Exports with no header, known by a row's cells joined with "|". Fields follow the columns; "" is not used.
+# Exports with no header: a pattern for one row's cells joined with "|", and each column's field ("" for none).
 HEADERLESS = {
     "MetaTrader 4": (
         r"\d{4}\.\d\d\.\d\d\|\d\d:\d\d(:\d\d)?(\|[^|]+){5}",
@@ -81,22 +89,23 @@ HEADERLESS = {
 
 CURRENCIES = "usd|eur|gbp|gbx|jpy|chf|cad|aud|nzd|hkd|cny|inr|brl|krw|sek|nok|dkk|pln|zar|sgd|mxn"
 
+_INVISIBLE = re.compile(r"[\x00\u200b\u200e\u200f\ufeff]")
 _UNIT = re.compile(rf"[(\[][^)\]]*[)\]]\s*$|[ _](in )?({CURRENCIES})$", re.IGNORECASE)
 
 
 @lru_cache(1 << 12)
 def key(header: str) -> str:
-    """A header without its case, accents, spaces and punctuation. A % stays: `Close %` is not a close."""
+    """A header reduced for matching: `Adj. Close` becomes `adjclose`. A % stays, since `Close %` is not a close."""
     plain = unicodedata.normalize("NFKD", re.sub(r"^\d[a-z]?\. ", "", header.strip())).casefold().replace("ı", "i")
     return "".join(character for character in plain if character.isalnum() or character == "%")
 
 
 def is_named(header: str) -> bool:
-    """Whether a header names its column. pandas heads a saved index "Unnamed: 0"."""
+    """Whether a header is a real name. pandas writes "Unnamed: 0" above a saved index."""
     return bool(key(header)) and not header.startswith("Unnamed: ")
 
 
-Vocabulary = dict[str, tuple[str, int]]
+Vocabulary = dict[str, tuple[str, int]]  # normalized header -> (field, rank among the names of that field)
 
 
 def _vocabulary(**names: str) -> Vocabulary:
@@ -104,13 +113,13 @@ def _vocabulary(**names: str) -> Vocabulary:
 
 
 PRICES = _vocabulary(**_NAMES)
-SIDE_TABLE = _vocabulary(date=f"{_NAMES['date']},{_PERIODS}", symbol=_NAMES["symbol"])
-MEMBERS = _vocabulary(symbol=_NAMES["symbol"], **_SPELLS)
+SIDE_TABLE = _vocabulary(date=f"{_NAMES['date']},{_PERIOD_DATES}", symbol=_NAMES["symbol"])
+MEMBERS = _vocabulary(symbol=_NAMES["symbol"], **_MEMBER_DATES)
 HOLDINGS = _vocabulary(symbol=_NAMES["symbol"], shares=_SHARES)
 
 
-def meaning(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | None:
-    """The field that a header names, and its rank among that field's names."""
+def match_header(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | None:
+    """The field that a header names, and the name's rank (lower wins). `Close (USD)` ranks after all exact names."""
     if exact := vocabulary.get(key(header)):
         return exact
     if "%" not in header and (bare := vocabulary.get(key(_UNIT.sub("", header)))):
@@ -119,5 +128,64 @@ def meaning(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | N
 
 
 def field_of(header: str, vocabulary: Vocabulary = PRICES) -> str | None:
-    found = meaning(header, vocabulary)
+    found = match_header(header, vocabulary)
     return found[0] if found else None
+
+
+def clean_symbol(cell: str | None) -> str:
+    """A symbol without invisible characters, quotes or extra spaces. It stays text: 0700 is not 700."""
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", cell or "")).split()).strip('"')
+
+
+def lookalike_notes(symbols: Iterable[str], what: str = "Symbols") -> list[str]:
+    spellings: dict[str, list[str]] = {}
+    for symbol in symbols:
+        spellings.setdefault(symbol.casefold().rstrip("."), []).append(symbol)
+    alike = [" and ".join(group) for group in spellings.values() if len(group) > 1]
+    note = f"{what} that differ only in letter case or a final period were kept apart: {some(alike)}."
+    return [note] if alike else []
+
+
+def match_fields(header: Row, settings: Settings, vocabulary: Vocabulary = PRICES) -> dict[str, int]:
+    """Each field's column: the one that the user named, or else the one whose header ranks first in `vocabulary`."""
+    fields = {
+        field: _find_column(field, str(name), header, settings) for field, name in settings.columns.items() if name
+    }
+    ranked: dict[str, list[tuple[int, int]]] = {}
+    for at, cell in enumerate(header):
+        found = match_header(cell, vocabulary)
+        if found and found[0] not in settings.columns and at not in fields.values():
+            ranked.setdefault(found[0], []).append((found[1], at))
+    for field, choices in ranked.items():
+        (rank, at), *others = sorted(choices)
+        if others and others[0][0] == rank:
+            raise InputError(
+                f"columns {at + 1} ({quoted(header[at])}) and {others[0][1] + 1} ({quoted(header[others[0][1]])}) "
+                f"could both be the {field}. " + settings.remedy("columns", f"{field}={at + 1}")
+            )
+        fields[field] = at
+    return fields
+
+
+def _find_column(field: str, name: str, header: Row, settings: Settings) -> int:
+    if name.strip() in header:
+        return header.index(name.strip())
+    if key(name) and key(name) in (keys := [key(cell) for cell in header]):
+        return keys.index(key(name))
+    if name.isdecimal() and 1 <= int(name) <= len(header):
+        return int(name) - 1
+    setting = "--column (`columns`)" if settings.reads == "bars" else "`known`" if field == "published" else "`columns`"
+    raise InputError(
+        f"it has no column {name!r} to read as {field}. Correct {setting}: "
+        f"the file has {some(filter(None, header), 15) or counted(len(header), 'unnamed column')}."
+    )
+
+
+def symbols_at(body: Body, at: int, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The symbols in a column: a code for each row in the mask `rows`, and the names that the codes index."""
+    codes, cells = distinct(body.columns[at])
+    check_limit(len(cells), "symbols")
+    names = [clean_symbol(cell) for cell in cells.cast(pa.string()).to_pylist()]
+    if (nameless := rows & np.array([not name for name in names], bool)[codes]).any():
+        raise InputError(f"{body.place(int(nameless.argmax()))} has no symbol. Fill it in or remove the row.")
+    return codes[rows], names
