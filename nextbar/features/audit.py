@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,7 @@ from nextbar.errors import InputError, some
 from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.functions import wants_panel
-
-if TYPE_CHECKING:
-    from nextbar.features.dataset import Dataset
+from nextbar.features.matrix import FeatureMatrix
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5  # on which every feature is audited
 LABEL_SYMBOLS, LABEL_ENDS = 2, 10  # on which a label function is audited
@@ -132,9 +129,8 @@ def _changed(before: pd.DataFrame, after: pd.DataFrame, tolerance: float = 1e-6)
     return before.columns[~same.all(axis=0)].tolist()
 
 
-def foresight_warnings(dataset: "Dataset", data: MarketData, *, seed: int) -> list[str]:
+def foresight_warnings(matrix: FeatureMatrix, keys: pd.DataFrame, data: MarketData, *, seed: int) -> list[str]:
     """Warn of users' columns and functions that predict returns too well, are price levels, or read files."""
-    matrix = dataset.matrix
     warnings = [
         f"{name} reads {some(sorted(files))} for itself, so the audit cannot tell when those values were known. "
         "Declare the file under `tables`, with a `lag` or a publication date."
@@ -146,16 +142,16 @@ def foresight_warnings(dataset: "Dataset", data: MarketData, *, seed: int) -> li
         return warnings
     sampled = np.sort(np.random.default_rng(seed).permutation(len(matrix.rows))[:SAMPLED_ROWS])
     by_series = np.log(data.prices["close"]).groupby(data.prices["series"])
-    returns = {"the return that it is to predict": dataset.keys["forward_return"].to_numpy()[sampled]}
+    returns = {"the return that it is to predict": keys["forward_return"].to_numpy()[sampled]}
     for ahead in range(1, BARS_AHEAD + 1):
         step = by_series.shift(-ahead) - by_series.shift(1 - ahead)
         returns[f"the return {ahead} bar{'s' * (ahead > 1)} later"] = step.to_numpy()[matrix.rows[sampled]]
-    dates = dataset.keys["date"].to_numpy()[sampled]
+    dates = keys["date"].to_numpy()[sampled]
 
     for at in own:
         name, values = matrix.names[at], pd.Series(matrix.values[:, at])
         # A level hides a leak that its changes show: tomorrow's VIX is much like today's.
-        changes = values.groupby(dataset.keys["symbol"], observed=True).diff().replace(0, np.nan)
+        changes = values.groupby(keys["symbol"], observed=True).diff().replace(0, np.nan)
         strongest, said = 0.0, ""
         for what, signal in (("it has", values), ("its changes have", changes)):
             for when, outcome in returns.items():

@@ -97,7 +97,7 @@ def prepare(
         spill.release()
         # `supported` has not yet guessed `lag_context`, so the audit covers that guess too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
-        log.remarks += Remarks(tuple(foresight_warnings(dataset, data, seed=study.seed)))
+        log.remarks += Remarks(tuple(foresight_warnings(dataset.matrix, dataset.keys, data, seed=study.seed)))
     folds = FoldData(dataset, study, walk_forward(dataset.keys, study))
     return TrainingData(plan, data, features, folds, log.remarks)
 
