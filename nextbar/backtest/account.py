@@ -1,4 +1,4 @@
-"""The account: it fills orders date by date, charges costs and marks equity at each close."""
+"""The simulated account. `trade` fills `Orders` date by date, charges `Costs`, and returns a `Book`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,23 +8,26 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.grid import PriceGrid
-from nextbar.backtest.market import Exits, Market, or_typical
+from nextbar.backtest.market import Exits, Market, or_median
 from nextbar.errors import InputError
 from nextbar.study.timeline import elapsed_days
 from nextbar.study.trading import BASIS_POINTS, ESTIMATE, BacktestSettings
 
+# Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """Arrays are dates × symbols, for a trade that fills on that date. Rates read only the closes before it."""
+    """What trades cost and cash earns. Arrays are dates × symbols, by fill date. Rates use only earlier closes."""
 
     cost_bps: float
     borrow_bps: float
     half_spread: np.ndarray | None = None
     cash_return: np.ndarray | None = None  # by date: the interest on cash of 1 since the date before
     capital: float | None = None  # the money that a starting equity of 1 stands for; None for no impact and no cap
-    impact: np.ndarray | None = None  # times the root of the money traded, it is a share of that money
-    most: np.ndarray | None = None  # the money that can be traded
+    impact: np.ndarray | None = None  # the cost rate of price impact is this × √(money traded)
+    max_traded: np.ndarray | None = None  # the participation cap, in money
 
     def between(self, first: int, last: int) -> "Costs":
         """The rows from `first` to `last`, both included."""
@@ -32,7 +35,7 @@ class Costs:
         return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def of(self, traded: np.ndarray, day: int | slice = slice(None)) -> np.ndarray:
-        """The cost of trading these values, in units of the starting equity."""
+        """|value traded| × (commission + half the spread + price impact), in units of the starting equity."""
         size = np.abs(traded)
         rate: float | np.ndarray = self.cost_bps / BASIS_POINTS
         if self.half_spread is not None:
@@ -43,25 +46,25 @@ class Costs:
 
     def limit(self, day: int) -> np.ndarray | None:
         """The most that can be traded, in units of the starting equity."""
-        return self.most[day] / self.capital if self.capital and self.most is not None else None
+        return self.max_traded[day] / self.capital if self.capital and self.max_traded is not None else None
 
 
 def costs_for(market: Market, settings: BacktestSettings) -> Costs:
     costs = Costs(settings.cost_bps, settings.borrow_bps)
     if settings.spread:
-        spreads = or_typical(_spreads(market, settings.spread), market.grid.has_bar)
+        spreads = or_median(_spreads(market, settings.spread), market.grid.has_bar)
         costs = replace(costs, half_spread=np.nan_to_num(_a_date_later(spreads)) / 2)
     if settings.cash_rate:
         yearly = _cash_rates(market, settings.cash_rate) / 100
         costs = replace(costs, cash_return=yearly * elapsed_days(market.grid.dates) / 365)
     if settings.capital:
         # The square-root law: the price moves by about volatility × √(value of the trade / usual value traded).
-        impact = or_typical(market.volatility, market.grid.has_bar) / np.sqrt(market.usual_value_traded)
+        impact = or_median(market.volatility, market.grid.has_bar) / np.sqrt(market.usual_value_traded)
         costs = replace(
             costs,
             capital=settings.capital,
             impact=settings.impact * np.nan_to_num(_a_date_later(impact)),
-            most=np.nan_to_num(settings.participation * market.value_traded, nan=np.inf),
+            max_traded=np.nan_to_num(settings.participation * market.value_traded, nan=np.inf),
         )
     return costs
 
@@ -75,11 +78,11 @@ def _spreads(market: Market, source: str) -> np.ndarray:
             f"spread={source} runs from {spreads.min():g} to {spreads.max():g}. "
             f"A spread is the ask less the bid, in basis points of the price, from 0 to {BASIS_POINTS:,}."
         )
-    return market.standing(spreads.groupby(market.data.prices["series"]).ffill()) / BASIS_POINTS
+    return market.carried_forward(spreads.groupby(market.data.prices["series"]).ffill()) / BASIS_POINTS
 
 
 def _cash_rates(market: Market, rate: float | str) -> float | np.ndarray:
-    """In percent a year. A column's rate is the last one known before the date, and 0 before its first."""
+    """The interest on cash, in percent a year. From a column: the last rate before each date, or 0 if none."""
     if not isinstance(rate, str):
         return rate
     by_date = market.numbers("cash_rate", rate).groupby(market.data.bars["date"]).median().ffill()
@@ -92,7 +95,7 @@ def _a_date_later(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Book:
-    """Arrays by date, or dates × symbols, in units of the starting equity."""
+    """What an account held, traded and earned, in units of the starting equity. Arrays have a row a date."""
 
     EXIT: ClassVar = np.dtype([("row", int), ("column", int), ("price", float), ("value", float), ("cost", float)])
 
@@ -118,7 +121,7 @@ class Book:
 
     @cached_property
     def excess_returns(self) -> np.ndarray:
-        """Over what cash earned."""
+        """Returns less the interest rate on cash."""
         return self.returns - np.concatenate([[0], self.cash_return[1:]])
 
     @cached_property
@@ -130,7 +133,7 @@ class Book:
         return self._with_exits(np.abs(self.traded), np.abs(self.exits["value"]))
 
     def trade_counts(self) -> np.ndarray:
-        """By symbol."""
+        """The number of trades in each symbol."""
         return self._with_exits((self.traded != 0).astype(int), 1).sum(axis=0)
 
     @cached_property
@@ -202,16 +205,12 @@ class Book:
         return amounts
 
 
-# Restoring a weight that has not drifted leaves a difference this small, as a share of equity. It is not a trade.
-_ROUNDING = 1e-13
-
-
 @dataclass(frozen=True, eq=False)
 class Orders:
-    """Arrays are dates × symbols, on the bars where the orders fill.
+    """Target weights as dates × symbols, on the bars where they fill.
 
-    A symbol's position is split into `tranches`. Each order replaces the oldest with 1/`tranches` of its target and
-    leaves the shares of the others alone, so a tranche earns the return of that many of the symbol's own orders.
+    A symbol's position is split into `tranches` parts. An order replaces the oldest part with 1/`tranches` of its
+    target and leaves the others alone, so each part is held until that many more orders have filled.
     """
 
     targets: np.ndarray  # shares of equity; NaN is no order
@@ -227,7 +226,7 @@ class _Account:
         self.grid, self.orders, self.costs = grid, orders, costs
         self.cash = 1.0
         self.symbols = len(grid.symbols)
-        # One more row holds the opposite of what a participation cap has left unfilled, so rows add up to what is held.
+        # The extra row, `behind`, is minus what the participation cap left unfilled, so all rows sum to the holding.
         rows = np.zeros((orders.tranches + 1, self.symbols))
         self.tranches, self.behind = rows[:-1], rows[-1]
         self.values = rows if costs.capital else self.tranches
@@ -243,7 +242,7 @@ class _Account:
         self.values[:, symbols] = 0
 
     def fill(self, day: int, ordered: np.ndarray, tradable: np.ndarray, worth: float) -> np.ndarray:
-        """Trade at one moment, and give the value bought of each symbol."""
+        """Fill the orders of one open or close, and return the value bought of each symbol (negative if sold)."""
         orders, oldest = self.orders, self.oldest
         before = self.cells[oldest]
         after = np.where(ordered, orders.targets[day] * (worth / orders.tranches), before)
@@ -287,7 +286,7 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
     ordered = ~np.isnan(orders.targets)
     # Under a participation cap, what is left of an order is worked on every later bar.
     working = grid.tradable if costs.capital else ordered
-    # The open is sized before any close of that date is known.
+    # A date has two moments to trade. The open comes first, so its orders are sized without that date's closes.
     moments = [
         (growth, ordered & now, grid.tradable & now, set(np.flatnonzero((working & now).any(axis=1))))
         for growth, now in ((grid.overnight, grid.at_open), (grid.session, ~grid.at_open))

@@ -1,4 +1,4 @@
-"""A strategy, the book that it really held and its costs, in plain sentences."""
+"""The sentences that describe a backtest: its strategy, what it held, its costs, and notes on the data."""
 
 import numpy as np
 
@@ -32,9 +32,9 @@ def describe_strategy(settings: BacktestSettings, shape: BookShape, timeline: Ti
         )
     if barriers:
         sentences.append("A position is closed early when the price touches one of the label's barriers.")
-    held = f"On average it was long {_names(shape.names_long)}, worth {shape.long:.0%} of the equity"
+    held = f"On average it was long {_symbol_count(shape.names_long)}, worth {shape.long:.0%} of the equity"
     if shape.names_short:
-        held += f", and short {_names(shape.names_short)}, worth {shape.short:.0%}"
+        held += f", and short {_symbol_count(shape.names_short)}, worth {shape.short:.0%}"
     return " ".join([*sentences, f"{held}."])
 
 
@@ -76,7 +76,7 @@ def _rule(settings: BacktestSettings) -> str:
     }[settings.strategy]
 
 
-def _names(mean: float) -> str:
+def _symbol_count(mean: float) -> str:
     return _counted(round(mean, 1 if mean < 10 else 0), "symbol")
 
 
@@ -84,7 +84,8 @@ def _counted(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'s' * (number != 1)}"
 
 
-def describe(book: Book) -> list[str]:
+def book_notes(book: Book) -> list[str]:
+    """Notes on what affected the trades: listings, gaps, missing bars, the participation cap and ruin."""
     grid = book.grid
     by_symbol = {
         "Listed late, and not traded before the first bar": grid.not_yet_listed,
@@ -102,8 +103,8 @@ def describe(book: Book) -> list[str]:
         ),
     }
     notes = [f"{text}: {grid.names(where)}." for text, where in by_symbol.items() if where.any()]
-    if book.charges.capital and book.charges.most is not None:
-        capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, book.charges.most)
+    if book.charges.capital and book.charges.max_traded is not None:
+        capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, book.charges.max_traded)
         if capped.any():
             share = capped.sum() / np.count_nonzero(book.traded)
             notes.append(

@@ -14,7 +14,7 @@ _HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date ma
 
 @dataclass(frozen=True, eq=False)
 class PriceGrid:
-    """Every array is dates × symbols."""
+    """The prices at which positions fill and grow. Every array is dates × symbols."""
 
     dates: pd.DatetimeIndex
     symbols: pd.Index
@@ -25,7 +25,7 @@ class PriceGrid:
     fill_price: np.ndarray  # adjusted; NaN where there is no bar
     overnight: np.ndarray  # growth of a position from the last close to the open; 1 where the open cannot be traded
     session: np.ndarray  # growth from there to the close
-    after_drop: np.ndarray
+    after_drop: np.ndarray  # the first bar after bars that the data checks dropped
     after_gap: np.ndarray  # the first bar of a new listing, after a long gap
     not_yet_listed: np.ndarray
     delisted: np.ndarray  # from the date after a listing's last bar, until a new listing
@@ -37,7 +37,7 @@ class PriceGrid:
 
     @property
     def close(self) -> np.ndarray:
-        """Adjusted; NaN where there is no bar."""
+        """The adjusted close, or NaN where there is no bar."""
         return np.where(self.at_open, self.fill_price * self.session, self.fill_price)
 
     def names(self, where: np.ndarray) -> str:
@@ -108,8 +108,10 @@ def lay_out(
         volume = prices["volume"].to_numpy()
         tradable = has_bar & ~(grid(volume == 0, False) & np.logical_or.accumulate(grid(volume > 0, False), axis=0))
 
-    still_listed = np.roll(first_bar, -1) & (row >= dates.searchsorted(dates[-1] - timeline.holiday(_HOLIDAY_DAYS)))
-    cashed_out = np.roll(grid(np.roll(listing, -1) & ~still_listed, False), 1, axis=0)
+    may_be_on_holiday = np.roll(first_bar, -1) & (
+        row >= dates.searchsorted(dates[-1] - timeline.holiday(_HOLIDAY_DAYS))
+    )
+    cashed_out = np.roll(grid(np.roll(listing, -1) & ~may_be_on_holiday, False), 1, axis=0)
     return PriceGrid(
         dates=dates,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
@@ -129,7 +131,7 @@ def lay_out(
 
 
 def latest_row(happened: np.ndarray) -> np.ndarray:
-    """For each date and symbol, the last row so far on which it `happened`, or -1."""
+    """For each date and symbol, the latest row so far in which `happened` is true, or -1 if there is none."""
     return np.maximum.accumulate(np.where(happened, np.arange(len(happened), dtype=np.int32)[:, None], -1), axis=0)
 
 

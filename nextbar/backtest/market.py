@@ -1,4 +1,7 @@
-"""What strategies and costs know about a market, as dates × symbols. A row reads nothing later than its close."""
+"""What strategies and costs read, as dates × symbols: measures of the market, and a model's predictions.
+
+No row uses anything later than its own close, except a label's `Exits`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -15,10 +18,14 @@ from nextbar.errors import InputError, some
 
 # Trailing windows, in trading days.
 VOLUME_DAYS, VOLATILITY_DAYS, BETA_DAYS, SPREAD_DAYS = 21, 63, 252, 252
+# On the day, nobody can tell a delisting from a holiday. Past this many days with no bar, a symbol loses its place.
+LONGEST_HOLIDAY_DAYS = 10
+EXIT_COLUMNS = ("exit_date", "exit_price", "short_exit_price")
+TRADED_COLUMNS = ("date", "symbol", "probability", "up_rate", *EXIT_COLUMNS)
 
 
 class Market:
-    """Some symbols of a study's data. Where one has no bar, what was known at its last bar stands.
+    """The traded symbols' prices, volatility, beta and volume. A date with no bar repeats the last bar's value.
 
     Each measure is worked out on first use, so a plain backtest pays for none of them.
     """
@@ -44,8 +51,8 @@ class Market:
         """The row of each symbol's latest bar, or -1."""
         return latest_row(self.grid.has_bar)
 
-    def standing(self, values: np.ndarray | pd.Series) -> np.ndarray:
-        """Lay out numbers that are row for row with the data's bars."""
+    def carried_forward(self, values: np.ndarray | pd.Series) -> np.ndarray:
+        """Turn one number for each row of the bars into dates × symbols, filled forward over dates with no bar."""
         laid = np.full(self.grid.has_bar.shape, np.nan)
         # Bars are in order of symbol and then date, as the cells of the transposed grid are.
         laid.T[self.grid.has_bar.T] = np.asarray(values, dtype=float)[self._chosen]
@@ -53,10 +60,10 @@ class Market:
 
     @cached_property
     def members(self) -> np.ndarray:
-        return ~self.grid.not_yet_listed if self.data.members.all() else self.standing(self.data.members) == 1
+        return ~self.grid.not_yet_listed if self.data.members.all() else self.carried_forward(self.data.members) == 1
 
     def numbers(self, setting: str, column: str) -> pd.Series:
-        """A column that a setting names, row for row with the data's bars."""
+        """The numeric column that a setting names, with one value for each row of the bars."""
         values = self._column(setting, column)
         if not pd.api.types.is_numeric_dtype(values) or np.isinf(values).any():
             held = some(values.dropna().unique(), 3)
@@ -66,7 +73,7 @@ class Market:
     def categories(self, column: str) -> np.ndarray:
         """A number for each category of a column, and 0 where a symbol has none."""
         codes, _ = pd.factorize(self._column("neutral", column))
-        return np.nan_to_num(self.standing(codes + 1)).astype(np.int32)
+        return np.nan_to_num(self.carried_forward(codes + 1)).astype(np.int32)
 
     def _column(self, setting: str, column: str) -> pd.Series:
         try:
@@ -82,36 +89,36 @@ class Market:
         """The standard deviation of one bar's return. NaN until there are enough bars."""
         returns = self._returns
         mean, squares = (self._trailing_mean(returns**power, VOLATILITY_DAYS) for power in (1, 2))
-        return self.standing(np.sqrt(np.maximum(squares - mean**2, 0)))
+        return self.carried_forward(np.sqrt(np.maximum(squares - mean**2, 0)))
 
     @cached_property
     def beta(self) -> np.ndarray:
-        """To the members' equal-weight return. 1 until there are enough bars."""
+        """cov(symbol, market) / var(market), where the market is the members' mean return. 1 with too few bars."""
         own = self._returns
         common = own.where(self.data.members).groupby(self.data.prices["date"]).transform("mean")
         own, common = own.where(common.notna()), common.where(own.notna())
         x, y, xx, xy = (self._trailing_mean(part, BETA_DAYS) for part in (common, own, common**2, common * own))
         variance = xx - x**2
-        return np.nan_to_num(self.standing((xy - x * y) / variance.where(variance > 1e-12)), nan=1.0)
+        return np.nan_to_num(self.carried_forward((xy - x * y) / variance.where(variance > 1e-12)), nan=1.0)
 
     @cached_property
     def usual_value_traded(self) -> np.ndarray:
-        """In a bar, in the prices' currency. NaN where no volume is reported."""
+        """The trailing mean of volume × close, in the prices' currency. NaN where no volume is reported."""
         usual = self._trailing_mean(self.data.prices["volume"] * self._closes, VOLUME_DAYS, fewest=1)
-        return self.standing(usual.where(usual > 0))
+        return self.carried_forward(usual.where(usual > 0))
 
     @cached_property
     def value_traded(self) -> np.ndarray:
         """The bar's own volume at its fill price. NaN where no volume is reported."""
         prices = self.data.prices
         adjusted_shares = prices["volume"].where(prices["volume"] > 0) * self._closes / prices["close"]
-        return self.standing(adjusted_shares) * self.grid.fill_price
+        return self.carried_forward(adjusted_shares) * self.grid.fill_price
 
     @cached_property
     def estimated_spread(self) -> np.ndarray:
         """The bid-ask spread as a share of the price, from closes, highs and lows (Abdi and Ranaldo, 2017).
 
-        A close at the bid or the ask lies half a spread from the middle of its own bar, and from that of the next.
+        spread² = 4 × mean((c - m) × (c - next bar's m)), where c is the log close and m = (log high + log low) / 2.
         """
         prices = self.data.prices
         middle = np.log(prices["high"] * prices["low"]) / 2
@@ -119,11 +126,11 @@ class Market:
             raise InputError("spread=estimate needs highs and lows, and the bars have none. Name a column of spreads.")
         close = np.log(prices["close"]).shift().mask(self._starts)
         squared = self._trailing_mean(4 * (close - middle.shift()) * (close - middle), SPREAD_DAYS)
-        return self.standing(np.sqrt(squared.clip(lower=0)))
+        return self.carried_forward(np.sqrt(squared.clip(lower=0)))
 
     @cached_property
     def unadjusted_close(self) -> np.ndarray:
-        return self.standing(self._closes)
+        return self.carried_forward(self._closes)
 
     @property
     def _closes(self) -> np.ndarray:
@@ -138,7 +145,7 @@ class Market:
         return series_starts(self.data.bars)
 
     def _trailing_mean(self, values: pd.Series, days: int, fewest: int | None = None) -> pd.Series:
-        """Over each unbroken series' own bars."""
+        """The mean over about `days` trading days of a symbol's own bars. A window never spans a break."""
         window = self.data.timeline.bars(days, least=12)
         within = _WithinSeries(window_size=window, starts=self._starts)
         return values.rolling(within, min_periods=fewest or min(window // 2, 20)).mean()
@@ -159,20 +166,14 @@ class _WithinSeries(BaseIndexer):
         return np.maximum(rows + 1 - self.window_size, np.maximum.accumulate(rows * self.starts)), rows + 1
 
 
-def or_typical(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """With the date's median over `among` in place of each missing value. NaN where the date has none."""
-    return np.where(np.isnan(values), typical(values, among), values)
+def or_median(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Replace each NaN with that date's median over the symbols in `among`, if the date has one."""
+    return np.where(np.isnan(values), date_median(values, among), values)
 
 
-def typical(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Each date's median, as a column."""
+def date_median(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Each date's median over the symbols in `among`, as a column."""
     return pd.DataFrame(np.where(among, values, np.nan)).median(axis=1).to_numpy()[:, None]
-
-
-# On the day, nobody can tell a delisting from a holiday. Past this many days with no bar, a symbol loses its place.
-LONGEST_HOLIDAY_DAYS = 10
-EXIT_COLUMNS = ("exit_date", "exit_price", "short_exit_price")
-TRADED_COLUMNS = ("date", "symbol", "probability", "up_rate", *EXIT_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,18 +187,18 @@ class Exits:
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """Where a symbol's market is closed, the predictions of its last bar stand."""
+    """One model's predictions. On a symbol's holidays, the prediction of its last bar is repeated."""
 
     probability: np.ndarray
-    up_rate: np.ndarray
+    up_rate: np.ndarray  # the share of ups in the model's training rows, which is the default threshold
     predicted: np.ndarray  # the members' bars that have a prediction
     admitted: np.ndarray  # members, from their first prediction since they joined or were listed
-    eligible: np.ndarray  # those of them that still seem to be listed
+    eligible: np.ndarray  # admitted symbols with a recent bar, which seem to be still listed
     exits: Exits | None
 
 
 def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
-    """`predictions` has date, symbol, probability and up_rate, and may have the `EXIT_COLUMNS`."""
+    """Lay out predictions, which have date, symbol, probability and up_rate, and maybe the `EXIT_COLUMNS`."""
     grid = market.grid
     predictions = predictions.dropna(subset="probability")
     if predictions.empty:
@@ -223,7 +224,7 @@ def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
     holiday = grid.timeline.at_least_a_bar(LONGEST_HOLIDAY_DAYS)
     eligible = admitted & (market.last_bar >= grid.dates.searchsorted(grid.dates - holiday)[:, None])
 
-    def standing(values: np.ndarray | pd.Series) -> np.ndarray:
+    def carried_forward(values: np.ndarray | pd.Series) -> np.ndarray:
         laid = np.full(predicted.shape, np.nan)
         laid[row, column] = np.asarray(values, dtype=float)
         return np.where(eligible, np.take_along_axis(laid, market.last_bar, axis=0), np.nan)
@@ -231,7 +232,7 @@ def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
     exits = None
     if "exit_date" in predictions and predictions["exit_date"].notna().any():
         exit_row = grid.dates.get_indexer(predictions["exit_date"])
-        prices = (standing(predictions[name]) for name in EXIT_COLUMNS[1:] if name in predictions)
-        exits = Exits(standing(np.where(exit_row < 0, np.nan, exit_row)), *prices)
-    probability, up_rate = standing(predictions["probability"]), standing(predictions["up_rate"])
+        prices = (carried_forward(predictions[name]) for name in EXIT_COLUMNS[1:] if name in predictions)
+        exits = Exits(carried_forward(np.where(exit_row < 0, np.nan, exit_row)), *prices)
+    probability, up_rate = carried_forward(predictions["probability"]), carried_forward(predictions["up_rate"])
     return Signals(probability, up_rate, predicted, admitted, eligible, exits)

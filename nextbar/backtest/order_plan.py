@@ -17,7 +17,7 @@ from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings
 
 @dataclass(frozen=True, eq=False)
 class OrderPlan:
-    """`market` and the arrays start at the close before the first traded date."""
+    """Orders and costs, ready to simulate. `grid` and the arrays start at the close before the first traded date."""
 
     settings: BacktestSettings
     horizon: int
@@ -65,7 +65,7 @@ class OrderPlan:
 def plan_orders(
     market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, live: bool = False
 ) -> OrderPlan:
-    """A `live` account runs to the last bar, and may have had no time to trade."""
+    """Turn predictions into orders. With `live`, the plan runs to the last bar, even if no order has filled yet."""
     grid = market.grid
     prior_close, last = int(signals.predicted.any(axis=1).argmax()), len(grid.dates) - 1
     if not live:
@@ -99,12 +99,12 @@ def plan_orders(
 
 
 def hold(grid: PriceGrid, listed: np.ndarray, costs: Costs) -> Book:
-    """Buy and hold. It has no price impact and no participation cap, which would only make it easier to beat."""
+    """Buy and hold. It has no price impact or participation cap, since those would make it easier to beat."""
     return trade(grid, Orders(grid.at_next_bar(buy_and_hold(listed))), replace(costs, capital=None))
 
 
 def _at_next_bar(grid: PriceGrid, orders: Orders) -> Orders:
-    """Move orders, with all that belongs to them, to the bars after."""
+    """Move each order, with its closing flag and its barrier exit, to the symbol's next tradable bar."""
     if orders.closing is None and orders.exits is None:
         return replace(orders, targets=grid.at_next_bar(orders.targets))
     origin = grid.at_next_bar(np.where(np.isnan(orders.targets), np.nan, np.arange(len(grid.dates))[:, None]))
@@ -122,7 +122,7 @@ def _at_next_bar(grid: PriceGrid, orders: Orders) -> Orders:
 
 
 def _early_exits(grid: PriceGrid, exits: Exits, weights: np.ndarray, horizon: int) -> Exits:
-    """Without those at the end of the horizon, where the closing tranche nets against the one that opens."""
+    """The exits before the horizon's end. At the end, the next order closes the tranche and nets the two trades."""
     price = exits.price if exits.short_price is None else np.where(weights < 0, exits.short_price, exits.price)
     row = np.nan_to_num(exits.row).astype(np.int32)
     bar_number = grid.has_bar.cumsum(axis=0)

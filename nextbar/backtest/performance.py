@@ -1,4 +1,4 @@
-"""Performance statistics of a book: in all, by year and by symbol."""
+"""Performance statistics of a book, and how much of a Sharpe ratio could be luck."""
 
 import math
 from dataclasses import asdict
@@ -15,24 +15,34 @@ from nextbar.study.timeline import DAY, Timeline
 # Returns that vary less than this are constant but for rounding.
 NO_VARIATION = 1e-12
 _AFTER_FIRST_CLOSE = slice(1, None)
+DRAWS = 2000  # of the bootstrap
+MIN_BLOCKS = 10
+CSCV_PARTS = 16  # the slices of dates in `overfitting_probability`
+CSCV_MIN_PART = 5  # dates
 
 
 def period_sharpe(returns: np.ndarray) -> float | None:
-    """Mean over standard deviation. None after ruin, when the mean can be positive though nothing is left."""
+    """mean / standard deviation, not annualised (Sharpe, 1994). None after ruin, where it could be positive."""
     if len(returns) < 2 or returns.min() <= -1 or returns.std() < NO_VARIATION:
         return None
     return float(returns.mean() / returns.std(ddof=1))
 
 
 def drawdown(equity: np.ndarray) -> np.ndarray:
-    """The fall from the highest equity so far, which starts at 1."""
+    """equity / highest equity so far - 1. The first peak is the starting equity, 1."""
     return equity / np.maximum(np.maximum.accumulate(equity), 1) - 1
 
 
 def measure(
     book: Book, periods_per_year: int, benchmark: Book | None = None, rows: slice | np.ndarray = _AFTER_FIRST_CLOSE
 ) -> Statistics:
-    """Sharpe, Sortino, alpha and beta read returns over what cash earned."""
+    """The statistics of a book over `rows`. With r its returns over cash, b the benchmark's, and P periods a year:
+
+    Sharpe = √P × mean(r) / sd(r)                     (Sharpe, 1994)
+    Sortino = √P × mean(r) / √mean(min(r, 0)²)        (Sortino and Price, 1994)
+    alpha = (1 + mean(r - beta × b))^P - 1            (Jensen, 1968), with beta = cov(r, b) / var(b)
+    CAGR = (last equity / first equity)^(P / periods) - 1
+    """
     returns, excess = book.returns[rows], book.excess_returns[rows]
     growth = np.cumprod(1 + returns)
     has_spread = len(returns) > 1 and growth[-1] > 0
@@ -60,16 +70,16 @@ def measure(
 
 
 def by_year(book: Book, benchmark: Book, reference: Book, periods_per_year: int) -> pd.DataFrame:
-    """Alpha and beta are against `reference`."""
+    """The statistics of each calendar year, beside the benchmark's. Alpha and beta are against `reference`."""
     years = book.grid.dates.year.to_numpy()[1:]
     table = []
     for year in np.unique(years):
         rows = np.flatnonzero(years == year) + 1
-        held = asdict(measure(benchmark, periods_per_year, rows=rows))
+        of_benchmark = asdict(measure(benchmark, periods_per_year, rows=rows))
         table.append(
             {"year": year, "days": len(rows)}
             | asdict(measure(book, periods_per_year, reference, rows))
-            | {f"benchmark_{name}": held[name] for name in ("total_return", "sharpe", "max_drawdown")}
+            | {f"benchmark_{name}": of_benchmark[name] for name in ("total_return", "sharpe", "max_drawdown")}
         )
     return pd.DataFrame(table, dtype=float).astype({"year": int, "days": int})
 
@@ -120,12 +130,6 @@ def _compound(growth: float, times: float) -> float | None:
         return None
 
 
-DRAWS = 2000
-MIN_BLOCKS = 10
-CSCV_PARTS = 16
-CSCV_MIN_PART = 5  # dates
-
-
 def sharpe_intervals(
     returns: np.ndarray,
     benchmark: np.ndarray,
@@ -135,7 +139,10 @@ def sharpe_intervals(
     seed: int,
     timeline: Timeline = DAY,
 ) -> tuple[Interval | None, Interval | None]:
-    """95% intervals for the yearly Sharpe ratio and for its gap to the benchmark's, from the same blocks of dates."""
+    """95% intervals for the yearly Sharpe ratio, and for that ratio minus the benchmark's.
+
+    Percentiles of a circular block bootstrap (Politis and Romano, 1992) that draws the same dates for both series.
+    """
     block = timeline.block_length(horizon)
     if len(returns) < MIN_BLOCKS * block or period_sharpe(returns) is None:
         return None, None
@@ -156,6 +163,7 @@ def sharpe_intervals(
 def probabilistic_sharpe(sharpe: float, *, against: float, periods: int, skew: float, kurtosis: float) -> float:
     """The probability that the true Sharpe ratio is above `against` (Bailey and López de Prado, 2012).
 
+    It is Φ((SR - against) × √(periods - 1) / √(1 - skew × SR + (kurtosis - 1) / 4 × SR²)).
     Sharpe ratios are per period, and kurtosis is raw: 3 for a normal distribution.
     """
     variance = max(1 - skew * sharpe + (kurtosis - 1) / 4 * sharpe**2, NO_VARIATION) / (periods - 1)
@@ -165,11 +173,14 @@ def probabilistic_sharpe(sharpe: float, *, against: float, periods: int, skew: f
 def deflated_sharpe(
     sharpe: float, *, trials: int, trial_variance: float, periods: int, skew: float, kurtosis: float
 ) -> float:
-    """The same, against the best that `trials` tries with no skill would show (Bailey and López de Prado, 2014)."""
-    luckiest = 0.0
+    """`probabilistic_sharpe` against the expected best of N tries with no skill (Bailey and López de Prado, 2014).
+
+    That best is √trial_variance × ((1 - g) × Φ⁻¹(1 - 1/N) + g × Φ⁻¹(1 - 1/(N e))), where g is Euler's constant.
+    """
+    expected_best = 0.0
     if trials > 1:
-        luckiest = (1 - np.euler_gamma) * ndtri(1 - 1 / trials) + np.euler_gamma * ndtri(1 - 1 / (trials * math.e))
-    against = luckiest * np.sqrt(trial_variance)
+        expected_best = (1 - np.euler_gamma) * ndtri(1 - 1 / trials) + np.euler_gamma * ndtri(1 - 1 / (trials * math.e))
+    against = expected_best * np.sqrt(trial_variance)
     return probabilistic_sharpe(sharpe, against=against, periods=periods, skew=skew, kurtosis=kurtosis)
 
 

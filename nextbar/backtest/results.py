@@ -18,14 +18,14 @@ class Statistics:
 
     total_return: float
     cagr: float | None
-    volatility: float | None  # a year
-    sharpe: float | None  # a year
-    sortino: float | None  # a year
+    volatility: float | None  # annualised
+    sharpe: float | None  # annualised
+    sortino: float | None  # annualised
     max_drawdown: float  # from -1 to 0
     turnover: float  # value bought plus value sold in a year, as a multiple of equity
     exposure: float  # mean of long plus short value, as a share of equity
     hit_rate: float | None  # days that gained, as a share of those that gained or lost
-    alpha: float | None  # a year, against the benchmark; against buy and hold if the benchmark is cash
+    alpha: float | None  # annualised, against the benchmark; against buy and hold if the benchmark is cash
     beta: float | None
 
 
@@ -39,7 +39,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class BookShape:
-    """What was really held, as means over the closes. Tranches make it more names than one date's picks."""
+    """The mean number and value of the positions held. With tranches, there are more than one date's picks."""
 
     names_long: float
     names_short: float
@@ -115,6 +115,8 @@ class Sweep:
 
 @dataclass(frozen=True)
 class ProfitVerdict:
+    """Whether a strategy beat its benchmark by more than luck explains, allowing for every try."""
+
     profitable: bool
     deflated_sharpe: float | None  # a probability
     trials: int

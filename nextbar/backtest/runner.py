@@ -8,7 +8,7 @@ import pandas as pd
 
 from nextbar.backtest import performance
 from nextbar.backtest.account import Book, Costs
-from nextbar.backtest.description import describe, describe_costs, describe_strategy, fills_used
+from nextbar.backtest.description import book_notes, describe_costs, describe_strategy, fills_used
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.order_plan import OrderPlan, hold, plan_orders
 from nextbar.backtest.performance import overfitting_probability, sharpe_intervals
@@ -18,7 +18,7 @@ from nextbar.errors import InputError, some
 from nextbar.study.trading import CASH, HOLD, BacktestSettings, ignored_notes
 
 BUY_AND_HOLD = "buy and hold"
-NOTABLE_SHARE = 0.25
+NOTABLE_SHARE = 0.25  # of a neutral book's return that may come from the market before a note says so
 CAPITAL_MULTIPLES = (0.01, 0.1, 1, 10, 100)
 
 
@@ -31,8 +31,8 @@ def sweep(
 ) -> Sweep:
     """Simulate each trial once, and analyse the one with the highest Sharpe ratio in full.
 
-    `data` may be just screened daily bars, sorted by symbol and date. A trial's predictions are one model's
-    out-of-sample rows, as `lay_signals` takes them. Neighbouring trials that share a frame also share its layout.
+    `data` may be a frame of checked daily bars, sorted by symbol and date. `trials` maps a label to one model's
+    out-of-sample predictions and the settings. Consecutive trials that share a frame lay it out only once.
     """
     if not trials:
         raise InputError("There is nothing to backtest. Give at least one model and strategy.")
@@ -56,7 +56,7 @@ def sweep(
         if best is None or merit > best[0]:
             best = merit, label, plan, book
 
-    del signals  # On a large market, the analysis needs the room.
+    del signals  # On a large market, the analysis needs this memory.
     market.data.release_memory()
     assert best is not None
     _, label, plan, book = best
@@ -72,6 +72,7 @@ def sweep(
 
 
 def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_notes: list[str]) -> Backtest:
+    """Compare one simulated trial with its benchmark, and build all its tables, intervals and notes."""
     periods, dates, holding = plan.periods_per_year, plan.grid.dates, plan.run_buy_and_hold()
     name, benchmark = _benchmark(market, plan, holding)
     reference = holding if name == CASH else benchmark
@@ -131,7 +132,7 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
         cost_description=describe_costs(plan.settings, book),
         notes=(
             *setting_notes,
-            *describe(book),
+            *book_notes(book),
             *plan.notes,
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
@@ -139,7 +140,7 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
 
 
 def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Book]:
-    """Its name and its book. A symbol is looked for first as it was typed, since CASH is also a ticker."""
+    """The benchmark's name and book. A symbol spelled exactly as typed comes first, since CASH is also a ticker."""
     wanted, dates = plan.settings.judged_against, plan.grid.dates
     bars = market.data.bars
     known = [] if wanted in (HOLD, CASH) else list(bars["symbol"].unique())
@@ -154,7 +155,7 @@ def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Boo
             f"({some(known)}), or add {wanted} to the study and run it again."
         )
 
-    # It may trade on other days than the strategy, and is then read on the strategy's dates.
+    # The symbol may trade on other days than the strategy: simulate on both calendars, then keep the strategy's dates.
     own_dates = bars.loc[bars["symbol"] == symbol, "date"]
     alone = Market(market.data, [symbol], market.grid.dates.union(pd.DatetimeIndex(own_dates).as_unit("ns")))
     first, last = alone.grid.dates.get_indexer(dates[[0, -1]])
@@ -173,7 +174,7 @@ def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Boo
 
 
 def _market_note(plan: OrderPlan, book: Book, holding: Book, beta: float | None) -> list[str]:
-    """Equal money on each side need not cancel the market, and beating cash gives credit for what is left of it."""
+    """A note if a book that is judged against cash owes much of its return to its beta to the market."""
     earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
     if earned <= 0 or from_market < NOTABLE_SHARE * earned:
         return []
@@ -185,6 +186,7 @@ def _market_note(plan: OrderPlan, book: Book, holding: Book, beta: float | None)
 
 
 def _capacity(plan: OrderPlan, book: Book) -> pd.DataFrame:
+    """The same strategy's performance with smaller and larger accounts. Empty without `capital`."""
     rows = []
     for multiple in CAPITAL_MULTIPLES if plan.settings.capital else ():
         capital = multiple * (plan.settings.capital or 0)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.account import Book, Costs, Orders, trade
-from nextbar.backtest.description import describe
+from nextbar.backtest.description import book_notes
 from nextbar.backtest.grid import PriceGrid, calendar, lay_out
 from nextbar.data.checks import without_fillers
 from nextbar.data.files import as_bars
@@ -23,10 +23,16 @@ _FULLY_INVESTED = 1.001
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """What the weights earned, in units of the starting equity."""
+    """What `simulate` returns. Money is in units of the starting equity.
 
-    equity: pd.Series = field(repr=False)  # at each close, from 1.0
-    returns: pd.Series = field(repr=False)  # after costs; 0 on the first date
+    Attributes:
+        equity: The account's value at each close, starting at 1.0.
+        returns: The return of each date, after costs. It is 0 on the first date.
+        notes: Sentences on anything that affected the result, such as gaps in the bars, leverage or ruin.
+    """
+
+    equity: pd.Series = field(repr=False)
+    returns: pd.Series = field(repr=False)
     notes: tuple[str, ...]
     _book: Book = field(repr=False)
 
@@ -37,20 +43,30 @@ class Simulation:
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        """Columns: date, symbol, fill ("open" or "close"), price (adjusted), shares, value, cost."""
+        """A row a trade: date, symbol, fill ("open" or "close"), price (adjusted), shares, value, cost."""
         return self._book.trades()
 
 
 def simulate(
     bars: pd.DataFrame, weights: pd.DataFrame, *, cost_bps: float = 0.0, borrow_bps: float = 0.0
 ) -> Simulation:
-    """Trade target weights at adjusted prices.
+    """Trade your own target weights on past bars, at prices adjusted for splits and dividends.
 
-    `weights` is dates × symbols. Each is a share of equity, decided at that date's close and filled on the symbol's own
-    next bar: at the open, or at the close where there is no open to trade. A NaN or an absent date is no order, and
-    the shares are kept. A weight of 0 sells them.
+    A weight is decided at its date's close and fills on the symbol's next bar: at the open, or at the close where
+    there is no open to trade.
 
-    `cost_bps` is commission plus slippage per side, on the value traded. `borrow_bps` is the yearly fee on shorts.
+    Args:
+        bars: Prices, with a row for each date and symbol, as `read_bars` returns them.
+        weights: Dates × symbols. Each is a share of equity, negative for a short. 0 closes the position. NaN or an
+            absent date is no order, and the shares are kept.
+        cost_bps: Commission plus slippage per side, in basis points of the value traded.
+        borrow_bps: The yearly fee on the value of short positions, in basis points.
+
+    Returns:
+        The equity, returns, positions and trades, with notes on anything that affected them.
+
+    Raises:
+        InputError: If the bars, the weights or a cost cannot be used. The message names the cause.
     """
     for name, rate in (("cost_bps", cost_bps), ("borrow_bps", borrow_bps)):
         if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
@@ -61,7 +77,7 @@ def simulate(
     decided, timing_notes = _on_calendar(weights, grid)
     book = trade(grid, Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
 
-    notes += timing_notes + describe(book)
+    notes += timing_notes + book_notes(book)
     invested = np.nansum(decided, axis=1).max()
     if invested > _FULLY_INVESTED:
         notes.append(f"Weights add up to as much as {invested:.3g} times equity. Borrowed cash was charged nothing.")
@@ -85,7 +101,7 @@ def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
-    """Float weights under text symbols, on naive dates in order."""
+    """Check the weights, and return them as floats with text symbols and sorted dates without a time zone."""
     shape = "a DataFrame with dates as its index and a column of numbers for each symbol"
     if not isinstance(weights, pd.DataFrame):
         raise InputError(f"weights is a {type(weights).__name__}. It must be {shape}.")
@@ -129,7 +145,7 @@ def _grid_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
 
 
 def _on_calendar(weights: pd.DataFrame, grid: PriceGrid) -> tuple[np.ndarray, list[str]]:
-    """The weights by the market's dates. One dated on a closed day counts as decided at the close before it."""
+    """The weights on the grid's dates. A weight dated on a closed day counts as decided at the close before it."""
     first, last = grid.dates[0], grid.dates[-1]
     span = f"the bars ({first:%Y-%m-%d} to {last:%Y-%m-%d})"
     outside = (weights.index < first) | (weights.index > last)

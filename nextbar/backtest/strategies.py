@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.market import Market, Signals, or_typical, typical
+from nextbar.backtest.market import Market, Signals, date_median, or_median
 from nextbar.errors import InputError
 from nextbar.study.timeline import MONTH, WEEK, Timeline
 from nextbar.study.trading import BETA, BacktestSettings
@@ -14,7 +14,7 @@ from nextbar.study.trading import BETA, BacktestSettings
 _PERIODS = {"weekly": WEEK, "monthly": MONTH}
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 # A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
-CALMEST = 0.25
+VOLATILITY_FLOOR = 0.25
 MOST_CATEGORIES = 500
 
 
@@ -31,7 +31,7 @@ def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> i
 def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timeline: Timeline) -> np.ndarray:
     """Whether weights are decided at each close: every Friday's, or that of the month's last weekday.
 
-    The calendar alone says so, never the next bar. If that day is a holiday, the first close after it decides.
+    Only the calendar is used, never a later bar. If that day is a holiday, the first close after it decides.
     """
     if bars_between_rebalances(settings, timeline) == 1:
         return np.ones(len(dates), dtype=bool)
@@ -39,7 +39,7 @@ def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timelin
 
 
 def count_tranches(settings: BacktestSettings, horizon: int, timeline: Timeline) -> int:
-    """Enough that each decision is held for about the horizon. `rank` moves its whole book at each decision."""
+    """How many parts hold each decision for about the horizon. `rank` has one: it moves its whole book each time."""
     return 1 if settings.strategy == "rank" else math.ceil(horizon / bars_between_rebalances(settings, timeline))
 
 
@@ -56,9 +56,9 @@ def target_weights(
     active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.timeline)
     has_bar = grid.has_bar & active[:, None]
     if settings.is_neutral:
-        weights = _neutral_book(market, signals, settings, due)
+        weights = _neutral_weights(market, signals, settings, due)
     else:
-        weights = _capped(_timed_book(market, signals, settings), settings)
+        weights = _capped(_timing_weights(market, signals, settings), settings)
     if bars_between_rebalances(settings, grid.timeline) == 1:
         # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
         return np.where(has_bar, weights, np.nan)
@@ -69,11 +69,11 @@ def target_weights(
 def buy_and_hold(listed: np.ndarray) -> np.ndarray:
     """Equal weights on the first date and whenever a symbol joins or leaves, and no order in between."""
     changed = np.diff(listed, axis=0, prepend=False).any(axis=1, keepdims=True)
-    return np.where(changed, _shares_of_one(listed), np.nan)
+    return np.where(changed, _unit_gross(listed), np.nan)
 
 
-def _timed_book(market: Market, signals: Signals, settings: BacktestSettings) -> np.ndarray:
-    """Each symbol has its share of the equity, and its own probability says what to do with it."""
+def _timing_weights(market: Market, signals: Signals, settings: BacktestSettings) -> np.ndarray:
+    """Give each symbol a share of the equity, held long, short or in cash by its probability less the threshold."""
     threshold = signals.up_rate if settings.threshold is None else settings.threshold
     edge = np.nan_to_num(_smoothed(signals.probability - threshold, market, signals, settings.smoothing))
     if settings.strategy == "long_flat":
@@ -83,10 +83,10 @@ def _timed_book(market: Market, signals: Signals, settings: BacktestSettings) ->
         side = np.sign(edge) * (np.abs(edge).round(12) > settings.band)
     else:
         side = np.clip(edge / FULL_SIZE_EDGE, -1, 1)
-    return side * _shares_of_one(signals.eligible * _sizes(market, signals, settings))
+    return side * _unit_gross(signals.eligible * _sizes(market, signals, settings))
 
 
-def _neutral_book(market: Market, signals: Signals, settings: BacktestSettings, due: np.ndarray) -> np.ndarray:
+def _neutral_weights(market: Market, signals: Signals, settings: BacktestSettings, due: np.ndarray) -> np.ndarray:
     """Long the better ranks and short the worse, with half the equity on each side."""
     scores = signals.probability
     if settings.smoothing or settings.strategy == "rank":
@@ -100,27 +100,27 @@ def _neutral_book(market: Market, signals: Signals, settings: BacktestSettings, 
             places = places_wanted(own, settings.top_k)
             weights[:, columns] += top_less_bottom(own, places, settings.buffer, due)
         elif settings.neutral == BETA:
-            weights = unexplained_by(market.beta, own)
+            weights = beta_residuals(market.beta, own)
         else:
-            weights[:, columns] += from_the_mean(own)
+            weights[:, columns] += demeaned(own)
 
     def balanced(weights: np.ndarray) -> np.ndarray:
         return _balanced(weights, categories, market.beta if settings.neutral == BETA else 1.0)
 
-    # A count of places that the symbols cannot fill leaves the rest in cash.
+    # With too few symbols to fill top_k places a side, the empty places stay in cash.
     gross: float | np.ndarray = 1.0
     if settings.strategy == "top_bottom" and categories is None:
         gross = np.abs(weights).sum(axis=1, keepdims=True) / (2 * places_wanted(scores, settings.top_k))
     if settings.sizing != "equal" or settings.neutral == BETA:
         weights = balanced(weights * _sizes(market, signals, settings))
-    weights = gross * _shares_of_one(weights)
+    weights = gross * _unit_gross(weights)
     return balanced(_capped(weights, settings)) if settings.max_weight else weights
 
 
 def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: float) -> np.ndarray:
-    """The mean of a symbol's values so far, each counting half as much as one `half_life` of its own bars later.
+    """An exponentially weighted mean of each symbol's values so far, with a half-life in its own bars.
 
-    The first value is its own mean, so no history is needed to begin. A symbol that joins anew begins anew.
+    It needs no history to begin, and restarts when a symbol rejoins the universe or is listed again.
     """
     if not half_life:
         return values
@@ -137,10 +137,11 @@ def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: f
 
 
 def _sizes(market: Market, signals: Signals, settings: BacktestSettings) -> float | np.ndarray:
+    """Relative position sizes: 1, or 1 / volatility."""
     if settings.sizing == "equal":
         return 1.0
-    floor = np.maximum(CALMEST * typical(market.volatility, signals.eligible), 1e-6)
-    return np.nan_to_num(1 / np.maximum(or_typical(market.volatility, signals.eligible), floor), nan=1.0)
+    floor = np.maximum(VOLATILITY_FLOOR * date_median(market.volatility, signals.eligible), 1e-6)
+    return np.nan_to_num(1 / np.maximum(or_median(market.volatility, signals.eligible), floor), nan=1.0)
 
 
 def _capped(weights: np.ndarray, settings: BacktestSettings) -> np.ndarray:
@@ -158,7 +159,8 @@ def _balanced(weights: np.ndarray, categories: np.ndarray | None, per_unit: floa
     return result
 
 
-def _shares_of_one(sizes: np.ndarray) -> np.ndarray:
+def _unit_gross(sizes: np.ndarray) -> np.ndarray:
+    """Scale each date's weights so that their absolute values sum to 1."""
     total = np.abs(sizes).sum(axis=1, keepdims=True)
     return sizes / np.where(total > 0, total, 1)
 
@@ -200,7 +202,7 @@ def each_category(values: np.ndarray, categories: np.ndarray | None) -> Iterator
         yield columns, np.where(inside[:, columns], values[:, columns], np.nan)
 
 
-def from_the_mean(scores: np.ndarray) -> np.ndarray:
+def demeaned(scores: np.ndarray) -> np.ndarray:
     """Each score less its date's mean, and 0 where there is none."""
     known = ~np.isnan(scores)
     mean = np.nansum(scores, axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
@@ -208,9 +210,9 @@ def from_the_mean(scores: np.ndarray) -> np.ndarray:
     return np.nan_to_num(scores - mean).round(12)
 
 
-def unexplained_by(beta: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """What is left of each date's scores after a regression on the betas."""
-    x, y = from_the_mean(np.where(np.isnan(scores), np.nan, beta)), from_the_mean(scores)
+def beta_residuals(beta: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The residuals of each date's least-squares regression of the scores on the betas."""
+    x, y = demeaned(np.where(np.isnan(scores), np.nan, beta)), demeaned(scores)
     slope = (x * y).sum(axis=1, keepdims=True) / np.maximum((x * x).sum(axis=1, keepdims=True), 1e-12)
     return (y - slope * x).round(9)
 
@@ -225,11 +227,11 @@ def places_wanted(scores: np.ndarray, top_k: float) -> np.ndarray:
 def top_less_bottom(scores: np.ndarray, places: np.ndarray, buffer: float, due: np.ndarray) -> np.ndarray:
     """1 for the highest scores and -1 for the lowest.
 
-    With a `buffer`, whoever had a place on the last `due` date keeps it while within `places` × (1 + buffer) of that
+    With a `buffer`, a symbol held on the last `due` date stays while within `places` × (1 + buffer) of that
     end, and on that side of the middle. Only the places that fall free go to the best of the others.
     """
     if not buffer:
-        return _among_lowest(-scores, places) - _among_lowest(scores, places)
+        return _pick_lowest(-scores, places) - _pick_lowest(scores, places)
     half = (~np.isnan(scores)).sum(axis=1, keepdims=True) // 2
     reach = np.maximum(np.minimum(places * (1 + buffer) + 1e-9, half), places).astype(int)
     sides = np.zeros(scores.shape)
@@ -239,12 +241,12 @@ def top_less_bottom(scores: np.ndarray, places: np.ndarray, buffer: float, due: 
         held = np.zeros(scores.shape[1])
         for row in np.flatnonzero(due):
             keeps = (held > 0) & (ranks[row] <= reach[row])
-            held = _among_lowest((ranks[row] - keeps * scores.shape[1])[None], places[[row]])[0]
+            held = _pick_lowest((ranks[row] - keeps * scores.shape[1])[None], places[[row]])[0]
             sides[row] += side * held
     return sides
 
 
-def _among_lowest(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _pick_lowest(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """1 for each row's lowest values. Those tied for the last places share them, so that names decide nothing."""
     ordered = np.sort(np.where(np.isnan(values), np.inf, values), axis=1)
     cut = np.take_along_axis(ordered, np.minimum(places, values.shape[1]) - 1, axis=1)

@@ -1,1 +1,8 @@
-"""Internal."""
+"""Uses a study's registered models on new bars: `nextbar daily`, `orders` and `status`. Internal.
+
+1. `today` reads the bars up to the last finished session, or says why there is nothing to forecast.
+2. `daily` forecasts, and adds the forecasts to the study's ledger. `scoring` finds the outcomes of earlier ones, and
+   `feeds` looks for restated prices and for columns that have stopped updating.
+3. `paper` runs the backtest's account on the ledger's forecasts, and `orders` lists the trades that match it.
+4. `status` reports the models and the accuracy of their live forecasts.
+"""

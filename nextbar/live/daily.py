@@ -1,4 +1,4 @@
-"""What a daily run adds to the ledger, and what it has to tell."""
+"""`nextbar daily`: which forecasts are due, making them, and recording them in the ledger."""
 
 import json
 from bisect import bisect_right, insort
@@ -28,7 +28,7 @@ from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
 from nextbar.train.retrain import MOST_ABSENT, retrain_reason
 
-CATCH_UP_DATES = 30
+CATCH_UP_DATES = 30  # Missed dates are forecast later, up to this many back.
 _RESTATEMENTS_SHOWN = 10
 
 
@@ -44,12 +44,12 @@ class Forecasts:
 class DayRecord:
     day: ForecastDay
     message: str
-    version: Version | None = None  # that serves the day
-    forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # the day's own
+    version: Version | None = None  # the model version that forecasts this day
+    forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # for this day only
     added: int = 0
     corrected: int = 0
     absent: list[str] = field(default_factory=list)  # symbols that were lately forecast, and lack the day's bar
-    newly_absent: list[str] = field(default_factory=list)  # those of them that had a forecast the date before
+    newly_absent: list[str] = field(default_factory=list)  # absent symbols that had a forecast the date before
     drift: list[Drift] = field(default_factory=list)
     dead_feeds: list[DeadFeed] = field(default_factory=list)
     restated: list[Restatement] = field(default_factory=list)
@@ -76,7 +76,7 @@ def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
     runs = ledger.days(today.study.target)
     if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > CATCH_UP_DATES:
         warn(f"The last forecasts were on {max(earlier):%F}. A gap of over {CATCH_UP_DATES} dates is not caught up.")
-    due = dates[_spanned(dates, [*runs, day])].intersection(dates[-CATCH_UP_DATES:])
+    due = dates[_covered_by_runs(dates, [*runs, day])].intersection(dates[-CATCH_UP_DATES:])
     rows = data.bars.loc[data.members & data.bars["date"].isin(due), ["date", "symbol"]]
     first = entries.groupby("symbol")["date"].min().reindex(rows["symbol"]).to_numpy()
     rows = rows[(rows["date"] == day) | (rows["date"].to_numpy() > first)]
@@ -87,18 +87,18 @@ def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
     return rows[~keys(rows).isin(keys(entries[entries["date"] > dates[-CATCH_UP_DATES - 2 :][0]]))]
 
 
-def _spanned(dates: pd.DatetimeIndex, runs: list[pd.Timestamp]) -> np.ndarray:
-    """Each run answers for the dates since the run before it. A first run, or a replay far away, only for its own."""
-    spanned, seen = np.zeros(len(dates), bool), list[int]()
+def _covered_by_runs(dates: pd.DatetimeIndex, runs: list[pd.Timestamp]) -> np.ndarray:
+    """Which dates some run covers: those since the run before it, or just its own if none came shortly before."""
+    covered, seen = np.zeros(len(dates), bool), list[int]()
     for end in dates.searchsorted(pd.DatetimeIndex(runs), "right"):
         before = seen[: bisect_right(seen, end)]
-        spanned[before[-1] if before and end - before[-1] <= CATCH_UP_DATES else max(end - 1, 0) : end] = True
+        covered[before[-1] if before and end - before[-1] <= CATCH_UP_DATES else max(end - 1, 0) : end] = True
         insort(seen, end)
-    return spanned
+    return covered
 
 
 def dates_by_version(registry: Registry, wanted: pd.DataFrame, day: pd.Timestamp) -> dict[Version, list[pd.Timestamp]]:
-    """Each date is forecast by a version that was trained on nothing after it."""
+    """The dates that each model version forecasts. No date goes to a version that was trained on later bars."""
     champion, versions = registry.holder(), registry.versions()
     served: dict[Version, list[pd.Timestamp]] = {}
     for date in sorted({*wanted["date"], day}):
@@ -108,7 +108,7 @@ def dates_by_version(registry: Registry, wanted: pd.DataFrame, day: pd.Timestamp
 
 
 def unloadable_versions(registry: Registry, today: Today, wanted: pd.DataFrame) -> list[Version]:
-    """Of those that the day and the missed days need."""
+    """The versions that today's forecasts need and that the installed libraries cannot load."""
     found = []
     for version in dates_by_version(registry, wanted, today.day.date):
         try:
@@ -121,7 +121,7 @@ def unloadable_versions(registry: Registry, today: Today, wanted: pd.DataFrame) 
 
 
 def forecast(registry: Registry, today: Today, wanted: pd.DataFrame) -> Forecasts:
-    """The wanted forecasts, and the state of the day's features."""
+    """Make the `wanted` forecasts, and check the day's features for drift and for feeds that have stopped."""
     data, day, parts, studies = today.screened, today.day.date, [], {}
     drift: list[Drift] = []
     dead: list[DeadFeed] = []
@@ -144,7 +144,7 @@ def forecast(registry: Registry, today: Today, wanted: pd.DataFrame) -> Forecast
 
 
 def _feature_health(data: MarketData, forecaster: Forecaster, drift: list[Drift]) -> tuple[list[Drift], list[DeadFeed]]:
-    """A feed that stopped is no change in the market, so the features that read it are not said to drift."""
+    """The drift and the dead feeds. Features that read a dead feed are left out of the drift: the cause is known."""
     reads = {feature.name: _columns_read(data, feature) for feature in forecaster.features.features}
     columns = list(dict.fromkeys(column for own in reads.values() for column in own))
     dead = dead_feeds(data, columns)
@@ -163,6 +163,7 @@ def _columns_read(data: MarketData, feature: Feature) -> list[Column]:
 
 
 def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
+    """Whether each forecast comes too late to trade, because the next session has already opened."""
     bars, day = today.read.bars, today.day.date
     recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
     always_open = set(recent.loc[recent["date"].dt.day_of_week == 5, "symbol"])
@@ -173,7 +174,7 @@ def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
 
 
 def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger) -> DayRecord:
-    """Score the earlier forecasts, and add them and the new ones to the ledger, all or none."""
+    """Score earlier forecasts, and add their outcomes and the new forecasts to the ledger in one transaction."""
     study, data, day = today.study, today.screened, today.day.date
     version = version_for(registry, day)
     assert version is not None
@@ -188,7 +189,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
         snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.target, day)
         earlier_hash = last["data_hash"] if last else version.record.data_hash
         restated = _restatements(snapshots, today, earlier_hash)
-        # Later days build on this one, and should not have to open the training run's whole history to do so.
+        # Snapshots are stored as changes to an earlier one. Recent bars alone should not depend on the whole history.
         earlier = ledger.last_inputs() | ({} if today.is_cut and not last else {BARS: earlier_hash})
         inputs = StoredMarket.save(snapshots, today.read, earlier).references
         _append(ledger, today, made, scores, restated, inputs.pop(BARS), inputs)
@@ -199,7 +200,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     absent = sorted(set(gaps.loc[gaps["date"] == day, "symbol"]) - set(own["symbol"]))
     before = entries[~is_own & (entries["date"] < day)]
     newly_absent = sorted(set(before.loc[before["date"] == before["date"].max(), "symbol"]).intersection(absent))
-    _tell(today, own, absent, made, scores)
+    _warn_of_gaps(today, own, absent, made, scores)
     message = f"Added {len(made.rows):,} forecasts and scored {len(scores.outcomes):,}."
     if len(own) and not is_new:
         message = f"{day:%F} is already in the ledger. Nothing was added."
@@ -219,7 +220,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
 
 
 def due_retrain(registry: Registry, today: Today, record: DayRecord) -> str | None:
-    """Why to retrain now. A model is not trained on data that is known to be incomplete."""
+    """The reason to retrain now, or None. A retrain waits while a feed is dead or many symbols lack their bar."""
     reason = retrain_reason(today.study, registry.versions(), today.screened.bars, record.drift, today.day.date)
     lacking = [feed.column for feed in record.dead_feeds]
     if len(record.absent) > MOST_ABSENT * (len(record.absent) + len(record.forecasts)):
@@ -229,7 +230,7 @@ def due_retrain(registry: Registry, today: Today, record: DayRecord) -> str | No
     return None if lacking else reason
 
 
-def _tell(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, scores: Scores) -> None:
+def _warn_of_gaps(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, scores: Scores) -> None:
     bars, day = today.screened.bars, today.day.date
     members = bars.loc[today.screened.members & (bars["date"] == day), "symbol"]
     expected = {*(members if today.screened.universe else bars["symbol"].unique())}
@@ -245,7 +246,7 @@ def _tell(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, s
 
 
 def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
-    """Empty for a version that is deleted or damaged: today's files then serve."""
+    """A version's copies of the user's code. Empty if it is deleted or damaged, so that today's files are used."""
     try:
         return next((registry.sources(one) for one in registry.versions() if one.number == number), {})
     except NextbarError:
@@ -253,7 +254,7 @@ def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
 
 
 def _restatements(snapshots: Path, today: Today, earlier_hash: str) -> list[Restatement]:
-    """What the source changed in the history that the last run saw. Nothing is spliced: each run reads it all."""
+    """Report the past bars that the source has changed since the last run's snapshot."""
     try:
         old = load_snapshot(snapshots, earlier_hash)
     except NextbarError as error:

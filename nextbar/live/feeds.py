@@ -1,4 +1,4 @@
-"""Which of the user's columns have stopped coming."""
+"""Faults in the data's source: past prices that have changed, and columns that have stopped updating."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -18,7 +18,7 @@ _PATIENCE, _FEWEST_BARS = 1.5, 3
 
 @dataclass(frozen=True)
 class Restatement:
-    """`rebased`: levels changed but returns did not. `restated`: returns changed, or past bars came or went."""
+    """A change to a symbol's past. `rebased`: price levels only. `restated`: returns, or bars added or removed."""
 
     symbol: str
     kind: Literal["rebased", "restated"]
@@ -29,7 +29,7 @@ class Restatement:
 
 
 def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
-    """At most one entry for each symbol that is in both frames. Bars after a symbol's last old one are no change."""
+    """How the past of each symbol in both frames has changed. Bars after its last `old` one are not a change."""
     codes, symbols = pd.factorize(pd.concat([old["symbol"], new["symbol"]]), sort=True)
     days = np.concatenate([frame["date"].to_numpy("datetime64[D]") for frame in (old, new)])
     keys = (codes << 32) + days.astype(np.int64)
@@ -62,7 +62,7 @@ def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
 
 
 def _changes(old: pd.DataFrame, new: pd.DataFrame, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Row for row: whether a return differs, and whether a level does."""
+    """For each bar: whether a return differs, and whether a price level does, by more than rounding explains."""
     before, after = adjust(old), adjust(new)
     slack = {name: _rounding(old[name], codes) + _rounding(new[name], codes) for name in _PRICES[3:] if name in old}
     adjusted_slack = slack.get("adj_close", slack["close"])
@@ -110,7 +110,7 @@ class DeadFeed:
 
 
 def dead_feeds(data: MarketData, columns: list[Column]) -> list[DeadFeed]:
-    """Those of `columns` whose values are overdue for every symbol, or are carried on from long ago."""
+    """The columns whose next value is overdue for every symbol, even if a table's last value is carried forward."""
     dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
     dead = []
     for column in columns:
@@ -140,10 +140,13 @@ def was_interrupted(data: MarketData, column: Column, last_dates: int) -> bool:
 
 
 def _dates_present(data: MarketData, column: Column) -> np.ndarray:
-    """The places, among the bars' dates, of those on which any symbol has a value."""
+    """The positions, in the sorted dates, of the dates on which any symbol has a value in the column."""
     return np.flatnonzero(np.bincount(pd.factorize(data.bars["date"], sort=True)[0], data.values(column).notna()))
 
 
 def _longest_wait(arrivals: np.ndarray) -> float:
-    """In dates. Some columns have values only on the days of events; and one earlier outage sets no habit."""
+    """How many dates may pass with no value: `_PATIENCE` × the 98th percentile of the waits so far.
+
+    A high percentile allows for columns that have values only on event days, and ignores one earlier outage.
+    """
     return _PATIENCE * float(np.quantile(np.diff(arrivals), 0.98, method="higher")) if len(arrivals) > 1 else np.inf

@@ -1,4 +1,4 @@
-"""Why a model gave a symbol its probability."""
+"""`nextbar orders`: the trades that bring a user's holdings to the paper account's positions."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -34,7 +34,7 @@ MAIN_FEATURES = 3
 
 @dataclass(frozen=True, eq=False)
 class OrderList:
-    """`orders` has the `ORDER_COLUMNS`, sales first. `shares` is positive, and `price` is the last unadjusted close.
+    """A table of `ORDER_COLUMNS`, sales first. `shares` is positive, and `price` is the last unadjusted close.
 
     `weight` is the share of the capital wanted after the order, and `target` is that in whole shares.
     """
@@ -46,6 +46,8 @@ class OrderList:
 
 @dataclass(frozen=True)
 class Reason:
+    """How much one feature moved a symbol's probability."""
+
     feature: str
     value: float | None
     usual: float | None  # its median over all symbols in the last year
@@ -108,14 +110,14 @@ def make_orders(
 
 
 def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, float]) -> OrderList:
-    """Targets follow from the forecasts and `capital` alone, so holdings that came of these orders get no more."""
+    """The orders from `holdings` to the targets. Targets ignore holdings, so once filled, a rerun orders nothing."""
     market, symbols = account.market, account.market.grid.symbols
-    weight, waits = wanted_weights(account)
+    weight, has_order = wanted_weights(account)
     price = market.unadjusted_close[-1]
     held = np.array([holdings.get(symbol, 0.0) for symbol in symbols])
     # Towards zero, so that the positions never need more than the capital.
     target = np.trunc((weight * capital / price).round(6)) + 0.0
-    drifted = ~waits & (np.abs(target - held) <= DRIFT * np.abs(target))
+    drifted = ~has_order & (np.abs(target - held) <= DRIFT * np.abs(target))
     change = np.where(drifted, 0, np.trunc((target - held).round(6)))
 
     columns = symbols, np.where(change > 0, "buy", "sell"), np.abs(change).astype(int), price, weight, held, target
@@ -123,7 +125,7 @@ def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, flo
     usual = market.usual_value_traded[-1]
     participation = account.plan.settings.participation
     by_symbol = {
-        "The capital does not stretch to one share of": (weight != 0) & (target == 0),
+        "The capital is too small for one share of": (weight != 0) & (target == 0),
         "Orders are in whole shares, so a fraction of a share is left in": held != np.trunc(held),
         "No bar on the forecast's date, so the price is an older close for": (change != 0) & ~market.grid.has_bar[-1],
         f"The order is over {100 * participation:g}% of a bar's usual volume for": (
@@ -136,11 +138,11 @@ def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, flo
     return OrderList(
         date=market.grid.dates[-1],
         orders=orders.sort_values("side", ascending=False, kind="stable", ignore_index=True),
-        notes=(*notes, *_pace_notes(account)),
+        notes=(*notes, *_schedule_notes(account)),
     )
 
 
-def _pace_notes(account: PaperAccount) -> list[str]:
+def _schedule_notes(account: PaperAccount) -> list[str]:
     plan, notes = account.plan, []
     settings, tranches = plan.settings, plan.orders.tranches
     # A rebalance orders every symbol. Otherwise only those that have left the universe get an order.
@@ -148,10 +150,10 @@ def _pace_notes(account: PaperAccount) -> list[str]:
     if settings.rebalance != "daily" and not decisions[-1]:
         notes.append(
             f"No {settings.rebalance} rebalance is due. A holding within {DRIFT:.0%} of its target is left alone, "
-            f"and the others are brought to the book of {plan.grid.dates[decisions][-1]:%F}."
+            f"and the others are brought to the targets of {plan.grid.dates[decisions][-1]:%F}."
         )
     if decisions.sum() < tranches:
-        notes.append(f"The book builds in {tranches} tranches, and has {decisions.sum()} of them so far.")
+        notes.append(f"The portfolio is built in {tranches} tranches, and has {decisions.sum()} of them so far.")
     if (bars := len(decisions)) < 2 * settings.smoothing:
         notes.append(
             f"Smoothing has {bars} of the {2 * settings.smoothing:.0f} or so bars of forecasts that it needs "
@@ -181,7 +183,7 @@ def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp
 
 
 def _refuse_to_overwrite(path: Path, holdings: str | None, workspace: Workspace) -> None:
-    """Only an earlier export of orders is ever replaced, and none is put where a study would read it."""
+    """Refuse a path that a study reads, and any existing file but an earlier export of orders."""
     path = path.expanduser().resolve()
     if holdings and path == Path(holdings).expanduser().resolve():
         raise InputError(f"{path} is the holdings file, and orders would overwrite it. Choose another file.")
@@ -196,7 +198,7 @@ def _refuse_to_overwrite(path: Path, holdings: str | None, workspace: Workspace)
 
 
 def main_features(forecaster: Forecaster, data: MarketData) -> dict[str, list[Reason]]:
-    """By symbol, for the last date of screened data: the features that move its probability most, largest first."""
+    """For each symbol on the last date, the features that move its probability most, largest first."""
     matrix = forecaster.features.compute(data)
     keys = data.prices[["date", "symbol"]].take(matrix.rows)
     last = keys["date"].iloc[-1]

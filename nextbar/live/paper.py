@@ -30,7 +30,7 @@ from nextbar.tracking.store import Tracker
 from nextbar.tracking.tries import past_trials, stored_returns
 from nextbar.train.artifacts import PREDICTIONS
 
-RANGE = (0.05, 0.95)
+RANGE = (0.05, 0.95)  # the quantiles of the backtest's returns that the paper account is shown beside
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +48,14 @@ def follow(market: Market, forecasts: pd.DataFrame, settings: BacktestSettings, 
 
 
 def wanted_weights(account: PaperAccount) -> tuple[np.ndarray, np.ndarray]:
-    """By symbol: its share of the account once the waiting orders fill at the last close, and whether one waits."""
+    """Each symbol's weight if the pending orders filled at the last close, and whether it has a pending order."""
     plan, book = account.plan, account.book
     decided_on = latest_row(~np.isnan(plan.decided))[-1]
-    waits = (decided_on >= np.maximum(latest_row(plan.grid.tradable)[-1], 0)) & ~plan.grid.delisted[-1]
-    decided = plan.decided[decided_on, np.arange(len(waits))]
-    standing = (book.held[-1] + book.unfilled - waits * book.oldest_tranche) / (book.equity[-1] or np.inf)
-    weights = (standing + np.where(waits, decided, 0) / plan.orders.tranches) * plan.listed[-1]
-    return weights.round(12) + 0.0, waits
+    has_order = (decided_on >= np.maximum(latest_row(plan.grid.tradable)[-1], 0)) & ~plan.grid.delisted[-1]
+    decided = plan.decided[decided_on, np.arange(len(has_order))]
+    standing = (book.held[-1] + book.unfilled - has_order * book.oldest_tranche) / (book.equity[-1] or np.inf)
+    weights = (standing + np.where(has_order, decided, 0) / plan.orders.tranches) * plan.listed[-1]
+    return weights.round(12) + 0.0, has_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +70,13 @@ class LiveState:
     notes: tuple[str, ...]
 
     def account(self, also: Collection[str] = ()) -> PaperAccount:
-        """Over the symbols that were forecast, and any of `also` that have bars."""
+        """Run the paper account, over the forecast symbols and any of `also` that have bars."""
         market = Market(self.data, {*self.forecasts["symbol"].unique(), *also})
         return follow(market, self.forecasts, self.settings, self.horizon)
 
 
 def open_live(workspace: Workspace, study: Study) -> LiveState | None:
-    """None before the first forecast. Sealed dates are left out."""
+    """Load the ledger's forecasts, less sealed dates, and the bars of the latest. None if there are no forecasts."""
     ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
     forecasts = ledger.entries()
     forecasts = forecasts[forecasts["line"] == study.target]
@@ -117,7 +117,7 @@ def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) 
 
 
 def _up_rate(registry: Registry, version: Version) -> float:
-    """Of its training rows. A version that did not record it takes that of its run's last fold."""
+    """The share of ups in a version's training rows or, if it did not record that, in its run's last fold."""
     if (rate := registry.card(version).up_rate) is not None:
         return rate
     with registry.tracker.downloaded(version.record.study_run, PREDICTIONS) as folder:
@@ -125,7 +125,7 @@ def _up_rate(registry: Registry, version: Version) -> float:
 
 
 def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
-    """What following the orders has earned. A fault is told in `unavailable`, so that it hides no other status."""
+    """What following the orders has earned. An error goes in `unavailable`, so that the rest of `status` shows."""
     try:
         if (live := open_live(workspace, study)) is None:
             return None
@@ -153,7 +153,7 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
 
 
 def _backtest_range(live: LiveState, bars: int) -> list[float] | None:
-    """How the champion's backtest with these settings grew over nine in ten of its stretches of as many bars."""
+    """The `RANGE` quantiles of growth over all windows of `bars` bars, in the champion's matching backtest."""
     registry, key = live.registry, live.settings.key()
     if not bars or (champion := registry.holder()) is None:
         return None

@@ -1,4 +1,4 @@
-"""The outcomes of earlier forecasts: when each is known, and which were recorded wrongly."""
+"""Finds the outcomes of earlier forecasts, waits for missing bars, and corrects outcomes whose bars have changed."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -15,14 +15,14 @@ from nextbar.study.settings import OUTCOME_SETTINGS, Study, validated
 from nextbar.study.user_code import is_import_path
 
 PATIENCE_DAYS = 10  # After this many trading days a gap is taken to be a halt or a delisting.
-_HABIT_DATES = 260
+_HABIT_DATES = 260  # about a year, from which to learn on which dates a symbol trades
 CORRECTED_DAYS = 63  # An outcome that is older than this many trading days stands.
 _COLUMNS = ["line", "date", "symbol", "outcome"]
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """Both have line, date, symbol and outcome."""
+    """New outcomes, and corrections to recorded ones. Both have line (the study's target), date, symbol, outcome."""
 
     outcomes: pd.DataFrame
     corrections: pd.DataFrame
@@ -57,7 +57,7 @@ def open_gaps(data: MarketData, entries: pd.DataFrame, trading_days: pd.Datetime
 
 
 def _by_habit(dates: pd.DatetimeIndex, present: np.ndarray, is_recent: np.ndarray) -> np.ndarray:
-    """A symbol that used to have a bar whenever the others did is expected to go on so. Others keep other holidays."""
+    """Where to expect a bar, with no calendar. A symbol that skipped over one earlier date has its own holidays."""
     is_weekend = np.asarray(dates.day_of_week >= 5)[:, None]
     expected = ~is_weekend | (present & is_weekend).any(axis=0)
     listed = np.maximum.accumulate(present, axis=0)
@@ -76,7 +76,7 @@ def score_forecasts(
     gaps: pd.DataFrame,
     sources_of: Callable[[int], Mapping[str, bytes]] = lambda version: {},
 ) -> Scores:
-    """Outcomes from both ends of today's one price basis, each as its own model defined it.
+    """Compute outcomes from today's prices alone, each by the label that its own model was trained on.
 
     `entries` are the ledger's, with each one's `definition`. `gaps` are the bars that are still waited for.
     `sources_of` gives a version's copies of the user's files, so that editing a label changes no earlier outcome.
@@ -86,7 +86,7 @@ def score_forecasts(
     found = [entries[_COLUMNS][:0].assign(recorded="")]
     for settings, rows in entries[entries["date"] <= dates[-1]].groupby("definition"):
         study = validated(Study, json.loads(settings))
-        # A line of another interval waits until the study has bars of that length again.
+        # Forecasts for another interval wait until the study has bars of that length again.
         if study.interval != data.timeline.name:
             continue
         if rows["outcome"].notna().all() and (dates > rows["date"].max()).sum() > CORRECTED_DAYS + study.horizon:
@@ -110,7 +110,7 @@ def score_forecasts(
 def _known_outcomes(
     rows: pd.DataFrame, study: Study, code: bytes | None, data: MarketData, gaps: pd.DataFrame
 ) -> pd.DataFrame:
-    """Those of `rows` whose `outcome` the bars give, and that no awaited bar could change."""
+    """The forecasts in `rows` whose outcome is known and that no missing bar could change, with that `outcome`."""
     try:
         label = choose_label(study, {study.label: code} if code else None)
     except InputError as error:

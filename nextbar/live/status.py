@@ -1,4 +1,4 @@
-"""A study as it stands: its champion, its latest forecasts, and the live record beside the research."""
+"""`nextbar status`: a study's champion, its latest forecasts, their accuracy, and the export of its ledger."""
 
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -31,7 +31,7 @@ def totals(entries: pd.DataFrame, target: str) -> dict[str, int]:
 
 
 def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
-    """The ledger of a study that was sealed after it went live, less the forecasts and outcomes of sealed dates."""
+    """The ledger without the forecasts and outcomes of hold-out dates, for a study sealed after it went live."""
     if not study.holdout or not (sealed := entries["date"] >= pd.Timestamp(study.holdout)).any():
         return entries
     entries = entries[~sealed]
@@ -41,7 +41,11 @@ def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
 
 
 def live_record(entries: pd.DataFrame, horizon: int, timeline: Timeline = DAY) -> dict[str, Any] | None:
-    """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates."""
+    """Accuracy and AUC of the forecasts that went up or down, with 95% intervals once there are enough dates.
+
+    The accuracy's standard error is clustered by block of dates (Liang and Zeger, 1986): √(B / (B - 1) × Σ e²) / n,
+    for n forecasts in B blocks, where e is a block's hits less its size × accuracy. It is at least 1 / (2 √n).
+    """
     scored = entries[entries["outcome"].isin(["up", "down"])]
     if scored.empty:
         return None
@@ -113,6 +117,7 @@ def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
 
 
 def refuse_own_files(workspace: Workspace, path: Path) -> None:
+    """Refuse to export to a path that a study reads, or over one of the workspace's own files."""
     target = path.resolve()
     for other in map(read_study, workspace.study_files()):
         if any(_covers(Path(source), target) for source in _sources(other)):
@@ -128,7 +133,7 @@ def _sources(study: Study) -> list[str | Path]:
 
 
 def _covers(source: Path, target: Path) -> bool:
-    """`source` is a file, a folder or a glob."""
+    """Whether reading `source`, which is a file, a folder or a glob, would read `target`."""
     source = source.resolve()
     if source.is_file():
         return target.exists() and target.samefile(source)

@@ -28,14 +28,14 @@ _CAUGHT_UP = pd.Timedelta(days=60)  # more than the dates that a run catches up
 
 @dataclass(frozen=True, eq=False)
 class Today:
-    study: Study  # the saved one, ending on the last finished session
+    study: Study  # the saved study, ending on the last finished session
     sessions: Sessions
     day: ForecastDay
-    read: MarketData
-    screened: MarketData
-    inputs: Study  # by which the data was read and checked
+    read: MarketData  # as the source gave it
+    screened: MarketData  # after the data checks
+    inputs: Study  # the settings by which the data was read and checked
     periods_end: date  # weeks and months that end before this date are finished
-    is_cut: bool = False  # to the history that its forecasts and the paper account need
+    is_cut: bool = False  # whether old bars that no forecast or paper trade needs were left out
 
     def as_trained(self, trained: Study, cache: Path) -> MarketData:
         """The screened data from the start that a model was trained with, since features may draw on all of it."""
@@ -47,7 +47,7 @@ class Today:
 
 
 def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | ForecastDay:
-    """Read and check the data as the champion needs it, up to the last finished session; or say why not today."""
+    """Read and check the bars up to the last finished session. A `ForecastDay` says why the day is skipped."""
     check_calendar(study)
     if study.holdout and (as_of is None or as_of >= study.holdout):
         message = (
@@ -60,7 +60,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     if champion and as_of and champion.data_end.date() > as_of:  # Another model serves that day.
         inputs = inputs.model_copy(update={"start": study.start})
     data = read_market(inputs, as_of=as_of, cache=registry.tracker.workspace.cache)
-    whole, data = len(data.bars), _what_is_needed(data, registry, study)
+    whole, data = len(data.bars), _without_old_bars(data, registry, study)
     is_cut = len(data.bars) < whole
     sessions = Sessions(study, data.timezones, as_of, pd.Timestamp.now("UTC"), kinds=data.kinds)
     warn_of_each(sessions.notes)
@@ -78,7 +78,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         return day
     end = last
     if has_daily_bars and not data.timeline.is_daily and sessions.calendar and last_bar == last:
-        # The gate takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
+        # `open_market` takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
         end = sessions.next_open_day(last)
     screened = open_market(inputs, read=data, today=end.date())
     tell(screened.remarks)
@@ -88,19 +88,19 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     return day if day.skipped else Today(study, sessions, day, data, screened, inputs, end.date(), is_cut)
 
 
-def _what_is_needed(data: MarketData, registry: Registry, study: Study) -> MarketData:
-    """A large market's old bars can change no forecast, and checking and comparing them would take minutes a day."""
+def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> MarketData:
+    """Drop a large market's bars that are too old to change a forecast. Checking them would take minutes a day."""
     champion, last = registry.holder(), data.bars["date"].max()
     if len(data.bars) < spill.MANY_ROWS or not data.timeline.is_daily or not champion or champion.data_end > last:
         return data
-    # These judge a symbol by its whole history.
+    # Expectations and the other `on_error` rules judge a symbol by its whole history.
     if study.on_error != "drop" or study.expectations:
         return data
     versions = registry.versions()
     in_use = {serving(day, champion, versions) for day in pd.date_range(last - _CAUGHT_UP, last)}
     try:
         forecasters = [registry.forecaster(version) for version in in_use if version]
-    except NextbarError:  # It is refitted or reported later on.
+    except NextbarError:  # A model that cannot load is refitted or reported later in the run.
         return data
     if any(one.features.has_functions or is_import_path(one.card.study.label) for one in forecasters):
         return data

@@ -25,14 +25,14 @@ _FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
 
 
 def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSettings]:
-    """A preset's `trading` is one way to trade it, and gives way whole to a strategy that is named."""
+    """The settings to try for a study. If the user names a strategy, a preset's `trading` is not used at all."""
     is_presets = study.trading == PRESETS.get(study.preset or "", {}).get("trading")
     names_a_strategy = any(as_list(given.get(name)) for name in ("strategy", SWEEPS["strategy"]))
     return settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
 
 
 def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:
-    """Every distinct combination of the `given` settings and sweeps, over a study's `trading`. None is not given."""
+    """Every distinct combination of the `given` settings and sweeps. They override `trading`, unless None."""
     fixed = {name: value for name, value in given.items() if value is not None and not _is_blank(value)}
     swept = {name: as_list(fixed.pop(parameter, ())) for name, parameter in SWEEPS.items()}
     # A list in place of one value is a sweep too.
@@ -86,7 +86,7 @@ def described(name: str) -> str:
 
 
 def as_list(value: Any) -> list[Any]:
-    """The values in a list, in text with commas, or alone."""
+    """A flat list from a list, an array, text with commas ("a,b") or a single value."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     if value is None:

@@ -33,7 +33,7 @@ _STRATEGY_SETTINGS = ("threshold", "band", "top_k", "borrow_bps")
 _BACKTEST_ONLY = ("start", "end", "benchmark")
 CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
 _MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
-# These describe the market and are no choice of strategy, so trials that differ only in them are one try.
+# Costs describe the market, not a choice of strategy, so trials that differ only in costs count as one try.
 COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS)
 _KEYWORDS = {"neutral": (BETA,), "spread": (ESTIMATE,)}
 
@@ -164,9 +164,9 @@ class BacktestSettings(BaseModel):
         return name in self.model_fields_set and getattr(self, name) is not None
 
     def key(self) -> str:
-        """A text that is equal for equal trials. Settings that the strategy ignores are left out.
+        """The text that identifies a trial, such as `long_flat cost_bps=5`. Ignored settings are left out.
 
-        Stored trials are known by it, so a setting that is added later appears only away from its default.
+        Stored trials are found by this key, so a setting added later appears only if it is not the default.
         """
         read = (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")
         values = {name: getattr(self, name) for name in (*read, *self._changed(*CONTROLS, *_MARKET_COSTS))}
@@ -207,7 +207,7 @@ def as_word(value: object) -> str:
 
 
 def choice_in(key: str) -> str:
-    """The part of a trial's key that makes it a try: all but its costs."""
+    """A trial's key without its costs. Trials that share this text count as one try."""
     return " ".join(part for part in key.split() if part.partition("=")[0] not in COSTS)
 
 

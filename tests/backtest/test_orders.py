@@ -59,7 +59,7 @@ def test_orders_are_whole_shares_at_unadjusted_prices_with_sales_first():
         ["A", "buy", 7, 70, 0.5],
     ]
     assert "fraction of a share is left in C" in made.notes[0] and "ELSE" in made.notes[1]
-    assert "does not stretch to one share of A" in orders_for(paper, 100, {}).notes[0]
+    assert "is too small for one share of A" in orders_for(paper, 100, {}).notes[0]
 
 
 def test_between_rebalances_holdings_stand_and_a_new_account_buys_in():
@@ -69,7 +69,7 @@ def test_between_rebalances_holdings_stand_and_a_new_account_buys_in():
     assert orders_for(wednesday, 1e6, holdings).orders.empty
     fresh = orders_for(wednesday, 1e6, {})
     assert after({}, fresh.orders) == pytest.approx(holdings, rel=0.05)
-    assert "book of 2024-01-12" in fresh.notes[0]
+    assert "targets of 2024-01-12" in fresh.notes[0]
 
 
 def test_a_date_with_no_forecasts_keeps_the_shares():
