@@ -55,13 +55,12 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
         sentences.append(f"In all, trades paid {paid * BASIS_POINTS:,.1f} basis points on average.")
     if settings.strategy != "long_flat":
         sentences.append(f"Shorts pay {settings.borrow_bps:g} basis points a year to borrow.")
-    if not settings.cash_rate:
-        return " ".join([*sentences, "Cash earns nothing, and there is no tax."])
-    rate = settings.cash_rate
-    earns = f"the rate in the column {rate}" if isinstance(rate, str) else f"{rate:g}% a year"
-    return " ".join(
-        [*sentences, f"Cash earns {earns}, and Sharpe ratios count only what is above it. There is no tax."]
-    )
+    if rate := settings.cash_rate:
+        earns = f"the rate in the column {rate}" if isinstance(rate, str) else f"{rate:g}% a year"
+        sentences.append(f"Cash earns {earns}, and Sharpe ratios count only what is above it. There is no tax.")
+    else:
+        sentences.append("Cash earns nothing, and there is no tax.")
+    return " ".join(sentences)
 
 
 def _rule(settings: BacktestSettings) -> str:

@@ -102,9 +102,8 @@ def score_forecasts(
             found.append(known[known["recorded"].isna() | ((known["label_end"] >= settled) & same_members)])
     scored = pd.concat(found, ignore_index=True)
     is_new = scored["recorded"].isna()
-    return Scores(
-        scored.loc[is_new, _COLUMNS], scored.loc[~is_new & (scored["recorded"] != scored["outcome"]), _COLUMNS]
-    )
+    is_corrected = ~is_new & (scored["recorded"] != scored["outcome"])
+    return Scores(scored.loc[is_new, _COLUMNS], scored.loc[is_corrected, _COLUMNS])
 
 
 def _known_outcomes(

@@ -51,20 +51,17 @@ def live_record(entries: pd.DataFrame, horizon: int, timeline: Timeline = DAY) -
         return None
     labels, probabilities = (scored["outcome"] == "up").to_numpy(dtype=float), scored["probability"].to_numpy()
     scores = metrics(labels, probabilities)
-    reach = auc_intervals(scored["date"], labels, {"live": probabilities}, timeline.block_length(horizon), seed=0)[
-        "live"
-    ]
+    block_length = timeline.block_length(horizon)
+    auc_margins = auc_intervals(scored["date"], labels, {"live": probabilities}, block_length, seed=0)["live"]
 
     # Symbols move together and labels overlap, so the error is measured between blocks of dates.
-    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else timeline.block_length(horizon))
+    block = pd.factorize(scored["date"], sort=True)[0] // (1 if horizon == 1 else block_length)
     residuals = np.bincount(block, ((probabilities > 0.5) == labels) - scores["accuracy"])
     blocks, margin = len(residuals), np.nan
     if blocks >= 5:
         error = np.sqrt(max(float(residuals @ residuals) * blocks / (blocks - 1), len(labels) / 4)) / len(labels)
         margin = t.ppf(0.975, blocks - 1) * error
-    bounds = np.clip(
-        [scores["accuracy"] - margin, scores["accuracy"] + margin, *(scores["auc"] + np.array(reach))], 0, 1
-    )
+    bounds = np.clip([*(scores["accuracy"] + np.array([-margin, margin])), *np.add(scores["auc"], auc_margins)], 0, 1)
     record = {
         "forecasts": len(scored),
         "dates": scored["date"].nunique(),

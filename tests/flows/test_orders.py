@@ -30,7 +30,7 @@ def test_thirty_replayed_days_of_orders_and_the_paper_account(user, tmp_path):
     assert paper["backtest_range"]["low"] < paper["backtest_range"]["high"]
     assert f"{expected.iloc[-1] - 1:+.2%} after costs" in user.invoke("status").stdout
 
-    change_study(user, trading={"strategy": "top_bottom"})
+    change_study(user, trading={"strategy": "top_bottom", "band": 0.2, "benchmark": "hold"})
     exported, holdings = tmp_path / "orders.csv", tmp_path / "held.csv"
     made = user("orders", "--capital", "100000", "--explain", "--export", exported)
     sell, buy = made["orders"]
@@ -40,6 +40,7 @@ def test_thirty_replayed_days_of_orders_and_the_paper_account(user, tmp_path):
     assert buy["shares"] == 50_000 // buy["price"]
     assert len(buy["features"]) == 3 and abs(buy["features"][0]["effect"]) > abs(buy["features"][2]["effect"])
     assert any("stale" in note for note in made["notes"])
+    assert [note.split()[0] for note in made["notes"] if "was ignored" in note] == ["band", "benchmark"]
     assert pd.read_csv(exported)["shares"].tolist() == [sell["shares"], buy["shares"]]
     assert buy["features"][0]["feature"] in user.invoke("orders", "--capital", "100000", "--explain").stdout
 
