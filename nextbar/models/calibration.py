@@ -7,15 +7,15 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import erfcx, expit
 
-_WIDEST = 3.0
+_LARGEST_Z = 3.0
 # Log odds per standard deviation of score that is typical of a real daily edge (an AUC near 0.514).
 _PRIOR_SLOPE = 0.05
-_STEEPEST = 20.0
+_LARGEST_SLOPE = 20.0
 
 
 @dataclass(frozen=True)
 class ScoreScaler:
-    """Puts one fitted model's scores on a scale that all its folds share."""
+    """Puts all folds' scores on one scale: 3 tanh(z / 3), where z is standardised on the fold's training rows."""
 
     centre: float
     spread: float
@@ -26,7 +26,7 @@ class ScoreScaler:
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         # Squashed, because naive Bayes gives huge scores in a crash, which would outweigh all other days.
-        return _WIDEST * np.tanh((scores - self.centre) / (self.spread * _WIDEST))
+        return _LARGEST_Z * np.tanh((scores - self.centre) / (self.spread * _LARGEST_Z))
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Calibration:
 def calibrate(
     scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray, *, training_scores: np.ndarray, up_rate: float
 ) -> Calibration:
-    """Platt scaling with a slope from held-out scores, and the level of the training window's up rate.
+    """Platt (1999) scaling: probability = expit(intercept + slope × score), averaging `up_rate` on the training rows.
 
-    The slope is a posterior mean under an exponential prior, so it is small where evidence is, and always positive.
-    `blocks` numbers the stretches of dates within which rows are dependent.
+    The slope is a posterior mean under an exponential prior, so it is always positive, and small when the held-out
+    `scores` show little. `blocks` gives each row's block of dates; rows within a block are not independent.
     """
     slope = _slope(scores, labels, blocks)
     intercept = brentq(lambda level: expit(level + slope * training_scores).mean() - up_rate, -100, 100)
@@ -55,7 +55,7 @@ def _slope(scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> float:
     if len(np.unique(labels)) < 2 or scores.std() < 1e-9:
         return _PRIOR_SLOPE
     design = np.column_stack([np.ones(len(scores)), scores - scores.mean()])
-    fitted, ridge = np.zeros(2), np.diag([1e-9, 1 / _STEEPEST**2])
+    fitted, ridge = np.zeros(2), np.diag([1e-9, 1 / _LARGEST_SLOPE**2])
     for _ in range(25):
         probability = expit(design @ fitted)
         inverse = np.linalg.inv((design.T * (probability * (1 - probability))) @ design + ridge)
@@ -70,4 +70,4 @@ def _slope(scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray) -> float:
     error = min(error, 0.25)
     centre = fitted[1] - error**2 / _PRIOR_SLOPE
     truncated_mean = centre + error * np.sqrt(2 / np.pi) / erfcx(-centre / (error * np.sqrt(2)))
-    return float(np.clip(truncated_mean, 1e-4, _STEEPEST))
+    return float(np.clip(truncated_mean, 1e-4, _LARGEST_SLOPE))

@@ -1,6 +1,6 @@
 """Keeps what a classifier prints out of the terminal, and its convergence warnings in sight.
 
-Fits share a process, so the hooks are put in place once, and sort what they hear by the thread that says it.
+Fits share a process, so the hooks are installed once, and send each message to the capture of its own thread.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ class CapturedOutput:
     unconverged: list[str] = field(default_factory=list)
 
 
-def _listening() -> CapturedOutput | None:
+def _current_capture() -> CapturedOutput | None:
     return getattr(_thread, "captured", None)
 
 
@@ -50,18 +50,18 @@ class _WhileAnyThreadNeedsIt:
 
 
 @contextmanager
-def _hearing_convergence_warnings() -> Iterator[None]:
+def _recording_convergence_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         show = warnings.showwarning
 
-        def hear(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-            if (captured := _listening()) and issubclass(category, ConvergenceWarning):
+        def record(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+            if (captured := _current_capture()) and issubclass(category, ConvergenceWarning):
                 captured.unconverged.append(str(message).strip().partition("\n")[0].rstrip(":. "))
             else:
                 show(message, category, *place, **more)
 
         warnings.filterwarnings("always", category=ConvergenceWarning)
-        warnings.showwarning = hear
+        warnings.showwarning = record
         yield
 
 
@@ -70,14 +70,14 @@ class _Diverted:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        return (captured.printed if (captured := _listening()) else self._stream).write(text)
+        return (captured.printed if (captured := _current_capture()) else self._stream).write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
 def _divert_record(record: logging.LogRecord) -> bool:
-    if captured := _listening():
+    if captured := _current_capture():
         captured.printed.write(f"{record.getMessage()}\n")
     return not captured
 
@@ -107,7 +107,7 @@ def _diverting_output() -> Iterator[None]:
             os.close(nowhere)
 
 
-convergence_hook = _WhileAnyThreadNeedsIt(_hearing_convergence_warnings)
+convergence_hook = _WhileAnyThreadNeedsIt(_recording_convergence_warnings)
 _output_hook = _WhileAnyThreadNeedsIt(_diverting_output)
 
 

@@ -1,4 +1,4 @@
-"""The built-in models."""
+"""The built-in models, and how a study's `models`, `params` and `search` settings become `Model`s."""
 
 import inspect
 import math
@@ -25,6 +25,11 @@ from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
 
 BOOSTED_ROWS = 200_000
+EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
+ROWS_PER_TREE = 10_000
+MOST_COMBINATIONS = 200
+BASELINE = "baseline"
+_UNKNOWN_COST = 9
 
 
 def require_installed(name: str) -> None:
@@ -42,7 +47,7 @@ def _smallest_leaf(shape: Shape) -> int:
     return max(shape.rows // 200, 20)
 
 
-def _scikit_learn(params: Params, shape: Shape) -> Any:
+def _histogram_boosting(params: Params, shape: Shape) -> Any:
     # Early stopping would validate on shuffled rows, whose labels overlap those that it trains on.
     fixed = {"min_samples_leaf": _smallest_leaf(shape), "max_bins": 31, "early_stopping": False}
     return HistGradientBoostingClassifier(**fixed | {"random_state": shape.seed} | params)
@@ -66,16 +71,12 @@ def _boosted(name: str, build: Any, trees: str, share_of_features: str) -> Model
     return Model(name, build, defaults, {"max_depth": [3, 5]}, BOOSTED_ROWS, cost=7, draws_by_weight=True)
 
 
-GRADIENT_BOOSTING = _boosted("gradient_boosting", _scikit_learn, "max_iter", "max_features")
+GRADIENT_BOOSTING = _boosted("gradient_boosting", _histogram_boosting, "max_iter", "max_features")
 # Named like their packages, which nextbar does not install.
 OPTIONAL = {
     "lightgbm": _boosted("lightgbm", _lightgbm, "n_estimators", "feature_fraction_bynode"),
     "xgboost": _boosted("xgboost", _xgboost, "n_estimators", "colsample_bynode"),
 }
-
-
-EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
-ROWS_PER_TREE = 10_000
 
 
 def _logistic(params: Params, shape: Shape) -> Any:
@@ -187,11 +188,6 @@ def approximation(classifier: Any) -> str | None:
     if isinstance(classifier, SGDClassifier):
         return "solved by averaged stochastic gradient descent"
     return None
-
-
-MOST_COMBINATIONS = 200
-BASELINE = "baseline"
-_UNKNOWN_COST = 9
 
 
 def choose_models(

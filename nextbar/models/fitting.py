@@ -1,4 +1,4 @@
-"""One model on one fold: the unit of parallel work."""
+"""Fits one model on one fold, the unit of parallel work, and joins the folds' fits into scores and probabilities."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -12,19 +12,18 @@ from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
 from nextbar.models.blend import Blend
-from nextbar.models.calibration import ScoreScaler
+from nextbar.models.calibration import Calibration, ScoreScaler, calibrate
 from nextbar.models.captured_output import CapturedOutput, capturing
 from nextbar.models.catalogue import approximation
-from nextbar.models.fold_data import FoldData, OneFold, sample
+from nextbar.models.fold_data import FoldArrays, FoldData, OneFold, sample
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.scores import raw_scores
-from nextbar.models.training import choose_rows, train
-from nextbar.models.tuning import Combination, search
+from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
+from nextbar.models.training import Combination, choose_rows, search, train
 from nextbar.study.user_code import without_exit
 
-SCALED_ROWS, AUDITED_ROWS = 5_000, 200
+SCALED_ROWS, AUDITED_ROWS, CALIBRATION_ROWS = 5_000, 200, 200_000
 MOST_OUTPUT = 100_000  # characters
 
 
@@ -63,7 +62,7 @@ def thread_pools() -> ThreadpoolController:
 
 
 def in_running_order(models: Sequence[Model], folds: Folds) -> list[tuple[Model, Fold]]:
-    """Largest fold and slowest model first, a fold at a time so that its prepared rows can be let go."""
+    """The fits to run: largest fold first, then slowest model. Going fold by fold lets each fold's arrays be freed."""
     by_cost = sorted((model for model in models if not model.is_ensemble), key=lambda model: -model.cost)
     return [(model, fold) for fold in reversed(folds.scored) for model in by_cost]
 
@@ -98,9 +97,10 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
         training_scores = raw_scores(classifier, features[sample(len(labels), SCALED_ROWS, seed)])
     scaler = ScoreScaler.of(training_scores)
 
-    test_scores = raw_scores(classifier, prepared.test)
+    parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(prepared.test), ROWS_AT_ONCE))
+    test_scores = np.concatenate([np.empty(0), *(raw_scores(classifier, prepared.read_test(part)) for part in parts)])
     if model.is_users:
-        _require_independent_rows(classifier, prepared.test, test_scores, scaler, seed)
+        _require_independent_rows(classifier, prepared, test_scores, scaler, seed)
 
     shortcuts = [note] if (note := approximation(classifier)) else []
     if len(labels) < prepared.available_rows:
@@ -129,18 +129,19 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
 
 
 def _require_independent_rows(
-    classifier: Any, test: np.ndarray, scores: np.ndarray, scaler: ScoreScaler, seed: int
+    classifier: Any, fold: FoldArrays, scores: np.ndarray, scaler: ScoreScaler, seed: int
 ) -> None:
     """A fold's test rows are scored in one batch, so a classifier that looks across its rows sees the future."""
-    rows = np.random.default_rng(seed).permutation(len(test) // 2)[:AUDITED_ROWS]
-    if not np.allclose(raw_scores(classifier, test[rows]), scores[rows], rtol=1e-4, atol=1e-3 * scaler.spread):
+    rows = np.random.default_rng(seed).permutation(len(scores) // 2)[:AUDITED_ROWS]
+    alone = raw_scores(classifier, fold.read_test(rows))
+    if not np.allclose(alone, scores[rows], rtol=1e-4, atol=1e-3 * scaler.spread):
         raise ValueError(
             "look-ahead: its score for a row changes with the other rows that it is given. Score each row alone."
         )
 
 
 def blend(members: Mapping[str, Fit]) -> Fit:
-    """Equal shares: shares learnt from scores this noisy would mostly fit the noise."""
+    """The ensemble's fit: its members' mean score. Weights learnt from scores this noisy would mostly fit noise."""
     fits = list(members.values())
     first = fits[0]
     common = np.mean([fit.common_scores for fit in fits], axis=0)
@@ -171,8 +172,33 @@ def blend(members: Mapping[str, Fit]) -> Fit:
 def blend_folds(by_model: Mapping[str, list[Fit | FailedFit]]) -> list[Fit | FailedFit]:
     """By fold, the blend of the models that failed on none."""
     fitted = {name: [fit for fit in fits if isinstance(fit, Fit)] for name, fits in by_model.items()}
-    sound = {name: fits for name, fits in fitted.items() if len(fits) == len(by_model[name])}
+    working = {name: fits for name, fits in fitted.items() if len(fits) == len(by_model[name])}
     folds = range(max(map(len, by_model.values())))
-    if len(sound) < 2:
+    if len(working) < 2:
         return [FailedFit("it needs two other models that did not fail") for _ in folds]
-    return [blend({name: fits[fold] for name, fits in sound.items()}) for fold in folds]
+    return [blend({name: fits[fold] for name, fits in working.items()}) for fold in folds]
+
+
+def tested_scores(fits: list[Fit]) -> np.ndarray:
+    return np.concatenate([fit.scores for fit in fits if fit.role == "test"], dtype=float)
+
+
+def tested_probabilities(data: FoldData, fits: list[Fit]) -> np.ndarray:
+    """One model's calibrated out-of-sample probabilities, from its `fits` in order of fold number."""
+    by_fold = [calibration_for(data, fits, fold)(fits[fold.number].scores.astype(float)) for fold in data.folds.tested]
+    return np.concatenate(by_fold)
+
+
+def calibration_for(data: FoldData, fits: list[Fit], fold: Fold) -> Calibration:
+    """A fold's calibration, fitted on earlier folds' out-of-sample scores whose labels ended before this fold."""
+    study, own = data.study, fits[fold.number]
+    held_out = data.dataset.keys.iloc[data.folds.calibration.test.start : fold.test.start]
+    rows = np.flatnonzero(held_out["label"].notna() & (held_out["label_end"] < fold.test_start))
+    rows = rows[sample(len(rows), CALIBRATION_ROWS, study.seed)]
+    return calibrate(
+        np.concatenate([fit.scores for fit in fits[: fold.number]])[rows].astype(float),
+        held_out["label"].to_numpy()[rows],
+        pd.factorize(held_out["date"].to_numpy()[rows])[0] // study.timeline.block_length(study.horizon),
+        training_scores=own.training_scores,
+        up_rate=own.up_rate,
+    )

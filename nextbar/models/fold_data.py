@@ -1,4 +1,4 @@
-"""Category encoding, imputation, scaling and regimes, fitted on each fold's past and shared by all its models."""
+"""Each fold's arrays: category encoding, imputation, scaling, regimes and row weights, fitted on the fold's past."""
 
 import threading
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -17,11 +18,13 @@ from nextbar.features.labels import Question
 from nextbar.features.regimes import REGIME_NAMES, Regimes, state_columns
 from nextbar.models.folds import Fold, Folds
 from nextbar.models.model import MOST_ROWS
-from nextbar.models.weights import age, row_weights
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
 _ROWS_AT_ONCE = 16_384
+# Caps on the `size` weight, so that one crash cannot outweigh a year. See `excess_size` and `move_size` for the units.
+LARGEST_EXCESS, LARGEST_MOVE = 4.0, 2.0
+OLDEST_WEIGHT = 0.25  # the `age` weight of the first training date; the last has 1
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class FoldArrays:
 
     question: Question
     steps: list[tuple[str, Any]]
-    groups: tuple[str, ...]  # of the feature in each column, but for the regimes
+    groups: tuple[str, ...]  # each column's feature group; the regime columns come last and have none
     rows: np.ndarray  # the position in the dataset of each training row
     train: np.ndarray
     labels: np.ndarray
@@ -46,6 +49,12 @@ class FoldArrays:
         for array in vars(self).values():
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
+
+    def read_test(self, rows: np.ndarray | slice) -> np.ndarray:
+        """A copy of some test rows. A large fold's test matrix is on disk, and does not stay in memory."""
+        features = self.test[rows].copy()
+        spill.release(self.test)
+        return features
 
 
 def sample(count: int, most: int, seed: int) -> np.ndarray | slice:
@@ -73,7 +82,7 @@ class FoldData:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Of every row, but for its age."""
+        """Every row's weight, without `age`, which depends on the fold."""
         return spill.spilled(row_weights(self.dataset, self.study.weights))
 
     def prepared(self, fold: Fold) -> FoldArrays:
@@ -147,3 +156,47 @@ def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) ->
 
 def _parts(count: int) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
+
+
+def row_weights(dataset: Dataset, kinds: tuple[str, ...]) -> np.ndarray:
+    """Each row's label weight × its `size` and `uniqueness`, if in `kinds`. All are known by the row's `label_end`."""
+    keys = dataset.keys
+    weights = keys["weight"].to_numpy(float)
+    if "size" in kinds:
+        weights = weights * (excess_size(keys) if dataset.question == "selection" else move_size(keys))
+    if "uniqueness" in kinds:
+        weights = weights * uniqueness(keys)
+    return weights
+
+
+def excess_size(keys: pd.DataFrame) -> np.ndarray:
+    """|return − the date's median| / the date's mean of that distance, so volatile dates weigh no more than calm."""
+    moves, dates = keys["forward_return"], keys["date"]
+    distance = (moves - moves.groupby(dates).transform("median")).abs()
+    return (distance / distance.groupby(dates).transform("mean")).clip(upper=LARGEST_EXCESS).fillna(0).to_numpy()
+
+
+def move_size(keys: pd.DataFrame) -> np.ndarray:
+    return (keys["forward_return"] / keys["volatility"]).abs().clip(upper=LARGEST_MOVE).fillna(0).to_numpy()
+
+
+def uniqueness(keys: pd.DataFrame) -> np.ndarray:
+    """The mean, over a label's dates, of 1 / the number of the symbol's open positions (López de Prado, 2018).
+
+    Positions count whether or not they end up with a label, since that may be unknown when this label ends.
+    """
+    dates = np.unique(keys["date"].to_numpy())
+    first = dates.searchsorted(keys["date"].to_numpy()) + 1
+    # An unknown end sorts last, so such a position stays open.
+    stop = np.maximum(dates.searchsorted(keys["label_end"].to_numpy(), "right"), first + 1)
+    shares = np.empty(len(keys))
+    for rows in keys.groupby("symbol", observed=True).indices.values():
+        opened, closed = (np.bincount(edge[rows], minlength=len(dates) + 2) for edge in (first, stop))
+        alone = np.append(0, np.cumsum(1 / np.maximum(np.cumsum(opened - closed), 1)))
+        shares[rows] = (alone[stop[rows]] - alone[first[rows]]) / (stop[rows] - first[rows])
+    return shares
+
+
+def age(dates: np.ndarray) -> np.ndarray:
+    """Weights that rise exponentially from OLDEST_WEIGHT on the first of the sorted `dates` to 1 on the last."""
+    return np.asarray(OLDEST_WEIGHT ** ((dates[-1] - dates) / max(dates[-1] - dates[0], np.timedelta64(1, "D"))))

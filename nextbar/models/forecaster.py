@@ -25,9 +25,8 @@ from nextbar.features.drift import DRIFT_DATES, Drift, measure_drift, reference
 from nextbar.features.feature_set import FeatureSet
 from nextbar.models.captured_output import capturing
 from nextbar.models.card import Card, Recipe
-from nextbar.models.fitting import Fit
+from nextbar.models.fitting import Fit, calibration_for
 from nextbar.models.fold_data import FoldData
-from nextbar.models.probabilities import calibration_for
 from nextbar.models.scores import raw_scores
 from nextbar.study import user_code
 
@@ -166,27 +165,26 @@ class Forecaster:
     def predict(
         self, bars: pd.DataFrame, *, tables: Mapping[str, Any] | None = None, universe: Any = None
     ) -> pd.DataFrame:
-        """Date, symbol and probability for each bar past its symbol's warm-up.
+        """Give the probability of the label 1 (up) for each bar, once its symbol has enough history for the features.
 
         On dates that the model was trained on, the probabilities are in-sample and not fit to trade.
 
         Args:
             bars: Bars of all the study's symbols, with the columns that it used.
-            tables: By name, a newer frame or file for any of the study's tables.
-            universe: A newer frame or file of members.
+            tables: A newer frame or file for any of the study's tables, keyed by the table's name.
+            universe: A newer frame or file of the universe's members.
+
+        Returns:
+            A frame with the columns date, symbol and probability.
+
+        Raises:
+            InputError: The bars are too few, or lack a column or a symbol that the model needs.
         """
         # The study's dates and expectations are about its own source, and not about bars that are handed to its model.
-        about_the_source: dict[str, Any] = {
-            "start": None,
-            "end": None,
-            "holdout": None,
-            "expectations": (),
-            "tables": {},
-            "universe": None,
-        }
-        study = self.card.study.model_copy(update=about_the_source)
+        cleared: dict[str, Any] = dict.fromkeys(("start", "end", "holdout", "universe"))
+        study = self.card.study.model_copy(update=cleared | {"expectations": (), "tables": {}})
         # Screened first, so that the days of an unfinished week or month do not pass for later bars.
-        data = open_market(study, read=self._from_its_start(read_market(study, self.extra, frames=Frames(bars))))
+        data = open_market(study, read=self._from_training_start(read_market(study, self.extra, frames=Frames(bars))))
         data = self._with_other_inputs(data, tables or {}, universe)
         self._require_the_same_symbols(data)
         notes = data.remarks.sentences
@@ -196,7 +194,7 @@ class Forecaster:
             warnings.warn(note, DataWarning, stacklevel=2)
         return self.forecast(data)[0]
 
-    def _from_its_start(self, data: MarketData) -> MarketData:
+    def _from_training_start(self, data: MarketData) -> MarketData:
         """A user's function may draw on all the history that it gets, so it gets what it had in training."""
         start, dates = self.card.study.start, data.bars["date"].dt.date
         if not (start and self.features.has_functions and dates.min() < start <= dates.max()):
@@ -205,9 +203,9 @@ class Forecaster:
         return data.between(start, None).noting(Remarks((note,)))
 
     def _with_other_inputs(self, data: MarketData, given: Mapping[str, Any], members: Any) -> MarketData:
-        """What was given; or else the copies from training, read afresh if the bars have gone past them."""
-        if strangers := given.keys() - {table.name for table in self.tables}:
-            raise InputError(f"The model has no table {some(strangers)}. Leave it out.")
+        """Add the tables and universe: those given, or else the training copies, reloaded if the bars are later."""
+        if unknown := given.keys() - {table.name for table in self.tables}:
+            raise InputError(f"The model has no table {some(unknown)}. Leave it out.")
         is_later = bool(self.card.data_end and len(data.bars) and data.bars["date"].max().date() > self.card.data_end)
         tables, universe = [], self.universe
         for table in self.tables:
@@ -248,8 +246,8 @@ class Forecaster:
                 f"This model compares symbols, so its answers change without {some(missing) or 'the others'}. "
                 "Pass the bars of all the study's symbols, or train one without the `market` features."
             )
-        strangers = sorted(given.difference(card.symbols, data.bars["symbol"][~data.members])) if card.symbols else []
-        for symbols, how in ((missing, "lack"), (strangers, "add")):
+        unknown = sorted(given.difference(card.symbols, data.bars["symbol"][~data.members])) if card.symbols else []
+        for symbols, how in ((missing, "lack"), (unknown, "add")):
             if symbols:
                 message = f"These bars {how} {some(symbols)}, which changes the features that compare symbols."
                 warnings.warn(message, DataWarning, stacklevel=3)

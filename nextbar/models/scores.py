@@ -6,22 +6,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from nextbar.data import spill
-
 # Bounds the memory of kernel maps and neighbour searches.
-_ROWS_AT_ONCE = 50_000
+ROWS_AT_ONCE = 50_000
 
 
 def raw_scores(classifier: Any, features: np.ndarray) -> np.ndarray:
     """Higher means up: the decision function, or else the log odds."""
     parts = [np.empty(0)]
-    for start in range(0, len(features), _ROWS_AT_ONCE):
-        rows = features[start : start + _ROWS_AT_ONCE]
+    for start in range(0, len(features), ROWS_AT_ONCE):
+        rows = features[start : start + ROWS_AT_ONCE]
         if hasattr(classifier, "decision_function"):
             parts.append(classifier.decision_function(rows))
         else:
             parts.append(logit(np.clip(classifier.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))
-        spill.release(features)
     scores = np.concatenate(parts)
     if not np.isfinite(scores).all():
         raise ValueError("it returned scores that are not finite")
@@ -29,7 +26,7 @@ def raw_scores(classifier: Any, features: np.ndarray) -> np.ndarray:
 
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float:
-    """The chance that an up outranks a down, ties counting half. NaN with one class.
+    """The chance that an up outscores a down, ties counting half: Mann-Whitney U / (ups × downs). NaN with one class.
 
     Called thousands of times a run, where scikit-learn's version is several times slower.
     """

@@ -1,16 +1,23 @@
-"""Which of a fold's rows a model is fitted on, and how their weights reach it."""
+"""Trains a classifier on one fold: chooses its rows, passes on their weights, and tunes it on a purged split."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from nextbar.models.calibration import ScoreScaler
 from nextbar.models.catalogue import ROWS_PER_TREE
-from nextbar.models.fold_data import sample
-from nextbar.models.model import Model, Shape
-from nextbar.models.weights import draw_by_weight
+from nextbar.models.fold_data import FoldArrays, sample
+from nextbar.models.folds import HELD_OUT_SHARE
+from nextbar.models.model import Model, Params, Shape
+from nextbar.models.scores import auc, raw_scores
+
+TUNING_ROWS, OUT_OF_BAG_ROWS = 50_000, 10_000
+POOL_ROWS, TREES_PER_POOL = 4 * ROWS_PER_TREE, 5
 
 
 def choose_rows(
@@ -21,6 +28,14 @@ def choose_rows(
         return draw_by_weight(weights, min(count, most), seed), None
     rows = sample(count, most, seed)
     return rows, None if weights is None else weights[rows]
+
+
+def draw_by_weight(weights: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Systematic sampling: `count` sorted positions, each repeated in proportion to its weight, to within one."""
+    if not count:
+        return np.arange(0)
+    edges = np.cumsum(weights)
+    return edges.searchsorted((np.arange(count) + np.random.default_rng(seed).random()) * (edges[-1] / count))
 
 
 def takes_weights(model: Model) -> bool:
@@ -41,16 +56,13 @@ def train(
     if type(classifier) is RandomForestClassifier:
         grow(classifier, features, labels, seed, weights)
         return
-    # Copies, since a classifier may write to what it is given. Features are large, and ours never do.
+    # A classifier may write to its inputs. Built-in ones never write to the features, which are costly to copy.
     weighting = {name: weights.copy()} if weights is not None and (name := _weight_parameter(classifier)) else {}
     classifier.fit(features.copy() if model.is_users else features, labels.copy(), **weighting)
 
 
-POOL_ROWS, TREES_PER_POOL, OUT_OF_BAG_ROWS = 4 * ROWS_PER_TREE, 5, 10_000
-
-
 def _pools(forest: RandomForestClassifier, rows: int, seed: int) -> list[np.ndarray]:
-    """The rows that each few trees draw from, or none if all draw from every row."""
+    """The sample of rows for each group of TREES_PER_POOL trees. Empty if every tree draws from all rows."""
     if forest.max_samples != ROWS_PER_TREE or forest.oob_score or rows <= POOL_ROWS:
         return []
     rng = np.random.default_rng(seed)
@@ -64,7 +76,7 @@ def grow(
     seed: int,
     weights: np.ndarray | None = None,
 ) -> None:
-    """scikit-learn passes over all rows for each tree, however few it draws. Small random pools halve the time."""
+    """Fit a forest on small pools of rows. scikit-learn scans all rows for each tree, so this halves the time."""
     trees, pools = forest.n_estimators, _pools(forest, len(labels), seed)
     if not pools:
         forest.fit(features, labels, weights)
@@ -83,3 +95,54 @@ def out_of_bag_error(forest: RandomForestClassifier, features: np.ndarray, label
         votes += unseen * tree.predict_proba(sampled)[:, 1]
         voters += unseen
     return float(((votes > voters / 2) != labels[rows])[voters > 0].mean())
+
+
+@dataclass(frozen=True)
+class Combination:
+    params: Params
+    auc: float
+    rank_correlation: float | None = None  # for a selection label, where it decides in place of the AUC
+
+    @property
+    def merit(self) -> float:
+        return self.auc if self.rank_correlation is None else self.rank_correlation
+
+
+def inner_split(dates: np.ndarray, label_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Positions to fit on and to validate on: the last quarter of the dates validates, and the rest is purged."""
+    days = np.unique(dates)
+    cut = days[int(len(days) * (1 - HELD_OUT_SHARE))]
+    return np.flatnonzero(label_ends < cut), np.flatnonzero(dates >= cut)
+
+
+def search(model: Model, fold: FoldArrays, shape: Shape) -> list[Combination]:
+    """Every combination's validation scores. Empty if there is nothing to search or a side has one class."""
+    if not model.space:
+        return []
+    most = min(TUNING_ROWS, model.most_rows)
+    fit, validate = (rows[sample(len(rows), most, shape.seed)] for rows in inner_split(fold.dates, fold.label_ends))
+    weights = None if fold.weights is None else fold.weights[fit]
+    drawn, weights = choose_rows(model, len(fit), weights, most, shape.seed)
+    fit = fit[drawn]
+    if min(len(np.unique(fold.labels[rows])) for rows in (fit, validate)) < 2:
+        return []
+    past, held_out = fold.train[fit], fold.train[validate]
+    selects = fold.question == "selection"
+    searched = []
+    for params in model.grid:
+        classifier = model.classifier(model.while_tuning | params, shape)
+        train(model, classifier, past, fold.labels[fit], weights, shape.seed)
+        scores = raw_scores(classifier, held_out)
+        correlation = rank_correlation(fold.dates[validate], scores, fold.returns[validate]) if selects else None
+        searched.append(Combination(params, auc(fold.labels[validate], scores), correlation))
+    return searched
+
+
+def rank_correlation(dates: np.ndarray, scores: np.ndarray, returns: np.ndarray) -> float:
+    """The correlation of scores with the ranks of returns, both minus their date's mean, as in the verdict."""
+    ranks = pd.Series(returns).groupby(dates).rank(pct=True)
+    both = pd.DataFrame({"score": ScoreScaler.of(scores)(scores), "rank": ranks})
+    ours, theirs = (both - both.groupby(dates).transform("mean")).to_numpy().T
+    scale = np.sqrt((ours @ ours) * (theirs @ theirs))
+    # Scores that are equal within every date leave only rounding.
+    return float(ours @ theirs / scale) if scale > 1e-6 else 0.0

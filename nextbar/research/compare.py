@@ -9,7 +9,7 @@ from nextbar.research.upgrade import stored_evidence
 from nextbar.tracking.store import Tracker
 from nextbar.tracking.tries import ResearchRecord, RunEntry
 from nextbar.verdicts.bootstrap import LEVEL
-from nextbar.verdicts.paired import PairedTest, paired_test
+from nextbar.verdicts.comparison import PairedTest, paired_test
 
 _NOT_ABOUT_RESULTS = {"format", "name", "daily_at", "timezone", "retrain_after"}
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.data.prices import fills_after
-from nextbar.models.probabilities import tested_scores
+from nextbar.models.fitting import tested_scores
 from nextbar.train.prepare import TrainingData
 from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis, analyse_factors

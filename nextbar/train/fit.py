@@ -19,8 +19,9 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.models.model import Model
 from nextbar.output import progress
 from nextbar.train.factors import factor_analysis
+from nextbar.train.leaderboard import judge_models
 from nextbar.train.prepare import TrainingData
-from nextbar.verdicts.comparison import Comparison, judge_models
+from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis
 
 Job = Callable[[FoldData | OneFold], Fit]

@@ -18,7 +18,7 @@ from nextbar.train.artifacts import PREDICTIONS, Provenance
 from nextbar.train.fit import TrainingResult
 from nextbar.train.retrain import MOST_ABSENT
 from nextbar.verdicts.bootstrap import LEVEL
-from nextbar.verdicts.paired import paired_p_value
+from nextbar.verdicts.comparison import paired_p_value
 
 _CHECKED_ROWS = 500
 _AWAITED = pd.Timedelta(days=91)

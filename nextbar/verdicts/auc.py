@@ -1,11 +1,10 @@
-"""The AUC as a mean within folds, whose scores and up rates sit at different levels, and its interval."""
+"""The AUC and its interval. AUCs are averaged over folds, since each fold's scores have their own level."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data import spill
 from nextbar.models.scores import auc
 from nextbar.verdicts.bootstrap import block_starts
 
@@ -13,7 +12,7 @@ _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
 
 
 def auc_within_folds(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> float:
-    """Rows with no label are left out, and so is a fold with one class."""
+    """The mean of the folds' AUCs. Rows with no label are left out, and so is a fold with one class."""
     return float(pd.Series([auc(labels[folds == fold], scores[folds == fold]) for fold in np.unique(folds)]).mean())
 
 
@@ -26,29 +25,28 @@ def auc_intervals(
     seed: int,
     folds: np.ndarray | None = None,
 ) -> dict[str, tuple[float, float]]:
-    """How far below and above each model's AUC its 95% interval reaches, from resampled blocks of dates.
+    """Each model's 95% interval, as two offsets to add to its AUC: percentiles of a circular block bootstrap of dates.
 
-    With `folds`, it is the interval of the mean within them.
+    With `folds`, the interval is that of `auc_within_folds`. NaN with fewer than four blocks of dates.
     """
     day, days = pd.factorize(dates, sort=True)
     if len(days) < _FEWEST_BLOCKS * block:
         return dict.fromkeys(scores, (np.nan, np.nan))
-    # The first row weighs every date once: the sample itself.
+    # A row per draw: how often each date was drawn. Row 0 is the sample itself.
     weights = np.ones((_DRAWS + 1, len(days)), dtype=np.float32)
     for draw, first in enumerate(block_starts(len(days), block, _DRAWS, seed=seed), 1):
         weights[draw] = np.bincount((first[:, None] + np.arange(block)).ravel() % len(days), minlength=len(days))
-    parts = [np.arange(len(day))] if folds is None else [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    reach = {}
+    fold_rows = [np.arange(len(day))] if folds is None else [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    offsets = {}
     for name, own in scores.items():
-        drawn = pd.DataFrame([_weighted_aucs(weights, day[rows], labels[rows], own[rows]) for rows in parts])
+        drawn = pd.DataFrame([_weighted_aucs(weights, day[rows], labels[rows], own[rows]) for rows in fold_rows])
         low, high = drawn.iloc[:, 1:].sub(drawn[0], axis=0).mean().quantile([0.025, 0.975])
-        spill.release(own)
-        reach[name] = (float(low), float(high))
-    return reach
+        offsets[name] = (float(low), float(high))
+    return offsets
 
 
 def _weighted_aucs(weights: np.ndarray, day: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """One for each row of weights by date. NaN where they leave one class."""
+    """The AUC under each row of date weights. NaN where the weights leave only one class."""
     weights, day = weights[:, day.min() : day.max() + 1], day - day.min()
     # Counts by date and score bin make a draw one matrix product, whatever the number of symbols.
     edges = np.quantile(scores[:: len(day) // 50_000 + 1], np.linspace(0, 1, _BINS + 1)[1:-1])

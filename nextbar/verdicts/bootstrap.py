@@ -1,4 +1,4 @@
-"""The one block bootstrap, which the tests of skill, of profit, of pairs and across tries all share."""
+"""The circular block bootstrap (Politis and Romano, 1992) behind every test of skill and of profit."""
 
 from dataclasses import dataclass
 
@@ -13,21 +13,21 @@ _COLUMNS_AT_ONCE = 8  # few enough to stay in the processor's cache
 
 @dataclass(frozen=True)
 class MaxTest:
-    """Each series is indexed by the columns that were tested."""
+    """The result of `max_test`. Each series is indexed by the columns that were tested."""
 
-    statistics: pd.Series  # the mean over its standard error; 0 for a column that never varies
+    statistics: pd.Series  # t = mean / standard error; 0 for a column that never varies
     errors: pd.Series  # the standard error of the mean
     p_values: pd.Series  # each allows for picking among all the columns; NaN for a column with too few dates
     largest: np.ndarray  # in each draw, the largest statistic that luck gave; empty if no column has enough dates
 
     @property
     def critical(self) -> float:
-        """The statistic to beat. Mean − critical × error is a lower bound that allows for the picking."""
+        """The t statistic needed to pass at LEVEL, allowing for picking the best column."""
         return float(np.quantile(self.largest, 1 - LEVEL)) if len(self.largest) else np.nan
 
     @property
     def p_value(self) -> float | None:
-        """The best column's. None if no column has enough dates."""
+        """The best column's p-value. None if no column has enough dates."""
         return float(self.p_values.min()) if self.p_values.notna().any() else None
 
 
@@ -36,7 +36,7 @@ def dates_needed(block: int, fewest_dates: int = FEWEST_DATES) -> int:
 
 
 def block_starts(dates: int, block: int, draws: int, *, seed: int) -> np.ndarray:
-    """Draws × blocks: where each block begins. A block that runs past the last date goes on from the first."""
+    """The first date of each block, as draws × blocks. A block wraps round from the last date to the first."""
     return np.random.default_rng(seed).integers(dates, size=(draws, max(round(dates / block), 1)))
 
 
@@ -48,26 +48,26 @@ def max_test(series: pd.DataFrame, block: int, *, seed: int, fewest_dates: int =
     A column with fewer dates than `dates_needed` takes no part.
     """
     series = series.dropna(how="all")
-    judged = series.count().to_numpy() >= dates_needed(block, fewest_dates)
+    testable = series.count().to_numpy() >= dates_needed(block, fewest_dates)
     errors = series.sem().fillna(0).to_numpy(dtype=float, copy=True)
-    largest = np.full(DRAWS if judged.any() else 0, -np.inf)
-    if judged.any():
-        picks = _picks(len(series), block, seed)
-        for columns in np.array_split(np.flatnonzero(judged), -(-judged.sum() // _COLUMNS_AT_ONCE)):
-            errors[columns], drawn = _resample(series.iloc[:, columns].to_numpy(dtype=float), block, picks)
+    largest = np.full(DRAWS if testable.any() else 0, -np.inf)
+    if testable.any():
+        starts = _start_counts(len(series), block, seed)
+        for columns in np.array_split(np.flatnonzero(testable), -(-testable.sum() // _COLUMNS_AT_ONCE)):
+            errors[columns], drawn = _resample(series.iloc[:, columns].to_numpy(dtype=float), block, starts)
             largest = np.maximum(largest, drawn.max(axis=1))
     statistics = pd.Series(_ratio(series.mean().to_numpy(dtype=float), errors), series.columns)
-    p_values = statistics.map(lambda statistic: share_reaching(largest, statistic)).where(judged)
+    p_values = statistics.map(lambda statistic: share_reaching(largest, statistic)).where(testable)
     return MaxTest(statistics, pd.Series(errors, series.columns), p_values, largest)
 
 
 def share_reaching(draws: np.ndarray, statistic: float) -> float:
-    """A p-value. The sample counts as one more draw, so that it is never 0."""
+    """The bootstrap p-value: (1 + draws at or above the statistic) / (1 + draws), which is never 0."""
     return float((1 + (draws >= statistic).sum()) / (1 + len(draws)))
 
 
 def t_statistic(series: np.ndarray, block: int) -> float:
-    """What `max_test` would give one column, without the draws."""
+    """The t statistic that `max_test` gives one column: Σx / √(Σ (block sum of x − mean)² / block length)."""
     values = series[~np.isnan(series)]
     if len(values) <= block or values.min() == values.max():
         return 0.0
@@ -75,28 +75,28 @@ def t_statistic(series: np.ndarray, block: int) -> float:
     return float(values.sum() / np.sqrt((sums**2).sum() / block))
 
 
-def _picks(dates: int, block: int, seed: int) -> csr_array:
-    """Draws × dates: how often a block begins on the date. A draw's total is then one matrix product."""
+def _start_counts(dates: int, block: int, seed: int) -> csr_array:
+    """How many blocks begin on each date, as draws × dates. Each draw's total is then one matrix product."""
     starts = block_starts(dates, block, DRAWS, seed=seed)
     offsets = np.arange(DRAWS + 1) * starts.shape[1]
     return csr_array((np.ones(starts.size), starts.ravel(), offsets), shape=(DRAWS, dates))
 
 
-def _resample(values: np.ndarray, block: int, picks: csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's standard error, and draws × columns of its t statistic were its true mean zero."""
+def _resample(values: np.ndarray, block: int, starts: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's standard error, and its t statistic in each draw under the null hypothesis of a zero mean."""
     present = ~np.isnan(values)
     varies = np.nanmax(values, axis=0) > np.nanmin(values, axis=0)
     sums = _block_sums(np.where(present & varies, values - np.nanmean(values, axis=0), 0), block)
     counts = _block_sums(present.astype(float), block)
     errors = np.sqrt((sums**2).sum(axis=0) / block) / present.sum(axis=0)
 
-    total, squares = picks @ sums, picks @ sums**2
+    total, squares = starts @ sums, starts @ sums**2
     if present.all():
-        spread = squares - total**2 / picks.indptr[1]
+        spread = squares - total**2 / starts.indptr[1]
     else:
-        mean = _ratio(total, picks @ counts)
-        spread = squares - 2 * mean * (picks @ (sums * counts)) + mean**2 * (picks @ counts**2)
-    # A draw that meets a column in one block alone has no spread, only rounding.
+        mean = _ratio(total, starts @ counts)
+        spread = squares - 2 * mean * (starts @ (sums * counts)) + mean**2 * (starts @ counts**2)
+    # If only one of a draw's blocks has values for a column, its spread is rounding error.
     return errors, _ratio(total, np.sqrt(np.where(spread > 1e-12 * squares, spread, 0)))
 
 

@@ -1,4 +1,4 @@
-"""Sums and means over the dates and symbols of ragged rows."""
+"""Ranks and means by date and by symbol, for rows in which symbols come and go."""
 
 from functools import cached_property
 
@@ -6,7 +6,6 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from nextbar.data import spill
 from nextbar.study.timeline import Timeline
 
 
@@ -17,10 +16,10 @@ class CrossSections:
         line, self.dates = pd.factorize(dates, sort=True)
         place = dates.groupby(line).cumcount().to_numpy()
         self._width = place.max(initial=0) + 1
-        self._cell = spill.spilled(line * self._width + place)
+        self._cell = line * self._width + place
 
     def grid(self, values: np.ndarray | pd.Series) -> np.ndarray:
-        """NaN pads the dates that have fewer rows."""
+        """Lay out one value per row as dates × symbols. NaN pads the dates that have fewer symbols."""
         grid = np.full((len(self.dates), self._width), np.nan)
         grid.ravel()[self._cell] = values
         return grid
@@ -34,18 +33,18 @@ class CrossSections:
 
 
 def rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
-    """By date, from two grids of `CrossSections.ranks`, over the rows that have a return. Every row has a score.
+    """Spearman's correlation on each date, from two grids of `CrossSections.ranks`, over the rows that have a return.
 
-    NaN where the returns cannot be ranked. Equal scores give 0: leaving out the dates with no view would flatter.
+    NaN where the returns cannot be ranked. A date with equal scores counts as 0, since leaving it out would flatter.
     """
     scores = among(scores, returns)
-    together, spread = bn.nansum(scores * returns, axis=1), bn.nansum(returns * returns, axis=1)
+    covariance, spread = bn.nansum(scores * returns, axis=1), bn.nansum(returns * returns, axis=1)
     scale = np.sqrt(spread * bn.nansum(scores * scores, axis=1))
-    return np.divide(together, scale, out=np.where(spread > 0, 0.0, np.nan), where=scale > 0)
+    return np.divide(covariance, scale, out=np.where(spread > 0, 0.0, np.nan), where=scale > 0)
 
 
 def among(ranks: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The ranks among the rows where `present` is not NaN."""
+    """Rank each date again, keeping only the cells where the grid `present` is not NaN."""
     lost = np.isnan(present) & ~np.isnan(ranks)
     changed, ranks = lost.any(axis=1), ranks.copy()
     ranks[changed] = _centred_ranks(np.where(lost[changed], np.nan, ranks[changed]))
@@ -53,7 +52,7 @@ def among(ranks: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def quantiles(ranks: np.ndarray, count: int) -> np.ndarray:
-    """From 1, the lowest, to `count`, cut as `pandas.qcut` cuts. NaN on a date with fewer rows than that."""
+    """Each cell's quantile within its date, from 1 (lowest) to `count`, as `pandas.qcut`. NaN with too few symbols."""
     steps = np.count_nonzero(~np.isnan(ranks), axis=1, keepdims=True) - 1.0
     steps[steps < max(count - 1, 1)] = np.nan
     return np.maximum(np.ceil((ranks + steps / 2) * count / steps), 1)
@@ -64,7 +63,7 @@ def _centred_ranks(grid: np.ndarray) -> np.ndarray:
 
 
 class DatedRows:
-    """Rows in date order. Arrays are row for row unless a method says by date, and a NaN is left out of every sum."""
+    """Rows in date order. Methods take one value per row, skip NaN, and return one per row unless stated."""
 
     def __init__(self, rows: pd.DataFrame, timeline: Timeline) -> None:
         self.day, dates = pd.factorize(rows["date"], sort=True)
@@ -75,11 +74,11 @@ class DatedRows:
         self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def counts(self, values: np.ndarray) -> np.ndarray:
-        """By date."""
+        """The number of known values on each date."""
         return np.add.reduceat(~np.isnan(values), self._first_rows, dtype=np.int32)
 
     def means(self, values: np.ndarray) -> np.ndarray:
-        """By date. NaN where a date has no value."""
+        """The mean on each date. NaN where a date has no value."""
         counts = self.counts(values)
         totals = np.add.reduceat(np.where(np.isnan(values), 0.0, values), self._first_rows)
         return totals / np.where(counts > 0, counts, np.nan)
@@ -88,7 +87,7 @@ class DatedRows:
         return self.means(values)[self.day]
 
     def ranks(self, values: np.ndarray) -> np.ndarray:
-        """Within the date, between −0.5 and 0.5 with a mean of 0. Ties share a rank, and a lone value has none."""
+        """Ranks within the date, scaled to lie between −0.5 and 0.5. Ties share a rank. A lone value gets NaN."""
         counts = self.counts(values)[self.day]
         return self.sections.rows(self.sections.ranks(values)) / np.where(counts > 1, counts, np.nan)
 
@@ -99,19 +98,19 @@ class DatedRows:
         return self._in_date_order((totals[1:] - totals[first]) / counts)
 
     @cached_property
-    def seasoned(self) -> np.ndarray:
+    def has_history(self) -> np.ndarray:
         """Whether the symbol has enough recent rows for a trailing mean."""
         return self._in_date_order(self._window(self.trailing)[1] >= self._fewest_trailing)
 
     def previous(self, values: np.ndarray) -> np.ndarray:
-        """The value on the symbol's row before."""
+        """The value on the same symbol's previous row."""
         return np.append(values, np.nan)[self._previous_row]
 
     @cached_property
     def _previous_row(self) -> np.ndarray:
-        """-1 for a symbol's first."""
+        """The position of the same symbol's previous row, or -1 for its first row."""
         is_first = np.diff(self._symbol[self._by_symbol], prepend=-1) != 0
-        return spill.spilled(self._in_date_order(np.where(is_first, -1, np.roll(self._by_symbol, 1))))
+        return self._in_date_order(np.where(is_first, -1, np.roll(self._by_symbol, 1)))
 
     @cached_property
     def sections(self) -> CrossSections:
@@ -119,7 +118,7 @@ class DatedRows:
 
     @cached_property
     def _by_symbol(self) -> np.ndarray:
-        return spill.spilled(np.argsort(self._symbol, kind="stable"))
+        return np.argsort(self._symbol, kind="stable").astype(np.int32)
 
     def _in_date_order(self, by_symbol: np.ndarray) -> np.ndarray:
         values = np.empty_like(by_symbol)
@@ -133,5 +132,5 @@ class DatedRows:
             places = (self._symbol.astype(int) * (len(self.dates) + dates) + self.day)[self._by_symbol]
             first = places.searchsorted(places - dates, "right")
             counts = np.arange(len(places)) + 1 - first
-            self._windows[dates] = spill.spilled(first.astype(np.int32)), counts.astype(np.int16)
+            self._windows[dates] = first.astype(np.int32), counts.astype(np.int16)
         return self._windows[dates]

@@ -1,7 +1,7 @@
-"""Daily evidence: how far a model's scores went with the outcomes on each date. docs/verdict.md gives the method.
+"""Daily evidence: the covariance of a model's scores with the outcomes on each date, scaled to average a correlation.
 
-An evidence frame is dates × (model, statistic), scaled so that a column's mean is a correlation. Its `attrs` hold the
-bootstrap's `block` and `fewest_dates`, and Parquet keeps them.
+An evidence frame has a row per date and a column per (model, statistic). Its `attrs` hold the bootstrap's `block` and
+`fewest_dates`, which Parquet keeps. The statistics are this project's own, and docs/verdict.md explains their design.
 """
 
 from collections.abc import Mapping
@@ -10,90 +10,92 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.data import spill
 from nextbar.features.labels import Question
 from nextbar.study.timeline import DAY, Timeline
 from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
 from nextbar.verdicts.cross_sections import rank_ic
 from nextbar.verdicts.outcomes import Outcomes, tested_outcomes
 
-# Selection's statistic, and the one that must bear it out. Timing's are common and relative, each slow and fast.
+# A selection model must pass two tests: its scores correlate with the ranks of returns, and a portfolio built on them
+# earns money. These name the two columns.
 RANKS, RETURNS = "ranks", "returns"
-_NOTHING = 1e-8  # a smaller conviction is rounding, which a t statistic would blow up
+_ROUNDING = 1e-8  # a smaller weight is rounding error, which a t statistic would magnify
 
 
 @dataclass(frozen=True)
-class Measured:
-    """One model by one statistic."""
+class Evidence:
+    """One model's evidence by one statistic."""
 
-    daily: np.ndarray  # by date
-    delayed_mean: float  # what the mean would be if each score came a bar late
-    reach: float  # the share of the scores' correlation with the outcomes that the statistic can see
+    daily: np.ndarray  # one value per date
+    delayed_mean: float  # the mean of `daily` if each score were used a bar late
+    signal_share: float  # the correlation of the statistic's weights with the whole signal, of which it may use a part
 
 
-def measure(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Measured]:
-    """One model's evidence, by statistic."""
+def measure(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
+    """One model's evidence, keyed by the name of the statistic."""
     return _timing(outcomes, scores - scores.mean()) if outcomes.question == "timing" else _selection(outcomes, scores)
 
 
-def _timing(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Measured]:
-    panel, measured = outcomes.rows, {}
-    # A short memory rids a quick signal of the slow noise in its scores. A long one keeps a slow signal.
-    memories = {"slow": panel.trailing} | ({"fast": 2 * outcomes.block} if 2 * outcomes.block < panel.trailing else {})
-    for speed, memory in memories.items():
-        conviction = np.where(panel.seasoned, scores - panel.trailing_mean(scores, memory), np.nan)
-        common = np.where(panel.seasoned, panel.date_mean(conviction), np.nan)
-        # What least squares would shed of the common move if symbols had a correlation of a third.
-        shed = 1 - 1 / (1 + panel.counts(conviction) / 2)
-        measured[f"common_{speed}"] = _weakest(outcomes, common, conviction, outcomes.values, by_breadth=False)
-        measured[f"relative_{speed}"] = _weakest(
-            outcomes, conviction - shed[panel.day] * common, conviction, outcomes.values
+def _timing(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
+    """Is a symbol's outcome better when its signal (score − the symbol's trailing mean score) is higher?
+
+    `common` weights each row by the date's mean signal, to find an edge in the whole market. `relative` weights it by
+    signal − hedge ratio × that mean, where the hedge ratio of n symbols is 1 − 1 / (1 + n / 2).
+    """
+    rows, evidence = outcomes.rows, {}
+    # A short window removes slow noise from a fast signal. A long window keeps a slow signal.
+    windows = {"slow": rows.trailing} | ({"fast": 2 * outcomes.block} if 2 * outcomes.block < rows.trailing else {})
+    for speed, window in windows.items():
+        signal = np.where(rows.has_history, scores - rows.trailing_mean(scores, window), np.nan)
+        common = np.where(rows.has_history, rows.date_mean(signal), np.nan)
+        # Generalised least squares gives this ratio when every pair of symbols has a correlation of 1/3.
+        hedge_ratio = 1 - 1 / (1 + rows.counts(signal) / 2)
+        evidence[f"common_{speed}"] = _evidence(outcomes, common, signal, outcomes.values, by_breadth=False)
+        evidence[f"relative_{speed}"] = _evidence(
+            outcomes, signal - hedge_ratio[rows.day] * common, signal, outcomes.values
         )
-    return measured
+    return evidence
 
 
-def _selection(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Measured]:
-    panel = outcomes.rows
+def _selection(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
+    """Do the symbols with a higher signal (score − the date's mean score) rank higher, and do they earn more?"""
+    rows = outcomes.rows
     scores = np.where(np.isnan(outcomes.values[0]), np.nan, scores)
-    conviction = scores - panel.date_mean(scores)
-    measured = {RANKS: _weakest(outcomes, conviction, conviction, outcomes.values)}
+    signal = scores - rows.date_mean(scores)
+    evidence = {RANKS: _evidence(outcomes, signal, signal, outcomes.values)}
     if outcomes.returns is not None and outcomes.volatility is not None:
-        # A book with no net position, sized by inverse volatility. The floor keeps a frozen price from filling it.
-        volatility = np.maximum(outcomes.volatility, panel.date_mean(outcomes.volatility) / 2)
+        # A dollar-neutral portfolio, sized by inverse volatility. The floor stops a frozen price from dominating it.
+        volatility = np.maximum(outcomes.volatility, rows.date_mean(outcomes.volatility) / 2)
         size = np.where(np.isnan(scores), np.nan, 1 / volatility)
-        book = size * (conviction - panel.date_mean(size * conviction) / panel.date_mean(size))
-        measured[RETURNS] = _weakest(outcomes, book, book, (outcomes.returns,))
-    return measured
+        positions = size * (signal - rows.date_mean(size * signal) / rows.date_mean(size))
+        evidence[RETURNS] = _evidence(outcomes, positions, positions, (outcomes.returns,))
+    return evidence
 
 
-def _weakest(
+def _evidence(
     outcomes: Outcomes,
     weights: np.ndarray,
-    conviction: np.ndarray,
-    candidates: tuple[np.ndarray, ...],
+    signal: np.ndarray,
+    targets: tuple[np.ndarray, ...],
     by_breadth: bool = True,
-) -> Measured:
-    """Against whichever of the outcomes gives the least evidence.
+) -> Evidence:
+    """By date, mean(weight × target) / (rms weight × rms target), for the target that gives the lowest t statistic.
 
-    A model that merely mirrors the trailing up rate gains evidence against that rate's noise, and one that trends gains
-    evidence against a stale training rate. Neither gains against the other.
+    Timing has two targets. A model can profit from noise in the trailing up rate, or from a stale training up rate,
+    but not from both. `by_breadth` weights each date by the square root of its number of symbols.
     """
-    panel, weights = outcomes.rows, np.where(np.abs(weights) < _NOTHING, 0, weights)
-    # A date with more symbols says more, by the root of their number.
-    breadth = np.sqrt(panel.counts(weights * candidates[0])) if by_breadth else np.ones(len(panel.dates))
+    rows, weights = outcomes.rows, np.where(np.abs(weights) < _ROUNDING, 0, weights)
+    breadth = np.sqrt(rows.counts(weights * targets[0])) if by_breadth else np.ones(len(rows.dates))
+    rms_weight = np.sqrt(_mean(weights**2))
+    scale = rms_weight * np.sqrt(_mean(targets[0] ** 2)) * _mean(breadth[breadth > 0])
 
-    size = np.sqrt(_mean(weights**2))
-    scale = size * np.sqrt(_mean(candidates[0] ** 2)) * _mean(breadth[breadth > 0])
+    def daily(weights: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return rows.means(weights * target) * breadth / (scale or 1)
 
-    def daily(stakes: np.ndarray, outcome: np.ndarray) -> np.ndarray:
-        return panel.means(stakes * outcome) * breadth / (scale or 1)
-
-    series, outcome = min(
-        ((daily(weights, outcome), outcome) for outcome in candidates),
-        key=lambda one: t_statistic(one[0], outcomes.block),
-    )
-    reach = _mean(weights * conviction) / (size * np.sqrt(_mean(conviction**2)) or 1)
-    return Measured(series, _mean(daily(panel.previous(weights), outcome)), reach)
+    candidates = ((daily(weights, target), target) for target in targets)
+    series, target = min(candidates, key=lambda candidate: t_statistic(candidate[0], outcomes.block))
+    signal_share = _mean(weights * signal) / (rms_weight * np.sqrt(_mean(signal**2)) or 1)
+    return Evidence(series, _mean(daily(rows.previous(weights), target)), signal_share)
 
 
 def _mean(values: np.ndarray) -> float:
@@ -101,7 +103,8 @@ def _mean(values: np.ndarray) -> float:
     return float(values.sum(where=known) / max(np.count_nonzero(known), 1))
 
 
-def evidence_frame(outcomes: Outcomes, measured: Mapping[str, Mapping[str, Measured]]) -> pd.DataFrame:
+def evidence_frame(outcomes: Outcomes, measured: Mapping[str, Mapping[str, Evidence]]) -> pd.DataFrame:
+    """Join the results of `measure`, keyed by model, into an evidence frame."""
     columns = {(model, name): one.daily for model, own in measured.items() for name, one in own.items()}
     frame = pd.DataFrame(columns, outcomes.rows.dates).rename_axis(columns=["model", "statistic"]).dropna(how="all")
     frame.attrs = {"block": outcomes.block, "fewest_dates": outcomes.fewest_dates}
@@ -111,7 +114,7 @@ def evidence_frame(outcomes: Outcomes, measured: Mapping[str, Mapping[str, Measu
 def evidence_from_predictions(
     predictions: pd.DataFrame, *, question: Question, horizon: int, timeline: Timeline = DAY
 ) -> pd.DataFrame:
-    """From the labels alone, for a run that stored no evidence.
+    """Rebuild an evidence frame from the labels alone, for a run that stored none.
 
     `predictions` has date, symbol, model, score, label and up_rate, with the same rows for every model.
     """
@@ -123,28 +126,25 @@ def evidence_from_predictions(
         keys, np.ones(len(keys), int), question=question, sized=False, horizon=horizon, timeline=timeline
     )
     scores = {str(model): own["score"].to_numpy(dtype=float) for model, own in by_model}
-    # The baseline has no view, and so was never a try.
-    viewed = {model: own for model, own in scores.items() if own.any()} or scores
-    return evidence_frame(outcomes, {model: measure(outcomes, own) for model, own in viewed.items()})
+    # The baseline's scores are all zero, and it does not count as a try.
+    tried = {model: own for model, own in scores.items() if own.any()} or scores
+    return evidence_frame(outcomes, {model: measure(outcomes, own) for model, own in tried.items()})
 
 
-def claims(evidence: pd.DataFrame) -> pd.DataFrame:
-    """The columns that can show skill: all but those that only bear another out."""
+def skill_columns(evidence: pd.DataFrame) -> pd.DataFrame:
+    """The columns among which the best model is picked: all but RETURNS, which only confirms the pick."""
     return evidence.loc[:, evidence.columns.get_level_values(-1) != RETURNS]
 
 
 def luck_test(evidence: pd.DataFrame, *, seed: int) -> MaxTest:
-    """`max_test` on columns of an evidence frame."""
+    """Run `max_test` on columns of an evidence frame, with the frame's own block length."""
     return max_test(evidence, evidence.attrs["block"], seed=seed, fewest_dates=evidence.attrs["fewest_dates"])
 
 
 def rank_ics(outcomes: Outcomes, scores: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """By model: the mean over dates of the Spearman correlation with the returns. NaN with one symbol."""
+    """Each model's rank IC: the mean over dates of Spearman's correlation with returns. NaN for one symbol."""
     if outcomes.returns is None:
         return dict.fromkeys(scores, np.nan)
     ranks = outcomes.rows.sections.ranks
-    earned, ics = ranks(outcomes.returns), {}
-    for model, own in scores.items():
-        spill.release()
-        ics[model] = float(pd.Series(rank_ic(ranks(own), earned)).mean())
-    return ics
+    return_ranks = ranks(outcomes.returns)
+    return {model: float(pd.Series(rank_ic(ranks(own), return_ranks)).mean()) for model, own in scores.items()}

@@ -1,7 +1,4 @@
-"""Factor analysis: where and for how long a model's scores rank the symbols' returns.
-
-It describes, and does not judge: its intervals do not allow for picking the best model, year or category.
-"""
+"""Factor analysis. It only describes: its intervals do not allow for picking the best model, year or category."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,27 +15,36 @@ DECAY_BARS = (1, 2, 3, 5, 10, 15, 20)
 ALONE, HELD = "that bar alone", "held that long"
 LIQUIDITY = ("least traded third", "middle third", "most traded third")
 
-# Row for row, the return between two fills. Fill 0 is the entry, and fill 1 comes a bar after it.
+# Gives each row's return between two fills. Fill 0 is the entry, and fill 1 comes a bar after it.
 ReturnsBetween = Callable[[int, int], np.ndarray]
 Scores = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class FactorAnalysis:
-    """Each frame has `model`, the columns named here, `low` and `high` (a 95% interval), and the `dates` that count.
+    """Where, and for how long, each model's scores rank the symbols' returns.
 
-    An interval is NaN where the dates are too few. A frame is empty if the data has no such split.
+    The rank IC is the mean over dates of Spearman's correlation of scores with forward returns. Every frame also has
+    `model`, `low` and `high` (a 95% interval, NaN with too few dates) and the number of `dates` used.
+
+    Attributes:
+        rank_ic: The `rank_ic` over all test dates.
+        by_year: The `rank_ic` in each `year`.
+        by_quantile: The `excess_return` over the date's mean, before costs, of each score `quantile` (1 is lowest).
+        decay: The `rank_ic` so many `bars` after entry, with `returns` of "that bar alone" or "held that long".
+        by_category: The `rank_ic` within each `category`. Empty if the data has no categories.
+        by_liquidity: The `rank_ic` within each third of the symbols by `liquidity`. Empty without volume.
     """
 
-    rank_ic: pd.DataFrame  # rank_ic
-    by_year: pd.DataFrame  # year, rank_ic
-    by_quantile: pd.DataFrame  # quantile (1 has the lowest scores), excess_return over the date's mean, before costs
-    decay: pd.DataFrame  # bars, returns (ALONE or HELD), rank_ic
-    by_category: pd.DataFrame  # category, rank_ic within it
-    by_liquidity: pd.DataFrame  # liquidity, rank_ic within that third
+    rank_ic: pd.DataFrame
+    by_year: pd.DataFrame
+    by_quantile: pd.DataFrame
+    decay: pd.DataFrame
+    by_category: pd.DataFrame
+    by_liquidity: pd.DataFrame
 
     def tables(self, model: str) -> dict[str, pd.DataFrame]:
-        """One model's rows of the frames that have any, by the frame's name."""
+        """One model's rows of each frame, keyed by the frame's name. Empty frames are left out."""
         own = {name: table[table["model"] == model].drop(columns="model") for name, table in vars(self).items()}
         return {name: table for name, table in own.items() if len(table)}
 
@@ -50,9 +56,9 @@ def analyse_factors(
     block_length: Callable[[int], int],
     horizon: int,
 ) -> FactorAnalysis:
-    """`rows` has date and forward_return, and may have category and liquidity. `scores` are by model, row for row.
+    """Analyse each model's `scores` on `rows`, which has date and forward_return, and may have category and liquidity.
 
-    `block_length` gives the dates that a bootstrap must keep together for returns over so many bars.
+    `block_length` gives the bootstrap's block length for returns that span a given number of bars.
     """
     sections, block = CrossSections(rows["date"]), block_length(horizon)
     ranks = {model: sections.ranks(score) for model, score in scores.items()}
@@ -113,11 +119,11 @@ def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFr
 
 
 def _means(daily: pd.DataFrame, block: int, **labels: object) -> pd.DataFrame:
-    """A row for each model that has a value. Overlapping returns make dates alike, so errors come from blocks."""
+    """Each model's mean ± Student's t × its standard error, which is taken between blocks since returns overlap."""
     test = max_test(daily, block, seed=0, fewest_dates=0)
     mean, dates = daily.mean(), daily.count()
-    reach = (test.errors * stats.t.ppf(1 - LEVEL / 2, np.maximum(dates / block - 1, 1))).where(test.p_values.notna())
-    table = pd.DataFrame({**labels, "rank_ic": mean, "low": mean - reach, "high": mean + reach, "dates": dates})
+    margin = (test.errors * stats.t.ppf(1 - LEVEL / 2, np.maximum(dates / block - 1, 1))).where(test.p_values.notna())
+    table = pd.DataFrame({**labels, "rank_ic": mean, "low": mean - margin, "high": mean + margin, "dates": dates})
     return table[dates > 0].rename_axis("model").reset_index()
 
 

@@ -1,43 +1,43 @@
-"""What scores are judged against: each tested row's outcome, made so that luck averages zero."""
+"""The outcomes that scores are tested against: one number per out-of-sample row, centred so that it averages zero."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data import spill
 from nextbar.data.prices import UNCHANGED
 from nextbar.features.labels import Label, Question
 from nextbar.study.timeline import Timeline
 from nextbar.verdicts.cross_sections import DatedRows
 
-LARGEST_MOVE = 4.0  # in volatilities
+LARGEST_MOVE = 4.0  # in trailing volatilities; a larger move counts as this large
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Arrays are row for row with the tested rows, and NaN where the outcome is not known."""
+    """What happened on the out-of-sample rows. Each array has one value per row, NaN where it is not known."""
 
     question: Question
     rows: DatedRows
     labels: np.ndarray
     folds: np.ndarray
-    # Timing has two: against the trailing up rate, and against the fold's training up rate. Selection has the ranks.
+    # Selection has one array, the ranks of returns within each date. Timing has the two of `_timing_outcomes`.
     values: tuple[np.ndarray, ...]
     returns: np.ndarray | None  # None where only the label is known
     volatility: np.ndarray | None
-    from_returns: bool  # whether the outcomes are made of the returns, not of the label alone
-    block: int
-    fewest_dates: int
+    from_returns: bool  # whether `values` were computed from returns, or from labels alone
+    block: int  # the bootstrap's block length, in dates
+    fewest_dates: int  # with fewer dates there is no verdict
 
     @property
     def separation(self) -> float:
-        """How many of the outcome's standard deviations lie between the labels 0 and 1."""
+        """(mean outcome where the label is 1 − mean outcome where it is 0) / the outcome's standard deviation."""
         outcome = pd.Series(self.values[0])
         return float((outcome[self.labels == 1].mean() - outcome[self.labels == 0].mean()) / (outcome.std() or np.nan))
 
 
 def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcomes:
+    """`tested_outcomes`, with the settings of the label's study."""
     study = label.study
     return tested_outcomes(
         keys,
@@ -60,43 +60,45 @@ def tested_outcomes(
     timeline: Timeline,
     window: int | None = None,
 ) -> Outcomes:
-    """For the last `len(folds)` rows of a dataset's keys, whose fold numbers these are. Earlier rows give up rates.
+    """The outcomes of the last `len(folds)` rows of a dataset's `keys`. Earlier rows only help to estimate up rates.
 
-    `sized` says that the label is the sign of the return, so that a larger move counts for more. `window` is the
-    number of dates that a fold trains on, if not all.
+    `folds` is each tested row's fold number. `sized` means that the label is the sign of the return, so larger moves
+    count for more. `window` is the number of dates that a fold trains on, or None for all earlier dates.
     """
-    rows = keys.iloc[len(keys) - len(folds) :]
-    panel, labels = DatedRows(rows, timeline), rows["label"].to_numpy(dtype=float)
+    tested = keys.iloc[len(keys) - len(folds) :]
+    rows, labels = DatedRows(tested, timeline), tested["label"].to_numpy(dtype=float)
     returns, volatility = (
-        rows[name].to_numpy(dtype=float) if name in rows else None for name in ("forward_return", "volatility")
+        tested[name].to_numpy(dtype=float) if name in tested else None for name in ("forward_return", "volatility")
     )
     from_returns = returns is not None and (sized or question == "selection")
     if question == "selection":
-        outcomes: tuple[np.ndarray, ...] = (panel.ranks(labels if returns is None else returns),)
+        values: tuple[np.ndarray, ...] = (rows.ranks(labels if returns is None else returns),)
     else:
-        outcomes = _surprises(keys, folds, from_returns, timeline, window)
-    outcomes = tuple(map(spill.spilled, outcomes))
-    block = timeline.block_length(horizon if from_returns else max(horizon, _usual_length(rows, panel)))
+        values = _timing_outcomes(keys, folds, from_returns, timeline, window)
+    block = timeline.block_length(horizon if from_returns else max(horizon, _label_length(tested, rows)))
     return Outcomes(
-        question, panel, labels, folds, outcomes, returns, volatility, from_returns, block, timeline.fewest_to_judge
+        question, rows, labels, folds, values, returns, volatility, from_returns, block, timeline.fewest_to_judge
     )
 
 
-def _surprises(
+def _timing_outcomes(
     keys: pd.DataFrame, folds: np.ndarray, sized: bool, timeline: Timeline, window: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Size × (up − the up rate), where the rate too is weighted by size."""
+    """size × (up − up rate), twice: with the trailing up rate, and with the fold's training up rate.
+
+    `up` is 1 or 0, and an up rate is its size-weighted mean. size = √min(|log return| / volatility, LARGEST_MOVE) if
+    `sized`, and otherwise 1.
+    """
     if sized:
         # A move inside the dead band counts too: nobody knew beforehand that it would fall there.
         move = np.log1p(keys["forward_return"].to_numpy(dtype=float))
         scaled = np.where(np.abs(move) <= UNCHANGED, 0, np.abs(move)) / keys["volatility"].to_numpy(dtype=float)
-        # With a root, misjudging volatility scales ups and downs alike. A clipped move would turn skew into evidence.
+        # With the root, a wrong volatility scales ups and downs alike. Clipping alone would mistake skew for skill.
         size, up = np.sqrt(np.minimum(scaled, LARGEST_MOVE)), move > 0
         del move, scaled
     else:
         size, up = np.where(keys["label"].isna(), np.nan, 1.0), keys["label"].to_numpy() == 1
 
-    spill.release()
     day, dates = pd.factorize(keys["date"], sort=True)
     known = ~np.isnan(size) & keys["label_end"].notna().to_numpy()
     known_on = dates.searchsorted(keys["label_end"][known])
@@ -106,7 +108,7 @@ def _surprises(
     )
 
     def rate(stop: np.ndarray, length: int) -> np.ndarray:
-        """Among the outcomes that became known on the `length` dates before the date numbered `stop`."""
+        """The up rate of the outcomes that became known on the `length` dates before date number `stop`."""
         start = np.maximum(stop - length, 0)
         return (ups[stop] - ups[start]) / np.where(total[stop] > total[start], total[stop] - total[start], np.nan)
 
@@ -122,8 +124,8 @@ def _surprises(
     return size * (up - trailing), size * (up - training)
 
 
-def _usual_length(rows: pd.DataFrame, panel: DatedRows) -> int:
-    """The bars within which nine labels in ten end. A user's label can run far past the study's horizon."""
-    ended = rows["label_end"].notna().to_numpy()
-    lengths = panel.dates.searchsorted(rows["label_end"][ended]) - panel.day[ended] - 1
+def _label_length(keys: pd.DataFrame, rows: DatedRows) -> int:
+    """The 90th percentile of the labels' lengths in bars. A user's label can run far past the study's horizon."""
+    ended = keys["label_end"].notna().to_numpy()
+    lengths = rows.dates.searchsorted(keys["label_end"][ended]) - rows.day[ended] - 1
     return int(np.quantile(lengths, 0.9)) if len(lengths) else 0

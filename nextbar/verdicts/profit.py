@@ -15,10 +15,10 @@ from nextbar.verdicts.bootstrap import DRAWS, max_test
 
 # One-sided, so that a single try passes about when its 95% interval lies above zero.
 PROFIT_LEVEL = 0.025
-# A try on other dates is a fresh chance, however alike its returns are on the dates that the two share.
+# Two tries that share less than this fraction of their dates count as independent, however alike their returns.
 _SAME_DATES = 0.9
-# A strategy that is the benchmark differs from it by rounding alone.
-_NO_GAP = 1e-9
+# A smaller lead in Sharpe ratio is rounding error: the strategy is the benchmark.
+_ROUNDING = 1e-9
 
 
 def judge_profit(
@@ -29,10 +29,10 @@ def judge_profit(
     other_returns: pd.DataFrame | None = None,
     seed: int = 0,
 ) -> ProfitVerdict:
-    """`trials` counts every distinct try, this one included.
+    """Test a backtest against its benchmark, allowing for `trials` distinct tries, including this one.
 
-    `other_returns` is dates × the other tries whose returns over cash were stored. `trial_sharpes` are per period, of
-    the tries that were backtested at these costs; only the deflated Sharpe ratio reads them.
+    `other_returns` has a column of returns over cash for each other try that stored them. `trial_sharpes` are the
+    per-period Sharpe ratios of the tries at these costs, and only the deflated Sharpe ratio uses them.
     """
     if trials < 1:
         raise InputError(f"trials is {trials}. It counts this backtest too, so it is at least 1.")
@@ -65,9 +65,9 @@ def chance_of_lead(
 ) -> float | None:
     """How often the best of `trials` tries, none better than the benchmark, would lead it in Sharpe ratio by this much.
 
-    All returns are over cash. The `others` matter only through how they move with this try and with each other, never
-    through their means, so a try that failed, or was charged absurd costs, weighs as much as any. Tries whose returns
-    are unknown count as independent of the rest, which can only raise the result. None if the dates are too few.
+    All returns are over cash. Only the correlations of the `others` matter, and not their means, so a try that
+    lost money, or was charged absurd costs, counts as much as any other. Tries whose returns
+    are unknown count as independent, which can only raise the p-value. None if the dates are too few.
     """
     tries = [returns]
     for _, other in () if others is None else others.items():
@@ -77,7 +77,7 @@ def chance_of_lead(
     leads = pd.concat(tries, axis=1, ignore_index=True)
     if benchmark.std() >= NO_VARIATION:
         leads = _sharpe_by_date(leads).sub(_sharpe_by_date(benchmark.to_frame()).iloc[:, 0], axis=0)
-        leads = leads * (leads.std() > _NO_GAP)
+        leads = leads * (leads.std() > _ROUNDING)
     test = max_test(leads, block, seed=seed, fewest_dates=fewest_dates)
     if np.isnan(test.p_values[0]):
         return None
@@ -87,7 +87,7 @@ def chance_of_lead(
 
 
 def _sharpe_by_date(returns: pd.DataFrame) -> pd.DataFrame:
-    """A series whose mean is the Sharpe ratio, and which varies as each date moves it, through mean and variance."""
+    """Each date's contribution to the Sharpe ratio S, by the delta method: S + z − S (z² − 1) / 2, for z-scores z."""
     spread = returns.std(ddof=0)
     spread = spread.where(spread >= NO_VARIATION, np.inf)
     sharpe, standard = returns.mean() / spread, (returns - returns.mean()) / spread
@@ -95,12 +95,13 @@ def _sharpe_by_date(returns: pd.DataFrame) -> pd.DataFrame:
 
 
 def _deflate(backtest: Backtest, trials: int, trial_sharpes: Sequence[float | None]) -> float | None:
+    """The deflated Sharpe ratio (Bailey and López de Prado, 2014) of the returns over cash."""
     if backtest.period_sharpe is None:
         return None
     returns = (backtest.equity["return"] - backtest.equity["cash_return"]).to_numpy()[1:]
     sharpes = np.array(trial_sharpes, dtype=float)
     sharpes = sharpes[np.isfinite(sharpes)]
-    # Few or near-identical trials vary little, which would switch the deflation off. Luck alone varies this much.
+    # The floor is the variance from luck alone. Without it, a few similar trials would switch the deflation off.
     variance = max(1 / (len(returns) - 1), sharpes.var(ddof=1) if len(sharpes) > 1 else 0.0)
     return deflated_sharpe(
         backtest.period_sharpe,
@@ -119,8 +120,10 @@ def _conclude(backtest: Backtest, p_value: float | None, trials: int) -> tuple[b
     if backtest.trades.empty:
         return False, "No profit: the strategy never traded."
 
-    rival = name if name == CASH else "holding" if name == "buy and hold" else f"holding {name}"
-    happened = f"the strategy {_result(ours.total_return)} after costs, while {rival} {_result(theirs.total_return)}"
+    benchmark = name if name == CASH else "holding" if name == "buy and hold" else f"holding {name}"
+    happened = (
+        f"the strategy {_result(ours.total_return)} after costs, while {benchmark} {_result(theirs.total_return)}"
+    )
     if ours.sharpe is None or theirs.sharpe is None or p_value is None:
         days = len(backtest.equity) - 1
         reason = f"the traded dates ({days:,}) are too few, or too flat, to tell that from luck"
@@ -132,13 +135,13 @@ def _conclude(backtest: Backtest, p_value: float | None, trials: int) -> tuple[b
     behind = ours.total_return < theirs.total_return
     if name == CASH and behind:
         return False, f"No edge: {happened}."
-    if ours.sharpe <= theirs.sharpe + _NO_GAP:
+    if ours.sharpe <= theirs.sharpe + _ROUNDING:
         compared = "no better" if ours.sharpe > theirs.sharpe - 0.005 else "worse"
-        return False, f"No edge: {happened}. For the risk taken, it did {compared} than {rival} ({sharpes})."
+        return False, f"No edge: {happened}. For the risk taken, it did {compared} than {benchmark} ({sharpes})."
 
-    lead = f"For the risk taken, it beat {rival} ({sharpes})"
+    lead = f"For the risk taken, it beat {benchmark} ({sharpes})"
     if behind:
-        lead = f"It earned less but took less risk, and for the risk taken it beat {rival} ({sharpes})"
+        lead = f"It earned less but took less risk, and for the risk taken it beat {benchmark} ({sharpes})"
     among = f" the best of {trials:,} trials" if trials > 1 else ""
     luck = f"luck alone would give{among} such a lead {_how_often(p_value)}"
     if p_value >= PROFIT_LEVEL:
@@ -159,8 +162,8 @@ def _how_often(chance: float) -> str:
 
 @dataclass(frozen=True)
 class TrialRecord:
-    model: str  # its key
-    settings: str  # their key
+    model: str  # the model's key
+    settings: str  # the key of the trading settings
     period_sharpe: float | None
 
     @property
@@ -176,18 +179,18 @@ def judge_among_tries(
     returns_of: Callable[[TrialRecord], pd.Series | None],
     compared: Collection[str],
 ) -> ProfitVerdict:
-    """`trials` are all so far, oldest first. Each of the `compared` models that none of them traded is a try too."""
+    """Judge a backtest among all earlier `trials`, oldest first. A `compared` model never traded is also a try."""
     own = TrialRecord(model, backtest.settings.key(), backtest.period_sharpe)
-    # A repeat keeps its trial's place in the order, and brings its newer figure.
+    # A repeated trial keeps its place in the order, with its latest Sharpe ratio.
     latest = {(trial.model, trial.settings): trial for trial in (*trials, own)}.values()
     by_choice: dict[tuple[str, str], list[TrialRecord]] = {}
     for trial in latest:
         by_choice.setdefault(trial.choice, []).append(trial)
 
     others = []
-    for choice, alike in by_choice.items():
-        # The first that was stored, so that a later check of costs changes no other try's verdict.
-        stored = (found for trial in alike if choice != own.choice and (found := returns_of(trial)) is not None)
+    for choice, same_choice in by_choice.items():
+        # Use the first stored returns, so that trying other costs later changes no other try's verdict.
+        stored = (found for trial in same_choice if choice != own.choice and (found := returns_of(trial)) is not None)
         if (returns := next(stored, None)) is not None:
             others.append(returns)
     # Sharpe ratios at other costs would spread the trials by their costs, and not by their luck.

@@ -83,7 +83,7 @@ def test_a_full_disk(user, arguments):
     ("step", "cached"),
     [
         ("pandas:DataFrame.to_parquet", 0),
-        ("nextbar.models.probabilities:calibrate", 3),
+        ("nextbar.models.fitting:calibrate", 3),
         ("nextbar.tracking.store:Tracker.log_files", 3),
         ("nextbar.tracking.registry:Registry.assign", 4),
     ],

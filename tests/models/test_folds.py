@@ -4,7 +4,7 @@ import pytest
 
 from nextbar import InputError
 from nextbar.models.folds import walk_forward
-from nextbar.models.tuning import inner_split
+from nextbar.models.training import inner_split
 from nextbar.study.settings import Study
 
 DAYS = pd.date_range("2024-01-01", periods=200)

@@ -10,11 +10,11 @@ from scipy.stats import spearmanr
 from nextbar import InputError
 from nextbar.data.simulated import simulate_market
 from nextbar.models.catalogue import CATALOGUE
+from nextbar.models.fold_data import excess_size, move_size, uniqueness
 from nextbar.models.forecaster import Forecaster
 from nextbar.models.model import Shape
 from nextbar.models.scores import raw_scores
-from nextbar.models.training import choose_rows, takes_weights, train
-from nextbar.models.weights import draw_by_weight, excess_size, move_size, uniqueness
+from nextbar.models.training import choose_rows, draw_by_weight, takes_weights, train
 from tests.stages import dataset_of, plan_of, ready_of, result_of
 
 BARS = simulate_market(6, 500, edge="linear", strength=0.5, seed=3).bars

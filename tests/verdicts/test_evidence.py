@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from nextbar.study.timeline import DAY, MONTH, WEEK
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
+from nextbar.verdicts.comparison import paired_test
 from nextbar.verdicts.evidence import evidence_from_predictions, measure, rank_ics
 from nextbar.verdicts.outcomes import tested_outcomes
-from nextbar.verdicts.paired import paired_test
 from nextbar.verdicts.skill import judge_scores, p_value_all_tries
 
 UNTESTED = 60  # dates
@@ -33,7 +33,7 @@ def rows_of(moves, horizon=1, volatility=1.0, start="2000-01-03"):
     )
 
 
-def stick_of(keys, question="timing", sized=True, horizon=1, timeline=DAY):
+def outcomes_of(keys, question="timing", sized=True, horizon=1, timeline=DAY):
     tested = int((keys["date"] >= keys["date"].unique()[UNTESTED]).sum())
     return tested_outcomes(
         keys, np.ones(tested, int), question=question, sized=sized, horizon=horizon, timeline=timeline
@@ -41,7 +41,7 @@ def stick_of(keys, question="timing", sized=True, horizon=1, timeline=DAY):
 
 
 def judged(keys, scores, question="timing", **options):
-    outcomes = stick_of(keys, question, **options)
+    outcomes = outcomes_of(keys, question, **options)
     return judge_scores(outcomes, {name: own.ravel()[-len(outcomes.folds) :] for name, own in scores.items()}, seed=0)
 
 
@@ -61,12 +61,12 @@ def proportional(found, expected):
     np.testing.assert_allclose(found / found.std(), expected / np.std(expected), atol=1e-9)
 
 
-@pytest.mark.parametrize(("speed", "memory"), [("slow", 60), ("fast", 8)])
-def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, memory):
-    outcomes, dates = stick_of(ragged, timeline=MONTH), list(ragged["date"].unique())
+@pytest.mark.parametrize(("speed", "length"), [("slow", 60), ("fast", 8)])
+def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, length):
+    outcomes, dates = outcomes_of(ragged, timeline=MONTH), list(ragged["date"].unique())
     move = np.log1p(ragged["forward_return"])
     keys = ragged.assign(size=np.sqrt((move.abs() / ragged["volatility"]).clip(upper=4)), up=move > 0)
-    tested, common, relative, outcomes = keys[keys["date"] >= dates[UNTESTED]], [], [], []
+    tested, common, relative, expected = keys[keys["date"] >= dates[UNTESTED]], [], [], []
 
     def rate(known):
         return (known["size"] * known["up"]).sum() / known["size"].sum()
@@ -75,35 +75,35 @@ def test_timing_evidence_equals_a_slow_direct_calculation(ragged, speed, memory)
     for date, today in tested.groupby("date"):
         before = dates[dates.index(date) - 60]
         trailing = rate(keys[(keys["label_end"] > before) & (keys["label_end"] <= date)])
-        outcomes += list(today["size"] * (today["up"] - trailing))
+        expected += list(today["size"] * (today["up"] - trailing))
         long, window = (
             tested[tested["date"].between(dates[dates.index(date) - count + 1], date)].groupby("symbol")["score"]
-            for count in (60, memory)
+            for count in (60, length)
         )
-        conviction = today["score"] - today["symbol"].map(window.mean().where(long.count() >= 12))
-        outcome = (today["size"] * (today["up"] - training))[conviction.notna()].dropna()
+        signal = today["score"] - today["symbol"].map(window.mean().where(long.count() >= 12))
+        outcome = (today["size"] * (today["up"] - training))[signal.notna()].dropna()
         if len(outcome):
-            shrunk = conviction - conviction.mean() * (1 - 1 / (1 + conviction.count() / 2))
-            common.append(conviction.mean() * outcome.mean())
+            shrunk = signal - signal.mean() * (1 - 1 / (1 + signal.count() / 2))
+            common.append(signal.mean() * outcome.mean())
             relative.append((shrunk * outcome).sum() / np.sqrt(len(outcome)))
-    np.testing.assert_allclose(outcomes.values[0], outcomes)
-    measured = measure(replace(outcomes, outcomes=outcomes.values[1:]), tested["score"].to_numpy())
+    np.testing.assert_allclose(outcomes.values[0], expected)
+    measured = measure(replace(outcomes, values=outcomes.values[1:]), tested["score"].to_numpy())
     proportional(measured[f"common_{speed}"].daily, common)
     proportional(measured[f"relative_{speed}"].daily, relative)
 
 
 def test_selection_evidence_and_rank_ic_equal_slow_direct_calculations(ragged):
-    outcomes = stick_of(ragged, "selection")
-    tested, covariances, books, correlations = ragged.iloc[-len(outcomes.folds) :], [], [], []
+    outcomes = outcomes_of(ragged, "selection")
+    tested, covariances, portfolio, correlations = ragged.iloc[-len(outcomes.folds) :], [], [], []
     for _, today in tested.dropna().groupby("date"):
         if (count := len(today)) > 1:
             score, earned = today["score"], today["forward_return"]
             covariances.append(np.cov(score, rankdata(earned) / count, bias=True)[0, 1] * np.sqrt(count))
-            books.append(np.cov(score, earned, bias=True)[0, 1] * np.sqrt(count))
+            portfolio.append(np.cov(score, earned, bias=True)[0, 1] * np.sqrt(count))
             correlations.append(spearmanr(score, earned).statistic)
     measured = measure(outcomes, tested["score"].to_numpy())
     proportional(measured["ranks"].daily, covariances)
-    proportional(measured["returns"].daily, books)
+    proportional(measured["returns"].daily, portfolio)
     assert rank_ics(outcomes, {"m": tested["score"].to_numpy()})["m"] == pytest.approx(np.mean(correlations))
 
 
@@ -112,6 +112,8 @@ def test_a_fixed_ranking_is_selection_and_not_timing():
     keys = rows_of(0.3 * standing + normal(600, 10))
     selection, timing = (judged(keys, {"m": standing}, question).verdict for question in ("selection", "timing"))
     assert selection.sentence.startswith("Skill found: m") and "at selection" in selection.sentence
+    answer, _, statistics = selection.sentence.partition("Statistics: ")
+    assert not any(map(str.isdigit, answer)) and statistics.startswith(f"p = {selection.p_value:.2g}, t = ")
     assert (selection.question, selection.delay_share) == ("selection", pytest.approx(1, abs=0.02))
     assert (timing.question, timing.p_value, timing.delay_share) == ("timing", 1, None)
 
@@ -161,7 +163,7 @@ def test_a_label_that_is_no_direction_is_judged_by_itself():
 
 
 def test_a_label_that_outlasts_the_horizon_lengthens_the_blocks():
-    assert stick_of(rows_of(normal(500, 2), horizon=20), sized=False, horizon=1).block == 80
+    assert outcomes_of(rows_of(normal(500, 2), horizon=20), sized=False, horizon=1).block == 80
 
 
 def test_the_dead_band_leaves_the_evidence_alone():
@@ -173,7 +175,7 @@ def test_the_dead_band_leaves_the_evidence_alone():
 @pytest.mark.parametrize(("interval", "judges"), [(DAY, False), (WEEK, True), (MONTH, True)])
 def test_longer_bars_need_fewer_dates(interval, judges):
     moves = normal(140, 1)
-    verdict = judged(rows_of(moves), {"m": moves}, interval=interval).verdict
+    verdict = judged(rows_of(moves), {"m": moves}, timeline=interval).verdict
     assert verdict.skill == judges
     assert verdict.sentence.startswith("Skill found" if judges else "Not enough data to judge timing")
 
@@ -229,7 +231,7 @@ def test_the_auc_within_folds_and_its_interval_agree_with_scikit_learn_and_arch(
     theirs = CircularBlockBootstrap(10, labels, scores, folds, seed=0).conf_int(oracle, 300, method="percentile")
     dates, labels, scores, folds = pd.Series(np.arange(600).repeat(4)), labels.ravel(), scores.ravel(), folds.ravel()
     auc = auc_within_folds(labels, scores, folds)
-    reach = auc_intervals(dates, labels, {"m": scores, "level": folds}, 10, seed=0, folds=folds)
+    offsets = auc_intervals(dates, labels, {"m": scores, "level": folds}, 10, seed=0, folds=folds)
     assert auc == pytest.approx(oracle(labels, scores, folds))
-    np.testing.assert_allclose(auc + np.array(reach["m"]), theirs[:, 0], atol=0.006)
-    assert (auc_within_folds(labels, folds, folds), reach["level"]) == (0.5, (0, 0))
+    np.testing.assert_allclose(auc + np.array(offsets["m"]), theirs[:, 0], atol=0.006)
+    assert (auc_within_folds(labels, folds, folds), offsets["level"]) == (0.5, (0, 0))

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import pearsonr, rankdata
 
 from nextbar.data.simulated import simulate_market
-from nextbar.models.tuning import rank_correlation
+from nextbar.models.training import rank_correlation
 from tests.stages import ready_of, result_of
 
 

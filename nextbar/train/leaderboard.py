@@ -1,0 +1,111 @@
+"""Joins the fits of every model and fold into probabilities, a leaderboard and a verdict.
+
+This module manages the memory of a large market, so that the statistics that it calls need not.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from nextbar.data import spill
+from nextbar.errors import NextbarError
+from nextbar.features.labels import Label
+from nextbar.models.catalogue import BASELINE
+from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
+from nextbar.models.fold_data import FoldData, prepared_names
+from nextbar.models.scores import metrics
+from nextbar.verdicts.auc import auc_intervals, auc_within_folds
+from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
+from nextbar.verdicts.evidence import rank_ics
+from nextbar.verdicts.outcomes import outcomes_for
+from nextbar.verdicts.skill import Judgement, judge_scores
+
+# By model, then by fold number.
+FitsByModel = Mapping[str, list[Fit | FailedFit]]
+
+
+class OneAtATime(Mapping[str, np.ndarray]):
+    """Arrays by model. Each look-up first gives back the memory of earlier ones, then calls `make` for the array."""
+
+    def __init__(self, models: Collection[str], make: Callable[[str], np.ndarray]) -> None:
+        self._models, self._make = models, make
+
+    def __getitem__(self, model: str) -> np.ndarray:
+        spill.release()
+        return self._make(model)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._models)
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+
+def judge_models(data: FoldData, by_model: FitsByModel, label: Label) -> Comparison:
+    """Rank the models by their evidence, and test the best against luck."""
+    study, keys, tested = data.study, data.dataset.keys, data.folds.tested
+    fits, errors = _split_off_failures(by_model)
+    sizes = [fold.test.stop - fold.test.start for fold in tested]
+    rows = keys.iloc[tested[0].test.start :].reset_index(drop=True)
+    rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
+
+    stored = {name: spill.spilled(tested_probabilities(data, own)) for name, own in fits.items()}
+    any_fits = next(iter(fits.values()))
+    stored[BASELINE] = spill.spilled(np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes))
+    probabilities = OneAtATime(stored, stored.__getitem__)
+
+    # The verdict uses scores, not probabilities: calibration weighs the folds unevenly, which costs power.
+    scores = OneAtATime(fits, lambda name: tested_scores(fits[name]))
+    spill.release()
+    outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
+    judged, ics, block = judge_scores(outcomes, scores, seed=study.seed), rank_ics(outcomes, scores), outcomes.block
+    del outcomes  # Several arrays as long as the rows, which the leaderboard does not need.
+    leaderboard = _leaderboard(rows, probabilities, judged, block, ics, errors, study.seed)
+    names = prepared_names(data.dataset, study)
+    return Comparison(
+        rows, probabilities, fits, names, leaderboard, judged.selected, judged.verdict, judged.evidence, label
+    )
+
+
+def _split_off_failures(by_model: FitsByModel) -> tuple[dict[str, list[Fit]], dict[str, str]]:
+    fits, errors = {}, {}
+    for name, own in by_model.items():
+        if failures := [outcome.reason for outcome in own if isinstance(outcome, FailedFit)]:
+            errors[name] = failures[0]
+        else:
+            fits[name] = [outcome for outcome in own if isinstance(outcome, Fit)]
+    if not fits:
+        reasons = " ".join(f"{name}: {reason.rstrip('.')}." for name, reason in errors.items())
+        raise NextbarError(f"Every model failed. {reasons} Correct their parameters, or choose others with --models.")
+    return fits, errors
+
+
+def _leaderboard(
+    rows: pd.DataFrame,
+    probabilities: Mapping[str, np.ndarray],
+    judged: Judgement,
+    block: int,
+    ics: dict[str, float],
+    errors: dict[str, str],
+    seed: int,
+) -> pd.DataFrame:
+    spill.release()
+    known = rows["label"].notna().to_numpy()
+    labels, folds = rows["label"].to_numpy(dtype=float)[known], rows["fold"].to_numpy()[known]
+    scored = OneAtATime(probabilities, lambda name: probabilities[name][known])
+    offsets = auc_intervals(rows["date"][known], labels, scored, block, seed=seed, folds=folds)
+    records: list[dict[str, object]] = []
+    for name in [*judged.statistics.index, BASELINE]:
+        pooled = metrics(labels, scored[name])
+        auc = judged.aucs[name] if name in judged.aucs else auc_within_folds(labels, scored[name], folds)
+        low, high = np.clip(auc + np.array(offsets[name]), 0, 1)
+        records.append(
+            {"name": name, **pooled, "auc": auc, "auc_low": low, "auc_high": high, "pooled_auc": pooled["auc"]}
+            | {"statistic": judged.statistics.get(name), "rank_ic": ics.get(name)}
+        )
+    records += [{"name": name, "error": reason} for name, reason in errors.items()]
+    table = pd.DataFrame(
+        records, columns=["name", *METRICS, "auc_low", "auc_high", "statistic", "error", *LATER_METRICS]
+    )
+    return table.astype({"statistic": float, "rank_ic": float, "error": "str"})
