@@ -14,7 +14,7 @@ from nextbar.features.labels import Question
 from nextbar.study.timeline import DAY, Timeline
 from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
 from nextbar.verdicts.cross_sections import rank_ic
-from nextbar.verdicts.outcomes import Outcomes, tested_outcomes
+from nextbar.verdicts.outcomes import Outcomes, build_outcomes
 
 # A selection model must pass two tests: its scores correlate with the ranks of returns, and a portfolio built on them
 # earns money. These name the two columns.
@@ -122,7 +122,7 @@ def evidence_from_predictions(
     keys = next(iter(by_model))[1][["date", "symbol", "label", "up_rate"]]
     dates = pd.Series(keys["date"].unique())
     keys = keys.assign(label_end=keys["date"].map(dates.shift(-1 - horizon).set_axis(dates)))
-    outcomes = tested_outcomes(
+    outcomes = build_outcomes(
         keys, np.ones(len(keys), int), question=question, sized=False, horizon=horizon, timeline=timeline
     )
     scores = {str(model): own["score"].to_numpy(dtype=float) for model, own in by_model}

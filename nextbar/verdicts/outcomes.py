@@ -37,9 +37,9 @@ class Outcomes:
 
 
 def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcomes:
-    """`tested_outcomes`, with the settings of the label's study."""
+    """`build_outcomes`, with the settings of the label's study."""
     study = label.study
-    return tested_outcomes(
+    return build_outcomes(
         keys,
         folds,
         question=label.question,
@@ -50,7 +50,7 @@ def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcome
     )
 
 
-def tested_outcomes(
+def build_outcomes(
     keys: pd.DataFrame,
     folds: np.ndarray,
     *,

@@ -11,7 +11,7 @@ from nextbar.study.timeline import DAY, MONTH, WEEK
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
 from nextbar.verdicts.comparison import paired_test
 from nextbar.verdicts.evidence import evidence_from_predictions, measure, rank_ics
-from nextbar.verdicts.outcomes import tested_outcomes
+from nextbar.verdicts.outcomes import build_outcomes
 from nextbar.verdicts.skill import judge_scores, p_value_all_tries
 
 UNTESTED = 60  # dates
@@ -35,7 +35,7 @@ def rows_of(moves, horizon=1, volatility=1.0, start="2000-01-03"):
 
 def outcomes_of(keys, question="timing", sized=True, horizon=1, timeline=DAY):
     tested = int((keys["date"] >= keys["date"].unique()[UNTESTED]).sum())
-    return tested_outcomes(
+    return build_outcomes(
         keys, np.ones(tested, int), question=question, sized=sized, horizon=horizon, timeline=timeline
     )
 
