@@ -1,4 +1,4 @@
-"""`result.backtest(...)`: the backtest flow's stages from Python, with no server."""
+"""`result.backtest(...)`: the steps of the backtest flow, from Python and with no server."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,11 +9,12 @@ import pandas as pd
 
 from nextbar.backtest.results import ProfitVerdict, Sweep
 from nextbar.errors import DataWarning
-from nextbar.research.sweep import chosen_models, plan_trials, sides, trade, trading_settings, trial_records
+from nextbar.research.record import ResearchRecord
+from nextbar.research.sweep import chosen_models, plan_trials, statistics_of, trade, trading_settings
+from nextbar.research.tries import record_trials, record_try
 from nextbar.study.sweeps import as_list
 from nextbar.study.trading import BacktestSettings
 from nextbar.train.fit import TrainingResult
-from nextbar.verdicts.profit import TrialRecord, judge_among_tries
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,7 +41,7 @@ class Traded:
     _swept: Sweep = field(repr=False)
 
     def plot(self, name: str = "equity") -> "Figure":
-        """A matplotlib figure. An unknown name's error lists the others."""
+        """A matplotlib figure. The error for an unknown name lists the known ones."""
         from nextbar.report.figures import plot_backtest
 
         return plot_backtest(self._swept.backtest, name)
@@ -51,37 +52,32 @@ class Traded:
         return backtest_view(self._swept.backtest, self.verdict)
 
 
-@dataclass(eq=False)
 class Backtester:
-    """Trades one evaluation's predictions, and remembers every trial so that each verdict allows for them all."""
+    """Trades the predictions of one evaluation, and adds each trial to the research record that holds its run."""
 
-    result: TrainingResult
-    predictions: pd.DataFrame
-    _returns: dict[TrialRecord, pd.Series] = field(default_factory=dict)
+    def __init__(self, result: TrainingResult, record: ResearchRecord | None, run_id: str) -> None:
+        # A result that was pickled may be far from its workspace. It then counts in memory, as one with none does.
+        if record is None or run_id not in {run.run_id for run in record.runs()}:
+            record_try(record := ResearchRecord(), result, run_id, "evaluate")
+        self.result, self.record, self.run = result, record, record.find(run_id)
 
-    def __call__(self, model: Any, given: Mapping[str, Any]) -> Traded:
-        ready, comparison, given = self.result.ready, self.result.comparison, dict(given)
-        study, known = ready.plan.study, list(self.predictions["model"].unique())
+    def __call__(self, predictions: pd.DataFrame, model: Any, given: Mapping[str, Any]) -> Traded:
+        ready, given = self.result.ready, dict(given)
         asked = as_list(given.pop("sweep_models", None)) or as_list(model)
-        models = chosen_models(asked, known, comparison.selected)
-        attempts = plan_trials(models, trading_settings(ready.plan.label, given))
-        predictions = {name: self.predictions[self.predictions["model"] == name] for name in models}
-        swept = trade(ready.data, predictions, attempts, study.horizon)
-
-        # Within one result, a model's name is its key.
-        for label, trial in trial_records(swept, attempts, {name: name for name in known}).items():
-            self._returns[trial] = swept.returns[label]
-        best, name = swept.backtest, attempts[swept.best].model
-        verdict = judge_among_tries(best, name, list(self._returns), self._returns.get, comparison.fits)
+        models = chosen_models(asked, list(predictions["model"].unique()), self.result.comparison.selected)
+        trials = plan_trials(models, trading_settings(ready.plan.label, given))
+        by_model = {name: predictions[predictions["model"] == name] for name in models}
+        swept = trade(ready.data, by_model, trials, ready.plan.study.horizon)
+        verdict, best = record_trials(self.record, self.run, trials, swept), swept.backtest
         for note in best.notes:
             warnings.warn(note, DataWarning, stacklevel=4)
         frames = ("equity", "positions", "trades", "by_year", "by_symbol", "capacity")
         return Traded(
-            model=name,
+            model=trials[swept.best].model,
             sharpe=best.strategy.sharpe,
             verdict=verdict,
             settings=best.settings,
-            statistics=sides(best),
+            statistics=statistics_of(best),
             sweep=swept.table,
             overfitting_probability=swept.overfitting_probability,
             notes=best.notes,

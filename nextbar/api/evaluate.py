@@ -18,7 +18,8 @@ from nextbar.data.sources import Frames, read_market
 from nextbar.errors import DataWarning, InputError
 from nextbar.models.forecaster import Forecaster
 from nextbar.models.importance import mean_by_group
-from nextbar.research.tries import record_try
+from nextbar.research.record import ResearchRecord
+from nextbar.research.tries import open_record, record_try
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword, validated
 from nextbar.study.sweeps import with_trading_parameters
@@ -47,6 +48,8 @@ class Evaluation:
     findings: pd.DataFrame = field(repr=False)
     importance: pd.DataFrame | None = field(repr=False)
     _result: TrainingResult = field(repr=False, compare=False)
+    _record: ResearchRecord | None = field(default=None, repr=False, compare=False)
+    _run_id: str = field(default="unrecorded", repr=False, compare=False)
 
     # A result holds lambdas, which plain pickle refuses.
     def __getstate__(self) -> bytes:
@@ -94,16 +97,18 @@ class Evaluation:
     def backtest(self, model: str | Sequence[str] | None = None, **settings: Any) -> Traded:
         """Trade the out-of-sample predictions, after costs. The verdict allows for every backtest of this result.
 
+        If `evaluate` was given a workspace, it also allows for those there that share its symbols and dates.
+
         A setting that is left out comes from `trading`, or else takes its default. A list of values makes a sweep.
 
         Args:
             model: One model, several, or "all". Default: the selected one.
         """
-        return self._backtester(model, settings)
+        return self._backtester(self.predictions, model, settings)
 
     @cached_property
     def _backtester(self) -> Backtester:
-        return Backtester(self._result, self.predictions)
+        return Backtester(self._result, self._record, self._run_id)
 
     def plot(self, name: str = "roc", model: str | None = None) -> "Figure":
         """A figure such as "roc", "reliability" or "auc_by_year". An unknown name lists them all."""
@@ -192,8 +197,9 @@ def evaluate(
     space = None if workspace is None else Workspace.open(workspace, create=True)
     ready = prepare(read_market(plan.study, plan.extra, cache=space.cache if space else None, frames=frames), plan)
     result = compare(ready, explain=importance)
-    if space:
-        result = record_try(space, result, uuid.uuid4().hex, "evaluate")
+    record, run_id = open_record(space) if space else None, uuid.uuid4().hex
+    if record:
+        result = record_try(record, result, run_id, "evaluate")
     for note in (*result.ready.remarks.sentences, *result.warnings):
         warnings.warn(note, DataWarning, stacklevel=2)
     comparison = result.comparison
@@ -205,6 +211,8 @@ def evaluate(
         ready.remarks.findings,
         pd.concat(comparison.importance(one).assign(model=one) for one in comparison.fits) if importance else None,
         result,
+        record,
+        run_id,
     )
 
 

@@ -50,7 +50,7 @@ source_options = _options(
     click.option("--encoding", metavar="NAME", help="The files' text encoding, such as shift_jis.  [default: UTF-8]"),
     click.option("--universe", metavar="FILE", help="Universe membership, as rows of symbol, first date, last date."),
     click.option("--fill", metavar="auto|open|close", help="Where in the next bar orders fill.  [default: auto]"),
-    click.option("--holdout", metavar="DATE", help="Hold out this date and later ones, for `nextbar holdout`."),
+    click.option("--holdout", metavar="DATE|none", help="Seal this date and all later ones.  [default: as saved]"),
     click.option(
         "--column", "columns", multiple=True, metavar="close=Last", help="Map a field to a column. Repeatable."
     ),
@@ -88,6 +88,9 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
         if malformed := [text for text in given["columns"] if "=" not in text]:
             raise InputError(f"--column cannot be {malformed[0]!r}. Write it as close=Last.")
         given["columns"] = dict(text.split("=", 1) for text in given["columns"])
+
+    if keyword(given.get("holdout")) == "none":
+        given["holdout"] = None
 
     has_source = bool(given.keys() & _SOURCES.keys())
     if study_file:

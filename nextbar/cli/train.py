@@ -49,6 +49,7 @@ def show_run(result: Result) -> None:
 @click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
 def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
     """Compare classifiers on Yahoo SYMBOLS or your files, and test whether the best one beats luck."""
+    from nextbar.research.seal import note_seal_origin, with_saved_seal
     from nextbar.study.workspace import Workspace
 
     if runner not in ("threads", "dask") and ":" not in runner:
@@ -56,7 +57,12 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
     study_from(workspace, start=start, end=end, **options)  # Checks the dates, which are not saved with the study.
     study = study_from(workspace, **options)
     dates = {"start": day_option("--start", start), "end": day_option("--end", end)}
-    with flow_runner(Workspace.open(workspace, create=True), checks_data=True) as run_flow:
+    space = Workspace.open(workspace, create=True)
+    if options["holdout"] or (options["study_file"] and study.holdout):
+        note_seal_origin(space, study, by_flag=bool(options["holdout"]))
+    if "holdout" not in study.model_fields_set:
+        study = with_saved_seal(space, study, is_whole=bool(options["study_file"]))
+    with flow_runner(space, checks_data=True) as run_flow:
         from nextbar.train.plan import Plan
 
         Plan.from_study(study)  # Refuses bad settings without waiting for the server.
@@ -104,10 +110,16 @@ def check(workspace: str | None, **options: Any) -> Result:
     study = study_from(workspace, **options)
 
     from nextbar.data.sources import read_market
+    from nextbar.research.seal import warn_if_unsealing, with_saved_seal
     from nextbar.study.workspace import Workspace
     from nextbar.train.check import inspect
     from nextbar.train.plan import Plan
 
+    if Workspace.exists(workspace):
+        space = Workspace.open(workspace)
+        if "holdout" not in study.model_fields_set:
+            study = with_saved_seal(space, study, is_whole=bool(options["study_file"]))
+        warn_if_unsealing(space, study, "The check reads them, but scores no model and saves nothing.")
     plan = Plan.from_study(study)
     downloads = study.symbols or any(table.symbol for table in study.tables.values())
     data = read_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)

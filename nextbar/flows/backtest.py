@@ -43,11 +43,11 @@ def backtest(
         with study_context(space, study.title) as context:
             tracker = context.tracker
             stored = step(load_run)(tracker, study, run, models)
-            attempts = plan_trials(stored.predictions, tried)
-            result = step(trade)(stored.data, stored.predictions, attempts, stored.summary.horizon)
-            traded = attempts[result.best].model
+            trials = plan_trials(stored.predictions, tried)
+            result = step(trade)(stored.data, stored.predictions, trials, stored.summary.horizon)
+            traded = trials[result.best].model
             with context.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
-                verdict = step(judge_trials)(tracker, run_id, stored, attempts, result)
+                verdict = step(judge_trials)(tracker, run_id, stored, trials, result)
                 step(write_backtest)(tracker, run_id, folder, stored, traded, result, verdict)
 
         for note in result.backtest.notes:

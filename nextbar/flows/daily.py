@@ -114,7 +114,7 @@ def _retrain(context: StudyContext, trainings: list[Training], reason: str) -> d
 
     say(f"Retraining. {reason}")
     for training in trainings:
-        trained = train_study(context, training)
+        trained = train_study(context, training, is_automatic=True)
         train_page(context.tracker, trained, names_run=False)
         if not training.refit_of and trained.registered[0][1].role == "replay":
             mark_replay(context.tracker, trained.provenance.run_id)

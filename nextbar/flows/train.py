@@ -7,6 +7,7 @@ from prefect import flow
 
 from nextbar.errors import some
 from nextbar.output.progress import warn
+from nextbar.research.seal import warn_if_unsealing, with_saved_seal
 from nextbar.study.settings import Study, validated
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import announcing_failure, study_context
@@ -41,12 +42,15 @@ def train(
         given = None if settings is None else validated(Study, settings | ({"name": name} if name else {}))
         with study_context(space, (given or space.study(name)).title) as context:
             # Read again: another run may have changed the study while we waited for the lock.
+            if given and "holdout" not in given.model_fields_set:
+                given = with_saved_seal(space, given, is_whole=True)
             study = given or space.study(name)
             bounded = validated(
                 Study, study.model_dump() | {key: day for key, day in (("start", start), ("end", end)) if day}
             )
             if given:
                 _warn_of_other_source(space, given)
+                warn_if_unsealing(space, given, "A test on them counts as an opening. To keep the seal, press Ctrl-C.")
             trainings = (
                 [Training(Plan.from_study(bounded))]
                 if given

@@ -21,13 +21,13 @@ from nextbar.errors import NextbarError, some
 from nextbar.features.labels import choose_label
 from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
+from nextbar.research.tries import open_record
 from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_notes
-from nextbar.study.workspace import Workspace
+from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
-from nextbar.tracking.tries import past_trials, stored_returns
 from nextbar.train.artifacts import PREDICTIONS
 
 RANGE = (0.05, 0.95)  # the quantiles of the backtest's returns that the paper account is shown beside
@@ -158,8 +158,11 @@ def _backtest_range(live: LiveState, bars: int) -> list[float] | None:
     if not bars or (champion := registry.holder()) is None:
         return None
     wanted = (registry.model_key(champion), key)
-    for trial in reversed(past_trials(registry.tracker)):
-        if (trial.model, trial.settings) == wanted and (returns := stored_returns(registry.tracker, trial)) is not None:
+    record = open_record(registry.tracker.workspace)
+    own_runs = {run.run_id for run in record.runs() if slug(run.name) == registry.tracker.name}
+    for trial in reversed(record.trials()):
+        is_wanted = trial.run_id in own_runs and (trial.model_key, trial.settings) == wanted
+        if is_wanted and (returns := record.returns(trial)) is not None:
             growth = (1 + returns[: live.forecasts["date"].max()]).cumprod()
             stretches = (growth / growth.shift(bars)).dropna()
             return stretches.quantile(RANGE).tolist() if len(stretches) >= bars else None

@@ -52,7 +52,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     if study.holdout and (as_of is None or as_of >= study.holdout):
         message = (
             f"The dates from {study.holdout} on are sealed, and forecasts would reveal them. Nothing was added. "
-            "When `nextbar holdout` has judged the model, run the study without `holdout`."
+            "When `nextbar holdout` has judged the model, run the study with `--holdout none`."
         )
         return ForecastDay(Sessions(study, {}, as_of, pd.Timestamp.now("UTC")).asked, "holdout", message)
     champion = registry.holder()

@@ -1,8 +1,7 @@
-"""Trades a run's stored predictions and records the result."""
+"""`nextbar backtest`: loads a run's stored predictions, judges their trials, and writes the report and the tables."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +18,33 @@ from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write
 from nextbar.report.figures import backtest_artifacts
 from nextbar.report.html import backtest_report
 from nextbar.report.summary import RunSummary, open_summary
-from nextbar.research.sweep import Trial, chosen_models, sides, trial_records
+from nextbar.research.record import RunEntry
+from nextbar.research.sweep import Trial, chosen_models, statistics_of
+from nextbar.research.tries import open_record, record_trials
+from nextbar.research.upgrade import import_run, model_keys_by_run
 from nextbar.study.settings import Study
 from nextbar.tracking.store import Tracker
-from nextbar.tracking.tries import compared_models, past_trials, save_returns, stored_returns
 from nextbar.train.artifacts import PREDICTIONS, REPORT, SUMMARY, stored_market
-from nextbar.verdicts.profit import judge_among_tries
 
 _STATISTICS = ("total_return", "cagr", "sharpe", "period_sharpe", "max_drawdown", "turnover")
 
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
+    """What a backtest needs of a training run."""
+
     summary: RunSummary
     figures: dict[str, bytes]
     data: MarketData
     predictions: dict[str, pd.DataFrame]  # of the models asked for
-    model_keys: dict[str, str]
+    entry: RunEntry
 
 
 def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[str]) -> StoredRun:
-    """The named run, or the latest. With no `models`, its selected one."""
+    """The run whose id starts with `run_id`, or else the latest. With no `models`, the selected model is loaded."""
     runs = tracker.finished_runs("train")
     matching = [run for run in runs if run.info.run_id.startswith(run_id or "")]
-    # What a daily run trained for a past date is nobody's latest run.
+    # A replay, which `daily` trained for a past date, never counts as the latest run.
     matching = [run for run in matching if run_id or "nextbar.replay" not in run.data.tags]
     if not matching or (run_id and len(matching) > 1):
         known = some((f"{run.info.run_id} ({run.info.run_name})" for run in runs), 10)
@@ -51,28 +53,26 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
             f"The study {tracker.name} has {missing}. " + (f"Choose from: {known}." if runs else "Run it first.")
         )
     run_id = matching[0].info.run_id
-    keys = {
-        child.info.run_name: child.data.tags["nextbar.model_key"]
-        for child in tracker.finished_runs("model", deleted_too=True)
-        if child.data.tags["mlflow.parentRunId"] == run_id
-    }
-    wanted = chosen_models(models, keys, matching[0].data.tags["nextbar.selected"])
+    record = open_record(tracker.workspace)
+    entry = next((one for one in record.runs() if one.run_id == run_id), None)
+    entry = entry or import_run(record, tracker, matching[0], model_keys_by_run(tracker)[run_id])
+    wanted = chosen_models(models, entry.model_keys, entry.selected)
     data = stored_market(tracker, run_id)
     if study.holdout and data.bars["date"].max().date() >= study.holdout:
         raise InputError(
             f"The run {run_id[:8]} was scored on dates from {study.holdout} on, which the study now seals. "
             "Run the study again, and backtest that run."
         )
-    pictures = [
+    figures = [
         file.path for file in tracker.client.list_artifacts(run_id) if file.path.endswith((".png", "charts.json"))
     ]
-    with tracker.downloaded(run_id, SUMMARY, PREDICTIONS, *pictures) as folder:
+    with tracker.downloaded(run_id, SUMMARY, PREDICTIONS, *figures) as folder:
         return StoredRun(
             open_summary((folder / SUMMARY).read_bytes(), run_id),
-            {name: (folder / name).read_bytes() for name in pictures},
+            {name: (folder / name).read_bytes() for name in figures},
             data,
             {model: _predictions_of(model, folder / PREDICTIONS) for model in wanted},
-            keys,
+            entry,
         )
 
 
@@ -82,19 +82,17 @@ def _predictions_of(model: str, file: Path) -> pd.DataFrame:
 
 
 def judge_trials(
-    tracker: Tracker, parent: str, run: StoredRun, attempts: dict[str, Trial], result: Sweep
+    tracker: Tracker, parent: str, run: StoredRun, trials: dict[str, Trial], result: Sweep
 ) -> ProfitVerdict:
-    """Store each trial's returns and log it as a child run. Then judge the best among all that the study has tried."""
-    trials = trial_records(result, attempts, run.model_keys)
+    """Record the trials, and judge the best among all tries. Each trial also gets an MLflow run, for the UI alone."""
+    verdict = record_trials(open_record(tracker.workspace), run.entry, trials, result)
     for row in result.table.to_dict("records"):
-        attempt, trial = attempts[row["trial"]], trials[row["trial"]]
-        save_returns(tracker, trial, result.returns[attempt.label])
-        tags = {"mlflow.parentRunId": parent, "nextbar.model_key": trial.model, "nextbar.settings": trial.settings}
-        with tracker.run(attempt.label, "trial", tags) as child:
-            params = attempt.settings.model_dump(exclude_none=True) | {"model": attempt.model}
+        trial = trials[row["trial"]]
+        tags = {"nextbar.model_key": run.entry.model_keys[trial.model], "nextbar.settings": row["settings"]}
+        with tracker.run(trial.label, "trial", tags | {"mlflow.parentRunId": parent}) as child:
+            params = trial.settings.model_dump(exclude_none=True) | {"model": trial.model}
             tracker.log(child, params=params, metrics={name: row[name] for name in _STATISTICS})
-    model, returns_of = trials[result.best].model, partial(stored_returns, tracker)
-    return judge_among_tries(result.backtest, model, past_trials(tracker), returns_of, compared_models(tracker))
+    return verdict
 
 
 def write_backtest(
@@ -159,7 +157,7 @@ def as_json(
         "sharpe_interval": best.sharpe_interval and asdict(best.sharpe_interval),
         "gap_interval": best.gap_interval and asdict(best.gap_interval),
         "break_even_bps": best.break_even_bps,
-        "statistics": sides(best),
+        "statistics": statistics_of(best),
         "capacity": records(best.capacity),
         "sweep": records(result.table),
         "overfitting_probability": result.overfitting_probability,

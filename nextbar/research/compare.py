@@ -1,13 +1,10 @@
-"""`nextbar compare`: how two runs differ, and whether one is the better on the dates that they share."""
+"""`nextbar compare`: how two runs differ, and whether one is better on the dates that they share."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
-from nextbar.research.upgrade import stored_evidence
-from nextbar.tracking.store import Tracker
-from nextbar.tracking.tries import ResearchRecord, RunEntry
+from nextbar.research.record import ResearchRecord, RunEntry
+from nextbar.research.upgrade import comparable_evidence
 from nextbar.verdicts.bootstrap import LEVEL
 from nextbar.verdicts.comparison import PairedTest, paired_test
 
@@ -16,13 +13,15 @@ _NOT_ABOUT_RESULTS = {"format", "name", "daily_at", "timezone", "retrain_after"}
 
 @dataclass(frozen=True)
 class Pairing:
+    """Two runs, and the test of the difference between them."""
+
     first: RunEntry
     second: RunEntry
-    test: PairedTest | None  # of the first run's selected model, less the second's
+    test: PairedTest | None  # the first run's selected model minus the second's; None if they cannot be paired
 
     @property
     def changed(self) -> dict[str, list[Any]]:
-        """By setting: its value in the first run and in the second."""
+        """The settings that differ, each with its value in the first run and in the second."""
         ours, theirs = self.first.settings, self.second.settings
         names = [name for name in ours | theirs if name not in _NOT_ABOUT_RESULTS]
         return {name: [ours.get(name), theirs.get(name)] for name in names if ours.get(name) != theirs.get(name)}
@@ -59,16 +58,8 @@ class Pairing:
 
 
 def pair(record: ResearchRecord, first: str, second: str) -> Pairing:
-    """Each is a run's id, its start, or a study's name."""
+    """`first` and `second` are each a run's id, the start of one, or a study's name."""
     runs = record.find(first), record.find(second)
-    makers = {run.made_by for run in runs}
-
-    def evidence(run: RunEntry) -> pd.DataFrame:
-        # The first release kept labels but no returns, so beside one of its runs the other goes by labels too.
-        if run.made_by == "run" and "first release" in makers:
-            return stored_evidence(Tracker(record.workspace, run.name), run.run_id)[0][run.selected]
-        return record.evidence(run)[run.selected]
-
-    if makers == {"first release", "evaluate"}:
+    if (evidence := comparable_evidence(record, runs)) is None:
         return Pairing(*runs, None)
-    return Pairing(*runs, paired_test(evidence(runs[0]), evidence(runs[1]), seed=0))
+    return Pairing(*runs, paired_test(evidence[0][runs[0].selected], evidence[1][runs[1].selected], seed=0))

@@ -1,4 +1,4 @@
-"""`nextbar holdout`: the chosen model, as it was trained, on the dates that were sealed from it."""
+"""`nextbar holdout`: judges the chosen model, with no refit, on the dates that were sealed during research."""
 
 import uuid
 from dataclasses import asdict, dataclass
@@ -13,11 +13,12 @@ from nextbar.data.opening import open_market
 from nextbar.data.sources import read_market
 from nextbar.errors import InputError
 from nextbar.features.dataset import build_dataset
-from nextbar.research.tries import allowing_for, distinct_others, holdout_notes, open_record
+from nextbar.output.progress import say
+from nextbar.research.record import RunEntry, evidence_hash
+from nextbar.research.tries import allowing_for, holdout_notes, open_record, other_tries
 from nextbar.study.settings import Study
 from nextbar.study.timeline import day_before
 from nextbar.tracking.registry import Registry, Version, serving
-from nextbar.tracking.tries import RunEntry, evidence_hash
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import tell
 from nextbar.train.retrain import as_read_today
@@ -53,18 +54,24 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
         raise InputError(f"The study {study.title} has no hold-out. Run it with --holdout DATE first.")
     start, workspace = pd.Timestamp(study.holdout), registry.tracker.workspace
     version = _sealed_version(registry, start, number)
+    notes = [] if number else _later_variant_notes(registry, version, start)
+    later = ", and not the later variant," if notes else ""
+    say(f"Judging version {version.number} ({version.record.model}){later} on the dates from {start:%F} on")
     forecaster = registry.forecaster(version)
     own = as_read_today(forecaster.card.study, study.model_copy(update={"end": None}))
     plan = Plan.from_study(own, sources=forecaster.sources)
     unsealed = own.model_copy(update={"holdout": None})
-    data = open_market(unsealed, read=read_market(unsealed, plan.extra, cache=workspace.cache))
-    tell(data.remarks)
-    dataset = build_dataset(data, forecaster.features, label := plan.label)
-    findings = check_dataset(
-        dataset.matrix.values, dataset.names, dataset.keys, min_dates=0, expectations=own.expectations
-    )
-    if refusal := refusal_for(findings):
-        raise InputError(f"{refusal} The hold-out stays sealed.")
+    try:
+        data = open_market(unsealed, read=read_market(unsealed, plan.extra, cache=workspace.cache))
+        tell(data.remarks)
+        dataset = build_dataset(data, forecaster.features, label := plan.label)
+        findings = check_dataset(
+            dataset.matrix.values, dataset.names, dataset.keys, min_dates=0, expectations=own.expectations
+        )
+        if refusal := refusal_for(findings):
+            raise InputError(refusal)
+    except InputError as error:
+        raise InputError(f"{error} The hold-out stays sealed.") from error
     first = int(dataset.keys["date"].searchsorted(start))
     rows = dataset.keys.iloc[first:]
     if rows["label"].nunique() < 2:
@@ -91,19 +98,33 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
         settings=own.model_dump(mode="json"),
     )
     record = open_record(workspace)
-    earlier = [one for one in record.openings() if one.overlaps(entry.symbols, entry.first_date, entry.last_date)]
-    others = [record.evidence(other) for other in distinct_others(entry, earlier)]
+    earlier = [one for one in record.openings() if one.shares_data_with(entry)]
+    # A run that removed the seal was tested on earlier dates too.
+    others = [record.evidence(other).loc[start:] for other in other_tries(entry, earlier)]
     verdict = allowing_for(judged.verdict, judged.evidence, others, "models that this hold-out has judged", own.seed)
-    notes = holdout_notes(record, entry.symbols, study.holdout)
-    # Before anything is shown, so that no look goes uncounted.
-    record.add(entry, judged.evidence)
+    notes += holdout_notes(record, entry.symbols, study.holdout)
+    # Recorded before anything is shown, so that every opening is counted.
+    record.add_run(entry, judged.evidence)
     return Opening(version, verdict, [*earlier, entry], notes)
 
 
 def _sealed_version(registry: Registry, start: pd.Timestamp, number: int | None) -> Version:
+    """The version to judge, which must have been trained before `start`."""
     last_open = day_before(start)
     version = registry.version(number) if number else serving(last_open, registry.holder(), registry.versions())
     if version is None or version.data_end > last_open:
         which = f"Version {number} was" if number else "Every model was"
         raise InputError(f"{which} trained on dates from {start:%F} on. Run the study with its hold-out first.")
     return version
+
+
+def _later_variant_notes(registry: Registry, judged: Version, start: pd.Timestamp) -> list[str]:
+    """The user may expect the latest sealed run's model, which need not have become the champion."""
+    latest = [one for one in registry.versions() if one.data_end < start][-1]
+    if registry.model_key(latest) == registry.model_key(judged):
+        return []
+    return [
+        f"This judges version {judged.number} ({judged.record.model}). The later version {latest.number} "
+        f"({latest.record.model}) has other settings and is not the champion. To judge it, pass "
+        f"--version {latest.number}, which is another opening."
+    ]

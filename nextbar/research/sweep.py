@@ -1,4 +1,4 @@
-"""Which models and settings a backtest tries. The flow and the notebook both ask here."""
+"""Lists and simulates the trials of a backtest, for both the backtest flow and `result.backtest`."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
@@ -14,11 +14,12 @@ from nextbar.features.labels import Label
 from nextbar.output.progress import say
 from nextbar.study.sweeps import MOST_TRIALS, study_settings, too_many_trials
 from nextbar.study.trading import BacktestSettings
-from nextbar.verdicts.profit import TrialRecord
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A model with backtest settings."""
+
     model: str
     settings: BacktestSettings
 
@@ -28,7 +29,7 @@ class Trial:
 
 
 def trading_settings(label: Label, given: Mapping[str, Any]) -> list[BacktestSettings]:
-    """Every combination of the `given` settings, over the `trading` block of the label's study."""
+    """Every combination of the `given` settings. Those not given come from the study's `trading` block."""
     label.require_direction()
     return study_settings(label.study, given)
 
@@ -42,28 +43,21 @@ def chosen_models(asked: list[str], known: Collection[str], selected: str) -> li
 
 
 def plan_trials(models: Collection[str], settings: list[BacktestSettings]) -> dict[str, Trial]:
-    """By label."""
-    attempts = {attempt.label: attempt for model in models for one in settings if (attempt := Trial(model, one))}
-    if len(attempts) > MOST_TRIALS:
-        raise InputError(too_many_trials(len(attempts)))
-    return attempts
+    """Each model with each of the settings, by the trial's label."""
+    trials = {trial.label: trial for model in models for one in settings if (trial := Trial(model, one))}
+    if len(trials) > MOST_TRIALS:
+        raise InputError(too_many_trials(len(trials)))
+    return trials
 
 
 def trade(
-    data: MarketData, predictions: Mapping[str, pd.DataFrame], attempts: Mapping[str, Trial], horizon: int
+    data: MarketData, predictions: Mapping[str, pd.DataFrame], trials: Mapping[str, Trial], horizon: int
 ) -> Sweep:
-    say(f"Simulating {len(attempts)} trials" if len(attempts) > 1 else f"Simulating {next(iter(attempts))}")
-    trials = {label: (predictions[one.model], one.settings) for label, one in attempts.items()}
-    return sweep(data, trials, horizon=horizon)
+    say(f"Simulating {len(trials)} trials" if len(trials) > 1 else f"Simulating {next(iter(trials))}")
+    return sweep(
+        data, {label: (predictions[one.model], one.settings) for label, one in trials.items()}, horizon=horizon
+    )
 
 
-def trial_records(swept: Sweep, attempts: Mapping[str, Trial], model_keys: Mapping[str, str]) -> dict[str, TrialRecord]:
-    """By label."""
-    return {
-        label: TrialRecord(model_keys[attempts[label].model], settings, None if pd.isna(sharpe) else sharpe)
-        for label, settings, sharpe in swept.table[["trial", "settings", "period_sharpe"]].itertuples(index=False)
-    }
-
-
-def sides(backtest: Backtest) -> dict[str, dict[str, float | None]]:
+def statistics_of(backtest: Backtest) -> dict[str, dict[str, float | None]]:
     return {side: asdict(getattr(backtest, side)) for side in ("strategy", "benchmark", "day_late")}

@@ -33,14 +33,22 @@ def require_format(what: object, found: int, supported: int) -> None:
         )
 
 
+def _root(path: str | Path | None) -> Path:
+    return Path(path or os.environ.get("NEXTBAR_WORKSPACE") or "nextbar-workspace").expanduser().resolve()
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
     id: str
 
+    @staticmethod
+    def exists(path: str | Path | None = None) -> bool:
+        return (_root(path) / "workspace.json").exists()
+
     @classmethod
     def open(cls, path: str | Path | None = None, *, create: bool = False) -> Self:
-        root = Path(path or os.environ.get("NEXTBAR_WORKSPACE") or "nextbar-workspace").expanduser().resolve()
+        root = _root(path)
         stamp = root / "workspace.json"
         if re.search(r"[?#%]", str(root)):
             raise InputError(f"MLflow cannot keep files under {root}. Choose a --workspace with no ?, # or % in it.")

@@ -6,7 +6,7 @@ from nextbar.data.remarks import FailedGate
 from nextbar.data.sources import read_market
 from nextbar.models.cache import FitCache
 from nextbar.output import progress
-from nextbar.research.tries import record_try
+from nextbar.research.tries import open_record, record_try
 from nextbar.study.settings import Study
 from nextbar.tasks import step
 from nextbar.tasks.context import StudyContext, assign_role
@@ -21,7 +21,12 @@ from nextbar.train.retrain import Training
 
 
 def train_study(
-    context: StudyContext, training: Training, runner: str = "threads", save: Study | None = None
+    context: StudyContext,
+    training: Training,
+    runner: str = "threads",
+    save: Study | None = None,
+    *,
+    is_automatic: bool = False,
 ) -> Trained:
     """Compare the models, log them to MLflow, then register and promote. `save` replaces the saved study."""
     tracker, stage, plan = context.tracker, context.stage, training.plan
@@ -46,7 +51,9 @@ def train_study(
                     ready, executor, cache=FitCache(context.workspace.cache / "fits", ready.folds), explain=True
                 )
                 progress.warn_of_each(result.warnings)
-                result = step(record_try)(context.workspace, result, run_id, "run")
+                result = step(record_try)(
+                    open_record(context.workspace), result, run_id, "run", is_automatic=is_automatic
+                )
             provenance = Provenance(run_id=run_id, read=read, screened=screened)
             trained = _log_and_register(context, registry, executor, training, result, provenance)
             tracker.log(run_id, metrics={f"seconds_{name}": seconds for name, seconds in context.seconds.items()})

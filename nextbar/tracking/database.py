@@ -1,4 +1,4 @@
-"""The workspace's own MLflow database: made once, and kept true when the workspace moves."""
+"""The workspace's own MLflow database: creates it, migrates it, and corrects its paths when the workspace moves."""
 
 import os
 import sqlite3
@@ -22,7 +22,7 @@ _PATH_COLUMNS = (
 
 
 def ready_database(workspace: Workspace) -> str:
-    """The tracking URI of a database that is whole and up to date."""
+    """The tracking URI of a database that is intact and at the installed MLflow's schema."""
     from sqlalchemy.exc import DBAPIError
 
     path = workspace.root / "mlflow.db"
@@ -38,12 +38,12 @@ def ready_database(workspace: Workspace) -> str:
         except (sqlite3.DatabaseError, DBAPIError) as error:
             code = getattr(getattr(error, "orig", error), "sqlite_errorcode", None)
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise _lost(path, "damaged") from error
+                raise _unusable(path, "damaged") from error
             raise
     return f"sqlite:///{path}"
 
 
-def _lost(path: Path, how: str) -> NextbarError:
+def _unusable(path: Path, how: str) -> NextbarError:
     return NextbarError(
         f"MLflow's database {path} is {how}. Restore it, or set MLFLOW_TRACKING_URI if the runs were kept elsewhere. "
         f"To go on without the earlier runs and models, move any such file and {path.with_name('artifacts')} away. "
@@ -56,9 +56,9 @@ def _create(path: Path) -> None:
     from sqlalchemy import NullPool, create_engine
 
     if any(path.parent.glob("artifacts/*/*")):
-        # Starting afresh would forget how much has been tried, which flatters every later verdict.
-        raise _lost(path, "missing")
-    # Built aside: migrations that were cut short cannot be resumed.
+        # A new database would silently lose the runs and models that these artifacts belong to.
+        raise _unusable(path, "missing")
+    # Built under another name, because MLflow cannot resume an interrupted migration.
     with atomic(path) as partial:
         engine = create_engine(f"sqlite:///{partial}", creator=lambda: _unsynced(partial), poolclass=NullPool)
         utils._initialize_tables(engine)
@@ -72,7 +72,7 @@ def _migrate(path: Path) -> None:
     found = utils._get_schema_version(create_engine(f"sqlite:///{path}", poolclass=NullPool))
     known = [one.revision for one in ScriptDirectory.from_config(utils._get_alembic_config("")).walk_revisions()]
     if found is None:
-        raise _lost(path, "damaged")
+        raise _unusable(path, "damaged")
     if found not in known:
         raise InputError(
             f"{path} was written by a newer MLflow than this one ({version('mlflow')}). "
@@ -93,7 +93,7 @@ def _unsynced(path: object) -> sqlite3.Connection:
 
 
 def _follow_move(workspace: Workspace) -> None:
-    """MLflow stores absolute paths."""
+    """Rewrite the absolute paths that MLflow stores, if the workspace has been moved or copied."""
     here = f"{workspace.root}/artifacts/"
     with closing(sqlite3.connect(workspace.root / "mlflow.db", timeout=60)) as database, database:
         places = database.execute(

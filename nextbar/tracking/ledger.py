@@ -1,4 +1,7 @@
-"""The forecast ledger: a SQLite file per study, to which rows are only ever added."""
+"""The forecast ledger: a SQLite file per study, to which rows are only ever added.
+
+A `line` is what is being predicted, as `Study.target` names it. Each line has its own forecasts and model versions.
+"""
 
 import json
 import sqlite3
@@ -22,7 +25,7 @@ _TABLES = {
     "outcomes": """line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL,
         scored_at TEXT NOT NULL, PRIMARY KEY (line, date, symbol)""",
     "days": "line TEXT, date TEXT, data_hash TEXT NOT NULL, made_at TEXT NOT NULL, drift TEXT, restated TEXT",
-    # Outcomes that later bars showed to be wrong. The last row for a forecast holds.
+    # Outcomes that later bars showed to be wrong. A forecast's last row is the valid one.
     "corrections": "line TEXT, date TEXT, symbol TEXT, outcome TEXT NOT NULL, data_hash TEXT NOT NULL, scored_at TEXT",
     # The settings that decide the outcomes of a version's forecasts, as JSON.
     "definitions": "line TEXT, model_version INTEGER, definition TEXT NOT NULL, PRIMARY KEY (line, model_version)",
@@ -37,26 +40,18 @@ class Ledger:
 
     @contextmanager
     def _transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
-        """Reading creates and changes nothing."""
+        """An open transaction. Unless it `writes`, no file is created or changed."""
         try:
             if writes and not self.path.exists():
-                # Built aside, so that an empty file is never a new ledger.
+                # Built under another name, so that an empty ledger file always means damage.
                 with atomic(self.path) as partial, closing(sqlite3.connect(partial)) as new:
-                    _complete(new)
+                    _create_tables(new)
             place = self.path if self.path.exists() else ":memory:"
             with closing(sqlite3.connect(place, timeout=60, isolation_level=None)) as database:
                 if place != self.path:
-                    _complete(database)
+                    _create_tables(database)
                 database.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                (found,) = database.execute("PRAGMA user_version").fetchone()
-                require_format(f"The ledger {self.path}", found, LEDGER_FORMAT)
-                if not found:
-                    raise sqlite3.DatabaseError("it is empty")
-                if found < LEDGER_FORMAT and writes:
-                    _complete(database)
-                elif found < LEDGER_FORMAT:
-                    for table in list(_TABLES)[-3:]:
-                        database.execute(f"CREATE TEMPORARY TABLE {table} ({_TABLES[table]})")
+                _upgrade(database, self.path, writes=writes)
                 yield database
                 database.execute("COMMIT")
         except sqlite3.DatabaseError as error:
@@ -82,14 +77,7 @@ class Ledger:
             ORDER BY line, date, symbol"""
         )
         if with_definitions:
-            # Format 1 had no other settings than its lines'.
-            known = self._query(
-                """SELECT line, model_version, coalesce(definition,
-                    json_object('label', label, 'horizon', horizon, 'dead_band', dead_band)) AS definition
-                FROM (SELECT DISTINCT line, model_version FROM forecasts) JOIN lines USING (line)
-                LEFT JOIN definitions USING (line, model_version)"""
-            )
-            table = table.merge(known, how="left")
+            table = table.merge(self._query("SELECT * FROM every_definition"), how="left")
         return table.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
 
     def days(self, line: str) -> list[pd.Timestamp]:
@@ -97,7 +85,7 @@ class Ledger:
         return [*map(pd.Timestamp, self._query("SELECT date FROM days WHERE line = ? ORDER BY rowid", line)["date"])]
 
     def highest_version(self, line: str) -> int:
-        """Of the models that made the line's forecasts, or 0."""
+        """The highest number among the model versions that made the line's forecasts, or 0."""
         return int(self._query("SELECT coalesce(max(model_version), 0) FROM forecasts WHERE line = ?", line).iat[0, 0])
 
     def last_inputs(self) -> dict[str, str]:
@@ -111,7 +99,7 @@ class Ledger:
         return dict(zip(inputs["name"], inputs["data_hash"], strict=True))
 
     def last_day(self, line: str, up_to: pd.Timestamp = pd.Timestamp.max) -> dict[str, Any] | None:
-        """The record of the latest run that added something."""
+        """The row in `days` of the latest run that added something."""
         days = self._query(
             "SELECT * FROM days WHERE line = ? AND date <= ? ORDER BY date DESC, rowid DESC LIMIT 1",
             line,
@@ -137,8 +125,28 @@ class Ledger:
                 )
 
 
-def _complete(database: sqlite3.Connection) -> None:
-    """Bring a new or older ledger up to this format."""
+def _upgrade(database: sqlite3.Connection, path: Path, *, writes: bool) -> None:
+    """Make a ledger of any earlier format look like this one. The file itself changes only if rows are being added."""
+    (found,) = database.execute("PRAGMA user_version").fetchone()
+    require_format(f"The ledger {path}", found, LEDGER_FORMAT)
+    if not found:
+        raise sqlite3.DatabaseError("it is empty")
+    if found < LEDGER_FORMAT and writes:
+        _create_tables(database)
+    elif found < LEDGER_FORMAT:
+        for table in ("corrections", "definitions", "inputs"):
+            database.execute(f"CREATE TEMPORARY TABLE {table} ({_TABLES[table]})")
+    # The forecasts of format 1 have no definition. Their line's settings were all that decided an outcome.
+    database.execute(
+        """CREATE TEMPORARY VIEW every_definition AS SELECT line, model_version, coalesce(definition,
+            json_object('label', label, 'horizon', horizon, 'dead_band', dead_band)) AS definition
+        FROM (SELECT DISTINCT line, model_version FROM forecasts) JOIN lines USING (line)
+        LEFT JOIN definitions USING (line, model_version)"""
+    )
+
+
+def _create_tables(database: sqlite3.Connection) -> None:
+    """Add the missing tables, each with triggers that refuse an update or a deletion."""
     for table, columns in _TABLES.items():
         database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
         for change in ("UPDATE", "DELETE"):

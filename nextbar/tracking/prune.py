@@ -1,4 +1,4 @@
-"""What the workspace holds, and which of it can go."""
+"""`nextbar prune`: measures the workspace's files, and deletes those that no model or ledger needs."""
 
 import shutil
 import time
@@ -21,7 +21,7 @@ def size(path: Path) -> int:
 
 
 def unfinished_writes(workspace: Workspace) -> list[Path]:
-    """Those of killed processes, and those under way."""
+    """The temporary files of atomic writes, whether their process was killed or is still writing."""
     places = ("", "snapshots/", "prefect/", "studies/**/", "cache/fits/**/", "cache/yahoo/", "cache/files/")
     return [file for place in places for file in workspace.root.glob(f"{place}.*.partial*")]
 
@@ -35,7 +35,7 @@ def sweep(workspace: Workspace) -> None:
 
 
 def disk_usage(workspace: Workspace) -> dict[str, tuple[list[Path], list[Path]]]:
-    """By kind: everything held, and the part of it that no registered model or ledger needs."""
+    """By kind of file: all the paths, and those that no registered model or ledger needs."""
     root, studies = workspace.root, list(workspace.root.glob("studies/*"))
     pinned = {pin.stem for pin in workspace.snapshots.glob("*.keep")}
     needed = files_needed(workspace.snapshots, pinned.union(*(Ledger(study).data_hashes() for study in studies)))
@@ -71,9 +71,9 @@ def prune(workspace: Workspace, *, dry_run: bool) -> list[dict[str, object]]:
             locks.enter_context(FileLock(workspace.root / "mlflow.lock"))
         found = disk_usage(workspace)
         report: list[dict[str, object]] = [
-            {"kind": kind, "bytes": sum(map(size, held)), "prunable_bytes": sum(map(size, spare))}
-            for kind, (held, spare) in found.items()
+            {"kind": kind, "bytes": sum(map(size, held)), "prunable_bytes": sum(map(size, unneeded))}
+            for kind, (held, unneeded) in found.items()
         ]
-        for path in () if dry_run else (path for _, spare in found.values() for path in spare):
+        for path in () if dry_run else (path for _, unneeded in found.values() for path in unneeded):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     return report

@@ -22,7 +22,7 @@ from nextbar.output.storage import write_bytes
 
 FORECASTER_FOLDER = Path("data", "forecaster")
 _LIBRARIES = ("mlflow", "scikit-learn", "numpy", "scipy", "pandas", "cloudpickle")
-# Pinned only where the classifier is theirs.
+# Each is pinned only if the model uses one of its classifiers.
 _CLASSIFIER_LIBRARIES = ("lightgbm", "xgboost", "catboost")
 
 
@@ -35,7 +35,7 @@ class _BarsToForecasts:
         return self.forecaster.predict(self._with_symbols_as_text(bars))
 
     def _with_symbols_as_text(self, bars: Any) -> Any:
-        """MLflow's server reads a CSV request as pandas does, to which 0700 is 700 and the bank NA is missing."""
+        """Restore the symbols of a CSV request: MLflow's server reads 0700 as 700, and the symbol NA as missing."""
         if not (isinstance(bars, pd.DataFrame) and "symbol" in bars):
             return bars
         known, symbols = self.forecaster.card.symbols, bars["symbol"]
@@ -77,6 +77,7 @@ WHEEL_NAME = f"nextbar-{nextbar.__version__}-py3-none-any.whl"
 
 @cache
 def own_wheel() -> bytes:
+    """The installed nextbar as a wheel, so that a saved model can be served where nextbar is not installed."""
     package, info = Path(nextbar.__file__).parent, f"nextbar-{nextbar.__version__}.dist-info"
     paths = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     files = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in paths}

@@ -9,7 +9,7 @@ from datetime import date
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 import pandas as pd
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
@@ -38,7 +38,7 @@ class DamagedVersion(NextbarError):
 
 
 class Reign(NamedTuple):
-    """One spell of a version as champion."""
+    """One period during which a version was the champion."""
 
     version: int
     was_challenger: bool = False
@@ -63,19 +63,15 @@ class VersionRecord(BaseModel):
     auc_low: float
     auc_high: float
     accuracy: float
-    event: str | None = None  # the label's; the first release stored neither this nor the base rate
+    event: str = "is labelled 1"  # what the label predicts, such as "rises"
     base_rate: float | None = None
     role: str | None = None
     reason: str | None = None
     crowned_at: int = 0  # when it last became champion; 0 if it never did, or was rolled back
 
-    @classmethod
-    def from_tags(cls, tags: Mapping[str, str]) -> Self:
-        return cls.model_validate({name: text for name, text in tags.items() if text != "None"})
-
     def forecast_heading(self, study: Study) -> str:
-        """What its probabilities are of, and the level to read them against."""
-        what = outcome(self.event or FIRST_EVENTS.get(study.label, "is labelled 1"), study.horizon, study.interval)
+        """The event that the probabilities refer to, and how often it happened in the training data."""
+        what = outcome(self.event, study.horizon, study.interval)
         usual = "" if self.base_rate is None else f" The base rate in the model's data is {self.base_rate:.1%}."
         return f"The probability that {what}.{usual}"
 
@@ -91,10 +87,6 @@ class Version:
     run_id: str  # the child run, which holds the model
     record: VersionRecord = field(compare=False)
 
-    @classmethod
-    def of(cls, version: ModelVersion) -> Self:
-        return cls(version.name, int(version.version), str(version.run_id), VersionRecord.from_tags(version.tags))
-
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
@@ -106,7 +98,7 @@ class Version:
 
 class Registry:
     def __init__(self, tracker: Tracker, study: Study) -> None:
-        self.tracker, self.client, self.target = tracker, tracker.client, study.target
+        self.tracker, self.client, self.target, self._label = tracker, tracker.client, study.target, study.label
         self.name = tracker.name if study.target == Study().target else f"{tracker.name}.{study.target}"
         # A version never changes, so it is downloaded and unpickled once.
         self.forecaster = cache(self._forecaster)
@@ -119,14 +111,19 @@ class Registry:
                 return None
             raise
 
+    def _opened(self, version: ModelVersion) -> Version:
+        record = _stored_record(version.tags, self._label)
+        return Version(version.name, int(version.version), str(version.run_id), record)
+
     def versions(self) -> list[Version]:
         found = self.client.search_model_versions(f"name = '{self.name}'")
-        return sorted((Version.of(one) for one in found if "data_end" in one.tags), key=lambda one: one.number)
+        return sorted((self._opened(one) for one in found if "data_end" in one.tags), key=lambda one: one.number)
 
     def holder(self, alias: str = "champion") -> Version | None:
+        """The version that has the alias."""
         model = self._model()
         number = model.aliases.get(alias) if model else None
-        return Version.of(self.client.get_model_version(self.name, str(number))) if number else None
+        return self._opened(self.client.get_model_version(self.name, str(number))) if number else None
 
     def version(self, number: int) -> Version:
         versions = {one.number: one for one in self.versions()}
@@ -140,7 +137,7 @@ class Registry:
             self.client.create_registered_model(self.name)
         source = f"{self.client.get_run(run_id).info.artifact_uri}/{MODEL_ARTIFACT}"
         self._skip_used_numbers(source)
-        return Version.of(self.client.create_model_version(self.name, source, run_id, tags=record.tags()))
+        return self._opened(self.client.create_model_version(self.name, source, run_id, tags=record.tags()))
 
     def describe(self, version: Version, description: str, event: str, base_rate: float) -> None:
         self.client.update_model_version(self.name, str(version.number), description)
@@ -148,7 +145,7 @@ class Registry:
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
 
     def _skip_used_numbers(self, source: str) -> None:
-        """The ledger may outlive MLflow's database, and a number in it must never come to mean another model."""
+        """Skip the version numbers in the ledger, which may outlive MLflow's database. A number means one model."""
         used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.target)
         number = max((one.number for one in self.versions()), default=0)
         while number < used:
@@ -157,20 +154,20 @@ class Registry:
             self.client.delete_model_version(self.name, str(number))
 
     def assign(self, version: Version, role: Role, reason: str) -> None:
-        """`champion` and `challenger` are aliases."""
+        """Give a version its role. `champion` and `challenger` are MLflow aliases, each held by one version."""
         reigns = self._reigns() if role == "champion" else []
         is_new = role == "champion" and not (reigns and reigns[-1].version == version.number)
         was_challenger = version == self.holder("challenger")
-        self._give(version, role, reason)
+        self._set_role(version, role, reason)
         if is_new:
             self._store_reigns([*reigns, Reign(version.number, was_challenger)])
 
-    def _give(self, version: Version, role: Role, reason: str) -> None:
+    def _set_role(self, version: Version, role: Role, reason: str) -> None:
         # The alias goes first and is one write, so that a crash leaves either the old champion or the new one.
         if role != "replay":
             self.client.set_registered_model_alias(self.name, role, str(version.number))
-        marks = {"role": role, "reason": reason} | ({"crowned_at": str(time.time_ns())} if role == "champion" else {})
-        for key, value in marks.items():
+        tags = {"role": role, "reason": reason} | ({"crowned_at": str(time.time_ns())} if role == "champion" else {})
+        for key, value in tags.items():
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
         if role == "champion" and version == self.holder("challenger"):
             self.client.delete_registered_model_alias(self.name, "challenger")
@@ -183,38 +180,35 @@ class Registry:
             self.client.update_registered_model(self.name, text)
 
     def roll_back(self) -> Version:
-        """Undo the last crowning. A challenger that it promoted is the challenger again, unless there is a newer."""
+        """Restore the previous champion. A promoted challenger is the challenger again, unless there is a newer one."""
         reigns = self._reigns()
         if len(reigns) < 2:
             raise InputError(f"{self.name} has no earlier champion. Choose a version with `nextbar promote VERSION`.")
         undone = reigns.pop()
         previous = self.version(reigns[-1].version)
-        self._give(previous, "champion", f"Rolled back from version {undone.version}.")
+        self._set_role(previous, "champion", f"Rolled back from version {undone.version}.")
         self._store_reigns(reigns)
         if undone.version not in [reign.version for reign in reigns]:
             self.client.set_model_version_tag(self.name, str(undone.version), "crowned_at", "0")
         if undone.was_challenger and not self.holder("challenger"):
-            self._give(self.version(undone.version), "challenger", "Its promotion was rolled back.")
+            self._set_role(self.version(undone.version), "challenger", "Its promotion was rolled back.")
         return previous
 
     def _reigns(self) -> list[Reign]:
-        """Oldest first, and ending with the champion's even if a crash or MLflow's UI moved the alias."""
+        """Oldest first. The last is the current champion's, even if a crash or MLflow's UI moved the alias."""
         model, champion = self._model(), self.holder()
         if not (model and champion):
             return []
-        crowned = {one.number: one.record.crowned_at for one in self.versions()}
-        if _REIGNS in model.tags:
-            reigns = [Reign(*stored) for stored in json.loads(model.tags[_REIGNS])]
-        else:  # The first release kept only when each version was last crowned.
-            reigns = [Reign(number) for number in sorted(crowned, key=crowned.__getitem__) if crowned[number]]
-        reigns = [reign for reign in (*reigns, Reign(champion.number)) if reign.version in crowned]
+        versions = self.versions()
+        reigns, known = _stored_reigns(model, versions), {one.number for one in versions}
+        reigns = [reign for reign in (*reigns, Reign(champion.number)) if reign.version in known]
         return [next(same) for _, same in groupby(reigns, key=lambda reign: reign.version)]
 
     def _store_reigns(self, reigns: list[Reign]) -> None:
         self.client.set_registered_model_tag(self.name, _REIGNS, json.dumps(reigns[-_KEPT_REIGNS:]))
 
     def model_key(self, version: Version) -> str:
-        """What the version is, as `Plan.model_key` gives it."""
+        """The `Plan.model_key` of the version's settings and code."""
         return self.client.get_run(version.run_id).data.tags["nextbar.model_key"]
 
     def card(self, version: Version) -> Card:
@@ -222,7 +216,7 @@ class Registry:
             return Card.load(folder)
 
     def sources(self, version: Version) -> dict[str, bytes]:
-        """The user's files as they were when it was trained, by import path."""
+        """The user's code files as they were when the version was trained, by import path."""
         with self._files(version) as folder:
             return Card.load(folder).sources(folder)
 
@@ -245,6 +239,20 @@ class Registry:
                     f"{version.run_id}, or train a new champion with `nextbar run --name {self.tracker.name}`."
                 ) from error
             yield folder
+
+
+def _stored_record(tags: Mapping[str, str], label: str) -> VersionRecord:
+    """A version's record, from its tags. 0.1.0 stored no `event`."""
+    event = {"event": FIRST_EVENTS[label]} if label in FIRST_EVENTS else {}
+    return VersionRecord.model_validate(event | {name: text for name, text in tags.items() if text != "None"})
+
+
+def _stored_reigns(model: RegisteredModel, versions: list[Version]) -> list[Reign]:
+    """A model's reigns, from its tag. 0.1.0 stored only when each version last became the champion."""
+    if _REIGNS in model.tags:
+        return [Reign(*stored) for stored in json.loads(model.tags[_REIGNS])]
+    crowned = sorted((one.record.crowned_at, one.number) for one in versions if one.record.crowned_at)
+    return [Reign(number) for _, number in crowned]
 
 
 def serving(day: pd.Timestamp, champion: Version | None, versions: list[Version]) -> Version | None:

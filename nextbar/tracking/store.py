@@ -1,4 +1,4 @@
-"""One study's experiment in MLflow. Every call names its run, as MLflow's implicit current run fails in threads."""
+"""One study's experiment in MLflow. Every call names its run, since MLflow's active run is not thread-safe."""
 
 import json
 import os
@@ -35,8 +35,8 @@ class MissingArtifact(NextbarError):
     pass
 
 
-def _later_ui() -> str:
-    """Where `nextbar up` would put the UI if it were started now."""
+def _default_ui() -> str:
+    """The address that the UI would have if `nextbar up` were started now."""
     return f"http://{HOST}:{default_port('mlflow')}"
 
 
@@ -45,11 +45,11 @@ def tracking_uri(workspace: Workspace) -> str:
 
 
 class Tracker:
-    def __init__(self, workspace: Workspace, name: str) -> None:
+    def __init__(self, workspace: Workspace, name: str, *, deleted_too: bool = False) -> None:
         self.workspace, self.name, self.uri = workspace, slug(name), tracking_uri(workspace)
         self.client = MlflowClient(self.uri, self.uri)
         experiment = self.client.get_experiment_by_name(self.name)
-        if experiment and experiment.lifecycle_stage != "active":
+        if experiment and experiment.lifecycle_stage != "active" and not deleted_too:
             raise InputError(
                 f"The MLflow experiment {self.name} was deleted. Restore it with "
                 f"`mlflow experiments restore -x {experiment.experiment_id}`, or choose another --name."
@@ -85,33 +85,33 @@ class Tracker:
         return f"{base}/#/{path}?{query}workflowType=machine_learning"
 
     def _ui(self) -> str:
-        return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow") or _later_ui()
+        return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow") or _default_ui()
 
     def rename(self, run_id: str, name: str) -> None:
         self.client.update_run(run_id, name=textwrap.shorten(name, _LONGEST_NAME, placeholder=" …"))
 
     @contextmanager
     def run(self, name: str, kind: str, tags: Mapping[str, str] | None = None) -> Iterator[str]:
-        """A run that ends as FINISHED, FAILED or KILLED, whatever happens within."""
-        marks = {"nextbar.kind": kind, "nextbar.workspace": self.workspace.id, **(tags or {})}
-        run_id = self.client.create_run(self.experiment_id, tags=marks, run_name=name).info.run_id
+        """A run that ends as FINISHED, FAILED or KILLED, whatever happens inside the block."""
+        all_tags = {"nextbar.kind": kind, "nextbar.workspace": self.workspace.id, **(tags or {})}
+        run_id = self.client.create_run(self.experiment_id, tags=all_tags, run_name=name).info.run_id
         try:
             yield run_id
         except BaseException as error:
-            # MLflow may be the cause. The next run then closes this one.
+            # MLflow itself may have failed. `close_abandoned_runs` then ends this run later.
             with suppress(Exception):
                 self.client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
                 self.client.set_tag(run_id, "nextbar.error", without_password(str(error))[:2000] or "Interrupted.")
             raise
-        self.client.set_terminated(run_id, "FAILED" if "nextbar.error" in marks else "FINISHED")
+        self.client.set_terminated(run_id, "FAILED" if "nextbar.error" in all_tags else "FINISHED")
 
     def close_abandoned_runs(self) -> None:
-        """Call with the study's lock held: no other run of it from this workspace can then be alive."""
+        """Mark the runs of killed processes as KILLED. Hold the study's lock, so that none of its runs is alive."""
         for run in self._search(f"tags.`nextbar.workspace` = '{self.workspace.id}' AND status = 'RUNNING'"):
             self.client.set_terminated(run.info.run_id, "KILLED")
 
     def finished_runs(self, kind: str, *, deleted_too: bool = False) -> list[Run]:
-        """Newest first."""
+        """The runs of a `kind`, such as "train" or "model", newest first."""
         view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
         return list(self._search(f"tags.`nextbar.kind` = '{kind}' AND status = 'FINISHED'", view))
 

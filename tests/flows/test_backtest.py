@@ -69,7 +69,8 @@ def test_a_check_of_costs_is_no_try_and_changes_no_verdict(user):
     assert (after["verdict"], after["deflated_sharpe"]) == (before["verdict"], before["deflated_sharpe"])
 
     # As the first release left them: logged, with no returns.
-    shutil.rmtree(study.with_name("trials"))
+    for returns in user.workspace.glob("research/trials/*.parquet"):
+        returns.unlink()
     assert user("backtest")["trials"] == 2
     study.write_text(yaml.safe_dump(yaml.safe_load(study.read_text()) | {"holdout": DAYS[600]}))
     assert "now seals" in user.refused("backtest")

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 
+from nextbar.research.tries import open_record
+from nextbar.study.workspace import Workspace
 from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO
 
 
@@ -42,11 +45,45 @@ def test_a_hold_out_is_sealed_until_it_is_opened_and_every_opening_counts(new_us
     first = user("holdout")
     assert (first["openings"], first["first_date"], first["verdict"]["skill"]) == (1, sealed, True)
     assert "Opening 2" in user.invoke("holdout").stdout
-    again = user("run", "--name", "prices", "--features", "volume")
+    # The flag is left out, and the seal stays.
+    again = user("run", "--file", user.prices, *QUICK, "--features", "volume")
     assert any("opened 2 times" in note for note in again["notes"])
+    assert pd.read_parquet(again["predictions"])["date"].max() == pd.Timestamp(DAYS[519])
+    assert any("is sealed" in note for note in user("check", "--file", user.prices)["notes"])
     third = user("holdout", "--version", 2)
     assert (third["openings"], third["verdict"]["tries"], third["verdict"]["skill"]) == (3, 2, False)
     assert len(user("runs")["runs"]) == 2
+    champion = user("holdout")
+    assert champion["model_uri"].endswith("/1") and "--version 2" in champion["notes"][0]
+
+    unsealed = user.invoke("run", "--name", "prices", "--holdout", "none")
+    assert "removes the seal" in unsealed.stderr and "It counts as an opening" in unsealed.stderr
+    assert len(open_record(Workspace.open(user.workspace)).openings()) == 5
+    assert "has no hold-out" in user.refused("holdout")
+
+
+def test_a_column_that_is_corrupt_on_the_sealed_dates_is_refused_and_spends_no_opening(new_user):
+    user, study = new_user, new_user.workspace.parent / "study.yaml"
+    noise = np.random.default_rng(0).uniform(size=(2, len(BARS))).round(3)
+    clean = BARS.assign(mood=noise[0], fear=noise[1])
+    expectations = [
+        {"on": on, "type": "expect_column_values_to_be_between", "kwargs": {"column": column, "max_value": 1}}
+        for on, column in (("bars", "mood"), ("dataset", "column:fear"))
+    ]
+    settings = {"files": "prices.csv", "features": ["column:mood", "column:fear"], "expectations": expectations}
+    study.write_text(yaml.safe_dump(settings | {"holdout": DAYS[520]}))
+    clean.to_csv(user.prices, index=False)
+    user("run", "--study", study, *QUICK)
+    for column in ("mood", "fear"):
+        clean.assign(**{column: clean[column].where(clean["date"] < DAYS[520], 999)}).to_csv(user.prices, index=False)
+        message = user.refused("holdout")
+        assert column in message and message.endswith("The hold-out stays sealed.")
+    clean.to_csv(user.prices, index=False)
+    assert user("holdout")["openings"] == 1
+
+    study.write_text(yaml.safe_dump(settings))
+    assert "removes the seal" in user.invoke("check", "--study", study).stderr
+    assert any("counts as an opening" in note for note in user("run", "--study", study, *QUICK)["notes"])
 
 
 def test_tables_and_members_go_through_a_run_a_backtest_and_daily_until_a_feed_dies(new_user):

@@ -1,5 +1,7 @@
 """The research record: tries across studies, paired runs, and what a hold-out keeps sealed."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,11 +22,11 @@ def record(tmp_path):
     return open_record(Workspace.open(tmp_path, create=True))
 
 
-def tried(record, name, bars=BARS, **settings):
-    ready = ready_of(
-        bars.reset_index(drop=True), name=name, **{"models": "logistic", "tune": False, "folds": 2} | settings
-    )
-    return record_try(record.workspace, result_of(ready), f"{len(record.runs()):x}0ffee", "run")
+def tried(record, name, bars=BARS, is_automatic=False, **settings):
+    settings = {"models": "logistic", "tune": False, "folds": 2} | settings
+    # Unchecked bars are not sealed.
+    ready = ready_of(bars.reset_index(drop=True), name=name, checked="holdout" in settings, **settings)
+    return record_try(record, result_of(ready), f"{len(record.runs()):x}0ffee", "run", is_automatic=is_automatic)
 
 
 def test_tries_count_across_names_where_symbols_and_dates_are_shared(record):
@@ -34,7 +36,6 @@ def test_tries_count_across_names_where_symbols_and_dates_are_shared(record):
     assert tries("a", features="volume") == 1
     assert tries("b", features="trend") == 2
     assert tries("renamed", features="trend") == 2
-    assert tries("b", BARS[BARS["date"] < DAYS[880]], features="trend") == 2
     assert tries("elsewhere", BARS.assign(symbol="X" + BARS["symbol"]), features="range") == 1
     assert tries("later", BARS.assign(date=BARS["date"] + pd.Timedelta(weeks=520)), features="returns") == 1
     assert tries("one of them", BARS[:900], features="lag_1") == 3
@@ -91,3 +92,69 @@ def test_evaluate_records_its_try_where_it_is_given_a_workspace(tmp_path):
     runs = nextbar.runs(tmp_path / "new")
     assert runs["p_value"].tolist() == [second.verdict.p_value, first.verdict.p_value]
     assert runs["auc"][0] == second.leaderboard["auc"][0] and set(runs["made_by"]) == {"evaluate"}
+
+
+WIDE = simulate_market(14, 500, seed=8).bars
+NAMES = list(WIDE["symbol"].unique())
+QUICK = {"models": "logistic", "features": "returns", "tune": False, "folds": 2}
+
+
+def part(symbols, days=450):
+    return WIDE[WIDE["symbol"].isin(symbols) & (WIDE["date"] < DAYS[days])]
+
+
+@pytest.mark.parametrize("made_by", ["run", "evaluate"])
+def test_fewer_symbols_under_one_file_name_are_another_try(record, made_by):
+    def tries(count):
+        if made_by == "run":
+            return tried(record, "a", part(NAMES[:count]), files="prices.csv", **QUICK).comparison.verdict.tries
+        return nextbar.evaluate(part(NAMES[:count]), workspace=record.workspace.root, **QUICK).verdict.tries
+
+    assert [tries(10), tries(5), tries(3), tries(5)] == [1, 2, 3, 3]
+    assert nextbar.runs(record.workspace.root)["key"].nunique() == 3
+
+
+def test_an_earlier_end_is_a_try_and_a_retrain_on_newer_bars_is_not(record):
+    def tries(bars, **more):
+        return tried(record, "a", bars, **QUICK | more).comparison.verdict.tries
+
+    assert [tries(part(NAMES[:10], days)) for days in (440, 450, 420, 430, 420)] == [1, 1, 2, 3, 3]
+    assert tries(part(NAMES[:10], 410), is_automatic=True) == 3
+    # One symbol leaves the file, and three are listed.
+    listed = part(NAMES[10:13], 499)
+    assert tries(pd.concat([part(NAMES[1:10], 499), listed[listed["date"] >= DAYS[452]]])) == 3
+    # A newer bar does not hide a choice of symbols.
+    assert tries(WIDE[WIDE["symbol"].isin(NAMES[:3])]) == 4
+
+
+def test_backtests_count_across_study_names_where_the_data_is_shared(tmp_path):
+    def evaluated(name, bars=BARS, workspace=tmp_path, **more):
+        return nextbar.evaluate(bars, name=name, workspace=workspace, **QUICK | more)
+
+    first = evaluated("a").backtest(threshold=[0.48, 0.52])
+    assert first.verdict.trials == 2
+    # The same in memory, and under another name, down to the p-value that the stored returns give.
+    for again in (evaluated("a", workspace=None), evaluated("b")):
+        assert again.backtest(threshold=[0.48, 0.52]).verdict == first.verdict
+    assert evaluated("c").backtest(threshold=0.5).verdict.trials == 3
+    assert evaluated("d", features="trend", models="logistic,naive_bayes").backtest().verdict.trials == 5
+    assert evaluated("a", BARS[:1800]).backtest(threshold=0.5).verdict.trials == 6
+    assert evaluated("e", BARS.assign(symbol="X" + BARS["symbol"])).backtest().verdict.trials == 1
+
+
+def test_a_read_only_workspace_is_counted_and_left_unchanged(record, monkeypatch):
+    tried(record, "a", features="volume")
+    before = sorted(record.folder.rglob("*"))
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    assert tried(open_record(record.workspace), "b", features="trend").comparison.verdict.tries == 2
+    assert sorted(record.folder.rglob("*")) == before
+
+
+def test_the_first_run_that_is_tested_on_sealed_dates_is_an_opening(record):
+    def opened(bars=BARS, **settings):
+        notes = tried(record, "a", bars, features="returns", **settings).ready.remarks.notes
+        return any("counts as an opening" in note for note in notes)
+
+    assert not opened(holdout=DAYS[600]) and not opened(BARS[BARS["date"] < DAYS[590]])
+    assert [opened(holdout=DAYS[700]), opened(holdout=DAYS[700]), opened(), opened()] == [True, False, True, False]
+    assert [one.unsealed for one in record.openings()] == [DAYS[600].date(), DAYS[700].date()]

@@ -15,7 +15,7 @@ from nextbar.data.resampling import resample
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import read_market
 from nextbar.live.status import export_ledger, study_status
-from nextbar.research.tries import record_try
+from nextbar.research.tries import open_record, record_try
 from nextbar.study.settings import Study
 from nextbar.study.timeline import TIMELINES
 from nextbar.study.user_code import describe
@@ -117,7 +117,9 @@ def test_other_values_under_one_column_name_are_another_try(tmp_path):
     def tries(seed, days=420):
         bars = BARS[:420].assign(signal=np.random.default_rng(seed).normal(size=420))[:days]
         result = result_of(ready_of(bars, **QUICK | {"features": "column:signal"}))
-        return record_try(workspace, result, f"{len(list(tmp_path.rglob('*')))}", "evaluate").comparison.verdict.tries
+        return record_try(
+            open_record(workspace), result, f"{len(list(tmp_path.rglob('*')))}", "evaluate"
+        ).comparison.verdict.tries
 
     assert [tries(0, 400), tries(1, 400), tries(0, 400), tries(2, 400)] == [1, 2, 2, 3]
     # A retrain on newer bars adds no try, and takes none back.
