@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import Fill, adjust, fills_on, series_starts
+from nextbar.data.fills import Fill, fills_on, tradable_prices
+from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
 from nextbar.study.timeline import DAY, Timeline
 
@@ -78,7 +79,7 @@ def lay_out(
     With `needs_volume`, nothing fills on a bar with a volume of 0, once its symbol has reported any volume.
     """
     _refuse_impossible_prices(bars)
-    prices = adjust(bars, fill)
+    prices = tradable_prices(bars, fill)
     first_bar = series_starts(bars[["symbol"]])
     column, symbols = np.cumsum(first_bar) - 1, bars["symbol"][first_bar]
     row = dates.get_indexer(prices["date"])

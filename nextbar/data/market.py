@@ -11,8 +11,9 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.files import column_key as key
+from nextbar.data.fills import Fill, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
-from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, Fill, adjust, later_splits
+from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, later_splits
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
@@ -51,8 +52,8 @@ class MarketData:
 
     @cached_property
     def prices(self) -> pd.DataFrame:
-        """Adjusted prices, as `prices.adjust` describes them."""
-        return adjust(self.bars, self.fill)
+        """Adjusted prices, as `fills.tradable_prices` describes them."""
+        return tradable_prices(self.bars, self.fill)
 
     @cached_property
     def members(self) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Self
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
+from nextbar.data.fills import Fill
 from nextbar.data.market import MarketData
-from nextbar.data.prices import Fill
 from nextbar.data.snapshots import load_snapshot, pin_snapshot, save_day, save_snapshot
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe

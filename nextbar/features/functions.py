@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nextbar.data.fills import fills_after
 from nextbar.data.market import MarketData
-from nextbar.data.prices import fills_after
 from nextbar.errors import InputError
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.study import user_code

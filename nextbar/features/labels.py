@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from nextbar.data.fills import fills_after
 from nextbar.data.market import MarketData
-from nextbar.data.prices import UNCHANGED, fills_after
+from nextbar.data.prices import UNCHANGED
 from nextbar.errors import InputError, unknown
 from nextbar.features.audit import audit_label
 from nextbar.features.functions import from_function

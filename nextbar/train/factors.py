@@ -4,8 +4,8 @@ import bottleneck
 import numpy as np
 import pandas as pd
 
+from nextbar.data.fills import fills_after
 from nextbar.data.market import MarketData
-from nextbar.data.prices import fills_after
 from nextbar.models.fitting import tested_scores
 from nextbar.train.prepare import TrainingData
 from nextbar.verdicts.comparison import Comparison

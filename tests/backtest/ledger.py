@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from nextbar.data.prices import adjust
+from nextbar.data.fills import tradable_prices
 
 
 @dataclass
@@ -67,7 +67,7 @@ def rates_at_the_close(histories, open_today, settings):
 
 def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits=None):
     """Equity by date, from 1. With `settings` it is a backtest's account, which also minds volume and membership."""
-    bars = bars.assign(fill_at_open=adjust(bars)["fill_at_open"])
+    bars = bars.assign(fill_at_open=tradable_prices(bars)["fill_at_open"])
     symbols, last_date = list(weights), bars.groupby("symbol")["date"].max()
     before_gap = bars[bars["after_gap"].shift(-1, fill_value=False)] if "after_gap" in bars else bars[:0]
     last_bars = set(zip(before_gap["symbol"], before_gap["date"], strict=True))

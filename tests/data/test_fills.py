@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar.data.prices import adjust
+from nextbar.data.fills import tradable_prices
 from nextbar.data.simulated import simulate_market
 
 
 def at_open(bars, fill="auto"):
-    return adjust(bars, fill)["fill_at_open"].to_numpy()
+    return tradable_prices(bars, fill)["fill_at_open"].to_numpy()
 
 
 def test_an_open_next_to_the_last_close_is_stale():

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import adjust
+from nextbar.data.fills import tradable_prices
 from nextbar.data.sources import load_demo
 from tests.stages import labels_of
 
@@ -51,7 +51,7 @@ def test_no_label_spans_another_symbol_or_a_dropped_bar():
 
 
 def test_the_stale_opens_of_the_sp500_are_not_traded():
-    prices = adjust(load_demo().bars)
+    prices = tradable_prices(load_demo().bars)
     at_open = prices.groupby(["symbol", prices["date"].dt.year])["fill_at_open"].mean()
     assert at_open["SP500"].loc[2000:2005].max() == 0
     assert at_open["SP500"].loc[2015:].min() == at_open["NASDAQ"].min() == 1

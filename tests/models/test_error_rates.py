@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.verdict import NULLS, SELECTION, VALUE, Row, claim
+from nextbar.data.fills import STALE_MIN_BARS
 from nextbar.data.market import MarketData
-from nextbar.data.prices import STALE_MIN_BARS
 from nextbar.data.simulated import simulate_market
 from nextbar.features.labels import choose_label
 from nextbar.models.scores import auc
