@@ -1,4 +1,4 @@
-"""The first release: installed from git's history, and what it left behind after some use."""
+"""An earlier release: installed from git's history, and what it left behind after some use."""
 
 import json
 import os
@@ -12,26 +12,31 @@ from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
-COMMIT = "529a4d6"
+COMMITS = {"0.1.0": "529a4d6", "0.2.0": "0b14f24"}
 CHECKOUT = Path(__file__).parents[2]
+
+# Marks a test of something that the first release lacked.
+since_0_2 = pytest.mark.parametrize("release", list(COMMITS)[1:], indirect=True)
 
 
 def git(*arguments):
     return subprocess.run(["git", "-C", CHECKOUT, *arguments], capture_output=True)
 
 
-def in_history():
+def in_history(commit):
     """False in an archive or a shallow clone. Any other failure of git is an error, and no reason to skip."""
     if not (CHECKOUT / ".git").exists():
         return False
-    found = git("rev-parse", "--verify", "--quiet", f"{COMMIT}^{{commit}}")
+    found = git("rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}")
     assert found.returncode in (0, 1), found.stderr
     return found.returncode == 0
 
 
 @dataclass
 class Release:
+    version: str
     folder: Path
 
     def install_and_use(self):
@@ -39,12 +44,12 @@ class Release:
         self.folder.mkdir()
         python = self._install()
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        script = Path(__file__).with_name("first_user.py")
+        script = Path(__file__).with_name("early_user.py")
         subprocess.run([python, script, self.folder], cwd=self.folder, env=env, check=True)
 
     def _install(self):
         """A Python that has the release from its wheel, and borrows the other libraries."""
-        git("archive", "--output", self.folder / "source.zip", COMMIT).check_returncode()
+        git("archive", "--output", self.folder / "source.zip", self.commit).check_returncode()
         shutil.unpack_archive(self.folder / "source.zip", self.source)
         build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", self.folder, self.source]
         subprocess.run(build, cwd=self.folder, check=True)
@@ -54,6 +59,10 @@ class Release:
         subprocess.run([*install, *self.folder.glob("*.whl")], check=True)
         (self.libraries / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         return python
+
+    @property
+    def commit(self):
+        return COMMITS[self.version]
 
     @property
     def source(self):
@@ -70,7 +79,7 @@ class Release:
 
     @cached_property
     def facts(self):
-        """What `first_user.record` wrote down."""
+        """What `early_user.record` wrote down."""
         return json.loads((self.folder / "facts.json").read_text())
 
     @property
@@ -79,7 +88,12 @@ class Release:
         return self.facts["said"]
 
     def frame(self, name):
-        return pd.read_parquet(self.folder / f"{name}.parquet")
+        return pd.read_parquet(self.folder / "frames" / f"{name}.parquet")
+
+    @property
+    def ledger(self):
+        """As the release exported it."""
+        return pd.read_csv(self.folder / "ledger.csv")
 
 
 def lost_keys(old, new, path=""):
