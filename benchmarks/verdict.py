@@ -14,6 +14,7 @@ from sklearn.naive_bayes import GaussianNB
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.features.dataset import build_dataset
+from nextbar.features.survivorship import Survivors
 from nextbar.models.calibration import ScoreScaler
 from nextbar.models.fitting import fit_fold
 from nextbar.models.fold_data import FoldData
@@ -97,15 +98,25 @@ DEFAULT = [
 ]
 
 
-def scored(plan, data, scorer):
-    """What a run judges, without the gates, the calibration and the leaderboard, which cannot change its verdict."""
+def folds_of(plan, data):
+    """A run's dataset and folds, without the checks, which cannot change its verdict."""
     dataset = build_dataset(data, plan.features.supported_by(data)[0].settled_on(data), plan.label)
-    ready = FoldData(dataset, plan.study, walk_forward(dataset.keys, plan.study))
+    return FoldData(dataset, plan.study, walk_forward(dataset.keys, plan.study))
+
+
+def scores_of(plan, ready, scorer):
+    """What a run judges, without the calibration and the leaderboard."""
     folds = ready.folds.tested
     by_fold = [scorer(plan, ready, fold) for fold in folds]
     scores = {name: np.concatenate([own[name] for own in by_fold]) for name in by_fold[0]}
     numbers = np.repeat([fold.number for fold in folds], [fold.test.stop - fold.test.start for fold in folds])
-    return outcomes_for(dataset.keys, numbers, plan.label), scores
+    return outcomes_for(ready.dataset.keys, numbers, plan.label), scores
+
+
+def scored(plan, data, scorer):
+    """The outcomes, the scores and the survivors. No symbol ends early, so each market counts as survivors."""
+    outcomes, scores = scores_of(plan, ready := folds_of(plan, data), scorer)
+    return outcomes, scores, Survivors.of(data, ready.dataset.matrix.rows[-len(outcomes.folds) :])
 
 
 def by_model(plan, ready, fold):
@@ -130,8 +141,10 @@ def claim(plans, data):
             studies = [scored(plans[0], data, by_model)]
         else:
             shared = [scored(plan, data, by_group) for plan in plans]
-            studies = [(outcomes, {group: scores[group]}) for outcomes, scores in shared for group in GROUPS]
-    judged = [judge_scores(*study, seed=0) for study in studies]
+            studies = [
+                (outcomes, {group: scores[group]}, kept) for outcomes, scores, kept in shared for group in GROUPS
+            ]
+    judged = [judge_scores(outcomes, scores, seed=0, survivors=kept) for outcomes, scores, kept in studies]
     claimants = [one for one in judged if one.verdict.skill]
     if len(judged) > 1:
         claimants = [

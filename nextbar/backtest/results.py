@@ -49,6 +49,16 @@ class BookShape:
 
 
 @dataclass(frozen=True, eq=False)
+class Hindsight:
+    """What a backtest on survivors owes to the hindsight with which they were picked. Series are by traded date."""
+
+    finding: str  # why the symbols count as survivors
+    favoured_returns: pd.Series  # of the part of the book that survivorship rewards
+    # Over cash. Any long position in survivors is flattered, so a book that is not neutral must beat holding them all.
+    fair_benchmark: pd.Series
+
+
+@dataclass(frozen=True, eq=False)
 class Backtest:
     """One strategy beside its benchmark. Every frame has a range index, ready for export.
 
@@ -95,6 +105,7 @@ class Backtest:
     description: str  # the strategy and its real book, in plain sentences
     cost_description: str
     notes: tuple[str, ...]
+    hindsight: Hindsight | None = None  # None unless the symbols are survivors
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +126,22 @@ class Sweep:
 
 @dataclass(frozen=True)
 class ProfitVerdict:
-    """Whether a strategy beat its benchmark by more than luck explains, allowing for every try."""
+    """Whether a strategy beat its benchmark by more than luck explains, allowing for every try.
+
+    Attributes:
+        profitable: True if it made money, and beat its benchmark with a `p_value` below 0.025.
+        deflated_sharpe: The probability that its true Sharpe ratio is above what the luckiest trial would show.
+        trials: The number of distinct tries, including this one.
+        sentence: The answer in words.
+        p_value: How often luck alone gives the best of `trials` this lead. None if it cannot be judged.
+        benchmark: "buy and hold", "cash" or a symbol.
+        survivors_only: True if the symbols are survivors. `profitable` and `p_value` then allow for that.
+    """
 
     profitable: bool
-    deflated_sharpe: float | None  # a probability
+    deflated_sharpe: float | None
     trials: int
     sentence: str
-    p_value: float | None = None  # how often luck alone gives the best of `trials` this lead; None if it is not judged
+    p_value: float | None = None
     benchmark: str = "buy and hold"
+    survivors_only: bool = False

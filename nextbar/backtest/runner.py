@@ -12,9 +12,10 @@ from nextbar.backtest.description import book_notes, describe_costs, describe_st
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.order_plan import OrderPlan, hold, plan_orders
 from nextbar.backtest.performance import overfitting_probability, sharpe_intervals
-from nextbar.backtest.results import Backtest, BookShape, Sweep
+from nextbar.backtest.results import Backtest, BookShape, Hindsight, Sweep
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
+from nextbar.features.survivorship import Survivors
 from nextbar.study.trading import CASH, HOLD, BacktestSettings, ignored_notes
 
 BUY_AND_HOLD = "buy and hold"
@@ -136,6 +137,7 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
             *plan.notes,
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
+        hindsight=_hindsight(market, plan, book, holding),
     )
 
 
@@ -171,6 +173,20 @@ def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Boo
     traded = np.diff(book.traded.cumsum(axis=0)[rows], axis=0, prepend=0)
     cash_return = holding.cash_return
     return symbol, replace(book, equity=book.equity[rows], held=book.held[rows], traded=traded, cash_return=cash_return)
+
+
+def _hindsight(market: Market, plan: OrderPlan, book: Book, holding: Book) -> Hindsight | None:
+    """The weights at each close are regressed on the traits that survivorship favours, and that part is priced."""
+    grid, first = plan.grid, market.grid.dates.get_loc(plan.grid.dates[0])
+    counted = (plan.listed & grid.has_bar)[:-1]
+    bar_numbers = market.carried_forward(np.arange(len(market.data.bars)))[first : first + len(counted)]
+    if not (survivors := Survivors.of(market.data, bar_numbers[counted].astype(int))):
+        return None
+    favoured = np.zeros(counted.shape)
+    favoured[counted] = survivors.favoured_part(book.weights()[:-1][counted])
+    returns = pd.Series((favoured * (grid.overnight * grid.session - 1)[1:]).sum(axis=1), grid.dates[1:])
+    fair_benchmark = pd.Series(0.0 if plan.settings.is_neutral else holding.excess_returns[1:], grid.dates[1:])
+    return Hindsight(survivors.attrition.sentence, returns, fair_benchmark)
 
 
 def _market_note(plan: OrderPlan, book: Book, holding: Book, beta: float | None) -> list[str]:

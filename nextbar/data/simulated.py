@@ -1,5 +1,6 @@
 """Simulated markets whose truth is known: a common factor, clustered volatility and fat tails."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +9,18 @@ import pandas as pd
 from scipy.signal import lfilter
 
 Edge = Literal[
-    "none", "linear", "nonlinear", "market", "slow", "overnight", "bounce", "shifting", "uneven", "skewed", "sectors"
+    "none",
+    "linear",
+    "weekly",
+    "nonlinear",
+    "market",
+    "slow",
+    "overnight",
+    "bounce",
+    "shifting",
+    "uneven",
+    "skewed",
+    "sectors",
 ]
 
 _DAILY_VOLATILITY = 0.015
@@ -18,6 +30,17 @@ _GAP_SHARE = 0.2
 _HALF_SPREAD, _STALE_GAP = 0.003, 0.0002
 _SLOW_MEMORY, _SLOW_RISK = 0.998, 0.15
 _SECTORS, _SECTOR_SHARE = 4, 0.3
+_SPREAD_OF_SIZES, _SPREAD_OF_VOLATILITIES = 0.7, 0.2  # standard deviations of their logarithms
+_LISTED_FOR_EACH_KEPT = 400 / 60
+
+# Ways in which a list of symbols is drawn up with hindsight. Each scores the symbols, from days × symbols of log sizes.
+SURVIVORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ended largest": lambda sizes: sizes[-1],
+    "rose most": lambda sizes: sizes[-1] - sizes[0],
+    "never sank": lambda sizes: sizes.min(axis=0),
+    "were once largest": lambda sizes: sizes.max(axis=0),
+    "were largest late in the sample": lambda sizes: sizes[len(sizes) * 4 // 5],
+}
 
 
 @dataclass(frozen=True)
@@ -41,10 +64,12 @@ def simulate_market(
     strength: float = 0.0,
     seed: int = 0,
     fair: bool = False,
+    unequal: bool = False,
 ) -> SimulatedMarket:
     """Bars on business days from 2000. These edges push tomorrow's session by `strength` volatilities:
 
     - `linear`: against today's return.
+    - `weekly`: against the sum of the last five days' returns.
     - `nonlinear`: up, after a large move of either sign.
     - `market`: against the mean of all symbols' returns today, and so alike for all.
     - `slow`: with the extra column `value`. Symbols of like value also move together, even at no strength.
@@ -59,7 +84,8 @@ def simulate_market(
     - `sectors`: symbols move with others of the extra column `sector`.
 
     Prices drift up in step with their volatility, so wild symbols earn more: a small edge for selection. With `fair`
-    there is no drift, and every symbol's expected return is zero.
+    there is no drift, and every symbol's expected return is zero. With `unequal`, symbols differ in their usual
+    volatility and in their starting size, which shows in their volume.
     """
     rng = np.random.default_rng(seed)
     value = slow_values(rng, days, symbols) if edge == "slow" else np.zeros((days, symbols))
@@ -81,6 +107,10 @@ def simulate_market(
 
     moods = lfilter([0.05], [1, -0.98], rng.standard_normal((days, symbols + 1)), axis=0)
     volatility = _DAILY_VOLATILITY * np.exp(moods[:, :1] + moods[:, 1:])
+    sizes = np.ones(symbols)
+    if unequal:
+        sizes, wildness = np.exp(rng.normal(0, [[_SPREAD_OF_SIZES], [_SPREAD_OF_VOLATILITIES]], (2, symbols)))
+        volatility *= wildness
     elapsed = np.linspace(0, 1, days)[:, None]
     drift = np.full((days, symbols), 0.0)
     if edge == "shifting":
@@ -94,7 +124,7 @@ def simulate_market(
     gap, session = np.sqrt(_GAP_SHARE) * shocks(), np.sqrt(1 - _GAP_SHARE) * shocks() + drift
     today = gap + session - drift
     signal = strength * _push(edge, today, value)
-    if edge in ("linear", "nonlinear", "market", "slow"):
+    if edge in ("linear", "weekly", "nonlinear", "market", "slow"):
         session[1:] += signal[:-1]
     elif edge == "overnight":
         gap[1:] += signal[:-1]
@@ -107,7 +137,7 @@ def simulate_market(
         close *= 1 + _HALF_SPREAD * rng.choice([-1, 1], close.shape)
         opens[1:] = close[:-1] * (1 + rng.uniform(-_STALE_GAP, _STALE_GAP, close[1:].shape))
     wicks = np.exp(0.4 * volatility * np.abs(rng.standard_normal((2, days, symbols))))
-    volume = 1e6 * np.exp(0.3 * rng.standard_normal((days, symbols)) + 0.2 * np.abs(today))
+    volume = 1e6 * sizes * np.exp(0.3 * rng.standard_normal((days, symbols)) + 0.2 * np.abs(today))
     columns = {
         "open": opens,
         "high": np.maximum(opens, close) * wicks[0],
@@ -129,8 +159,21 @@ def simulate_market(
     return SimulatedMarket(bars, signal.T.ravel())
 
 
+def simulate_survivors(
+    symbols: int, days: int, *, kept: str = "ended largest", edge: Edge = "none", strength: float = 0.0, seed: int = 0
+) -> pd.DataFrame:
+    """The bars of the `symbols` that a rule of `SURVIVORS` keeps, out of a fair market nearly seven times as large."""
+    listed = round(symbols * _LISTED_FOR_EACH_KEPT)
+    bars = simulate_market(listed, days, edge=edge, strength=strength, seed=seed, fair=True, unequal=True).bars
+    close, volume = (bars[name].to_numpy().reshape(listed, days).T for name in ("close", "volume"))
+    best = np.argsort(SURVIVORS[kept](np.log(close * np.median(volume, axis=0))))[-symbols:]
+    return bars[np.isin(np.arange(listed), best).repeat(days)].reset_index(drop=True)
+
+
 def _push(edge: Edge, today: np.ndarray, value: np.ndarray) -> np.ndarray:
     """Days × symbols, with a variance near 1."""
+    if edge == "weekly":
+        return -lfilter(np.ones(5), [np.sqrt(5)], today, axis=0)
     if edge == "nonlinear":
         return (np.minimum(np.abs(today), 2) - 0.7) / 0.55
     if edge == "market":

@@ -48,6 +48,7 @@ class SkillVerdict(_Record):
     delay_share: float | None = None
     tries: int | None = None
     p_value_all_tries: float | None = None
+    survivors_only: bool | None = None
 
 
 class ModelRow(_Record):

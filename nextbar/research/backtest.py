@@ -152,7 +152,7 @@ def as_json(
         "benchmark_sharpe": best.benchmark.sharpe,
         "deflated_sharpe": verdict.deflated_sharpe,
         "trials": verdict.trials,
-        "verdict": {"profitable": verdict.profitable, "p_value": verdict.p_value, "sentence": verdict.sentence},
+        "verdict": {key: getattr(verdict, key) for key in ("profitable", "p_value", "sentence", "survivors_only")},
         "skill": run.summary.verdict.model_dump(),
         "sharpe_interval": best.sharpe_interval and asdict(best.sharpe_interval),
         "gap_interval": best.gap_interval and asdict(best.gap_interval),

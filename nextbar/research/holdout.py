@@ -13,6 +13,7 @@ from nextbar.data.opening import open_market
 from nextbar.data.sources import read_market
 from nextbar.errors import InputError
 from nextbar.features.dataset import build_dataset
+from nextbar.features.survivorship import Survivors
 from nextbar.output.progress import say
 from nextbar.research.record import RunEntry, evidence_hash
 from nextbar.research.tries import allowing_for, holdout_notes, open_record, other_tries
@@ -80,7 +81,9 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
             "Add later bars, or seal an earlier date. The hold-out stays sealed."
         )
     name, scores = version.record.model, forecaster.probabilities(dataset.take(slice(first, None)))
-    judged = judge_scores(outcomes_for(dataset.keys, np.ones(len(rows), int), label), {name: scores}, seed=own.seed)
+    outcomes = outcomes_for(dataset.keys, np.ones(len(rows), int), label)
+    survivors = Survivors.of(data, dataset.matrix.rows[first:])
+    judged = judge_scores(outcomes, {name: scores}, seed=own.seed, survivors=survivors)
     entry = RunEntry(
         run_id=uuid.uuid4().hex,
         name=study.title,

@@ -152,6 +152,6 @@ def compare(
         if not model.is_ensemble
     }
     by_model = {model.name: blend_folds(fitted) if model.is_ensemble else fitted[model.name] for model in models}
-    comparison = judge_models(data, by_model, ready.plan.label)
+    comparison = judge_models(data, by_model, ready.plan.label, ready.data)
     verdict = replace(comparison.verdict, sentence=" ".join([comparison.verdict.sentence, *ready.remarks.assumptions]))
     return TrainingResult(ready, replace(comparison, verdict=verdict), fitter)

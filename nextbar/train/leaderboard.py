@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.data.market import MarketData
 from nextbar.errors import NextbarError
 from nextbar.features.labels import Label
+from nextbar.features.survivorship import Survivors
 from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
 from nextbar.models.fold_data import FoldData, prepared_names
@@ -42,7 +44,7 @@ class OneAtATime(Mapping[str, np.ndarray]):
         return len(self._models)
 
 
-def judge_models(data: FoldData, by_model: FitsByModel, label: Label) -> Comparison:
+def judge_models(data: FoldData, by_model: FitsByModel, label: Label, market: MarketData) -> Comparison:
     """Rank the models by their evidence, and test the best against luck."""
     study, keys, tested = data.study, data.dataset.keys, data.folds.tested
     fits, errors = _split_off_failures(by_model)
@@ -59,8 +61,10 @@ def judge_models(data: FoldData, by_model: FitsByModel, label: Label) -> Compari
     scores = OneAtATime(fits, lambda name: tested_scores(fits[name]))
     spill.release()
     outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
-    judged, ics, block = judge_scores(outcomes, scores, seed=study.seed), rank_ics(outcomes, scores), outcomes.block
-    del outcomes  # Several arrays as long as the rows, which the leaderboard does not need.
+    survivors = Survivors.of(market, data.dataset.matrix.rows[-len(rows) :])
+    judged = judge_scores(outcomes, scores, seed=study.seed, survivors=survivors)
+    ics, block = rank_ics(outcomes, scores), outcomes.block
+    del outcomes, survivors  # Several arrays as long as the rows, which the leaderboard does not need.
     leaderboard = _leaderboard(rows, probabilities, judged, block, ics, errors, study.seed)
     names = prepared_names(data.dataset, study)
     return Comparison(

@@ -1,6 +1,6 @@
 """The outcomes that scores are tested against: one number per out-of-sample row, centred so that it averages zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ class Outcomes:
     from_returns: bool  # whether `values` were computed from returns, or from labels alone
     block: int  # the bootstrap's block length, in dates
     fewest_dates: int  # with fewer dates there is no verdict
+    directional: bool = True  # whether a label of 1 means a rise
 
     @property
     def separation(self) -> float:
@@ -39,7 +40,7 @@ class Outcomes:
 def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcomes:
     """`build_outcomes`, with the settings of the label's study."""
     study = label.study
-    return build_outcomes(
+    outcomes = build_outcomes(
         keys,
         folds,
         question=label.question,
@@ -48,6 +49,7 @@ def outcomes_for(keys: pd.DataFrame, folds: np.ndarray, label: Label) -> Outcome
         timeline=study.timeline,
         window=study.window,
     )
+    return replace(outcomes, directional=label.directional)
 
 
 def build_outcomes(

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nextbar.backtest.performance import NO_VARIATION, deflated_sharpe
+from nextbar.backtest.performance import NO_VARIATION, deflated_sharpe, period_sharpe
 from nextbar.backtest.results import Backtest, ProfitVerdict
 from nextbar.errors import InputError
 from nextbar.study.trading import CASH, choice_in, costs_in
@@ -36,21 +37,44 @@ def judge_profit(
     """
     if trials < 1:
         raise InputError(f"trials is {trials}. It counts this backtest too, so it is at least 1.")
-    p_value = None
+    curves, hindsight = backtest.equity.set_index("date")[1:], backtest.hindsight
+    returns, p_value = curves["return"] - curves["cash_return"], None
+    chance = partial(
+        chance_of_lead,
+        others=other_returns,
+        trials=trials,
+        block=backtest.timeline.block_length(backtest.horizon),
+        fewest_dates=backtest.timeline.fewest_to_judge,
+        seed=seed,
+    )
     if backtest.period_sharpe is not None:
-        curves = backtest.equity.set_index("date")[1:]
-        p_value = chance_of_lead(
-            curves["return"] - curves["cash_return"],
-            curves["benchmark_return"] - curves["cash_return"],
-            other_returns,
-            trials=trials,
-            block=backtest.timeline.block_length(backtest.horizon),
-            fewest_dates=backtest.timeline.fewest_to_judge,
-            seed=seed,
-        )
+        p_value = chance(returns, curves["benchmark_return"] - curves["cash_return"])
     profitable, sentence = _conclude(backtest, p_value, trials)
+    if hindsight and p_value is not None:
+        net = returns - hindsight.favoured_returns
+        p_value = max(p_value, chance(net, hindsight.fair_benchmark) or 0)
+        sentence = _among_survivors(backtest, net, sentence, by_hindsight=profitable and p_value >= PROFIT_LEVEL)
+        profitable = profitable and p_value < PROFIT_LEVEL
     deflated = _deflate(backtest, trials, trial_sharpes)
-    return ProfitVerdict(profitable, deflated, trials, sentence, p_value, backtest.benchmark_name)
+    return ProfitVerdict(profitable, deflated, trials, sentence, p_value, backtest.benchmark_name, bool(hindsight))
+
+
+def _among_survivors(backtest: Backtest, net: pd.Series, sentence: str, *, by_hindsight: bool) -> str:
+    """The verdict's sentence, with the Sharpe ratio before and after allowing for survivorship in second place."""
+    assert backtest.hindsight is not None
+    after = (period_sharpe(net.to_numpy()) or 0) * np.sqrt(backtest.periods_per_year)
+    against = (
+        "" if backtest.settings.is_neutral else f", against {backtest.holding.sharpe or 0:.2f} for holding them all"
+    )
+    allowance = (
+        f"{backtest.hindsight.finding} Allowing for that, the Sharpe ratio goes from "
+        f"{backtest.strategy.sharpe or 0:.2f} to {after:.2f}{against}."
+    )
+    if by_hindsight:
+        made = _result(backtest.strategy.total_return)
+        return f"Not proven: the strategy {made} after costs, but hindsight and luck may explain it. {allowance}"
+    answer, stop, rest = sentence.partition(". ")
+    return f"{answer}{stop or ' '}{allowance} {rest}".strip()
 
 
 def chance_of_lead(

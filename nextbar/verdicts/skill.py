@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.stats import norm
 
 from nextbar.features.labels import Question
+from nextbar.features.survivorship import Survivors
 from nextbar.verdicts.auc import auc_within_folds
 from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed, share_reaching, t_statistic
-from nextbar.verdicts.evidence import RETURNS, Evidence, evidence_frame, luck_test, measure, skill_columns
+from nextbar.verdicts.evidence import RETURNS, Evidence, evidence_frame, luck_test, measure, rank_ics, skill_columns
 from nextbar.verdicts.outcomes import Outcomes
 
 SUSPICIOUS_AUC = 0.56  # on market prices, a higher AUC usually means faulty data
@@ -36,6 +37,8 @@ class Verdict:
         delay_share: The share of the evidence, from 0 to 1, left after acting a bar late. None if there is no evidence.
         tries: The number of distinct settings tried on these symbols and dates, including this one.
         p_value_all_tries: The p-value after allowing for all those tries.
+        survivors_only: True if far fewer symbols end early than a real market loses. `skill` and `p_value` then allow
+            for the hindsight with which the symbols were picked.
     """
 
     skill: bool
@@ -46,6 +49,7 @@ class Verdict:
     delay_share: float | None = None
     tries: int = 1
     p_value_all_tries: float | None = None
+    survivors_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,23 @@ class Judgement:
     evidence: pd.DataFrame
 
 
-def judge_scores(outcomes: Outcomes, scores: Mapping[str, np.ndarray], *, seed: int) -> Judgement:
-    """Rank the models by their t statistics, and test the best one, allowing for having picked it."""
+def judge_scores(
+    outcomes: Outcomes, scores: Mapping[str, np.ndarray], *, seed: int, survivors: Survivors | None = None
+) -> Judgement:
+    """Rank the models by their t statistics, and test the best one, allowing for having picked it.
+
+    Among `survivors`, the evidence is that of the scores less the part that survivorship rewards. The selected
+    model's own scores must then pass as well.
+    """
+    # Survivorship favours rises. It does nothing for a label that is about something else, such as a move's size.
+    allowed_for = survivors if outcomes.directional else None
+
+    def judged(own: np.ndarray) -> np.ndarray:
+        return own - allowed_for.favoured_part(own) if allowed_for else own.astype(float, copy=False)
+
     measured, aucs = {}, {}
     for model, own in scores.items():
-        measured[model] = measure(outcomes, own.astype(float, copy=False))
+        measured[model] = measure(outcomes, judged(own))
         aucs[model] = auc_within_folds(outcomes.labels, own, outcomes.folds)
     evidence = evidence_frame(outcomes, measured)
     test = luck_test(skill_columns(evidence), seed=seed)
@@ -84,23 +100,43 @@ def judge_scores(outcomes: Outcomes, scores: Mapping[str, np.ndarray], *, seed: 
         if RETURNS in measured[selected]:
             # With skewed returns, volatility predicts ranks but earns nothing. So the portfolio must pass too.
             p_value = max(p_value, luck_test(evidence[[(selected, RETURNS)]], seed=seed).p_value or 0)
-        ranks_only = test.p_value < LEVEL <= p_value
+        ranks_only, on_survivors, by_hindsight = test.p_value < LEVEL <= p_value, "", False
+        if allowed_for:
+            own = scores[selected].astype(float, copy=False)
+            t_before, p_before = _test_alone(outcomes, own, test, seed)
+            change = f"t goes from {t_before:.2f} to {statistics[selected]:.2f}"
+            if question == "selection":
+                before, after = rank_ics(outcomes, {"before": own, "after": judged(own)}).values()
+                change = f"the rank IC goes from {before:.4f} to {after:.4f}"
+            on_survivors = f"{allowed_for.attrition.sentence} Allowing for that, {change}."
+            by_hindsight, p_value = p_before < LEVEL <= p_value, max(p_value, p_before)
         figures = [
             f"p = {p_value:.2g}" + (f" for returns and {test.p_value:.2g} for ranks" if ranks_only else ""),
             *([f"allowing for picking the best of {len(scores)}"] if len(scores) > 1 else []),
             f"t = {statistics[selected]:.2f}, AUC {aucs[selected]:.3f}",
         ]
         parts = [
-            _answer(question, selected, p_value < LEVEL, ranks_only),
+            _answer(question, selected, p_value < LEVEL, ranks_only, by_hindsight),
+            on_survivors,
+            "A backtest tells if it pays after costs." if p_value < LEVEL else "This is no basis for trading.",
             f"Statistics: {', '.join(figures)}.",
             f"This much data can detect an AUC of {detectable:.3f} or more." if detectable else "",
-            _note_on_auc(outcomes, aucs[selected], detectable, p_value < LEVEL, ranks_only),
+            "" if by_hindsight else _note_on_auc(outcomes, aucs[selected], detectable, p_value < LEVEL, ranks_only),
             "" if delay_share is None else f"{delay_share:.0%} of the evidence survives a bar's delay.",
         ]
         sentence = " ".join(filter(None, parts))
     skill = p_value is not None and p_value < LEVEL
-    verdict = Verdict(skill, p_value, detectable, sentence, question, delay_share, p_value_all_tries=p_value)
+    verdict = Verdict(skill, p_value, detectable, sentence, question, delay_share, 1, p_value, survivors is not None)
     return Judgement(verdict, selected, statistics, aucs, evidence)
+
+
+def _test_alone(outcomes: Outcomes, scores: np.ndarray, among: MaxTest, seed: int) -> tuple[float, float]:
+    """One model's largest t statistic, and its p-value against the best that luck gave in the test `among`."""
+    evidence = evidence_frame(outcomes, {"own": measure(outcomes, scores)})
+    claimed = skill_columns(evidence)
+    statistic = max(t_statistic(claimed[column].to_numpy(), outcomes.block) for column in claimed)
+    earned = luck_test(evidence[[("own", RETURNS)]], seed=seed).p_value if RETURNS in evidence["own"] else 0
+    return statistic, max(share_reaching(among.largest, statistic), earned or 0)
 
 
 def _detectable_auc(outcomes: Outcomes, test: MaxTest, measured: Mapping[str, Mapping[str, Evidence]]) -> float | None:
@@ -115,15 +151,15 @@ def _detectable_auc(outcomes: Outcomes, test: MaxTest, measured: Mapping[str, Ma
     return float(detectable) if np.isfinite(detectable) else None
 
 
-def _answer(question: Question, model: str, skill: bool, ranks_only: bool) -> str:
+def _answer(question: Question, model: str, skill: bool, ranks_only: bool, by_hindsight: bool) -> str:
     if skill:
-        return (
-            f"Skill found: {model} does better at {question} than luck would. A backtest tells if it pays after costs."
-        )
+        return f"Skill found: {model} does better at {question} than luck would."
     finding = "did no better than luck could"
-    if ranks_only:
+    if by_hindsight:
+        finding = "did well only in ways that picking the symbols with hindsight explains"
+    elif ranks_only:
         finding = "predicts ranks, but the symbols that it favours earned no more than luck would explain"
-    return f"No skill found: at {question} the best model, {model}, {finding}. This is no basis for trading."
+    return f"No skill found: at {question} the best model, {model}, {finding}."
 
 
 def _note_on_auc(outcomes: Outcomes, auc: float, detectable: float | None, skill: bool, ranks_only: bool) -> str:

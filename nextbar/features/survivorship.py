@@ -1,0 +1,194 @@
+"""Survivorship: whether a list of symbols was drawn up with hindsight, and which of them that hindsight favours.
+
+A list of today's stocks holds only those that ended large, rose or never sank. Among such stocks, one that was small,
+behind, near its low or volatile on some date must have risen afterwards, or it would not be on the list. So those
+traits predict returns there even in a market with no edge. `Survivors` takes them out of scores and of weights.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import nnls
+
+from nextbar.data import spill
+from nextbar.data.market import MarketData
+from nextbar.data.prices import series_starts
+from nextbar.errors import counted
+from nextbar.features.feature import FeatureInputs
+from nextbar.features.windows import QUIET, moving
+from nextbar.study.timeline import DAYS_A_YEAR
+
+# The share of its stocks that a real market loses in a year, to failures and takeovers. The S&P 500 lost 5.5% a year
+# from 2013 to 2018. A list that loses under a quarter of this is taken to hold survivors.
+YEARLY_LOSS, FAR_FEWER = 0.04, 0.25
+# A real market that should lose fewer symbols than this loses none at least 1 time in 20, so the data cannot tell.
+TELLING_LOSSES = 3
+# A member list counts its leavers only if it has bars for all but this share of its member-days.
+_COMPLETE_LIST = 0.05
+_NEVER_DELISTED = ("INDEX", "CURRENCY", "FUTURE")
+# In standard deviations of the date's symbols. Hindsight favours the lowest most, so each level is bent at these.
+_BENDS = (0.5, -0.75)
+_NEAR_THE_LOW = (8, 25)  # in daily volatilities
+# One regression serves this many years. One a date would use up all the information in a few dozen symbols.
+YEARS_A_FIT = 3
+_ROWS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Attrition:
+    """How many symbols end before the data does, and how many a real market would have lost in that time."""
+
+    symbols: int
+    ended: int
+    expected: float
+
+    @property
+    def survivors_only(self) -> bool:
+        return self.symbols > 1 and self.ended < FAR_FEWER * self.expected
+
+    @property
+    def sentence(self) -> str:
+        if self.expected < TELLING_LOSSES:
+            return f"The {self.symbols:,} symbols may be survivors: none ends early, but they are too few to tell."
+        return (
+            f"These symbols are survivors: {self.ended:,} of {self.symbols:,} end early, where a real market would "
+            f"have lost about {counted(round(self.expected), 'symbol')}."
+        )
+
+
+def attrition(data: MarketData) -> Attrition:
+    """Count the symbols that were ever in the universe. Indices, currencies and futures are not delisted."""
+    bars, last_date = data.bars, data.bars["date"].max()
+    starts = series_starts(bars.filter(["symbol", "after_gap"]))
+    first, last = np.flatnonzero(starts), np.flatnonzero(np.roll(starts, -1))
+    symbols = bars["symbol"].iloc[first]
+    counts = np.logical_or.reduceat(data.members, first) & ~symbols.map(data.kinds).isin(_NEVER_DELISTED).to_numpy()
+    begins, ends = (bars["date"].to_numpy()[rows[counts]] for rows in (first, last))
+    ended = int((ends < last_date - data.timeline.longest_gap).sum())
+    universe = data.universe
+    if universe and universe.spells is not None and (universe.share_without_bars(bars) or 0) < _COMPLETE_LIST:
+        ended = max(ended, int(universe.spells["last"].between(bars["date"].min(), last_date, "left").sum()))
+    years = (ends - begins).sum() / np.timedelta64(1, "D") / DAYS_A_YEAR
+    return Attrition(symbols[counts].nunique(), ended, YEARLY_LOSS * float(years))
+
+
+@dataclass(frozen=True, eq=False)
+class Survivors:
+    """A market of survivors, and the positions of its judged bars, in order of date."""
+
+    attrition: Attrition
+    data: MarketData
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, data: MarketData, rows: np.ndarray) -> Self | None:
+        """None if the market loses symbols as a real one does."""
+        found = attrition(data)
+        return cls(found, data, rows) if found.survivors_only and len(rows) else None
+
+    @cached_property
+    def _traits(self) -> np.ndarray:
+        return _favoured_traits(self.data, self.rows)
+
+    @cached_property
+    def _periods(self) -> list[list[slice]]:
+        """The rows of each regression, in parts that bound the memory."""
+        dates = pd.DatetimeIndex(self.data.prices["date"].to_numpy()[self.rows])
+        count = max(round((dates[-1] - dates[0]).days / DAYS_A_YEAR / YEARS_A_FIT), 1)
+        edges = [*dates.searchsorted(pd.date_range(dates[0], dates[-1], count + 1)[:-1]), len(dates)]
+        return [
+            [slice(start, min(start + _ROWS_AT_ONCE, stop)) for start in range(first, stop, _ROWS_AT_ONCE)]
+            for first, stop in pairwise(edges)
+            if stop > first
+        ]
+
+    def favoured_part(self, values: np.ndarray) -> np.ndarray:
+        """The part of scores or weights, one a row, that survivorship would reward. Its mean on each date is 0.
+
+        It is X b, where X holds the favoured traits and b = argmin |values − X b|² with b ≥ 0: non-negative least
+        squares (Lawson and Hanson, 1974). So a lean away from a trait, such as momentum's, is not counted.
+        Survivorship works against such a lean, and removing it could only hide a real edge.
+        """
+        favoured, width = np.empty(len(values)), self._traits.shape[1]
+        for period in self._periods:
+            # |s − X b|² differs by a constant from |L⁻¹ X's − L'b|², where X'X = L L', and that problem is tiny.
+            squares, products = 1e-6 * np.eye(width), np.zeros(width)
+            for part in period:
+                traits = self._traits[part].astype(float)
+                squares, products = squares + traits.T @ traits, products + traits.T @ values[part]
+            root = np.linalg.cholesky(squares + 1e-9 * np.diag(squares.diagonal()))
+            slopes = nnls(root.T, np.linalg.solve(root, products), maxiter=100 * width)[0]
+            for part in period:
+                favoured[part] = self._traits[part] @ slopes
+        return favoured
+
+
+def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
+    """A column for each trait that survivorship favours, for the bars at positions `rows`.
+
+    Each is known at its bar's close, is higher where hindsight helps more, and has a mean of 0 on each date.
+    """
+    day = pd.factorize(data.prices["date"].to_numpy()[rows])[0]
+
+    def date_mean(values: np.ndarray) -> np.ndarray:
+        known = np.isfinite(values)
+        return (np.bincount(day, np.where(known, values, 0)) / np.bincount(day, known))[day]
+
+    def standardised(values: np.ndarray) -> np.ndarray:
+        centred = values - date_mean(values)
+        return np.nan_to_num(centred / np.maximum(np.sqrt(date_mean(centred**2)), 1e-9), posinf=0, neginf=0)
+
+    def traits() -> Iterator[np.ndarray]:
+        inputs = FeatureInputs(data, None, {})
+        for variance in _variances(inputs):
+            yield np.sqrt(variance[rows] / date_mean(variance[rows]))
+        for level in _levels(inputs):
+            score = standardised(level[rows])
+            yield from (-score, *(np.maximum(bend - score, 0) for bend in _BENDS))
+        above_low = _above_own_low(inputs)[rows]
+        yield from (np.exp(-above_low / near) for near in _NEAR_THE_LOW)
+
+    with np.errstate(all="ignore"):
+        columns = [spill.spilled(standardised(trait).astype(np.float32)) for trait in traits()]
+    matrix = spill.empty((len(rows), len(columns)), np.float32, order="F")
+    for number in range(matrix.shape[1]):
+        matrix[:, number] = columns.pop(0)
+        spill.release()
+    return matrix
+
+
+def _trailing_mean(inputs: FeatureInputs, values: np.ndarray, days: int) -> np.ndarray:
+    window = inputs.data.timeline.bars(days, least=3)
+    return inputs.by_series(lambda _, own: moving("mean", own, window, least=1), values)
+
+
+def _variances(inputs: FeatureInputs) -> Iterator[np.ndarray]:
+    """Recent variance, measured in several ways, so that no feature measures it much better."""
+    step = inputs.by_series(lambda bars: bars.step)
+    yield from (_trailing_mean(inputs, step**2, days) for days in (21, 63, 252))
+    yield _trailing_mean(inputs, (step - inputs.mean_by_date(step)) ** 2, 63)
+    yield _trailing_mean(inputs, inputs.by_series(lambda bars: (bars.high - bars.low) ** 2), 21)
+
+
+def _levels(inputs: FeatureInputs) -> Iterator[np.ndarray]:
+    """The log return since the symbol's first bar, its log size now, and its largest size so far."""
+    grown = size = inputs.by_series(lambda bars: bars.close - bars.close[0])
+    yield grown
+    usual_volume = _trailing_mean(inputs, inputs.by_series(lambda bars: bars.log_volume), 63)
+    if np.isfinite(usual_volume).any():
+        # Today's price, since a trailing mean of the value traded would miss a fall of the last weeks.
+        size = np.log(inputs.data.bars["close"].to_numpy(float)) + usual_volume
+        yield size
+    yield inputs.by_series(lambda _, own: np.fmax.accumulate(own), size)
+
+
+def _above_own_low(inputs: FeatureInputs) -> np.ndarray:
+    """How far the price is above its lowest so far, in daily volatilities."""
+    step, above = inputs.by_series(lambda bars: bars.step), lambda bars: bars.close - np.fmin.accumulate(bars.close)
+    daily_variance = _trailing_mean(inputs, step**2, 252) / inputs.data.timeline.trading_days
+    return inputs.by_series(above) / (np.sqrt(daily_variance) + QUIET)
