@@ -138,10 +138,11 @@ def show_selfcheck(result: Result) -> None:
     print_line(f"Simulated markets of {result['symbols']} symbols and {result['days']:,} days")
     rows = [
         row("False alarms: no edge", result["false_alarms"]),
+        row("False alarms: survivors with no edge", result["false_alarms_on_survivors"]),
         row(f"Detections: a rule worth AUC {result['planted_auc']:g}", result["detections"]),
     ]
     print_table(["", "Skill claimed", "Rate (95% interval)", "AUC reached"], rows)
-    if result["false_alarms"]["low"] > 0.05:
+    if max(result[name]["low"] for name in ("false_alarms", "false_alarms_on_survivors")) > 0.05:
         print_line(
             "These settings claim skill too often. Do not trust their verdict: look for a leaking feature.", "bold red"
         )
@@ -167,9 +168,17 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
     plan = Plan.from_study(study)
     first = study.seed * 2 * markets
     rate = partial(claim_rate, plan, symbols=width, days=days)
-    progress.logger.info("Simulating %d markets with no edge and %d with one", markets, markets)
+    progress.logger.info(
+        "Simulating %d markets each with no edge, of survivors with no edge, and with an edge", markets
+    )
     false_alarms = rate(
         seeds=range(first, first + markets), edge="none", progress=partial(progress.count, "Simulated with no edge:")
+    )
+    on_survivors = rate(
+        seeds=range(first, first + markets),
+        edge="none",
+        survivors=True,
+        progress=partial(progress.count, "Simulated survivors:"),
     )
     edge, strength = planted_edge(plan, auc)
     detections = rate(
@@ -179,4 +188,5 @@ def selfcheck(workspace: str | None, markets: int, width: int, days: int, auc: f
         progress=partial(progress.count, "Simulated with an edge:"),
     )
     shape = {"question": plan.label.question, "symbols": width, "days": days, "planted_auc": auc}
-    return shape | {"false_alarms": asdict(false_alarms), "detections": asdict(detections)}
+    rates = {"false_alarms": false_alarms, "false_alarms_on_survivors": on_survivors, "detections": detections}
+    return shape | {name: asdict(one) for name, one in rates.items()}

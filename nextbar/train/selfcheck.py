@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest, norm
 
 from nextbar.data.market import MarketData
-from nextbar.data.simulated import FACTOR_SHARE, Edge, simulate_market, slow_values
+from nextbar.data.simulated import FACTOR_SHARE, SURVIVORS, Edge, simulate_market, simulate_survivors, slow_values
 from nextbar.errors import InputError
 from nextbar.models.folds import fewest_dates
 from nextbar.train.fit import compare, threads
@@ -49,11 +49,17 @@ def planted_edge(plan: Plan, auc: float) -> tuple[Edge, float]:
     return "linear", strength_for(auc)
 
 
-def market_for(plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int) -> MarketData:
+def market_for(
+    plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int, survivors: bool = False
+) -> MarketData:
     """A simulated market for this study. Slow noise stands in for the user's columns; the first gets a slow edge."""
     timeline = plan.study.timeline
     count, fair = timeline.bars(days), plan.label.question == "selection"
-    bars = simulate_market(symbols, count, edge=edge, strength=strength, seed=seed, fair=fair).bars
+    if survivors:
+        kept = list(SURVIVORS)[seed % len(SURVIVORS)]
+        bars = simulate_survivors(symbols, count, kept=kept, edge=edge, strength=strength, seed=seed)
+    else:
+        bars = simulate_market(symbols, count, edge=edge, strength=strength, seed=seed, fair=fair).bars
     # Simulated a bar at a time, so that an edge on the next bar is worth the same at any interval.
     dates = pd.date_range(bars["date"].min(), periods=count, freq=_LAST_DAYS[timeline.name], unit="ns")
     rng, planted = np.random.default_rng([seed, 1]), bars.pop("value") if "value" in bars else None
@@ -67,11 +73,11 @@ def market_for(plan: Plan, symbols: int, days: int, edge: Edge, strength: float,
 
 
 def verdict_on_market(
-    plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int
+    plan: Plan, symbols: int, days: int, edge: Edge, strength: float, seed: int, survivors: bool = False
 ) -> tuple[Verdict, float]:
     """The verdict, and the selected model's AUC."""
     # Unchecked, so that a leak which the audit would stop shows as false alarms.
-    ready = prepare(market_for(plan, symbols, days, edge, strength, seed), plan, checked=False)
+    ready = prepare(market_for(plan, symbols, days, edge, strength, seed, survivors), plan, checked=False)
     with threads(1) as executor:
         comparison = compare(ready, executor).comparison
     return comparison.verdict, float(comparison.leaderboard["auc"].iloc[0])
@@ -85,12 +91,14 @@ def claim_rate(
     days: int,
     edge: Edge,
     strength: float = 0.0,
+    survivors: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Rate:
+    """How often skill is claimed. With `survivors`, the markets keep symbols with hindsight, in each way in turn."""
     too_short = InputError(f"{days:,} days are too few to judge this study. Raise --days.")
     if plan.study.timeline.bars(days) < 2 * fewest_dates(plan.study):
         raise too_short
-    jobs = (delayed(verdict_on_market)(plan, symbols, days, edge, strength, seed) for seed in seeds)
+    jobs = (delayed(verdict_on_market)(plan, symbols, days, edge, strength, seed, survivors) for seed in seeds)
     claimed, aucs = 0, []
     for done, (verdict, auc) in enumerate(Parallel(n_jobs=-1, return_as="generator")(jobs), 1):
         if verdict.p_value is None:
