@@ -182,8 +182,11 @@ def _hindsight(market: Market, plan: OrderPlan, book: Book, holding: Book) -> Hi
     bar_numbers = market.carried_forward(np.arange(len(market.data.bars)))[first : first + len(counted)]
     if not (survivors := Survivors.of(market.data, bar_numbers[counted].astype(int))):
         return None
-    favoured = np.zeros(counted.shape)
-    favoured[counted] = survivors.favoured_part(book.weights()[:-1][counted])
+    # Against holding, merely restoring equal weights is a bet on the laggards.
+    weights, favoured = book.weights(), np.zeros(counted.shape)
+    if not plan.settings.is_neutral:
+        weights -= weights.sum(axis=1, keepdims=True) * holding.weights()
+    favoured[counted] = survivors.favoured_part(weights[:-1][counted])
     returns = pd.Series((favoured * (grid.overnight * grid.session - 1)[1:]).sum(axis=1), grid.dates[1:])
     fair_benchmark = pd.Series(0.0 if plan.settings.is_neutral else holding.excess_returns[1:], grid.dates[1:])
     return Hindsight(survivors.attrition.sentence, returns, fair_benchmark)

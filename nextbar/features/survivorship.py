@@ -73,7 +73,7 @@ def attrition(data: MarketData) -> Attrition:
     universe = data.universe
     if universe and universe.spells is not None and (universe.share_without_bars(bars) or 0) < _COMPLETE_LIST:
         ended = max(ended, int(universe.spells["last"].between(bars["date"].min(), last_date, "left").sum()))
-    years = (ends - begins).sum() / np.timedelta64(1, "D") / DAYS_A_YEAR
+    years = ((ends - begins) / np.timedelta64(1, "D")).sum() / DAYS_A_YEAR
     return Attrition(symbols[counts].nunique(), ended, YEARLY_LOSS * float(years))
 
 
