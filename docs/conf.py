@@ -19,7 +19,7 @@ smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 
 default_role = "code"  # Docstrings put code in single backticks.
 # Users receive results and do not construct them, so constructors are left out.
-autodoc_default_options = {"members": True, "undoc-members": True, "exclude-members": "__init__, __new__"}
+autodoc_default_options = {"undoc-members": True, "exclude-members": "__init__, __new__"}
 autodoc_member_order = "bysource"
 autodoc_class_signature = "separated"
 python_maximum_signature_line_length = 88
@@ -27,3 +27,4 @@ add_module_names = False
 
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
+html_show_search_summary = False  # Summaries need a web server, and the site is opened from a folder.
