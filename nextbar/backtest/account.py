@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.grid import PriceGrid
+from nextbar.backtest.lots import lot_sizes, trade_in_lots, whole_lots
 from nextbar.backtest.market import Exits, Market, or_median
 from nextbar.errors import InputError
 from nextbar.study.timeline import elapsed_days
@@ -28,6 +29,7 @@ class Costs:
     capital: float | None = None  # the money that a starting equity of 1 stands for; None for no impact and no cap
     impact: np.ndarray | None = None  # the cost rate of price impact is this × √(money traded)
     max_traded: np.ndarray | None = None  # the participation cap, in money
+    lot_value: np.ndarray | None = None  # the money that one lot costs at the fill price; read only with `capital`
 
     def between(self, first: int, last: int) -> "Costs":
         """The rows from `first` to `last`, both included."""
@@ -48,6 +50,10 @@ class Costs:
         """The most that can be traded, in units of the starting equity."""
         return self.max_traded[day] / self.capital if self.capital and self.max_traded is not None else None
 
+    def lot(self, day: int) -> np.ndarray | None:
+        """What one lot costs, in units of the starting equity. None if any fraction of a share can be traded."""
+        return self.lot_value[day] / self.capital if self.capital and self.lot_value is not None else None
+
 
 def costs_for(market: Market, settings: BacktestSettings) -> Costs:
     costs = Costs(settings.cost_bps, settings.borrow_bps)
@@ -66,6 +72,9 @@ def costs_for(market: Market, settings: BacktestSettings) -> Costs:
             impact=settings.impact * np.nan_to_num(_a_date_later(impact)),
             max_traded=np.nan_to_num(settings.participation * market.value_traded, nan=np.inf),
         )
+    if settings.capital and settings.lot:
+        fill_price = market.unadjusted_close * market.grid.fill_price / market.grid.close
+        costs = replace(costs, lot_value=np.nan_to_num(lot_sizes(market, settings.lot) * fill_price, nan=1.0))
     return costs
 
 
@@ -226,13 +235,14 @@ class _Account:
         self.grid, self.orders, self.costs = grid, orders, costs
         self.cash = 1.0
         self.symbols = len(grid.symbols)
-        # The extra row, `behind`, is minus what the participation cap left unfilled, so all rows sum to the holding.
+        # The extra row, `behind`, is minus what the cap and lots left unfilled, so all rows sum to the holding.
         rows = np.zeros((orders.tranches + 1, self.symbols))
         self.tranches, self.behind = rows[:-1], rows[-1]
         self.values = rows if costs.capital else self.tranches
         self.cells, self.oldest = self.tranches.reshape(-1), np.arange(self.symbols)
         self.exit_row, self.exit_price = np.full((2, *self.tranches.shape), np.nan)
         self.exits: list[tuple[int, int, float, float, float]] = []
+        self.unfinished = np.zeros(self.symbols, dtype=bool)  # the last order is still being worked
 
     def worth(self) -> float:
         return self.cash + self.values.sum()
@@ -255,8 +265,13 @@ class _Account:
             np.put(self.exit_row, oldest[ordered], orders.exits.row[day, ordered])
             np.put(self.exit_price, oldest[ordered], orders.exits.price[day, ordered])
         if (limit := self.costs.limit(day)) is not None:
-            wanted = bought - self.behind
-            bought = np.clip(wanted, -limit, limit) * tradable
+            wanted = sought = bought - self.behind
+            if (lot := self.costs.lot(day)) is not None:
+                # What is short of a lot waits for the symbol's next order.
+                held = self.tranches.sum(axis=0) - wanted
+                sought, limit = trade_in_lots(wanted, held, lot) * (ordered | self.unfinished), whole_lots(limit, lot)
+            bought = np.clip(sought, -limit, limit) * tradable
+            self.unfinished = np.where(tradable, bought != sought, self.unfinished)
             self.behind[:] = bought - wanted
         self.cash -= bought.sum() + self.costs.of(bought, day).sum()
         if orders.tranches > 1:
@@ -268,8 +283,12 @@ class _Account:
         leaving = (self.exit_row == day) & self.grid.tradable[day] & (self.tranches != 0)
         for tranche in np.flatnonzero(leaving.any(axis=1)):
             value = self.tranches[tranche] * leaving[tranche]
-            self.tranches[tranche] -= value
             never_filled = np.clip(-self.behind, np.minimum(value, 0), np.maximum(value, 0))
+            if (lot := self.costs.lot(day)) is not None:
+                lot = lot * marks / self.grid.fill_price[day]
+                sale = trade_in_lots(never_filled - value, self.values.sum(axis=0), lot)
+                never_filled = np.where(leaving[tranche], sale + value, 0)
+            self.tranches[tranche] -= value
             self.behind += never_filled
             price = self.exit_price[tranche]
             bought = np.where(leaving[tranche], (never_filled - value) * price / marks, 0)

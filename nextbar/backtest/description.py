@@ -3,6 +3,7 @@
 import numpy as np
 
 from nextbar.backtest.account import Book
+from nextbar.backtest.lots import whole_lots
 from nextbar.backtest.results import BookShape
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
@@ -48,6 +49,9 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
             f"The account starts with {settings.capital:,.0f}. Its trades move the price, and take at most "
             f"{100 * settings.participation:g}% of a bar's volume."
         )
+        if lot := settings.lot:
+            size = f"the size in the column {lot}" if isinstance(lot, str) else _counted(lot, "share")
+            sentences.append(f"Positions are rounded down to whole lots of {size}, and the rest stays in cash.")
     else:
         sentences.append("There is no price impact.")
     if (settings.spread or settings.capital) and book.traded.any():
@@ -103,7 +107,9 @@ def book_notes(book: Book) -> list[str]:
     }
     notes = [f"{text}: {grid.names(where)}." for text, where in by_symbol.items() if where.any()]
     if book.charges.capital and book.charges.max_traded is not None:
-        capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, book.charges.max_traded)
+        most, lot = book.charges.max_traded, book.charges.lot_value
+        most = most if lot is None else whole_lots(most, lot)
+        capped = (book.traded != 0) & np.isclose(np.abs(book.traded) * book.charges.capital, most)
         if capped.any():
             share = capped.sum() / np.count_nonzero(book.traded)
             notes.append(

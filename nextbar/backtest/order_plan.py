@@ -9,10 +9,11 @@ from scipy.optimize import brentq
 
 from nextbar.backtest.account import Book, Costs, Orders, costs_for, trade
 from nextbar.backtest.grid import PriceGrid
+from nextbar.backtest.lots import lot_notes
 from nextbar.backtest.market import Exits, Market, Signals
 from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_weights
 from nextbar.errors import InputError
-from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings
+from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings, ignored_lot_notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,4 +186,5 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
         notes.append(f"No volume is reported, so there is no price impact or participation cap: {grid.names(unknown)}.")
     if settings.strategy == "rank" and signals.exits:
         notes.append("rank follows each date's ranks, and does not leave at the label's barriers as the others do.")
+    notes += lot_notes(market, settings.lot, predicted, rows) if settings.capital else ignored_lot_notes(settings)
     return tuple(notes)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.lots import lot_notes, lot_sizes, shares_in_lots
 from nextbar.data.files import read_holdings
 from nextbar.data.market import MarketData
 from nextbar.data.sessions import Sessions
@@ -36,7 +37,7 @@ MAIN_FEATURES = 3
 class OrderList:
     """A table of `ORDER_COLUMNS`, sales first. `shares` is positive, and `price` is the last unadjusted close.
 
-    `weight` is the share of the capital wanted after the order, and `target` is that in whole shares.
+    `weight` is the share of the capital wanted after the order, and `target` is that in whole lots.
     """
 
     date: pd.Timestamp  # the close at which they are decided
@@ -115,24 +116,27 @@ def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, flo
     weight, has_order = wanted_weights(account)
     price = market.unadjusted_close[-1]
     held = np.array([holdings.get(symbol, 0.0) for symbol in symbols])
+    settings = account.plan.settings
+    lot, unit = lot_sizes(market, settings.lot)[-1], "lot" if settings.lot else "share"
     # Towards zero, so that the positions never need more than the capital.
-    target = np.trunc((weight * capital / price).round(6)) + 0.0
+    target = shares_in_lots(weight * capital / price, lot)
     drifted = ~has_order & (np.abs(target - held) <= DRIFT * np.abs(target))
-    change = np.where(drifted, 0, np.trunc((target - held).round(6)))
+    change = np.where(drifted, 0, shares_in_lots(target - held, lot))
 
-    columns = symbols, np.where(change > 0, "buy", "sell"), np.abs(change).astype(int), price, weight, held, target
-    orders = pd.DataFrame(dict(zip(ORDER_COLUMNS, columns, strict=True))).astype({"target": int})[change != 0]
+    columns = symbols, np.where(change > 0, "buy", "sell"), np.abs(change), price, weight, held, target
+    orders = pd.DataFrame(dict(zip(ORDER_COLUMNS, columns, strict=True)))[change != 0]
     usual = market.usual_value_traded[-1]
-    participation = account.plan.settings.participation
+    participation = settings.participation
     by_symbol = {
-        "The capital is too small for one share of": (weight != 0) & (target == 0),
-        "Orders are in whole shares, so a fraction of a share is left in": held != np.trunc(held),
+        f"The capital is too small for one {unit} of": (weight != 0) & (target == 0),
+        f"Orders are in whole {unit}s, so a fraction of a {unit} is left in": (held / lot).round(6) % 1 != 0,
         "No bar on the forecast's date, so the price is an older close for": (change != 0) & ~market.grid.has_bar[-1],
         f"The order is over {100 * participation:g}% of a bar's usual volume for": (
             np.abs(change) * price > participation * usual
         ),
     }
     notes = [f"{text} {some(symbols[where])}." for text, where in by_symbol.items() if where.any()]
+    notes += lot_notes(market, settings.lot, (change != 0)[None], slice(-1, None))
     if outside := [symbol for symbol, shares in holdings.items() if shares and symbol not in symbols]:
         notes.append(f"Held, but outside the study, so left alone and not counted in the capital: {some(outside, 20)}.")
     return OrderList(

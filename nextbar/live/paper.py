@@ -23,7 +23,7 @@ from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
 from nextbar.research.tries import open_record
 from nextbar.study.settings import Study
-from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_notes
+from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_lot_notes, ignored_notes
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
@@ -148,7 +148,7 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
         "max_drawdown": float(drawdown(book.equity).min()),
         "backtest_range": expected and {"low": expected[0] * interest - 1, "high": expected[1] * interest - 1},
         "equity": records(pd.DataFrame({"date": dates, "equity": book.equity})),
-        "notes": list(live.notes),
+        "notes": [*live.notes, *ignored_lot_notes(live.settings)],
     }
 
 

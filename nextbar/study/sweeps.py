@@ -22,6 +22,10 @@ SWEEPS = {"strategy": "sweep_strategies", "threshold": "sweep_thresholds"} | {
 # The first release's flow took these, in this order.
 _FIRST_PARAMETERS = ["strategy", "threshold", "band", "top_k", "cost_bps", "borrow_bps", "start", "end"]
 _FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
+# The second release's took these next. Later settings follow them, so that no parameter changes its position.
+_SECOND_CONTROLS = ["smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight"]
+_SECOND_PARAMETERS = [*_SECOND_CONTROLS, "spread", "capital", "impact", "participation", "cash_rate", "benchmark"]
+_SECOND_PARAMETERS += [f"sweep_{name}" for name in ("band", "top_k", *_SECOND_CONTROLS)]
 
 
 def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSettings]:
@@ -60,7 +64,7 @@ def with_trading_parameters(function: Callable[..., _Result]) -> Callable[..., _
         kinds[parameter], texts[parameter] = GenericAlias(list, kind), f"Try each of these in place of one {name}."
     added = [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=kinds[name] | None)
-        for name in dict.fromkeys((*_FIRST_PARAMETERS, *kinds))
+        for name in dict.fromkeys((*_FIRST_PARAMETERS, *_SECOND_PARAMETERS, *kinds))
     ]
     spelled_out = signature(function).replace(parameters=[*own, *added])
 

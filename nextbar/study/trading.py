@@ -7,6 +7,7 @@ notebook and a study's `trading` block all follow from it.
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import date
+from numbers import Real
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -34,7 +35,7 @@ _BACKTEST_ONLY = ("start", "end", "benchmark")
 CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
 _MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
 # Costs describe the market, not a choice of strategy, so trials that differ only in costs count as one try.
-COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS)
+COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS, "lot")
 _KEYWORDS = {"neutral": (BETA,), "spread": (ESTIMATE,)}
 
 
@@ -85,6 +86,9 @@ class BacktestSettings(BaseModel):
     )
     start: date | None = Field(default=None, description="The first traded date.")
     end: date | None = Field(default=None, description="The last traded date.")
+    lot: float | str | None = Field(
+        default=None, description="Trade multiples of this many shares: a number, such as 100 or 0.0001, or a column."
+    )
 
     def __init__(self, /, **settings: Any) -> None:
         for name in settings.keys() - type(self).model_fields.keys():
@@ -134,6 +138,16 @@ class BacktestSettings(BaseModel):
             raise ValueError("It must be a rate from -50 to 1000 percent a year, or the name of a column")
         return validate(value)
 
+    @field_validator("lot", mode="wrap")
+    @classmethod
+    def _shares_or_column(cls, value: Any, validate: Any) -> float | str | None:
+        if isinstance(value, str):
+            with suppress(ValueError):
+                value = float(value)
+        if not (isinstance(value, str | None) or (isinstance(value, Real) and 1e-9 <= float(value) <= 1e9)):
+            raise ValueError("It must be a number of shares from 1e-9 to 1e9, or the name of a column")
+        return validate(value)
+
     def _refuse_impossible_mixes(self) -> None:
         if self.start and self.end and self.start > self.end:
             raise InputError(f"start ({self.start}) is after end ({self.end}). Swap them.")
@@ -170,6 +184,7 @@ class BacktestSettings(BaseModel):
         """
         read = (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")
         values = {name: getattr(self, name) for name in (*read, *self._changed(*CONTROLS, *_MARKET_COSTS))}
+        values["lot"] = self.capital and self.lot
         shown = (f"{name}={as_word(value)}" for name, value in values.items() if value is not None)
         return " ".join((self.strategy, *shown))
 
@@ -192,6 +207,13 @@ def ignored_notes(tried: Collection[BacktestSettings]) -> list[str]:
                 f"Leave it out, or choose {' or '.join(readers)}."
             )
     return notes
+
+
+def ignored_lot_notes(settings: BacktestSettings) -> list[str]:
+    """A note if a simulated account cannot round to lots, because it has no size."""
+    if settings.lot is None or settings.capital:
+        return []
+    return ["lot rounds orders, but these results hold fractions of shares. Give capital to trade whole lots here too."]
 
 
 def ignored_live_notes(settings: BacktestSettings) -> list[str]:

@@ -78,6 +78,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
     shares, marks = dict.fromkeys(symbols, 0.0), dict.fromkeys(symbols, 0.0)
     lots = {symbol: deque(Lot() for _ in range(tranches)) for symbol in symbols}
     histories, waiting, reports_volume = {symbol: [] for symbol in symbols}, {}, set()
+    capped = set()
     cash, equity, yesterday, rates, yearly = capital, {}, None, {}, 0
 
     def worth():
@@ -89,17 +90,33 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
         shares[symbol] += count
         cash -= count * price + value * (cost_bps / 1e4 + half_spread + impact * math.sqrt(value))
 
+    def round_lot(bar):
+        """The adjusted shares in one lot, or None if the account holds fractions."""
+        size = settings and settings.capital and settings.lot
+        return size and (getattr(bar, size) if isinstance(size, str) else size) * bar.close / bar.adj_close
+
+    def in_round_lots(bar, count):
+        if not (size := round_lot(bar)):
+            return count
+        wanted = int(round((shares[bar.symbol] + count) / size, 6))
+        return round(wanted - shares[bar.symbol] / size) * size if wanted else -shares[bar.symbol]
+
     def fill(bar, price, before_costs):
         symbol = bar.symbol
+        if round_lot(bar) and symbol not in waiting and symbol not in capped:
+            return
         if symbol in waiting:
             weight, exit, member = waiting.pop(symbol)
             lots[symbol].popleft()
             lots[symbol].append(Lot(weight * before_costs / tranches / price, exit))
             for lot in () if member else lots[symbol]:
                 lot.shares = 0
-        count = sum(lot.shares for lot in lots[symbol]) - shares[symbol]
+        count = in_round_lots(bar, sum(lot.shares for lot in lots[symbol]) - shares[symbol])
+        capped.discard(symbol)
         if settings and settings.capital and bar.volume:
             most = settings.participation * bar.volume * bar.close / bar.adj_close
+            most -= most % round_lot(bar) if round_lot(bar) else 0
+            capped.update([symbol] if abs(count) > most + 1e-9 else [])
             count = max(min(count, most), -most)
         buy(symbol, count, price)
 
@@ -108,7 +125,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
             if lot.exit[0] == bar.date:
                 unfilled = sum(one.shares for one in lots[bar.symbol]) - shares[bar.symbol]
                 never_bought = max(min(unfilled, max(lot.shares, 0)), min(lot.shares, 0))
-                buy(bar.symbol, never_bought - lot.shares, lot.exit[1])
+                buy(bar.symbol, in_round_lots(bar, never_bought - lot.shares) if lot.shares else 0, lot.exit[1])
                 lot.shares = 0
 
     for date, today in rows_by_date(bars).items():

@@ -98,7 +98,7 @@ def test_each_strategy_and_cost_equals_the_ledger(case):
     check_against_the_ledger(bars, coin_flips(bars, case), 7, tranches, **chosen, **COSTS[case % len(COSTS)])
 
 
-@pytest.mark.parametrize("costs", [{}, COSTS[2]])
+@pytest.mark.parametrize("costs", [{}, COSTS[2], COSTS[2] | {"lot": 100}])
 def test_positions_leave_at_the_labels_barriers(costs):
     bars, rng = rich_bars(0), np.random.default_rng(0)
     soon = rng.integers(1, 9, len(bars))
