@@ -55,7 +55,7 @@ def find_required(vocabulary: Vocabulary, hint: str, table: Table, settings: Set
             f"no {lacking[0]} column among {some(filter(None, header), 15)}. Head its columns {some(needed)}. {hint}"
         )
     symbol = fields.pop("symbol")
-    dates = {name: fields.pop(name) for name in ("first", "last") if name in fields}
+    dates: dict[str, int] = {name: fields.pop(name) for name in ("first", "last") if name in fields}
     return KeyColumns(start, header, symbol, dates, fields, notes)
 
 
