@@ -43,7 +43,7 @@ def reference(features: np.ndarray, dates: pd.Series, *, seed: int, window_dates
     references = []
     for column in spill.columns_of(features):
         values = column[rows]
-        known = values[~np.isnan(values)]
+        known = values[np.isfinite(values)]
         edges = np.quantile(known, np.linspace(0, 1, _BINS - 1)) if len(known) else np.zeros(_BINS - 1)
         cells = window * (_BINS + 1) + _bins(values, edges)
         counts = np.bincount(cells, minlength=(window.max() + 1) * (_BINS + 1)).reshape(-1, _BINS + 1)

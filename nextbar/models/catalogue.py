@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -19,8 +19,10 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.errors import InputError, unknown
+from nextbar.features.feature import Feature
 from nextbar.models.blend import Blend
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
+from nextbar.models.rules import Rule, SignedScore
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
 
@@ -191,31 +193,54 @@ def approximation(classifier: Any) -> str | None:
 
 
 def choose_models(
-    study: Study, named: Mapping[str, Any] | None = None, sources: Mapping[str, bytes] | None = None
+    study: Study,
+    named: Mapping[str, Any] | None = None,
+    sources: Mapping[str, bytes] | None = None,
+    inputs: Sequence[Feature] = (),
 ) -> tuple[Model, ...]:
     """The study's models, or the `named` settings and estimators in their place.
 
-    `sources` stand in for the files of users' classifiers. Raises InputError for what would fail whatever the data.
+    `sources` stand in for the files of users' code. `inputs` are the study's features, which a rule may name. Raises
+    InputError for what would fail whatever the data.
     """
     known = [*SHORT_NAMES, *map(keyword, named or ())]
     for setting, by_model in (("params", study.params), ("search", study.search), ("most_rows", study.most_rows)):
         for name in by_model:
+            if user_code.RULE_PREFIX.match(name):
+                raise InputError(f"A rule has nothing to fit or tune. Remove {name} from `{setting}`.")
             if name not in known and not user_code.is_import_path(name):
                 raise InputError(f"In {setting}: {unknown('model', name, known)}")
-    if named:
-        found = [_named(name, given) for name, given in named.items()]
-    else:
-        found = [(name, _from_setting(name, sources or {})) for name in study.models]
-    models = tuple(_configured(model, setting, study) for setting, model in found)
+
+    def chosen(name: str, given: Any) -> Model:
+        if isinstance(given, str) and user_code.RULE_PREFIX.match(given):
+            return _from_rule(Rule.of(given, study, inputs, sources), name)
+        if user_code.RULE_PREFIX.match(name) and callable(given) and not hasattr(given, "fit"):
+            return _from_rule(Rule.of(name, study, function=given), name)
+        setting, model = _named(name, given) if named else (name, _from_setting(name, sources or {}))
+        return _configured(model, setting, study)
+
+    models = tuple(chosen(name, given) for name, given in (named or {name: name for name in study.models}).items())
     names = [model.name for model in models]
     if BASELINE in names:
         raise InputError(f"{BASELINE} is the name of the constant forecast that every run has. Choose another name.")
     if len(set(names)) < len(names):
+        twice = next(model for model in models if names.count(model.name) > 1)
+        if twice.rule:
+            raise InputError(f"Two rules are named {twice.name}. Remove or rename one.")
         raise InputError("Two models have the same file name and class name. Rename one.")
-    fitted = [model for model in models if not model.is_ensemble]
-    if len(fitted) < min(len(models), 2):
-        raise InputError("The ensemble blends the study's other models, so it needs two. Add one, such as logistic.")
+    if any(model.is_ensemble for model in models) and sum(model.is_blended for model in models) < 2:
+        rules = " Rules do not count." if any(model.rule for model in models) else ""
+        raise InputError(
+            f"The ensemble blends the study's other models, so it needs two.{rules} Add one, such as logistic."
+        )
     return models
+
+
+def _from_rule(rule: Rule, name: str) -> Model:
+    """A rule is shown under its usual spelling, unless a notebook gave it another kind of `name`."""
+    name, feature = rule.name if user_code.RULE_PREFIX.match(name) else name, rule.feature
+    given = None if feature.code else feature.function
+    return Model(name, lambda params, _: SignedScore(rule.sign), cost=0, code=feature.code, given=given, rule=rule)
 
 
 def _from_setting(setting: str, sources: Mapping[str, bytes]) -> Model:

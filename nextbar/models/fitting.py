@@ -15,10 +15,11 @@ from nextbar.models.blend import Blend
 from nextbar.models.calibration import Calibration, ScoreScaler, calibrate
 from nextbar.models.captured_output import CapturedOutput, capturing
 from nextbar.models.catalogue import approximation
-from nextbar.models.fold_data import FoldArrays, FoldData, OneFold, sample
+from nextbar.models.fold_data import SCALER_ROWS, FoldArrays, FoldData, OneFold, sample
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
+from nextbar.models.rules import NormalScores
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
 from nextbar.models.training import Combination, choose_rows, search, train
 from nextbar.study.user_code import without_exit
@@ -125,6 +126,39 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
         seconds=time.perf_counter() - started,
         unconverged=tuple(dict.fromkeys(captured.unconverged)),
         output=captured.printed.getvalue()[-MOST_OUTPUT:],
+    )
+
+
+def fit_rule(data: FoldData, model: Model, fold: Fold) -> Fit:
+    """A rule's scores on the fold's test rows. `data` holds its feature alone. Only the scale comes from the past."""
+    started, dataset, seed = time.perf_counter(), data.dataset, data.study.seed
+    rows = fold.training_rows(dataset.keys)
+    past = dataset.take(rows[sample(len(rows), SCALER_ROWS, seed)])
+    classifier = model.classifier({}, Shape(len(rows), 1, seed))
+    pipeline = Pipeline([("normalise", NormalScores().fit(past)), ("classify", classifier)])
+
+    def scores(values: np.ndarray) -> np.ndarray:
+        return raw_scores(classifier, pipeline["normalise"].transform(values))
+
+    # Normal scores are standard already. Scaling by a rare flag's small spread would squash later values into ties.
+    scaler = ScoreScaler(0.0, 1.0)
+    training_scores = scaler(scores(past[sample(len(past), SCALED_ROWS, seed)]))
+    return Fit(
+        role=fold.role,
+        scores=scaler(scores(dataset.take(fold.test))).astype(np.float32),
+        training_scores=training_scores,
+        common_scores=training_scores,
+        scaler=scaler,
+        up_rate=data.up_rate(fold),
+        params={},
+        searched=[],
+        shortcuts=[],
+        importance=None,
+        facts={},
+        pipeline=pipeline,
+        seconds=time.perf_counter() - started,
+        unconverged=(),
+        output="",
     )
 
 

@@ -89,6 +89,11 @@ class FoldData:
         with self._locks[fold.number]:
             return self._recent(fold.number)
 
+    def up_rate(self, fold: Fold) -> float:
+        """The share of 1s among the labels that the fold trains on, without preparing its arrays."""
+        rows = _bounded(fold.training_rows(self.dataset.keys), self.study)
+        return float(self.dataset.keys["label"].to_numpy()[rows].mean(dtype=float))
+
     def only(self, fold: Fold) -> "OneFold":
         return OneFold(self.study, self.folds, self.prepared(fold))
 
@@ -105,9 +110,14 @@ class OneFold:
         return self.fold
 
 
+def _bounded(rows: np.ndarray, study: Study) -> np.ndarray:
+    """A sample of as many training rows as any of the study's models may take."""
+    return rows[sample(len(rows), max(MOST_ROWS, *study.most_rows.values(), 0), study.seed)]
+
+
 def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) -> FoldArrays:
     available = fold.training_rows(dataset.keys)
-    rows = available[sample(len(available), max(MOST_ROWS, *study.most_rows.values(), 0), study.seed)]
+    rows = _bounded(available, study)
     dates = dataset.keys["date"].to_numpy()[rows]
     weights = weights[rows] * (age(dates) if "age" in study.weights else 1)
     labels, train = dataset.keys["label"].to_numpy(), dataset.take(rows)

@@ -1,4 +1,4 @@
-"""What a model is: how its classifier is built, what is searched, and how much data it is given."""
+"""`Model`: the recipe for one classifier, with its default parameters, its search space and its bound on rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid
 
+from nextbar.models.rules import Rule
 from nextbar.study.user_code import UserCode
 
 MOST_ROWS = 1_000_000
@@ -15,7 +16,7 @@ Params = dict[str, Any]
 
 @dataclass(frozen=True)
 class Shape:
-    """What a model is about to be fitted on."""
+    """The size of the training data and the study's seed. Some default parameters depend on them."""
 
     rows: int
     features: int
@@ -24,22 +25,32 @@ class Shape:
 
 @dataclass(frozen=True)
 class Model:
+    """One of a study's models, before any fitting."""
+
     name: str
     build: Callable[[Params, Shape], Any]
     defaults: Params = field(default_factory=dict)
-    space: Mapping[str, list[Any]] = field(default_factory=dict)
+    space: Mapping[str, list[Any]] = field(default_factory=dict)  # by parameter, the values that tuning tries
     most_rows: int = MOST_ROWS
-    cost: int = 1  # the rough order of fitting times, so that the longest start first
-    while_tuning: Params = field(default_factory=dict)
-    draws_by_weight: bool = False  # rows are drawn in proportion to their weights, which then are not passed on
-    is_ensemble: bool = False  # it has no fits of its own, but blends the other models'
-    code: UserCode | None = None  # the class that a study names by import path
-    given: Any = None  # the estimator that a notebook passed
+    cost: int = 1  # a higher cost means a slower fit, and slower fits start first
+    while_tuning: Params = field(default_factory=dict)  # cheaper parameters for the search, such as fewer trees
+    draws_by_weight: bool = False  # sample the rows in proportion to their weights, then fit unweighted
+    is_ensemble: bool = False  # averages the other models' scores, and is not fitted itself
+    code: UserCode | None = None  # the class, or a rule's function, that a study names by import path
+    given: Any = None  # the estimator, or a rule's function, that was passed to `evaluate`
+    rule: Rule | None = None  # set if the score is one feature's value
 
     @property
     def key(self) -> str:
-        """How a study's `models` names it."""
+        """The entry in a study's `models` that stands for this model."""
+        if self.rule:
+            return self.rule.setting
         return self.code.path if self.code else self.name
+
+    @property
+    def is_blended(self) -> bool:
+        """Whether the ensemble includes this model. It leaves out rules, so adding a rule changes no other model."""
+        return not (self.is_ensemble or self.rule)
 
     @property
     def is_users(self) -> bool:
@@ -50,5 +61,5 @@ class Model:
         return list(ParameterGrid(dict(self.space)))
 
     def classifier(self, params: Params, shape: Shape) -> Any:
-        """A new, unfitted one, with `params` over the defaults."""
+        """Build an unfitted classifier. `params` override the model's defaults."""
         return self.build(self.defaults | params, shape)

@@ -14,6 +14,7 @@ from nextbar.backtest.results import Backtest
 from nextbar.errors import InputError, unknown
 from nextbar.models.fitting import FailedFit
 from nextbar.models.importance import mean_by_group
+from nextbar.models.rules import SignedScore
 from nextbar.models.scores import auc_by, confusion
 from nextbar.output.storage import csv_text
 from nextbar.report import skill
@@ -119,6 +120,8 @@ def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | No
 
 def _explain(comparison: Comparison, name: str) -> Files:
     importance, last = comparison.importance(name), comparison.fits[name][-1]
+    if last.pipeline and isinstance(last.pipeline[-1], SignedScore):
+        return {}  # A rule's name says all that it does.
     files: Files = {"importance.csv": importance}
     if len(groups := _by_group(comparison, name)):
         files["group_importance.csv"] = groups

@@ -196,7 +196,7 @@ def _diagonal(x: Scale) -> Line:
 
 def _short_name(model: str) -> str:
     """A model's name without its module path, which would fill a short label."""
-    return model.replace(":", ".").rpartition(".")[2]
+    return model if model.startswith("rule:") else model.replace(":", ".").rpartition(".")[2]
 
 
 _WHISKERS = "Lines are 95% intervals."

@@ -14,6 +14,7 @@ from nextbar.data.sources import read_market
 from nextbar.errors import InputError
 from nextbar.features.dataset import build_dataset
 from nextbar.features.survivorship import Survivors
+from nextbar.models.rules import SignedScore
 from nextbar.output.progress import say
 from nextbar.research.record import RunEntry, evidence_hash
 from nextbar.research.tries import allowing_for, holdout_notes, open_record, other_tries
@@ -69,7 +70,8 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
         findings = check_dataset(
             dataset.matrix.values, dataset.names, dataset.keys, min_dates=0, expectations=own.expectations
         )
-        if refusal := refusal_for(findings):
+        # As in training, the dataset's limits and expectations are for the study's features, not for a rule's.
+        if not isinstance(forecaster.pipeline[-1], SignedScore) and (refusal := refusal_for(findings)):
             raise InputError(refusal)
     except InputError as error:
         raise InputError(f"{error} The hold-out stays sealed.") from error

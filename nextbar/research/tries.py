@@ -109,10 +109,11 @@ def _entry_for(
 
 def _inputs_hash(ready: TrainingData) -> str:
     """A hash of the universe's members, and of the features that come from the user's columns and functions."""
-    matrix, hashed = ready.dataset.matrix, hashlib.sha256(ready.data.members.data if ready.data.universe else b"")
-    for feature, values in zip(matrix.sources, spill.columns_of(matrix.values), strict=True):
-        if feature.function or feature.numbers or feature.categories:
-            hashed.update(values.data)
+    hashed = hashlib.sha256(ready.data.members.data if ready.data.universe else b"")
+    for matrix in (ready.dataset.matrix, *(folds.dataset.matrix for _, folds in ready.rules.values())):
+        for feature, values in zip(matrix.sources, spill.columns_of(matrix.values), strict=True):
+            if feature.function or feature.numbers or feature.categories:
+                hashed.update(values.data)
     return hashed.hexdigest()[:16]
 
 
@@ -122,7 +123,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
     functions = [feature.name for feature in plan.features.features if feature.function and not feature.code]
     settings["features"] = [*plan.features.asked_for, *functions]
     settings["models"] = [
-        model.key if model.given is None else " ".join(repr(model.given).split()) for model in plan.models
+        model.key if model.given is None or model.rule else " ".join(repr(model.given).split()) for model in plan.models
     ]
     code = [*plan.feature_code(), *(model.code.source for model in plan.models if model.code and model.code.source)]
     code += [user_code.describe(model.given) for model in plan.models if model.given is not None]

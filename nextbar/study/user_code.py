@@ -22,6 +22,8 @@ _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
 # `rank:`, `net:` or `mean:` may stand before any feature, and may name a category: `rank(sector):`.
 PEERS_PREFIX = re.compile(r"(?P<how>rank|net|mean)(?:\((?P<within>[^)]+)\))?:\s*", re.IGNORECASE)
 COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
+# Among models, `rule:` stands before a feature that is itself the score, and `rule:-` reverses it.
+RULE_PREFIX = re.compile(r"\s*rule\s*:\s*(?P<minus>[-−])?\s*", re.IGNORECASE)
 
 
 @contextmanager
@@ -72,6 +74,8 @@ def _split(path: str) -> tuple[str, str]:
 
 def source_file(path: str) -> Path | None:
     """The file of a `some/file.py:name` path; None for an importable module."""
+    if prefix := RULE_PREFIX.match(path) or PEERS_PREFIX.match(path):
+        return source_file(path[prefix.end() :])
     module, _ = _split(path)
     return Path(module) if module.endswith(".py") else None
 
@@ -82,6 +86,8 @@ def with_file(path: str, file: Path) -> str:
 
 def anchor(path: str, folder: Path) -> str:
     """Make a path to a file in `folder` absolute, so that a scheduled run finds it from anywhere."""
+    if prefix := RULE_PREFIX.match(path):
+        return prefix[0] + anchor_feature(path[prefix.end() :], folder)
     if not is_import_path(path):
         return path
     file = folder / (source_file(path) or _split(path)[0].replace(".", "/") + ".py")
@@ -97,6 +103,8 @@ def anchor_feature(setting: str, folder: Path) -> str:
 
 def short_name(path: str) -> str:
     """The name that tables and MLflow show: no folders."""
+    if prefix := RULE_PREFIX.match(path) or PEERS_PREFIX.match(path):
+        return prefix[0] + short_name(path[prefix.end() :])
     file = source_file(path)
     return f"{file.stem}:{_split(path)[1]}" if file else path
 

@@ -12,7 +12,16 @@ from joblib import cpu_count
 from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.cache import FitCache
 from nextbar.models.captured_output import convergence_hook
-from nextbar.models.fitting import FailedFit, Fit, blend, blend_folds, fit_fold, in_running_order, thread_pools
+from nextbar.models.fitting import (
+    FailedFit,
+    Fit,
+    blend,
+    blend_folds,
+    fit_fold,
+    fit_rule,
+    in_running_order,
+    thread_pools,
+)
 from nextbar.models.fold_data import FoldData, OneFold
 from nextbar.models.folds import Fold
 from nextbar.models.forecaster import Forecaster
@@ -49,17 +58,20 @@ def threads(count: int | None = None) -> Iterator[Executor]:
 class Fitter:
     """Starts the fits that the cache does not hold, and caches each as it ends, so that a cut-short run resumes."""
 
-    def __init__(self, data: FoldData, cache: FitCache | None, explain: bool) -> None:
-        self._data, self._cache, self._explain = data, cache, explain
+    def __init__(self, ready: TrainingData, cache: FitCache | None, explain: bool) -> None:
+        self._ready, self._cache, self._explain = ready, cache, explain
         self.counts = Counter(fitted=0, cached=0)
 
     def start(self, model: Model, fold: Fold, executor: Executor) -> Callable[[], Fit | FailedFit]:
+        data = self._ready.inputs_of(model.name)[1]
+        if model.rule:  # Too quick to be worth a task or a place in the cache.
+            return partial(fit_rule, data, model, fold)
         if self._cache and (cached := self._cache.get(model, fold)):
             self.counts["cached"] += 1
             return lambda: cached
         self.counts["fitted"] += 1
         job = partial(fit_fold, model=model, fold=fold, explain=self._explain)
-        wait = executor(f"{model.name} {fold.title}", self._data, fold, job)
+        wait = executor(f"{model.name} {fold.title}", data, fold, job)
 
         def finish() -> Fit | FailedFit:
             try:
@@ -85,7 +97,7 @@ class TrainingResult:
         if name not in fits:
             raise InputError(unknown("fitted model", name, fits))
         model = ready.plan.model(name)
-        parts = [one for one in ready.plan.models if one.name in fits and not one.is_ensemble]
+        parts = [one for one in ready.plan.models if one.name in fits and one.is_blended]
         started = {
             one.name: self.fitter.start(one, ready.folds.folds.refit, executor)
             for one in (parts if model.is_ensemble else [model])
@@ -99,9 +111,8 @@ class TrainingResult:
         @cache
         def wait() -> tuple[Forecaster, Fit]:
             refit = blend({part: finish(part) for part in started}) if model.is_ensemble else finish(name)
-            made = Forecaster.of(
-                name, [*fits[name], refit], ready.folds, ready.features, ready.data, ready.plan.sources
-            )
+            features, data = ready.inputs_of(name)
+            made = Forecaster.of(name, [*fits[name], refit], data, features, ready.data, ready.plan.sources)
             return made, refit
 
         return wait
@@ -137,7 +148,7 @@ def compare(
         with threads() as pool:
             return compare(ready, pool, cache=cache, explain=explain)
     models, data = ready.plan.models, ready.folds
-    fitter = Fitter(data, cache, explain)
+    fitter = Fitter(ready, cache, explain)
     jobs = in_running_order(models, data.folds)
     started = {(model.name, fold.number): fitter.start(model, fold, executor) for model, fold in jobs}
     cached = f" ({fitter.counts['cached']} of {len(jobs)} fits are cached)" if fitter.counts["cached"] else ""
@@ -151,7 +162,8 @@ def compare(
         for model in models
         if not model.is_ensemble
     }
-    by_model = {model.name: blend_folds(fitted) if model.is_ensemble else fitted[model.name] for model in models}
+    members = {model.name: fitted[model.name] for model in models if model.is_blended}
+    by_model = {model.name: blend_folds(members) if model.is_ensemble else fitted[model.name] for model in models}
     comparison = judge_models(data, by_model, ready.plan.label, ready.data)
     verdict = replace(comparison.verdict, sentence=" ".join([comparison.verdict.sentence, *ready.remarks.assumptions]))
     return TrainingResult(ready, replace(comparison, verdict=verdict), fitter)

@@ -4,7 +4,7 @@ The user's code is loaded here, once, so that editing a file cannot change a run
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,15 +78,21 @@ class Plan:
         check_expectations(study.expectations, study.tables)
         BacktestSettings(**study.trading)
         outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
-        return cls(study, chosen, outcome, choose_models(study, models, sources))
+        return cls(study, chosen, outcome, choose_models(study, models, sources, chosen.features))
 
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)
 
     @property
+    def all_features(self) -> FeatureSet:
+        """The study's features, then those of its rules. The other models get only the former."""
+        of_rules = (model.rule.feature for model in self.models if model.rule)
+        return replace(self.features, features=(*self.features.features, *of_rules))
+
+    @property
     def extra(self) -> Extra:
         """Which of the user's columns to read: all, since a backtest may name any. Features say which are numbers."""
-        return Extra(self.features.numbers, self.features.categories, others=True)
+        return Extra(self.all_features.numbers, self.all_features.categories, others=True)
 
     @property
     def sources(self) -> dict[str, bytes]:
@@ -121,9 +127,11 @@ class Plan:
         if model.code and model.code.source is not None:
             code.append(model.code.source)
         if model.is_ensemble:
-            code.append(sorted(self.model_key(one) for one in self.models if not one.is_ensemble))
+            code.append(sorted(self.model_key(one) for one in self.models if one.is_blended))
         if model.given is not None:
             code.append(user_code.describe(model.given))
+        if model.rule and model.name != model.rule.name:
+            code.append(model.rule.name)
         if self.study.most_rows:
             code.append(model.most_rows)
         return digest([self.choices(), code, model.name, model.defaults, model.space])[:16]
@@ -138,7 +146,7 @@ class Footprint:
 
     @classmethod
     def of(cls, bars: int, plan: Plan) -> Self:
-        row = _FLOAT32 * len(plan.features.features)
+        row = _FLOAT32 * len(plan.all_features.features)
         trained_on = min(bars, max(MOST_ROWS, *plan.study.most_rows.values(), 0))
         scores = _BYTES_A_SCORE * len(plan.models)
         memory = _LIBRARIES + bars * (_WORKING_BYTES_A_BAR + scores) + trained_on * row * _COPIES_OF_A_FOLD

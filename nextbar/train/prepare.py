@@ -1,8 +1,10 @@
 """From market data and a plan to folds: both gates, the features and labels, and the look-ahead audit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
@@ -10,13 +12,14 @@ from nextbar.data.checks import check_dataset, refusal_for
 from nextbar.data.market import Column, MarketData
 from nextbar.data.opening import open_market
 from nextbar.data.remarks import FailedGate, Remarks
-from nextbar.errors import some
+from nextbar.errors import InputError, some
 from nextbar.features.audit import audit_features, foresight_warnings
 from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.fold_data import FoldData
 from nextbar.models.folds import fewest_dates, walk_forward
+from nextbar.models.rules import Rule
 from nextbar.models.training import takes_weights
 from nextbar.output import progress
 from nextbar.train.plan import Plan, require_room
@@ -31,10 +34,15 @@ class TrainingData:
     features: FeatureSet  # those of the plan that the data supports, with their lag decided
     folds: FoldData
     remarks: Remarks
+    rules: Mapping[str, tuple[FeatureSet, FoldData]] = field(default_factory=dict)  # by model: its feature alone
 
     @property
     def dataset(self) -> Dataset:
         return self.folds.dataset
+
+    def inputs_of(self, model: str) -> tuple[FeatureSet, FoldData]:
+        """The features that a model gets, and their values by fold."""
+        return self.rules.get(model, (self.features, self.folds))
 
 
 @dataclass(eq=False)
@@ -98,8 +106,41 @@ def prepare(
         # `supported` has not yet guessed `lag_context`, so the audit covers that guess too.
         log.remarks += Remarks(tuple(audit_features(data, supported, seed=study.seed)))
         log.remarks += Remarks(tuple(foresight_warnings(dataset.matrix, dataset.keys, data, seed=study.seed)))
-    folds = FoldData(dataset, study, walk_forward(dataset.keys, study))
-    return TrainingData(plan, data, features, folds, log.remarks)
+    folds, rules = FoldData(dataset, study, walk_forward(dataset.keys, study)), {}
+    for model in plan.models:
+        if model.rule:
+            own, values, remarks = _prepare_rule(model.rule, plan, data, dataset, checked)
+            rules[model.name] = own, FoldData(values, study, folds.folds)
+            log.remarks += _not_yet_said(remarks, log.remarks)
+    return TrainingData(plan, data, features, folds, log.remarks, rules)
+
+
+def _prepare_rule(
+    rule: Rule, plan: Plan, data: MarketData, dataset: Dataset, checked: bool
+) -> tuple[FeatureSet, Dataset, Remarks]:
+    """Compute and audit a rule's feature, on the rows of `dataset` but apart from its features."""
+    supported = rule.among(plan.features).supported_by(data)[0]
+    features, seed = supported.settled_on(data), plan.study.seed
+    dataset = replace(dataset, matrix=features.compute(data))
+    if len(dataset.names) > 1:
+        raise InputError(f"{rule.name} needs one score a bar, and its function gives {some(dataset.names)}. Give one.")
+    values = dataset.matrix.values[:, 0]
+    missing, notes = np.isnan(values).mean(), []
+    if missing == 1:
+        raise InputError(f"{rule.name} has no score: {rule.feature.name} is missing on every row. Choose another.")
+    if missing:
+        share = f"{missing:.1%}" if missing >= 0.001 else "under 0.1%"
+        notes.append(f"{rule.feature.name} is missing on {share} of the rows. A rule gives those a middling score.")
+    if checked:
+        notes += audit_features(data, supported, seed=seed)
+        notes += foresight_warnings(dataset.matrix, dataset.keys, data, seed=seed)
+    return features, dataset, Remarks(tuple(notes)) + dataset_remarks(dataset, data, supported, features)
+
+
+def _not_yet_said(new: Remarks, said: Remarks) -> Remarks:
+    """The notes and assumptions of `new` that `said` lacks. A rule may share its feature with other models."""
+    notes = tuple(note for note in new.notes if note not in said.notes)
+    return Remarks(notes, assumptions=tuple(one for one in new.assumptions if one not in said.assumptions))
 
 
 def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
@@ -108,13 +149,13 @@ def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
 
 
 def _column_notes(data: MarketData, plan: Plan) -> list[str]:
-    used = columns_in_use(data, plan.features)
+    used = columns_in_use(data, plan.all_features)
     # A table is often a file of prices, of which one column is wanted.
     tables_in_use = {column.table for column in used} - {None}
     unused = [column.name for column in data.columns if column not in used and column.table not in tables_in_use]
     if not unused:
         return []
-    but = "Your functions can read them. " if plan.features.has_functions else ""
+    but = "Your functions can read them. " if plan.all_features.has_functions else ""
     return [
         f"These columns are not features: {some(unused, 10)}. "
         f"{but}To make one a feature, add column:NAME or category:NAME to `features`."
@@ -125,7 +166,7 @@ def _weight_notes(dataset: Dataset, plan: Plan) -> list[str]:
     # Every model leaves out the rows that weigh nothing.
     if not (plan.study.weights or dataset.keys["weight"].loc[lambda weight: weight > 0].nunique() > 1):
         return []
-    unweighted = [model.name for model in plan.models if not takes_weights(model)]
+    unweighted = [model.name for model in plan.models if not (model.rule or takes_weights(model))]
     return [f"These models take no weights, so their rows count alike: {some(unweighted, 10)}."] if unweighted else []
 
 

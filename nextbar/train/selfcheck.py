@@ -43,7 +43,7 @@ def strength_for(auc: float) -> float:
 
 def planted_edge(plan: Plan, auc: float) -> tuple[Edge, float]:
     """The kind and strength of an edge that this study should find: a reversal, or a slow factor in its own column."""
-    if plan.label.question == "selection" and plan.features.numbers:
+    if plan.label.question == "selection" and plan.all_features.numbers:
         # A slow edge adds up over the horizon, and the market's common moves do not hide it, so less strength will do.
         return "slow", strength_for(auc) * np.sqrt((1 - FACTOR_SHARE) / plan.study.horizon)
     return "linear", strength_for(auc)
@@ -63,10 +63,10 @@ def market_for(
     # Simulated a bar at a time, so that an edge on the next bar is worth the same at any interval.
     dates = pd.date_range(bars["date"].min(), periods=count, freq=_LAST_DAYS[timeline.name], unit="ns")
     rng, planted = np.random.default_rng([seed, 1]), bars.pop("value") if "value" in bars else None
-    columns: dict[str, Any] = {name: slow_values(rng, count, symbols).T.ravel() for name in plan.features.numbers}
+    columns: dict[str, Any] = {name: slow_values(rng, count, symbols).T.ravel() for name in plan.all_features.numbers}
     if planted is not None and columns:
         columns[next(iter(columns))] = planted
-    columns |= dict.fromkeys(plan.features.categories, bars["symbol"].factorize()[0] % 3)
+    columns |= dict.fromkeys(plan.all_features.categories, bars["symbol"].factorize()[0] % 3)
     # A study can name a column of the prices themselves, such as volume.
     columns = {name: values for name, values in columns.items() if name not in bars}
     return MarketData(bars.assign(date=np.tile(dates, symbols), **columns), timeline=timeline, fill=plan.study.fill)
