@@ -4,6 +4,7 @@ import numpy as np
 
 from nextbar.backtest.account import Book
 from nextbar.backtest.lots import whole_lots
+from nextbar.backtest.market import VOLATILITY_DAYS
 from nextbar.backtest.results import BookShape
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
@@ -12,7 +13,7 @@ from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
 def describe_strategy(settings: BacktestSettings, shape: BookShape, timeline: Timeline, *, barriers: bool) -> str:
     sentences = [_rule(settings)]
     if settings.smoothing:
-        signal = "Ranks" if settings.is_neutral else "Probabilities"
+        signal = "Ranks" if settings.ranks_symbols else "Probabilities"
         sentences.append(f"{signal} are smoothed, with a half-life of {_counted(settings.smoothing, timeline.name)}.")
     if settings.buffer:
         sentences.append(f"A symbol keeps its place until it is {1 + settings.buffer:g} times as far down the ranking.")
@@ -20,10 +21,19 @@ def describe_strategy(settings: BacktestSettings, shape: BookShape, timeline: Ti
         sentences.append("Longs and shorts are balanced so that their betas to the market cancel.")
     elif settings.neutral:
         sentences.append(f"It does this within each {settings.neutral}, so that longs and shorts cancel there.")
+    if settings.weight_by:
+        sentences.append(f"Positions are in proportion to the column {settings.weight_by}.")
     if settings.sizing == "inverse_volatility":
         sentences.append("It holds less of a symbol the more that symbol moves.")
     if settings.max_weight:
         sentences.append(f"No target is over {100 * settings.max_weight:g}% of the equity.")
+    if settings.volatility_target:
+        sentences.append(
+            f"The book is scaled to a volatility of {100 * settings.volatility_target:g}% a year, "
+            f"measured over the {VOLATILITY_DAYS} trading days up to each decision."
+        )
+    if settings.is_scaled:
+        sentences.append(f"Longs plus shorts are capped at {100 * settings.max_leverage:g}% of the equity.")
     if settings.rebalance != "daily":
         sentences.append(f"It trades {settings.rebalance}.")
     if shape.tranches > 1:
@@ -57,7 +67,7 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
     if (settings.spread or settings.capital) and book.traded.any():
         paid = book.charges.of(book.traded).sum() / np.abs(book.traded).sum()
         sentences.append(f"In all, trades paid {paid * BASIS_POINTS:,.1f} basis points on average.")
-    if settings.strategy != "long_flat":
+    if settings.strategy not in ("long_flat", "long_top"):
         sentences.append(f"Shorts pay {settings.borrow_bps:g} basis points a year to borrow.")
     if rate := settings.cash_rate:
         earns = f"the rate in the column {rate}" if isinstance(rate, str) else f"{rate:g}% a year"
@@ -68,12 +78,15 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
 
 
 def _rule(settings: BacktestSettings) -> str:
+    if settings.strategy == "custom":
+        return f"It holds the weights that the function {settings.loaded_optimiser.name} gives for the probabilities."
     threshold = "the share of ups in its training data" if settings.threshold is None else f"{settings.threshold:g}"
     picks = f"{100 * settings.top_k:g}% of symbols" if settings.top_k < 1 else _counted(settings.top_k, "symbol")
     return {
         "long_flat": f"It holds a part of each symbol whose probability is above {threshold}, and cash otherwise.",
         "long_short": f"It is long more than {settings.band:g} above {threshold}, short as far below, else in cash.",
         "top_bottom": f"It buys the {picks} with the highest probability, and shorts as many with the lowest.",
+        "long_top": f"It buys the {picks} with the highest probability, and shorts none.",
         "sized": f"It is long above {threshold} and short below, in proportion to the distance.",
         "rank": "It ranks the symbols by probability, buys the upper half and shorts the lower, most at the ends.",
     }[settings.strategy]

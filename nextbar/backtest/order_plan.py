@@ -15,6 +15,8 @@ from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_wei
 from nextbar.errors import InputError
 from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings, ignored_lot_notes
 
+NEUTRAL_NET_SHARE = 0.1  # An optimiser's book counts as neutral if its net weight is under this share of its gross.
+
 
 @dataclass(frozen=True, eq=False)
 class OrderPlan:
@@ -29,6 +31,15 @@ class OrderPlan:
     listed: np.ndarray  # what buy and hold owns
     periods_per_year: int
     notes: tuple[str, ...]
+    sizing_notes: tuple[str, ...] = ()  # those of `notes` that live orders and the paper account give too
+
+    @property
+    def is_neutral(self) -> bool:
+        """Whether the book is as much short as long: by its strategy's design or, for `custom`, by its weights."""
+        if self.settings.strategy != "custom":
+            return self.settings.is_neutral
+        net, gross = np.abs(np.nansum(self.decided, axis=1)).sum(), np.nansum(np.abs(self.decided))
+        return bool(net < NEUTRAL_NET_SHARE * gross)
 
     def run(self, **other_costs: float) -> Book:
         return trade(self.grid, self.orders, replace(self.costs, **other_costs))  # type: ignore[arg-type]
@@ -74,10 +85,11 @@ def plan_orders(
     rows, traded = slice(prior_close, last + 1), grid.between(prior_close, last)
 
     # A live account places no order on a date whose forecasts were never made.
-    weights = target_weights(market, signals, settings, np.flatnonzero(signals.predicted.any(axis=1)) if live else rows)
-    tranches = count_tranches(settings, horizon, grid.timeline)
+    deciding = np.flatnonzero(signals.predicted.any(axis=1)) if live else rows
+    tranches, sizing_notes = count_tranches(settings, horizon, grid.timeline), list[str]()
+    weights = target_weights(market, signals, settings, deciding, tranches, sizing_notes)
     exits = (
-        _early_exits(grid, signals.exits, weights, horizon) if signals.exits and settings.strategy != "rank" else None
+        _early_exits(grid, signals.exits, weights, horizon) if signals.exits and not settings.moves_whole_book else None
     )
     has_leavers = tranches > 1 and (signals.admitted[:-1] & ~signals.admitted[1:]).any()
     orders = _at_next_bar(grid, Orders(weights, tranches, ~signals.admitted if has_leavers else None, exits))
@@ -95,7 +107,8 @@ def plan_orders(
         costs=costs_for(market, settings).between(prior_close, last),
         listed=(signals.admitted & ~grid.delisted)[rows],
         periods_per_year=grid.timeline.periods_per_year(grid.dates, prior_close, last),
-        notes=_signal_notes(market, signals, settings, slice(prior_close, last)),
+        notes=(*_signal_notes(market, signals, settings, slice(prior_close, last)), *sizing_notes),
+        sizing_notes=tuple(sizing_notes),
     )
 
 
@@ -175,16 +188,17 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
     more_to_come = np.logical_or.accumulate(signals.predicted[::-1], axis=0)[::-1][rows]
     if (skipped := has_bar & admitted & more_to_come & ~predicted).any():
         notes.append(f"{skipped.sum():,} bars have no prediction, and opened no position: {grid.names(skipped)}.")
-    if settings.strategy == "top_bottom" and settings.top_k >= 1:
-        thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < 2 * settings.top_k
+    if settings.picks_top_k and settings.top_k >= 1:
+        needed = settings.top_k * (2 if settings.is_neutral else 1)
+        thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < needed
         if days := (thin & predicted.any(axis=1)).sum():
-            notes.append(f"{days:,} dates have fewer than {2 * settings.top_k} symbols to rank, and hold less.")
+            notes.append(f"{days:,} dates have fewer than {needed} symbols to rank, and hold less.")
     if settings.neutral and settings.neutral != BETA:
         without = predicted & (market.categories(settings.neutral)[rows] == 0)
         notes += [f"No {settings.neutral}, so balanced among themselves: {grid.names(without)}."] * bool(without.any())
     if settings.capital and (unknown := predicted & np.isnan(market.usual_value_traded[rows])).any():
         notes.append(f"No volume is reported, so there is no price impact or participation cap: {grid.names(unknown)}.")
-    if settings.strategy == "rank" and signals.exits:
-        notes.append("rank follows each date's ranks, and does not leave at the label's barriers as the others do.")
+    if settings.moves_whole_book and signals.exits:
+        notes.append(f"{settings.strategy} follows each date's scores, and does not leave at the label's barriers.")
     notes += lot_notes(market, settings.lot, predicted, rows) if settings.capital else ignored_lot_notes(settings)
     return tuple(notes)

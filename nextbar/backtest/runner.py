@@ -143,7 +143,10 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
 
 def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Book]:
     """The benchmark's name and book. A symbol spelled exactly as typed comes first, since CASH is also a ticker."""
-    wanted, dates = plan.settings.judged_against, plan.grid.dates
+    wanted, dates = (
+        CASH if plan.is_neutral and not plan.settings.benchmark else plan.settings.judged_against,
+        plan.grid.dates,
+    )
     bars = market.data.bars
     known = [] if wanted in (HOLD, CASH) else list(bars["symbol"].unique())
     if wanted not in known and wanted.lower() == HOLD:
@@ -184,11 +187,11 @@ def _hindsight(market: Market, plan: OrderPlan, book: Book, holding: Book) -> Hi
         return None
     # Against holding, merely restoring equal weights is a bet on the laggards.
     weights, favoured = book.weights(), np.zeros(counted.shape)
-    if not plan.settings.is_neutral:
+    if not plan.is_neutral:
         weights -= weights.sum(axis=1, keepdims=True) * holding.weights()
     favoured[counted] = survivors.favoured_part(weights[:-1][counted])
     returns = pd.Series((favoured * (grid.overnight * grid.session - 1)[1:]).sum(axis=1), grid.dates[1:])
-    fair_benchmark = pd.Series(0.0 if plan.settings.is_neutral else holding.excess_returns[1:], grid.dates[1:])
+    fair_benchmark = pd.Series(0.0 if plan.is_neutral else holding.excess_returns[1:], grid.dates[1:])
     return Hindsight(survivors.attrition.sentence, returns, fair_benchmark)
 
 
@@ -197,7 +200,7 @@ def _market_note(plan: OrderPlan, book: Book, holding: Book, beta: float | None)
     earned, from_market = book.excess_returns.sum(), (beta or 0) * holding.excess_returns.sum()
     if earned <= 0 or from_market < NOTABLE_SHARE * earned:
         return []
-    remedy = "" if plan.settings.neutral == "beta" else " neutral=beta takes that out."
+    remedy = " neutral=beta takes that out." if plan.settings.is_neutral and plan.settings.neutral != "beta" else ""
     return [
         f"The book has a beta of {beta:.2f} to buy and hold, so the market gave it {min(from_market / earned, 1):.0%} "
         f"of what it earned over cash.{remedy}"

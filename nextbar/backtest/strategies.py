@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.leverage import borrowing_notes, scaled_book
 from nextbar.backtest.market import Market, Signals, date_median, or_median
+from nextbar.backtest.optimiser import optimised_weights
 from nextbar.errors import InputError
 from nextbar.study.timeline import MONTH, WEEK, Timeline
 from nextbar.study.trading import BETA, BacktestSettings
 
-_PERIODS = {"weekly": WEEK, "monthly": MONTH}
+_PERIODS = {"weekly": WEEK, "monthly": MONTH, "quarterly": MONTH}
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 # A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
 VOLATILITY_FLOOR = 0.25
@@ -25,40 +27,59 @@ def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> i
             f"rebalance={settings.rebalance} needs shorter bars, and this study's are a {timeline.name} long. "
             "Set rebalance to monthly."
         )
-    return timeline.bars(period.trading_days)
+    return timeline.bars(period.trading_days * (3 if settings.rebalance == "quarterly" else 1))
 
 
 def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timeline: Timeline) -> np.ndarray:
-    """Whether weights are decided at each close: every Friday's, or that of the month's last weekday.
+    """Whether weights are decided at each close: every Friday's, or that of a month's or quarter's last weekday.
 
     Only the calendar is used, never a later bar. If that day is a holiday, the first close after it decides.
     """
     if bars_between_rebalances(settings, timeline) == 1:
         return np.ones(len(dates), dtype=bool)
-    return _PERIODS[settings.rebalance].ends_a_period(dates)
+    return _PERIODS[settings.rebalance].ends_a_period(dates, quarterly=settings.rebalance == "quarterly")
 
 
 def count_tranches(settings: BacktestSettings, horizon: int, timeline: Timeline) -> int:
-    """How many parts hold each decision for about the horizon. `rank` has one: it moves its whole book each time."""
-    return 1 if settings.strategy == "rank" else math.ceil(horizon / bars_between_rebalances(settings, timeline))
+    """How many parts hold each decision for about the horizon."""
+    return 1 if settings.moves_whole_book else math.ceil(horizon / bars_between_rebalances(settings, timeline))
 
 
 def target_weights(
-    market: Market, signals: Signals, settings: BacktestSettings, deciding: slice | np.ndarray = slice(None)
+    market: Market,
+    signals: Signals,
+    settings: BacktestSettings,
+    deciding: slice | np.ndarray = slice(None),
+    tranches: int = 1,
+    notes: list[str] | None = None,
 ) -> np.ndarray:
     """The share of equity wanted in each symbol, decided at each close. NaN is no order: the shares are kept.
 
     Backtests, orders and the paper account all trade these. The steps are: smooth the signal, choose sides, size,
-    cap, and balance. Only the `deciding` rows place orders, and the first of them is always a rebalance.
+    cap, balance, and scale the whole book. Only the `deciding` rows place orders, and the first of them is always
+    a rebalance. What the user must be told about the sizes is added to `notes`.
     """
-    grid = market.grid
+    grid, notes = market.grid, [] if notes is None else notes
     active, due = np.zeros((2, len(grid.dates)), dtype=bool)
     active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.timeline)
     has_bar = grid.has_bar & active[:, None]
     if settings.is_neutral:
         weights = _neutral_weights(market, signals, settings, due)
+    elif settings.strategy == "long_top":
+        weights = _capped(_long_top_weights(market, signals, settings, due), settings)
+    elif settings.strategy == "custom":
+        scores = _smoothed(signals.probability, market, signals, settings.smoothing)
+        weights = optimised_weights(market, scores, due, settings.loaded_optimiser, notes)
     else:
         weights = _capped(_timing_weights(market, signals, settings), settings)
+    if settings.weight_by:
+        unknown = (weights != 0) & due[:, None] & np.isnan(_weight_column(market, settings.weight_by))
+        notes += [f"No {settings.weight_by}, so sized as the median symbol: {grid.names(unknown)}."] * bool(
+            unknown.any()
+        )
+    if settings.is_scaled:
+        weights = scaled_book(weights, grid, due, tranches, settings, notes)
+        notes += borrowing_notes(weights[due], settings)
     if bars_between_rebalances(settings, grid.timeline) == 1:
         # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
         return np.where(has_bar, weights, np.nan)
@@ -86,6 +107,25 @@ def _timing_weights(market: Market, signals: Signals, settings: BacktestSettings
     return side * _unit_gross(signals.eligible * _sizes(market, signals, settings))
 
 
+def _long_top_weights(market: Market, signals: Signals, settings: BacktestSettings, due: np.ndarray) -> np.ndarray:
+    """Long the `top_k` best ranks. With too few symbols to fill those places, the empty ones stay in cash."""
+    scores = signals.probability
+    if settings.smoothing:
+        scores = _smoothed(centred_ranks(scores), market, signals, settings.smoothing)
+    if (most := int((~np.isnan(scores)).sum(axis=1).max())) <= settings.top_k:
+        raise InputError(
+            f"long_top with top_k={settings.top_k} would hold every symbol, since no date has predictions for "
+            f"more than {most}. " + ("Choose a smaller top_k." if most > 1 else "Choose another strategy.")
+        )
+    places = places_wanted(scores, settings.top_k)
+    picks = (
+        _pick_with_buffer(-scores, places, places * (1 + settings.buffer), due)
+        if settings.buffer
+        else _pick_lowest(-scores, places)
+    )
+    return picks.sum(axis=1, keepdims=True) / places * _unit_gross(picks * _sizes(market, signals, settings))
+
+
 def _neutral_weights(market: Market, signals: Signals, settings: BacktestSettings, due: np.ndarray) -> np.ndarray:
     """Long the better ranks and short the worse, with half the equity on each side."""
     scores = signals.probability
@@ -111,7 +151,7 @@ def _neutral_weights(market: Market, signals: Signals, settings: BacktestSetting
     gross: float | np.ndarray = 1.0
     if settings.strategy == "top_bottom" and categories is None:
         gross = np.abs(weights).sum(axis=1, keepdims=True) / (2 * places_wanted(scores, settings.top_k))
-    if settings.sizing != "equal" or settings.neutral == BETA:
+    if settings.sizing != "equal" or settings.weight_by or settings.neutral == BETA:
         weights = balanced(weights * _sizes(market, signals, settings))
     weights = gross * _unit_gross(weights)
     return balanced(_capped(weights, settings)) if settings.max_weight else weights
@@ -137,11 +177,25 @@ def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: f
 
 
 def _sizes(market: Market, signals: Signals, settings: BacktestSettings) -> float | np.ndarray:
-    """Relative position sizes: 1, or 1 / volatility."""
+    """Relative position sizes: 1 or the `weight_by` column, which `inverse_volatility` divides by the volatility."""
+    sizes: float | np.ndarray = 1.0
+    if settings.weight_by:
+        sizes = np.nan_to_num(or_median(_weight_column(market, settings.weight_by), signals.eligible), nan=1.0)
     if settings.sizing == "equal":
-        return 1.0
+        return sizes
     floor = np.maximum(VOLATILITY_FLOOR * date_median(market.volatility, signals.eligible), 1e-6)
-    return np.nan_to_num(1 / np.maximum(or_median(market.volatility, signals.eligible), floor), nan=1.0)
+    return sizes * np.nan_to_num(1 / np.maximum(or_median(market.volatility, signals.eligible), floor), nan=1.0)
+
+
+def _weight_column(market: Market, column: str) -> np.ndarray:
+    """The column's latest value at each close."""
+    values = market.numbers("weight_by", column)
+    if values.min() < 0:
+        raise InputError(
+            f"weight_by={column} has values down to {values.min():g}, and a size cannot be negative. "
+            "Name a column such as the market value."
+        )
+    return market.carried_forward(values.groupby(market.data.prices["series"]).ffill())
 
 
 def _capped(weights: np.ndarray, settings: BacktestSettings) -> np.ndarray:
@@ -233,17 +287,19 @@ def top_less_bottom(scores: np.ndarray, places: np.ndarray, buffer: float, due: 
     if not buffer:
         return _pick_lowest(-scores, places) - _pick_lowest(scores, places)
     half = (~np.isnan(scores)).sum(axis=1, keepdims=True) // 2
-    reach = np.maximum(np.minimum(places * (1 + buffer) + 1e-9, half), places).astype(int)
-    sides = np.zeros(scores.shape)
-    for side in (1, -1):
+    reach = np.maximum(np.minimum(places * (1 + buffer), half), places)
+    return _pick_with_buffer(-scores, places, reach, due) - _pick_with_buffer(scores, places, reach, due)
+
+
+def _pick_with_buffer(values: np.ndarray, places: np.ndarray, reach: np.ndarray, due: np.ndarray) -> np.ndarray:
+    """Like `_pick_lowest` on each `due` date, but the last picks stay while they are among the `reach` lowest."""
+    ranks, reach = pd.DataFrame(values).rank(axis=1).to_numpy(), np.floor(reach + 1e-9)
+    picks, held = np.zeros(values.shape), np.zeros(values.shape[1])
+    for row in np.flatnonzero(due):
+        keeps = (held > 0) & (ranks[row] <= reach[row])
         # Ranks run from 1 to the number of symbols, so taking that number off puts a holder ahead of all others.
-        ranks = pd.DataFrame(-side * scores).rank(axis=1).to_numpy()
-        held = np.zeros(scores.shape[1])
-        for row in np.flatnonzero(due):
-            keeps = (held > 0) & (ranks[row] <= reach[row])
-            held = _pick_lowest((ranks[row] - keeps * scores.shape[1])[None], places[[row]])[0]
-            sides[row] += side * held
-    return sides
+        held = picks[row] = _pick_lowest((ranks[row] - keeps * values.shape[1])[None], places[[row]])[0]
+    return picks
 
 
 def _pick_lowest(values: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, flo
     return OrderList(
         date=market.grid.dates[-1],
         orders=orders.sort_values("side", ascending=False, kind="stable", ignore_index=True),
-        notes=(*notes, *_schedule_notes(account)),
+        notes=(*notes, *_schedule_notes(account), *account.plan.sizing_notes),
     )
 
 
@@ -181,7 +181,7 @@ def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp
         notes.append(f"These forecasts are version {version.number}'s. The champion is version {champion.number}.")
     if not study.trading:
         notes.append("The study has no `trading` block, so the strategy is the default, long_flat.")
-    if choose_label(study).exits_early and live.settings.strategy != "rank":
+    if choose_label(study).exits_early and not live.settings.moves_whole_book:
         notes.append("The backtest leaves positions at the label's barriers. These orders hold them for the horizon.")
     return notes
 

@@ -95,7 +95,7 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
     if lost := len(forecasts) - len(with_bars):
         notes.append(f"{lost:,} forecasts are left out, because their bars are no longer in the study's data.")
     rates = {}
-    if settings.threshold is None and not settings.is_neutral:
+    if settings.reads_up_rate:
         used = set(with_bars["model_version"])
         rates = {one.number: _up_rate(registry, one) for one in registry.versions() if one.number in used}
         if deleted := sorted(used - rates.keys()):
@@ -129,9 +129,10 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
     try:
         if (live := open_live(workspace, study)) is None:
             return None
-        book = live.account().book
+        account = live.account()
     except NextbarError as error:
         return {"unavailable": str(error)}
+    book = account.book
     dates, made_late = book.grid.dates, live.forecasts.groupby("date")["after_the_fact"].any()
     expected = _backtest_range(live, len(dates) - 1)
     # The stored returns are over cash, so what cash has earned since the start is put back.
@@ -148,7 +149,7 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
         "max_drawdown": float(drawdown(book.equity).min()),
         "backtest_range": expected and {"low": expected[0] * interest - 1, "high": expected[1] * interest - 1},
         "equity": records(pd.DataFrame({"date": dates, "equity": book.equity})),
-        "notes": [*live.notes, *ignored_lot_notes(live.settings)],
+        "notes": [*live.notes, *account.plan.sizing_notes, *ignored_lot_notes(live.settings)],
     }
 
 

@@ -125,7 +125,9 @@ def refuse_own_files(workspace: Workspace, path: Path) -> None:
 
 def _sources(study: Study) -> list[str | Path]:
     tables = [table.file for table in study.tables.values()]
-    code = map(user_code.source_file, (*study.features, *study.models, study.label))
+    code = map(
+        user_code.source_file, (*study.features, *study.models, study.label, str(study.trading.get("optimiser")))
+    )
     return [file for file in (*study.files, *tables, study.universe and study.universe.file, *code) if file]
 
 

@@ -10,12 +10,22 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
 from dateutil.parser import parse
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from nextbar.errors import InputError, unknown
 from nextbar.study import user_code
 from nextbar.study.inputs import Expectation, TableSettings, UniverseSettings
 from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
+from nextbar.study.trading import optimiser_name
 
 # Named bundles of settings. Any setting that a study gives overrides its preset's.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -182,6 +192,10 @@ class Study(BaseModel):
             raise ValueError("use a zone name such as America/New_York or Europe/London")
         return spellings[zone.lower()]
 
+    @field_serializer("trading", when_used="json")
+    def _functions_by_name(self, trading: dict[str, Any]) -> dict[str, Any]:
+        return {name: optimiser_name(value) if callable(value) else value for name, value in trading.items()}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.start and self.end and self.start > self.end:
@@ -235,6 +249,8 @@ class Study(BaseModel):
             "most_rows": {user_code.anchor(name, folder): value for name, value in self.most_rows.items()},
             "search": {user_code.anchor(name, folder): value for name, value in self.search.items()},
         }
+        if isinstance(optimiser := self.trading.get("optimiser"), str):
+            anchored["trading"] = self.trading | {"optimiser": user_code.anchor(optimiser.strip(), folder)}
         # Only what changes, so that the study still knows which settings were given.
         return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})
 

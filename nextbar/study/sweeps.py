@@ -19,6 +19,10 @@ MOST_TRIALS = 500
 SWEEPS = {"strategy": "sweep_strategies", "threshold": "sweep_thresholds"} | {
     name: f"sweep_{name}" for name in ("band", "top_k", *CONTROLS)
 }
+# The type of one swept value, for the settings that may also be None.
+_OPTIONAL_KINDS = dict.fromkeys(("model", "neutral", "weight_by"), str) | dict.fromkeys(
+    ("threshold", "max_weight", "volatility_target"), float
+)
 # The first release's flow took these, in this order.
 _FIRST_PARAMETERS = ["strategy", "threshold", "band", "top_k", "cost_bps", "borrow_bps", "start", "end"]
 _FIRST_PARAMETERS += ["sweep_models", "sweep_strategies", "sweep_thresholds"]
@@ -32,6 +36,8 @@ def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSetti
     """The settings to try for a study. If the user names a strategy, a preset's `trading` is not used at all."""
     is_presets = study.trading == PRESETS.get(study.preset or "", {}).get("trading")
     names_a_strategy = any(as_list(given.get(name)) for name in ("strategy", SWEEPS["strategy"]))
+    if not names_a_strategy and as_list(given.get("optimiser")) not in ([], ["none"]):
+        given, names_a_strategy = {**given, "strategy": "custom"}, True
     return settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
 
 
@@ -58,9 +64,10 @@ def with_trading_parameters(function: Callable[..., _Result]) -> Callable[..., _
     """Spell out a function's `**settings` in its signature and docstring, from which forms and notebooks read."""
     fields, own = BacktestSettings.model_fields, list(signature(function).parameters.values())[:-1]
     kinds: dict[str, Any] = {name: field.annotation for name, field in fields.items()}
+    kinds["optimiser"] = str  # A form has no field for a function.
     texts = {name: described(name) for name in fields}
     for name, parameter in ({"model": "sweep_models"} | SWEEPS).items():
-        kind = {"model": str, "threshold": float, "max_weight": float, "neutral": str}.get(name) or kinds[name]
+        kind = _OPTIONAL_KINDS.get(name) or kinds[name]
         kinds[parameter], texts[parameter] = GenericAlias(list, kind), f"Try each of these in place of one {name}."
     added = [
         Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=None, annotation=kinds[name] | None)

@@ -81,9 +81,14 @@ class Timeline:
         """Whether weekly or monthly bars are over two periods behind. A trading day takes about 1.5 calendar days."""
         return (last_session - last_bar).days > 2 * 1.5 * self.trading_days
 
-    def ends_a_period(self, dates: pd.DatetimeIndex) -> np.ndarray:
-        """Whether each date is the first on or after the last weekday of a week or month. The first date always is."""
+    def ends_a_period(self, dates: pd.DatetimeIndex, *, quarterly: bool = False) -> np.ndarray:
+        """Whether each date is the first on or after the last weekday of a week or month. The first date always is.
+
+        With `quarterly`, only March, June, September and December count.
+        """
         period = self.keys(np.busday_offset(dates.to_numpy().astype("datetime64[D]"), 1, roll="backward"))
+        if quarterly:
+            period = period.astype("datetime64[M]").astype(int) // 3
         return np.concatenate([[True], period[1:] > period[:-1]])
 
     def known_up_to(self, dates: np.ndarray | pd.Series, lag: int, series_starts: np.ndarray) -> np.ndarray:

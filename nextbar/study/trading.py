@@ -4,19 +4,23 @@ The fields of `BacktestSettings` are the one declaration of these settings. Flag
 notebook and a study's `trading` block all follow from it.
 """
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_serializer, field_validator
 
 from nextbar.errors import InputError, unknown
+from nextbar.study import user_code
 
-Strategy = Literal["long_flat", "long_short", "top_bottom", "sized", "rank"]
-Rebalance = Literal["daily", "weekly", "monthly"]
+Strategy = Literal["long_flat", "long_short", "top_bottom", "sized", "rank", "long_top", "custom"]
+Rebalance = Literal["daily", "weekly", "monthly", "quarterly"]
 Sizing = Literal["equal", "inverse_volatility"]
 
 BASIS_POINTS = 10_000
@@ -29,14 +33,50 @@ _READ_BY_STRATEGY = {
     "top_bottom": ("top_k", "borrow_bps"),
     "sized": ("threshold", "borrow_bps"),
     "rank": ("borrow_bps",),
+    "long_top": ("top_k",),
+    "custom": ("optimiser", "borrow_bps"),
 }
-_STRATEGY_SETTINGS = ("threshold", "band", "top_k", "borrow_bps")
+_STRATEGY_SETTINGS = ("threshold", "band", "top_k", "borrow_bps", "optimiser")
 _BACKTEST_ONLY = ("start", "end", "benchmark")
-CONTROLS = ("smoothing", "rebalance", "buffer", "neutral", "sizing", "max_weight")
+CONTROLS = (
+    "smoothing",
+    "rebalance",
+    "buffer",
+    "neutral",
+    "weight_by",
+    "sizing",
+    "max_weight",
+    "volatility_target",
+    "max_leverage",
+)
 _MARKET_COSTS = ("spread", "capital", "impact", "participation", "cash_rate")
 # Costs describe the market, not a choice of strategy, so trials that differ only in costs count as one try.
 COSTS = ("cost_bps", "borrow_bps", *_MARKET_COSTS, "lot")
 _KEYWORDS = {"neutral": (BETA,), "spread": (ESTIMATE,)}
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """A user's function from scores to weights."""
+
+    name: str
+    function: Callable[..., Any]
+    digest: str  # of its code, so that an edit makes a new try
+
+    @classmethod
+    def of(cls, given: str | Callable[..., Any]) -> "Optimiser":
+        loaded = user_code.load(given) if isinstance(given, str) else user_code.UserCode("", given, None)
+        function = loaded.target
+        # A method or a callable object also depends on its object's attributes.
+        method, owner = getattr(function, "__func__", type(function).__call__), getattr(function, "__self__", function)
+        code = loaded.source or repr(user_code.describe([function, method, getattr(owner, "__dict__", None)])).encode()
+        return cls(optimiser_name(given), function, hashlib.sha256(code).hexdigest()[:12])
+
+
+def optimiser_name(given: str | Callable[..., Any]) -> str:
+    if isinstance(given, str):
+        return user_code.short_name(given)
+    return getattr(getattr(given, "func", given), "__name__", type(given).__name__).strip("<>")
 
 
 class BacktestSettings(BaseModel):
@@ -50,12 +90,12 @@ class BacktestSettings(BaseModel):
     )
     band: float = Field(default=0.01, ge=0, le=1, description="long_short stays out this close to the threshold.")
     top_k: int | float = Field(
-        default=1, description="top_bottom buys this many symbols, or this share (0.1), and shorts as many."
+        default=1, description="The symbols that long_top buys, or their share (0.1). top_bottom shorts as many too."
     )
     smoothing: float = Field(default=0.0, ge=0, le=1000, description="Smooth the signal, with this half-life in bars.")
     rebalance: Rebalance = Field(default="daily", description="How often to trade. daily is every bar.")
     buffer: float = Field(
-        default=0.0, ge=0, description="top_bottom keeps a symbol until it leaves the top_k × (1 + buffer) places."
+        default=0.0, ge=0, description="Keep a symbol until it leaves the first top_k × (1 + buffer) places."
     )
     neutral: str | None = Field(
         default=None, description="Balance longs and shorts in each category of this column, or in beta."
@@ -89,13 +129,26 @@ class BacktestSettings(BaseModel):
     lot: float | str | None = Field(
         default=None, description="Trade multiples of this many shares: a number, such as 100 or 0.0001, or a column."
     )
+    weight_by: str | None = Field(
+        default=None, description="Size positions in proportion to this column, such as the market value."
+    )
+    volatility_target: float | None = Field(
+        default=None, gt=0, le=2, description="Scale the book to this yearly volatility: 0.1 or 10%."
+    )
+    max_leverage: float = Field(
+        default=1.0, gt=0, le=20, description="Caps longs plus shorts over equity, with volatility_target or custom."
+    )
+    optimiser: str | Callable[..., Any] | None = Field(
+        default=None, description="The strategy custom: your function from scores to weights, as file.py:name."
+    )
 
     def __init__(self, /, **settings: Any) -> None:
         for name in settings.keys() - type(self).model_fields.keys():
             raise InputError(unknown("backtest setting", name, type(self).model_fields))
+        # Leaving out what was reset makes `model_fields_set` the settings that the user chose.
+        chosen = {name: value for name, value in settings.items() if not _asks_for_default(value)}
         try:
-            # Leaving out what was reset makes `model_fields_set` the settings that the user chose.
-            super().__init__(**{name: value for name, value in settings.items() if not _asks_for_default(value)})
+            super().__init__(**({"strategy": "custom"} if chosen.get("optimiser") is not None else {}) | chosen)
         except ValidationError as error:
             reasons = {str(found["loc"][0]): found["msg"].removeprefix("Value error, ") for found in error.errors()}
             causes = (f"{name} is {settings[name]!r}. {reason}." for name, reason in reasons.items())
@@ -117,7 +170,7 @@ class BacktestSettings(BaseModel):
         if name == "cash_rate":
             with suppress(ValueError):
                 return float(text.removesuffix("%"))
-        if name in ("top_k", "buffer", "max_weight", "participation") and text.endswith("%"):
+        if name in ("top_k", "buffer", "max_weight", "participation", "volatility_target") and text.endswith("%"):
             with suppress(ValueError):
                 return float(text[:-1]) / 100
         return text
@@ -148,6 +201,10 @@ class BacktestSettings(BaseModel):
             raise ValueError("It must be a number of shares from 1e-9 to 1e9, or the name of a column")
         return validate(value)
 
+    @field_serializer("optimiser")
+    def _as_text(self, optimiser: str | Callable[..., Any] | None) -> str | None:
+        return optimiser_name(optimiser) if callable(optimiser) else optimiser
+
     def _refuse_impossible_mixes(self) -> None:
         if self.start and self.end and self.start > self.end:
             raise InputError(f"start ({self.start}) is after end ({self.end}). Swap them.")
@@ -156,11 +213,15 @@ class BacktestSettings(BaseModel):
                 f"neutral={self.neutral} needs a book that is always both long and short, and {self.strategy} is not. "
                 "Choose the strategy rank or top_bottom, or set neutral to none."
             )
-        if self.buffer and self.strategy != "top_bottom":
+        if self.buffer and not self.picks_top_k:
             raise InputError(
-                f"buffer keeps symbols in top_bottom's places, and {self.strategy} has none. "
+                f"buffer keeps symbols in the places of top_bottom or long_top, and {self.strategy} has none. "
                 "Set buffer to 0, and slow this strategy with smoothing or rebalance."
             )
+        if self.strategy == "custom" and self.optimiser is None:
+            raise InputError("The strategy custom needs your function from scores to weights. Give it as optimiser.")
+        if self.strategy == "custom" and (changed := self._changed("sizing", "weight_by")):
+            raise InputError(f"The optimiser sizes its own positions. Set {changed[0]} to none.")
         if self.capital is None and (changed := self._changed("impact", "participation")):
             raise InputError(f"{changed[0]} depends on the size of the account. Give capital too.")
 
@@ -168,6 +229,35 @@ class BacktestSettings(BaseModel):
     def is_neutral(self) -> bool:
         """Whether the book is built to be as much short as long."""
         return self.strategy in ("rank", "top_bottom")
+
+    @property
+    def picks_top_k(self) -> bool:
+        return self.strategy in ("top_bottom", "long_top")
+
+    @property
+    def ranks_symbols(self) -> bool:
+        """Whether the strategy reads each date's ranks, and not the probabilities themselves."""
+        return self.is_neutral or self.picks_top_k
+
+    @property
+    def reads_up_rate(self) -> bool:
+        return self.threshold is None and "threshold" in _READ_BY_STRATEGY[self.strategy]
+
+    @property
+    def moves_whole_book(self) -> bool:
+        """Whether each decision replaces every position. Other strategies hold a decision for the label's horizon."""
+        return self.strategy in ("rank", "custom")
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the book's leverage can vary, so that `max_leverage` applies."""
+        return self.strategy == "custom" or self.volatility_target is not None
+
+    @cached_property
+    def loaded_optimiser(self) -> Optimiser:
+        """Loaded on first use, so that a stored model opens without the file."""
+        assert self.optimiser is not None
+        return Optimiser.of(self.optimiser)
 
     @property
     def judged_against(self) -> str:
@@ -185,6 +275,10 @@ class BacktestSettings(BaseModel):
         read = (*_READ_BY_STRATEGY[self.strategy], "cost_bps", "start", "end")
         values = {name: getattr(self, name) for name in (*read, *self._changed(*CONTROLS, *_MARKET_COSTS))}
         values["lot"] = self.capital and self.lot
+        if not self.is_scaled:
+            values.pop("max_leverage", None)
+        if "optimiser" in values:
+            values["optimiser"] = f"{self.loaded_optimiser.name.replace(':', '.')}-{self.loaded_optimiser.digest}"
         shown = (f"{name}={as_word(value)}" for name, value in values.items() if value is not None)
         return " ".join((self.strategy, *shown))
 
@@ -206,6 +300,8 @@ def ignored_notes(tried: Collection[BacktestSettings]) -> list[str]:
                 f"{name} was ignored, because it does not apply to the strategy {' or '.join(strategies)}. "
                 f"Leave it out, or choose {' or '.join(readers)}."
             )
+    if any(one.was_given("max_leverage") for one in tried) and not any(one.is_scaled for one in tried):
+        notes.append("max_leverage was ignored, because it caps only a volatility_target or the strategy custom.")
     return notes
 
 

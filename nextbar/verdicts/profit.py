@@ -64,7 +64,9 @@ def _among_survivors(backtest: Backtest, net: pd.Series, sentence: str, *, by_hi
     assert backtest.hindsight is not None
     after = (period_sharpe(net.to_numpy()) or 0) * np.sqrt(backtest.periods_per_year)
     against = (
-        "" if backtest.settings.is_neutral else f", against {backtest.holding.sharpe or 0:.2f} for holding them all"
+        f", against {backtest.holding.sharpe or 0:.2f} for holding them all"
+        if backtest.hindsight.fair_benchmark.any()
+        else ""
     )
     allowance = (
         f"{backtest.hindsight.finding} Allowing for that, the Sharpe ratio goes from "

@@ -79,7 +79,7 @@ def check_against_the_ledger(bars, predictions, horizon, tranches, **chosen):
     plan = plan_orders(market, lay_signals(market, predictions), chosen, horizon)
     book = plan.run()
 
-    weights = slow_weights(bars, predictions, chosen)
+    weights = slow_weights(bars, predictions, chosen, tranches)
     np.testing.assert_allclose(plan.decided, weights, atol=1e-7)
     exits = predictions.dropna() if "exit_date" in predictions else None
     decided = pd.DataFrame(plan.decided, weights.index, weights.columns)

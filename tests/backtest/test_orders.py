@@ -32,6 +32,8 @@ def after(holdings, orders):
         {"strategy": "long_short", "horizon": 3},
         {"strategy": "top_bottom", "buffer": 1, "rebalance": "weekly", "horizon": 10},
         {"strategy": "rank", "smoothing": 4, "sizing": "inverse_volatility"},
+        {"strategy": "long_top", "top_k": 2, "buffer": 1, "horizon": 3, "volatility_target": 0.2, "max_leverage": 2},
+        {"optimiser": lambda scores, previous: (previous + scores - 0.5) / 2, "rebalance": "weekly"},
     ],
 )
 def test_following_the_orders_for_30_days_earns_the_paper_account(settings):
