@@ -80,6 +80,16 @@ class Evaluation:
         return self._result.factors
 
     @property
+    def attribution(self) -> pd.DataFrame | None:
+        """The selected model's rank IC, split into a row a style and the rest. None unless the label ranks symbols."""
+        return self._result.comparison.attributions.get(self.selected)
+
+    @property
+    def by_liquidity(self) -> pd.DataFrame:
+        """The selected model's evidence in each third of the symbols by value traded. Empty without volume."""
+        return self._result.comparison.liquidity.table
+
+    @property
     def group_importance(self) -> pd.DataFrame | None:
         """As `importance`, but with each group of features shuffled whole."""
         if self.importance is None:
@@ -152,6 +162,7 @@ def evaluate(
     importance: bool = False,
     name: str | None = None,
     workspace: str | Path | None = None,
+    styles: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
@@ -188,6 +199,8 @@ def evaluate(
         importance: Also measure what each feature adds.
         name: What to call this try in the workspace.
         workspace: Record this try there, and allow for the tries that it already holds.
+        styles: What results are attributed to, given as `features` are. No model sees them. Default: "size", "beta",
+            "volatility", "momentum" and "long_reversal".
         settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `barrier`.
     """
     given = {
@@ -222,6 +235,9 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
     if any(settings.get(source) for source in ("files", "demo", "symbols")):
         raise InputError("evaluate works on the bars that you pass. Leave out symbols, files and demo.")
     plain_features, features = _features(settings.pop("features", None))
+    plain_styles, styles = _features(settings.pop("styles", None))
+    if styles or plain_styles is not None:
+        settings["styles"] = plain_styles or ()
     plain_models, models = _models(settings.pop("models", None))
     settings |= {
         name: given for name, given in (("features", plain_features), ("models", plain_models)) if given is not None
@@ -243,7 +259,9 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
     study = validated(Study, settings).anchored(Path.cwd())
     if features and plain_features is None:
         study = study.model_copy(update={"features": ()})
-    return Plan.from_study(study, features=features, models=models, label=label), Frames(bars, tables, members)
+    return Plan.from_study(study, features=features, models=models, label=label, styles=styles), Frames(
+        bars, tables, members
+    )
 
 
 def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:

@@ -119,7 +119,9 @@ def split(sums: np.ndarray, symbols: np.ndarray, terms: Sequence[Term], y: int, 
     for term in terms:
         own = slice(first, first + term.width)
         payoffs.append((slopes[:, own] * xr[:, own]).sum(axis=1))
-        lengths.append(np.sqrt(squared_length(own)) if term.categories else slopes[:, first] * xx[:, first, first] ** 0.5)
+        lengths.append(
+            np.sqrt(squared_length(own)) if term.categories else slopes[:, first] * xx[:, first, first] ** 0.5
+        )
         first = own.stop
     left = sums[:, y, y] - 2 * (slopes * xy).sum(axis=1) + squared_length(x)
     is_left = left > _COLLINEAR * sums[:, y, y]

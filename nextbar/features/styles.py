@@ -5,7 +5,6 @@ A study's `styles` are the five defined here, or any features. No model sees the
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import partial
 
 import numpy as np
@@ -21,7 +20,7 @@ from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.feature_set import FeatureSet, NamedFeatures, category_feature
 from nextbar.features.style_regression import Term
 from nextbar.features.windows import LogBars, moving
-from nextbar.study.settings import DEFAULT_STYLES, keyword
+from nextbar.study.settings import DEFAULT_STYLES, Study, keyword
 from nextbar.study.timeline import Timeline
 
 SIZE, SECTORS = "size", "sectors"
@@ -63,26 +62,25 @@ def _negated(feature: str, inputs: FeatureInputs) -> np.ndarray:
     return -inputs.feature(feature)
 
 
-def choose_styles(
-    settings: Iterable[str] = DEFAULT_STYLES,
-    *,
-    timeline: Timeline,
-    lag_context: bool | date | None = None,
+def styles_of(
+    study: Study,
     features: Iterable[Feature] = (),
     named: NamedFeatures | None = None,
     sources: Mapping[str, bytes] | None = None,
 ) -> FeatureSet:
-    """The styles that `settings` name, in that order, and then a notebook's `named` ones.
+    """The study's styles, in its order, and then a notebook's `named` ones.
 
-    A setting is a built-in style, the name of one of the study's `features`, or anything that `features` accepts.
+    A setting is a built-in style, the name of one of `features`, or anything that a study's `features` accepts.
     """
-    settings = tuple(settings)
-    known = {keyword(feature.name): feature for feature in features} | _built_in(timeline)
+    settings, timeline = study.styles, study.timeline
+    known = _built_in(timeline) | {keyword(feature.name): feature for feature in features}
     try:
         found = [
             feature
             for name in settings
-            for feature in ([known[name]] if name in known else FeatureSet.of([name], timeline, sources=sources).features)
+            for feature in (
+                [known[name]] if name in known else FeatureSet.of([name], timeline, sources=sources).features
+            )
         ]
         for name, given in (named or {}).items():
             if isinstance(given, str) and given in known:
@@ -94,7 +92,7 @@ def choose_styles(
     styles = tuple({style.name: style for style in found}.values())
     if len(styles) > MOST_STYLES:
         raise InputError(f"`styles` names {len(styles):,} features, and the limit is {MOST_STYLES}. Name fewer.")
-    return FeatureSet(styles, lag_context, settings)
+    return FeatureSet(styles, study.lag_context, settings)
 
 
 @dataclass(frozen=True, eq=False)

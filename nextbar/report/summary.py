@@ -49,6 +49,7 @@ class SkillVerdict(_Record):
     tries: int | None = None
     p_value_all_tries: float | None = None
     survivors_only: bool | None = None
+    p_value_beyond_styles: float | None = None
 
 
 class ModelRow(_Record):
@@ -66,6 +67,7 @@ class ModelRow(_Record):
     f1: float | None
     statistic: float | None
     rank_ic: float | None = None
+    rank_ic_beyond_styles: float | None = None
     error: str | None
     shortcuts: tuple[str, ...]
 

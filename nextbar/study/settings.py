@@ -45,6 +45,7 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 STUDY_FORMAT = 1
 MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
+DEFAULT_STYLES = ("size", "beta", "volatility", "momentum", "long_reversal")
 # The settings that say what a forecast is a forecast of.
 OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval", "barrier", "large_move"}
 Weight = Literal["size", "uniqueness", "age"]
@@ -150,6 +151,8 @@ class Study(BaseModel):
     timezone: str = "America/New_York"
     retrain_after: int = Field(default=21, ge=1)
 
+    styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed_or_none)] = DEFAULT_STYLES
+
     @model_validator(mode="before")
     @classmethod
     def _over_the_preset(cls, given: Any) -> Any:
@@ -172,7 +175,7 @@ class Study(BaseModel):
     def _as_yahoo_spells_them(cls, symbols: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(part.upper() for text in symbols for part in re.split(r"[\s,;]+", text) if part))
 
-    @field_validator("models", "features", "weights")
+    @field_validator("models", "features", "weights", "styles")
     @classmethod
     def _once_each(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names))
@@ -244,6 +247,7 @@ class Study(BaseModel):
             "universe": self.universe and with_absolute_file(self.universe),
             "label": user_code.anchor(self.label, folder),
             "features": tuple(user_code.anchor_feature(name, folder) for name in self.features),
+            "styles": tuple(user_code.anchor_feature(name, folder) for name in self.styles),
             "models": tuple(user_code.anchor(name, folder) for name in self.models),
             "params": {user_code.anchor(name, folder): value for name, value in self.params.items()},
             "most_rows": {user_code.anchor(name, folder): value for name, value in self.most_rows.items()},

@@ -1,15 +1,23 @@
-"""Gathers what factor analysis needs from a run: its scores, later returns, categories and liquidity."""
+"""Gathers from a run what it takes to say where its edge lies: its scores, later returns, styles and liquidity."""
 
-import bottleneck
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.fills import fills_after
 from nextbar.data.market import MarketData
+from nextbar.features.feature import FeatureInputs
+from nextbar.features.styles import median_value_traded
+from nextbar.features.survivorship import Survivors
 from nextbar.models.fitting import tested_scores
 from nextbar.train.prepare import TrainingData
+from nextbar.verdicts.attribution import attribution_table, measure_styles, p_value_beyond, styles_sentence
 from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis, analyse_factors
+from nextbar.verdicts.liquidity import LiquidityEvidence, evidence_by_liquidity
+from nextbar.verdicts.outcomes import Outcomes
 
 LIQUIDITY_DAYS = 21
 
@@ -43,8 +51,40 @@ def _category(ready: TrainingData) -> pd.Series | None:
 
 
 def _value_traded(data: MarketData) -> np.ndarray:
-    """The trailing median, or NaN for a symbol that reports no volume."""
-    window = data.timeline.bars(LIQUIDITY_DAYS)
-    traded = (data.bars["close"] * data.bars["volume"]).groupby(data.prices["series"].to_numpy())
-    usual = traded.transform(lambda own: bottleneck.move_median(own.to_numpy(), min(window, len(own)), 1))
-    return usual.where(traded.transform("max") > 0).to_numpy()
+    return median_value_traded(LIQUIDITY_DAYS, FeatureInputs(data, None, {}))
+
+
+def liquidity_evidence(
+    data: MarketData,
+    in_bars: np.ndarray,
+    outcomes: Outcomes,
+    scores: np.ndarray,
+    survivors: Survivors | None,
+    seed: int,
+) -> LiquidityEvidence:
+    """Of one model's scores on the bars at positions `in_bars`, with the verdict's own allowance for survivors."""
+    if survivors and outcomes.directional:
+        scores = scores - survivors.favoured_part(scores)
+    return evidence_by_liquidity(outcomes, scores.astype(float, copy=False), _value_traded(data)[in_bars], seed=seed)
+
+
+def with_attribution(ready: TrainingData, comparison: Comparison) -> Comparison:
+    """Attribute each model's rank IC to styles, and add to the verdict what styles and liquidity say of it."""
+    verdict, styles, rows = comparison.verdict, ready.styles, comparison.rows
+    added = [comparison.liquidity.caution if verdict.skill else ""]
+    if styles and styles.terms:
+        scores = {name: spill.spilled(tested_scores(fits)) for name, fits in comparison.fits.items()}
+        columns = [column[-len(rows) :] for column in styles.columns]
+        evidence = measure_styles(rows, scores, styles.terms, columns, styles.named)
+        spill.release()
+        block, fewest_dates = (comparison.evidence.attrs[name] for name in ("block", "fewest_dates"))
+        tables = {name: attribution_table(evidence, name, block) for name in scores}
+        comparison = replace(comparison, attributions=tables)
+        if styles.named:
+            selected, beyond, board = comparison.selected, evidence.beyond.mean(), comparison.leaderboard
+            p_value = p_value_beyond(evidence, selected, block, fewest_dates, ready.plan.study.seed)
+            added.append(styles_sentence(tables[selected], beyond[selected], p_value, verdict.skill))
+            verdict = replace(verdict, p_value_beyond_styles=p_value)
+            comparison = replace(comparison, leaderboard=board.assign(rank_ic_beyond_styles=board["name"].map(beyond)))
+    sentence = " ".join(filter(None, [verdict.sentence, *added]))
+    return replace(comparison, verdict=replace(verdict, sentence=sentence))

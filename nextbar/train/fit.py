@@ -27,7 +27,7 @@ from nextbar.models.folds import Fold
 from nextbar.models.forecaster import Forecaster
 from nextbar.models.model import Model
 from nextbar.output import progress
-from nextbar.train.factors import factor_analysis
+from nextbar.train.factors import factor_analysis, with_attribution
 from nextbar.train.leaderboard import judge_models
 from nextbar.train.prepare import TrainingData
 from nextbar.verdicts.comparison import Comparison
@@ -164,6 +164,6 @@ def compare(
     }
     members = {model.name: fitted[model.name] for model in models if model.is_blended}
     by_model = {model.name: blend_folds(members) if model.is_ensemble else fitted[model.name] for model in models}
-    comparison = judge_models(data, by_model, ready.plan.label, ready.data)
+    comparison = with_attribution(ready, judge_models(data, by_model, ready.plan.label, ready.data))
     verdict = replace(comparison.verdict, sentence=" ".join([comparison.verdict.sentence, *ready.remarks.assumptions]))
     return TrainingResult(ready, replace(comparison, verdict=verdict), fitter)

@@ -17,6 +17,7 @@ from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
 from nextbar.models.fold_data import FoldData, prepared_names
 from nextbar.models.scores import metrics
+from nextbar.train.factors import liquidity_evidence
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
 from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
 from nextbar.verdicts.evidence import rank_ics
@@ -61,14 +62,25 @@ def judge_models(data: FoldData, by_model: FitsByModel, label: Label, market: Ma
     scores = OneAtATime(fits, lambda name: tested_scores(fits[name]))
     spill.release()
     outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
-    survivors = Survivors.of(market, data.dataset.matrix.rows[-len(rows) :])
+    in_bars = data.dataset.matrix.rows[-len(rows) :]
+    survivors = Survivors.of(market, in_bars)
     judged = judge_scores(outcomes, scores, seed=study.seed, survivors=survivors)
     ics, block = rank_ics(outcomes, scores), outcomes.block
+    liquidity = liquidity_evidence(market, in_bars, outcomes, scores[judged.selected], survivors, study.seed)
     del outcomes, survivors  # Several arrays as long as the rows, which the leaderboard does not need.
     leaderboard = _leaderboard(rows, probabilities, judged, block, ics, errors, study.seed)
     names = prepared_names(data.dataset, study)
     return Comparison(
-        rows, probabilities, fits, names, leaderboard, judged.selected, judged.verdict, judged.evidence, label
+        rows,
+        probabilities,
+        fits,
+        names,
+        leaderboard,
+        judged.selected,
+        judged.verdict,
+        judged.evidence,
+        label,
+        liquidity,
     )
 
 
@@ -112,4 +124,4 @@ def _leaderboard(
     table = pd.DataFrame(
         records, columns=["name", *METRICS, "auc_low", "auc_high", "statistic", "error", *LATER_METRICS]
     )
-    return table.astype({"statistic": float, "rank_ic": float, "error": "str"})
+    return table.astype({"statistic": float, "rank_ic": float, "rank_ic_beyond_styles": float, "error": "str"})

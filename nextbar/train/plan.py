@@ -16,6 +16,7 @@ from nextbar.errors import counted
 from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
 from nextbar.features.labels import Label, choose_label, function_label
+from nextbar.features.styles import styles_of
 from nextbar.models.catalogue import choose_models
 from nextbar.models.model import MOST_ROWS, Model
 from nextbar.output import capacity, progress
@@ -41,7 +42,7 @@ _NEVER_IN_KEY = {
     "calendar",
 }
 _NEVER_IN_KEY |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
-_NEVER_IN_KEY |= {"daily_at", "timezone", "retrain_after"}
+_NEVER_IN_KEY |= {"daily_at", "timezone", "retrain_after", "styles"}
 _LIBRARIES = 0.7 * capacity.GB
 _FLOAT32 = 4
 _WORKING_BYTES_A_BAR = 130
@@ -57,6 +58,7 @@ class Plan:
     features: FeatureSet
     label: Label
     models: tuple[Model, ...]
+    styles: FeatureSet
 
     @classmethod
     def from_study(
@@ -67,18 +69,20 @@ class Plan:
         models: Mapping[str, Any] | None = None,
         label: Callable[..., Any] | None = None,
         sources: Mapping[str, bytes] | None = None,
+        styles: NamedFeatures | None = None,
     ) -> Self:
         """Build the plan. Raises InputError for a setting that cannot work, before any download or fit.
 
-        A notebook's named `features` join the study's, and its `models` and `label` replace them. `sources` stand in
-        for the files of the user's code.
+        A notebook's named `features` and `styles` join the study's, and its `models` and `label` replace them.
+        `sources` stand in for the files of the user's code.
         """
         chosen = FeatureSet.of(study.features, study.timeline, study.lag_context, named=features, sources=sources)
         check_calendar(study)
         check_expectations(study.expectations, study.tables)
         BacktestSettings(**study.trading)
         outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
-        return cls(study, chosen, outcome, choose_models(study, models, sources, chosen.features))
+        compared = choose_models(study, models, sources, chosen.features)
+        return cls(study, chosen, outcome, compared, styles_of(study, chosen.features, styles, sources))
 
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)
@@ -90,14 +94,23 @@ class Plan:
         return replace(self.features, features=(*self.features.features, *of_rules))
 
     @property
+    def features_and_styles(self) -> FeatureSet:
+        """Everything that is computed from the data, whether or not a model gets it."""
+        return replace(self.features, features=(*self.all_features.features, *self.styles.features))
+
+    @property
     def extra(self) -> Extra:
         """Which of the user's columns to read: all, since a backtest may name any. Features say which are numbers."""
-        return Extra(self.all_features.numbers, self.all_features.categories, others=True)
+        return Extra(self.features_and_styles.numbers, self.features_and_styles.categories, others=True)
 
     @property
     def sources(self) -> dict[str, bytes]:
         """The user's files as they were loaded, by import path."""
-        loaded = [*(one.code for one in self.features.features), self.label.code, *(one.code for one in self.models)]
+        loaded = [
+            *(one.code for one in self.features_and_styles.features),
+            self.label.code,
+            *(one.code for one in self.models),
+        ]
         return {code.path: code.source for code in loaded if code and code.source is not None}
 
     def choices(self) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from nextbar.features.audit import audit_features, foresight_warnings
 from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.matrix import Spread, in_threads
+from nextbar.features.styles import StyleValues, compute_styles
 from nextbar.models.fold_data import FoldData
 from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.rules import Rule
@@ -35,6 +36,7 @@ class TrainingData:
     folds: FoldData
     remarks: Remarks
     rules: Mapping[str, tuple[FeatureSet, FoldData]] = field(default_factory=dict)  # by model: its feature alone
+    styles: StyleValues | None = None  # on the dataset's rows; None unless the label ranks symbols
 
     @property
     def dataset(self) -> Dataset:
@@ -112,7 +114,12 @@ def prepare(
             own, values, remarks = _prepare_rule(model.rule, plan, data, dataset, checked)
             rules[model.name] = own, FoldData(values, study, folds.folds)
             log.remarks += _not_yet_said(remarks, log.remarks)
-    return TrainingData(plan, data, features, folds, log.remarks, rules)
+    styles = compute_styles(plan.styles, data) if plan.label.question == "selection" else None
+    if styles:
+        log.remarks += Remarks(styles.notes)
+    if checked and (own_styles := tuple(style for style in plan.styles.features if style.function)):
+        audit_features(data, replace(plan.styles, features=own_styles), seed=study.seed)
+    return TrainingData(plan, data, features, folds, log.remarks, rules, styles)
 
 
 def _prepare_rule(
@@ -149,7 +156,7 @@ def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
 
 
 def _column_notes(data: MarketData, plan: Plan) -> list[str]:
-    used = columns_in_use(data, plan.all_features)
+    used = columns_in_use(data, plan.features_and_styles)
     # A table is often a file of prices, of which one column is wanted.
     tables_in_use = {column.table for column in used} - {None}
     unused = [column.name for column in data.columns if column not in used and column.table not in tables_in_use]

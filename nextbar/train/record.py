@@ -82,6 +82,8 @@ def _log_model(tracker: Tracker, run_id: str, result: TrainingResult, row: dict)
         params |= fits[-1].params | ({"shortcuts": "; ".join(fits[-1].shortcuts)} if fits[-1].shortcuts else {})
         scores |= fits[-1].facts | {"walk_forward_error": 1 - row["accuracy"]}
         files |= tuning_tables(fits) | ({"output.txt": fits[-1].output.encode()} if fits[-1].output else {})
+    if name in comparison.attributions:
+        files["attribution.csv"] = csv_text(comparison.attributions[name]).encode()
     tracker.log(run_id, params=params, metrics=scores, steps=steps)
     tracker.log_files(run_id, files)
     spill.release()
@@ -140,6 +142,10 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
     write_text(folder / REPORT, run_report(summary, figures))
     write_text(folder / SUMMARY, summary.model_dump_json())
     write_csv(folder / "leaderboard.csv", comparison.leaderboard)
+    if comparison.attributions:
+        write_csv(folder / "attribution.csv", comparison.attributions[comparison.selected])
+    if len(comparison.liquidity.table):
+        write_csv(folder / "by_liquidity.csv", comparison.liquidity.table)
     write_csv(folder / "findings.csv", remarks.findings)
     write_study(folder / "study.yaml", study)
     write_text(folder / INPUTS, provenance.model_dump_json())
@@ -156,6 +162,8 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
             "best_auc": best["auc"],
             "best_evidence": best["statistic"],
             "best_rank_ic": best["rank_ic"],
+            "best_rank_ic_beyond_styles": best["rank_ic_beyond_styles"],
+            "p_value_beyond_styles": verdict.p_value_beyond_styles,
             "delay_share": verdict.delay_share,
         },
         tags={
@@ -241,6 +249,8 @@ class Trained:
             "selected": comparison.selected,
             "verdict": asdict(comparison.verdict),
             "models": records(comparison.leaderboard),
+            "attribution": records(comparison.attributions.get(comparison.selected, pd.DataFrame())),
+            "by_liquidity": records(comparison.liquidity.table),
             "inputs": ready.data.inputs,
             "excluded": [asdict(one) for one in ready.remarks.excluded],
             "notes": [*ready.remarks.notes, *self.result.warnings],

@@ -63,10 +63,12 @@ def market_for(
     # Simulated a bar at a time, so that an edge on the next bar is worth the same at any interval.
     dates = pd.date_range(bars["date"].min(), periods=count, freq=_LAST_DAYS[timeline.name], unit="ns")
     rng, planted = np.random.default_rng([seed, 1]), bars.pop("value") if "value" in bars else None
-    columns: dict[str, Any] = {name: slow_values(rng, count, symbols).T.ravel() for name in plan.all_features.numbers}
+    columns: dict[str, Any] = {
+        name: slow_values(rng, count, symbols).T.ravel() for name in plan.features_and_styles.numbers
+    }
     if planted is not None and columns:
         columns[next(iter(columns))] = planted
-    columns |= dict.fromkeys(plan.all_features.categories, bars["symbol"].factorize()[0] % 3)
+    columns |= dict.fromkeys(plan.features_and_styles.categories, bars["symbol"].factorize()[0] % 3)
     # A study can name a column of the prices themselves, such as volume.
     columns = {name: values for name, values in columns.items() if name not in bars}
     return MarketData(bars.assign(date=np.tile(dates, symbols), **columns), timeline=timeline, fill=plan.study.fill)

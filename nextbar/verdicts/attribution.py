@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nextbar.features.style_regression import Term, date_blocks, regressors, scaled_ranks, split, sums_of_products
-from nextbar.verdicts.bootstrap import LEVEL, max_test
+from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections
-from nextbar.verdicts.factors import mean_intervals
 
 REST = "rest"
 
@@ -24,7 +23,11 @@ class StyleEvidence:
 
 
 def measure_styles(
-    rows: pd.DataFrame, scores: Mapping[str, np.ndarray], terms: Sequence[Term], styles: Sequence[np.ndarray], named: int
+    rows: pd.DataFrame,
+    scores: Mapping[str, np.ndarray],
+    terms: Sequence[Term],
+    styles: Sequence[np.ndarray],
+    named: int,
 ) -> StyleEvidence:
     """Within each date, regress the ranks of each model's scores on the ranks of `styles`, which have a value a row.
 

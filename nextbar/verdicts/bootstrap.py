@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.sparse import csr_array
 
 LEVEL, DRAWS = 0.05, 1999
@@ -59,6 +60,17 @@ def max_test(series: pd.DataFrame, block: int, *, seed: int, fewest_dates: int =
     statistics = pd.Series(_ratio(series.mean().to_numpy(dtype=float), errors), series.columns)
     p_values = statistics.map(lambda statistic: share_reaching(largest, statistic)).where(testable)
     return MaxTest(statistics, pd.Series(errors, series.columns), p_values, largest)
+
+
+def mean_intervals(daily: pd.DataFrame, block: int) -> pd.DataFrame:
+    """A row for each column of `daily`: its mean, low and high (a 95% interval, NaN with too few dates), and dates.
+
+    The interval is the mean ± Student's t × its standard error, which is taken between blocks since returns overlap.
+    """
+    test = max_test(daily, block, seed=0, fewest_dates=0)
+    mean, dates = daily.mean(), daily.count()
+    margin = (test.errors * stats.t.ppf(1 - LEVEL / 2, np.maximum(dates / block - 1, 1))).where(test.p_values.notna())
+    return pd.DataFrame({"mean": mean, "low": mean - margin, "high": mean + margin, "dates": dates})
 
 
 def share_reaching(draws: np.ndarray, statistic: float) -> float:

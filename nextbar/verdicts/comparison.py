@@ -1,7 +1,7 @@
 """The results of comparing a run's models, and the paired test of whether one model beats another."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,11 +12,12 @@ from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import Fit
 from nextbar.verdicts.bootstrap import max_test
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, measure
+from nextbar.verdicts.liquidity import LiquidityEvidence
 from nextbar.verdicts.outcomes import outcomes_for
 from nextbar.verdicts.skill import Verdict
 
 METRICS = ("auc", "log_loss", "brier", "accuracy", "precision", "recall", "f1")
-LATER_METRICS = ("pooled_auc", "rank_ic")  # the leaderboard's last columns
+LATER_METRICS = ("pooled_auc", "rank_ic", "rank_ic_beyond_styles")  # the leaderboard's last columns
 _EXITS = ["exit_date", "exit_price", "short_exit_price"]
 
 
@@ -31,6 +32,8 @@ class Comparison:
     verdict: Verdict
     evidence: pd.DataFrame  # dates × (model, statistic), as verdicts/evidence.py describes it
     label: Label
+    liquidity: LiquidityEvidence  # of the selected model
+    attributions: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of the rank IC, by model
 
     def predictions(self) -> pd.DataFrame:
         """Every model's predictions. `up_rate` is the training rows' share of ups: the probability of no opinion."""

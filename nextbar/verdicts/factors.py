@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from nextbar.verdicts.bootstrap import LEVEL, max_test
+from nextbar.verdicts.bootstrap import mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections, among, quantiles, rank_ic
 
 QUANTILES, MOST_CATEGORIES = 5, 20
@@ -119,12 +118,8 @@ def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFr
 
 
 def _means(daily: pd.DataFrame, block: int, **labels: object) -> pd.DataFrame:
-    """Each model's mean ± Student's t × its standard error, which is taken between blocks since returns overlap."""
-    test = max_test(daily, block, seed=0, fewest_dates=0)
-    mean, dates = daily.mean(), daily.count()
-    margin = (test.errors * stats.t.ppf(1 - LEVEL / 2, np.maximum(dates / block - 1, 1))).where(test.p_values.notna())
-    table = pd.DataFrame({**labels, "rank_ic": mean, "low": mean - margin, "high": mean + margin, "dates": dates})
-    return table[dates > 0].rename_axis("model").reset_index()
+    means = mean_intervals(daily, block).rename(columns={"mean": "rank_ic"})
+    return pd.DataFrame(labels | dict(means.items()))[means["dates"] > 0].rename_axis("model").reset_index()
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

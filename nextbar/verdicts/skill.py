@@ -39,6 +39,8 @@ class Verdict:
         p_value_all_tries: The p-value after allowing for all those tries.
         survivors_only: True if far fewer symbols end early than a real market loses. `skill` and `p_value` then allow
             for the hindsight with which the symbols were picked.
+        p_value_beyond_styles: The p-value of the rank IC that is left after the study's `styles`, allowing for having
+            picked the model. None for timing, and with too few dates or no styles. `skill` does not depend on it.
     """
 
     skill: bool
@@ -50,6 +52,7 @@ class Verdict:
     tries: int = 1
     p_value_all_tries: float | None = None
     survivors_only: bool = False
+    p_value_beyond_styles: float | None = None
 
 
 @dataclass(frozen=True)
