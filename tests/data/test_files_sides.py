@@ -1,4 +1,4 @@
-"""Side tables, member lists and holdings."""
+"""Side tables and member lists."""
 
 import io
 
@@ -7,7 +7,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from nextbar import InputError
-from nextbar.data.files import read_holdings, read_members, read_side_table
+from nextbar.data.files import read_members, read_side_table
 from nextbar.data.loaded import Extra
 
 EARNINGS = """ticker,period_end,Reported,EPS,Tone
@@ -153,28 +153,6 @@ def test_members(saved):
 def test_bad_members(saved, text, message):
     with pytest.raises(InputError, match=f"^t.csv: {message}"):
         read_members(saved(text))
-
-
-def test_holdings(saved):
-    held = read_holdings(saved('Symbol,Name,Quantity\nNA,A bank,"1,200.5"\n0700,Tencent,(30)\nTotal,,1170.5'))
-    assert written(held) == ["symbol,shares", "NA,1200.5", "0700,-30.0"]
-    assert "'Total'" in held.notes[0]
-    assert written(read_holdings(saved("symbol,shares\n"))) == ["symbol,shares"]
-
-
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ("KO,1\nKO,1", "KO is in both line 2 and line 3"),
-        ("KO,ten", "line 2: 'ten' under 'shares' is not a number"),
-        ("A,1\nKO,", "line 3 has no number of shares for KO"),
-        ("KO,1,200", "line 2 has 3 cells"),
-        (",5", "line 2 has no symbol"),
-    ],
-)
-def test_bad_holdings(saved, rows, message):
-    with pytest.raises(InputError, match=f"^t.csv: {message}"):
-        read_holdings(saved("symbol,shares\n" + rows))
 
 
 def test_real_tables_read_as_pandas_reads_them(shared_data):

@@ -5,7 +5,8 @@
 3. `dates`, `numbers` and `extra_columns` parse the cells.
 4. `bars` keeps the rows that have a date and a close, and merges all tables into one sorted frame.
 
-`prices` runs these steps for bars. `side_tables` and `holdings` read the other inputs, through `keyed_tables`.
+`prices` runs these steps for bars. `side_tables` reads tables and members through `keyed_tables`, and `holdings`
+reads a broker's positions.
 Every dropped row and every assumption goes into a note for the user. Ambiguous input raises an InputError that
 names the option in `settings` that would resolve it.
 """

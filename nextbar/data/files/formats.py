@@ -60,7 +60,22 @@ def open_text(path: Path, settings: Settings) -> Table:
     separator = present[0] if is_plain else max(candidates, key=lambda one: _separator_score(lines, one, settings))
     head = [_split(line, separator) for line in lines]
     unquoted = None if any('"' in line for line in lines[len(lines) // 2 :]) else separator
-    return Table(head, partial(_text_body, path, separator, head, settings), unquoted_separator=unquoted)
+    read = partial(_text_body, path, separator, head, settings)
+    return Table(head, read, unquoted_separator=unquoted, lines=partial(_text_rows, path, separator, settings))
+
+
+def _text_rows(path: Path, separator: str, settings: Settings) -> list[list[str]]:
+    rows: list[list[str]] = []
+    try:
+        with path.open(encoding=settings.codec, newline="") as file:
+            for row in csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True):
+                rows.append(row)
+                check_limit(len(rows), "rows of holdings", "Export only the positions.")
+    except UnicodeError:
+        raise _encoding_error(settings) from None
+    except csv.Error as error:
+        raise InputError(f"line {len(rows) + 1} cannot be read as CSV ({error}). Check its quotes.") from None
+    return rows
 
 
 def _first_lines(path: Path, settings: Settings) -> list[str]:
@@ -78,7 +93,7 @@ def _first_lines(path: Path, settings: Settings) -> list[str]:
 def _encoding_error(settings: Settings) -> InputError:
     remedy = settings.remedy("encoding", "cp1252, shift_jis, utf-16 or the like")
     cause = f"it is not {settings.encoding or 'UTF-8'} text. Save it as CSV UTF-8, xlsx or Parquet"
-    return InputError(f"{cause}, or state its encoding. {remedy}" if remedy else f"{cause}.")
+    return InputError(f"{cause}, or state its encoding. {remedy}")
 
 
 def _split(line: str, separator: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads tables whose rows are keyed by symbol, by date or by both: side tables, member lists and holdings."""
+"""Reads tables whose rows are keyed by symbol, by date or by both: side tables and member lists."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -103,7 +103,7 @@ def read_keyed(source: Source, find_columns: FindColumns, settings: Settings, fr
     """Reads a source's files and sheets as one table. If any of them cannot be read, that is an error."""
     if isinstance(source, pd.DataFrame | pd.Series):
         settings = replace(settings, in_memory=True, decimal=settings.decimal or ".")
-        with _errors_from(frame_label):
+        with errors_from(frame_label):
             return _read_table(open_frame(pd.DataFrame(source), settings), frame_label, find_columns, settings)
     files, notes = expand([source])
     labels = file_labels(files)
@@ -115,7 +115,7 @@ def read_keyed(source: Source, find_columns: FindColumns, settings: Settings, fr
 
 
 @contextmanager
-def _errors_from(label: str) -> Iterator[None]:
+def errors_from(label: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -128,14 +128,14 @@ def _read_file(
     file: Path, label: str, find_columns: FindColumns, settings: Settings, notes: list[str]
 ) -> list[tuple[str, KeyedRows]]:
     """Reads a file's tables. Each comes with the symbol that the name of its file or sheet suggests."""
-    with _errors_from(label):
+    with errors_from(label):
         tables = open_file(file, settings)
     tables = [table for table in tables if any(map(any, table.head))] or tables[:1]
     parts, skipped = [], []
     for table in tables:
         where = f"{label}, sheet {table.sheet}" if len(tables) > 1 else label
         try:
-            with _errors_from(where):
+            with errors_from(where):
                 parts.append((clean_symbol(table.sheet), _read_table(table, where, find_columns, settings)))
         except NoTableError as error:
             skipped.append((table.sheet, error))

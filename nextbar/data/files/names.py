@@ -61,7 +61,13 @@ _MEMBER_DATES = {
         last, last date, last day, end, end date, to, to date, valid to, removed, date removed, exit, exit date, left,
         until, thru, through, ending, out date, MbrEndDt""",
 }
-_SHARES = "shares, number of shares, shares held, quantity, qty, units, position"
+_HOLDING_NAMES = {
+    "symbol": f"Ticker/ISIN, Symbol/ISIN, Symbol/CUSIP, trading symbol, {_NAMES['symbol']}, isin",
+    "shares": """
+        shares, number of shares, shares held, quantity, qty, units, position, Quantité, Anzahl, Stück, Aantal,
+        Cantidad, Quantidade, Quantità, Antal, 数量""",
+    "side": "side, long/short, L/S, position side, direction",
+}
 
 # Words that show a column of a wide table to hold something other than closes.
 _MEASURES = """
@@ -115,7 +121,33 @@ def _vocabulary(**names: str) -> Vocabulary:
 PRICES = _vocabulary(**_NAMES)
 SIDE_TABLE = _vocabulary(date=f"{_NAMES['date']},{_PERIOD_DATES}", symbol=_NAMES["symbol"])
 MEMBERS = _vocabulary(symbol=_NAMES["symbol"], **_MEMBER_DATES)
-HOLDINGS = _vocabulary(symbol=_NAMES["symbol"], shares=_SHARES)
+HOLDINGS = _vocabulary(**_HOLDING_NAMES)
+
+# The words of brokers' statements, as `key` reduces them.
+SIDES = {"long": 1, "l": 1, "short": -1, "s": -1}
+TRADE_SIDES = frozenset(("buy", "sell", "bought", "sold", "sellshort", "buytocover"))
+TRADE_HEADERS = frozenset(
+    (
+        "tradedate",
+        "rundate",
+        "settledate",
+        "settlementdate",
+        "transactiondate",
+        "transactiontype",
+        "buysell",
+        "proceeds",
+        "orderid",
+        "tradeid",
+        "ordertype",
+        "fillprice",
+    )
+)
+POSITION_SECTIONS = frozenset(("openpositions", "positions", "holdings"))
+ORDER_HEADERS = frozenset(("side", "held", "target"))  # of nextbar's own export
+# CASH and TOTAL, in capitals, are also tickers.
+TOTAL = re.compile(r"(?!TOTAL$)(?i:(grand |account |portfolio |sub-?)?totals?( .*)?:?)")
+CASH = re.compile(r"(?!CASH$)(?i:(\w+ )?cash\b.*|pending activity)")
+CASH_FUND = re.compile(r"(?i:\b(sweep|money market)\b)|^(CASH|TOTAL)$")  # only in a row with no shares
 
 
 def match_header(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | None:
@@ -174,7 +206,7 @@ def _find_column(field: str, name: str, header: Row, settings: Settings) -> int:
         return keys.index(key(name))
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return int(name) - 1
-    setting = "--column (`columns`)" if settings.reads == "bars" else "`known`" if field == "published" else "`columns`"
+    setting = "--column (`columns`)" if settings.has_flags else "`known`" if field == "published" else "`columns`"
     raise InputError(
         f"it has no column {name!r} to read as {field}. Correct {setting}: "
         f"the file has {some(filter(None, header), 15) or counted(len(header), 'unnamed column')}."

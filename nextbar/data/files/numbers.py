@@ -41,6 +41,11 @@ def looks_like_number(cell: str) -> bool:
     return len(cell) < 60 and _NUMBER_LIKE.fullmatch(cell.strip()) is not None
 
 
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or marks a missing value as -- and #N/A do."""
+    return re.match(_NO_VALUE, cell.strip().lower()) is not None
+
+
 def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
     """Parses a column with `mark` as the decimal mark. A cell that is not a number becomes NaN."""
     none = np.zeros(0, int)
@@ -155,7 +160,9 @@ def decimal_mark(table: Table, body: Body, columns: Iterable[int], settings: Set
     # Software that groups digits with points also quotes its numbers or uses semicolons, and groups all of them.
     ungrouped = any(not _all_match(column, r"^\d{0,3}(\D|$)") for column in texts.values())
     plain = table.unquoted_separator == "," or (table.unquoted_separator in ("\t", " ", "|") and ungrouped)
-    if plain and all(_all_match(texts[column], r"\.") for column in ambiguous):
+    # Prices all have decimals or none do. Whole and fractional numbers of shares are mixed.
+    with_point = r"^[^,]*$" if settings.reads == "holdings" else r"\."
+    if plain and all(_all_match(texts[column], with_point) for column in ambiguous):
         remedy = settings.remedy("decimal", "','")
         notes.append(f"took the point in {cell} for a decimal point. Does it group thousands? {remedy}")
         return "."

@@ -14,6 +14,7 @@ LIMITS = {
     "rows": 50_000_000,
     "symbols": MOST_SYMBOLS,
     "files": 50_000,
+    "rows of holdings": 200_000,
     "cells": 1_000_000_000,  # in a Parquet file
     "bytes in a file": 8_000_000_000,
     "characters in a line": 4_000_000,
@@ -24,13 +25,12 @@ HEAD_ROWS = 100  # The header and the first bar must be within this many rows of
 FIELDS = ("date", "symbol", *VALUE_COLUMNS)
 TABLE_KEYS = ("date", "symbol", "published")
 _MEMBER_FIELDS = ("symbol", "first", "last")
+_HOLDING_FIELDS = ("symbol", "shares", "side")
 _FRAME_REMEDIES = {
     "columns": "Rename the frame's columns: bars need date and close.",
     "date_format": "Convert the column with pandas.to_datetime first.",
     "decimal": "Convert the column with pandas.to_numeric first.",
 }
-# A holdings file takes no options, so the user must edit the file.
-_HOLDINGS_REMEDIES = {"columns": "Rename or remove a column.", "decimal": "Write numbers as 1234 or 1234.5."}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Settings:
         for name in self.columns:
             if self.reads == "bars" and name not in FIELDS:
                 raise InputError(f"{unknown('column', str(name), FIELDS)} Put the field first: --column close=Last.")
+            if self.reads == "holdings" and name not in _HOLDING_FIELDS:
+                raise InputError(f"{unknown('column', str(name), _HOLDING_FIELDS)} Put the field first: shares=Qty.")
             if self.reads == "universe" and name not in _MEMBER_FIELDS:
                 raise InputError(
                     f"{unknown('column', str(name), _MEMBER_FIELDS)} Put the field first: {{first: Added}}."
@@ -73,17 +75,19 @@ class Settings:
     def codec(self) -> str:
         return self.encoding or "utf-8-sig"
 
+    @property
+    def has_flags(self) -> bool:
+        return self.reads in ("bars", "holdings")
+
     def remedy(self, setting: str, example: str) -> str:
         """A sentence that tells the user how to set an option. For `columns`, `example` is like "close=HEADER"."""
-        if self.reads == "holdings":
-            return _HOLDINGS_REMEDIES.get(setting, "")
-        if self.reads != "bars":
+        if not self.has_flags:
             example = f"{{{example.replace('=', ': ')}}}" if setting == "columns" else example
             return f"Set the {self.reads}'s `{setting}` to {example}."
         if self.in_memory:
             return _FRAME_REMEDIES[setting]
         flag = "--column" if setting == "columns" else "--" + setting.replace("_", "-")
-        return f"Pass {flag} {example} (`{setting}` in a study or in Python)."
+        return f"Pass {flag} {example}" + (f" (`{setting}` in a study or in Python)." if self.reads == "bars" else ".")
 
 
 def _is_full_date_format(date_format: str) -> bool:

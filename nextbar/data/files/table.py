@@ -103,6 +103,7 @@ class Table:
     sheet: str | None = None
     header_rows: int | None = None  # known only for a DataFrame or a Parquet file
     unquoted_separator: str | None = None  # a text file's separator, if its cells are not in quotes
+    lines: Callable[[], list[Row]] | None = None  # loads every row of a small text file, each with its own length
 
     def first_rows(self) -> list[list[str]]:
         """`head`, with its cells trimmed and its rows padded to the same width."""
