@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from nextbar.cli.harness import command, flow_runner, name_option
-from nextbar.cli.settings import day_option, open_study
+from nextbar.cli.settings import column_option, day_option, open_study
 from nextbar.cli.terminal import FINDINGS_SHOWN, Result, print_line, print_table, with_interval
+from nextbar.errors import counted, some
 
 _FORECASTS_SHOWN, _DRIFT_SHOWN = 40, 3
 
@@ -135,14 +136,23 @@ def _show_paper_account(paper: dict[str, Any]) -> None:
         print_line(f"  {note}", "dim")
 
 
+def _shares(count: float) -> str:
+    """1,200 or 0.00005, as a broker's form takes it: never 5e-05."""
+    return f"{count:,.9f}".rstrip("0").rstrip(".")
+
+
 def show_orders(result: Result) -> None:
     def row(order: dict[str, Any]) -> list[str]:
-        numbers = f"{order['shares']:,}", f"{order['price']:,.6g}", f"{order['weight']:.2%}", f"{order['target']:,}"
+        numbers = _shares(order["shares"]), f"{order['price']:,.6g}", f"{order['weight']:.2%}", _shares(order["target"])
         reasons = ", ".join(f"{one['feature']} {100 * one['effect']:+.2f}" for one in order.get("features", ()))
         return [order["symbol"], order["side"], *numbers, *[reasons] * explained]
 
     explained = any("features" in order for order in result["orders"])
     print_line(f"For {result['capital']:,.0f}, from the close of {result['date']}: {result['settings']}")
+    if result["holdings"] is not None:
+        held = [f"{one['symbol']} {_shares(one['shares'])}" for one in result["holdings"]]
+        shorts = sum(one["shares"] < 0 for one in result["holdings"])
+        print_line(f"Read {counted(len(held), 'holding')}, {shorts:,} short: {some(held, _FORECASTS_SHOWN) or 'none'}.")
     if result["orders"]:
         header = ["Symbol", "Side", "Shares", "Last close", "Weight after", "Shares after"]
         print_table([*header, *["Main features (points of probability)"] * explained], map(row, result["orders"]))
@@ -154,16 +164,19 @@ def show_orders(result: Result) -> None:
 @command(show_orders)
 @name_option
 @click.option("--capital", metavar="AMOUNT", help="The account's value: cash plus positions in the study's symbols.")
-@click.option("--holdings", metavar="FILE", help="Your positions, as rows of symbol and shares (negative if short).")
+@click.option("--holdings", metavar="FILE", help="Your positions: a broker's export, or rows of symbol and shares.")
+@click.option("--column", "columns", multiple=True, metavar="shares=Qty", help="The holdings' symbol, shares or side.")
+@click.option("--decimal", metavar=".|,", help="The holdings' decimal mark.")
+@click.option("--encoding", metavar="NAME", help="The holdings' text encoding.  [default: UTF-8]")
 @click.option("--explain", is_flag=True, help="Also give the features that moved each symbol's probability most.")
 @click.option("--export", "--csv", "export", metavar="FILE.csv", help="Also write the orders to this file.")
-def orders(workspace: str | None, name: str | None, **options: Any) -> Result:
+def orders(workspace: str | None, name: str | None, columns: tuple[str, ...], **options: Any) -> Result:
     """List what to buy and sell, from the latest forecasts and the study's `trading` settings. Places no order."""
     space, study = open_study(workspace, name)
 
     from nextbar.live.orders import make_orders
 
-    return make_orders(space, study, **options)
+    return make_orders(space, study, columns=column_option(columns, "shares=Qty"), **options)
 
 
 def show_champion(result: Result) -> None:

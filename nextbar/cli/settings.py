@@ -57,6 +57,13 @@ source_options = _options(
 )
 
 
+def column_option(texts: tuple[str, ...], example: str) -> dict[str, str]:
+    """The headers that `--column` names, by field."""
+    if malformed := [text for text in texts if "=" not in text]:
+        raise InputError(f"--column cannot be {malformed[0]!r}. Write it as {example}.")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def day_option(flag: str, text: str | None) -> date | None:
     from nextbar.study.settings import parse_date
 
@@ -85,9 +92,7 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
     if files := [text for text in given.get("symbols", ()) if re.search(r"\.(csv|tsv|txt|xlsx|parquet)$", text, re.I)]:
         raise InputError(f"{files[0]} looks like a file, not a Yahoo symbol. Put --file before each, or quote a glob.")
     if "columns" in given:
-        if malformed := [text for text in given["columns"] if "=" not in text]:
-            raise InputError(f"--column cannot be {malformed[0]!r}. Write it as close=Last.")
-        given["columns"] = dict(text.split("=", 1) for text in given["columns"])
+        given["columns"] = column_option(given["columns"], "close=Last")
 
     if keyword(given.get("holdout")) == "none":
         given["holdout"] = None

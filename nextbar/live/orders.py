@@ -12,9 +12,9 @@ from nextbar.backtest.lots import lot_notes, lot_sizes, shares_in_lots
 from nextbar.data.files import read_holdings
 from nextbar.data.market import MarketData
 from nextbar.data.sessions import Sessions
-from nextbar.data.sources import respell
 from nextbar.errors import InputError, some
 from nextbar.features.labels import choose_label
+from nextbar.live.holdings import match_holdings
 from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
 from nextbar.live.status import refuse_own_files
 from nextbar.models.forecaster import Forecaster
@@ -66,23 +66,23 @@ def make_orders(
     *,
     explain: bool = False,
     export: str | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
-    """The `orders` command's result. It changes nothing but the `export` file."""
+    """The `orders` command's result. `reading` is for `read_holdings`. It changes nothing but the `export` file."""
     amount = BacktestSettings(capital=capital).capital or study_settings(study, {})[0].capital
     if amount is None:
         raise InputError("Orders need the size of the account. Pass --capital, such as --capital 100000.")
     if export:
         _refuse_to_overwrite(Path(export), holdings, workspace)
-    read = read_holdings(holdings) if holdings else None
+    if not holdings and any(reading.values()):
+        raise InputError("--column, --decimal and --encoding say how to read your positions. Pass --holdings too.")
+    read = read_holdings(holdings, **reading) if holdings else None
     live = open_live(workspace, study)
     if live is None:
         raise InputError(f"The study {study.title} has no forecasts to trade yet. Run `nextbar daily` first.")
 
-    held, notes = {}, [*live.notes]
-    if read:
-        symbols, respelled = respell(read.rows["symbol"], pd.Index(live.data.bars["symbol"].unique()), read.origin)
-        held = read.rows["shares"].groupby(symbols.to_numpy()).sum().to_dict()
-        notes += [*read.notes, *respelled]
+    matched = match_holdings(read, pd.Index(live.data.bars["symbol"].unique())) if read else None
+    held, notes = (matched.shares, [*live.notes, *matched.notes]) if matched else ({}, [*live.notes])
     made = orders_for(live.account(held), amount, held)
     latest = live.forecasts[live.forecasts["date"] == made.date].set_index("symbol")
     version = live.registry.version(int(latest["model_version"].max()))
@@ -104,6 +104,7 @@ def make_orders(
         "capital": amount,
         "settings": live.settings.key(),
         "model_uri": version.uri,
+        "holdings": matched and matched.rows,
         "orders": rows,
         "notes": notes,
         "exported": export and str(Path(export).expanduser().resolve()),

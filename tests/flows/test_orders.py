@@ -48,6 +48,12 @@ def test_thirty_replayed_days_of_orders_and_the_paper_account(user, tmp_path):
     again = user("orders", "--capital", "100000", "--holdings", holdings, "--export", exported)
     assert again["orders"] == [] and pd.read_csv(exported).empty
     assert any("outside the study" in note and "XYZ" in note for note in again["notes"])
+    assert again["holdings"][2] == {"symbol": "XYZ", "as_written": "XYZ", "shares": 5, "in_study": False}
+    assert "lists nextbar's orders" in user.refused("orders", "--capital", "1000", "--holdings", exported)
+    holdings.write_text(f"Wert;Menge\n{buy['symbol']};1.500\n", encoding="utf-16")
+    reading = "--column", "symbol=Wert", "--column", "shares=Menge", "--decimal", ",", "--encoding", "utf-16"
+    shown = user.invoke("orders", "--capital", "1000", "--holdings", holdings, *reading).stdout
+    assert f"Read 1 holding, 0 short: {buy['symbol']} 1,500." in shown
 
     user.mlflow.set_model_version_tag("prices", "1", "skill", "false")
     assert any("no skill" in note for note in user("orders", "--capital", "1000")["notes"])
