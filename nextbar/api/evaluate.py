@@ -27,6 +27,7 @@ from nextbar.study.workspace import Workspace
 from nextbar.train.fit import TrainingResult, compare
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
+from nextbar.verdicts.best_rule import BestRule
 from nextbar.verdicts.factors import FactorAnalysis
 from nextbar.verdicts.skill import Verdict
 
@@ -88,6 +89,16 @@ class Evaluation:
     def by_liquidity(self) -> pd.DataFrame:
         """The selected model's evidence in each third of the symbols by value traded. Empty without volume."""
         return self._result.comparison.liquidity.table
+
+    @property
+    def features_ic(self) -> pd.DataFrame:
+        """Each numeric feature's own out-of-sample `rank_ic`, with a 95% interval from `low` to `high`."""
+        return self._result.comparison.features_ic
+
+    @property
+    def best_rule(self) -> BestRule | None:
+        """The best one-line rule, and whether the selected model beats it. None if no feature is a number."""
+        return self._result.comparison.best_rule
 
     @property
     def group_importance(self) -> pd.DataFrame | None:
@@ -172,7 +183,8 @@ def evaluate(
 
     Args:
         bars: Date, symbol and close; open, high, low, adj_close and volume where you have them; and your own columns.
-        models: Names, import paths or scikit-learn-compatible estimators, in a list or by name.
+        models: Names, import paths or scikit-learn-compatible estimators, in a list or by name. "rule:FEATURE" uses a
+            feature as the score, and "rule:-FEATURE" reverses it. {"rule:NAME": function} makes a function a rule.
         features: Groups, single features, "column:NAME", "category:NAME" or functions of one symbol's bars, in a list
             or by name. Default: "all".
         label: What to predict, by name or as a function of one symbol's bars. Default: "direction".

@@ -31,6 +31,8 @@ def show_run(result: Result) -> None:
 
     print_table(["Model", "AUC (95% interval)", "Accuracy", "Log loss", "Evidence (t)"], map(row, result["models"]))
     print_line(result["verdict"]["sentence"], "bold")
+    if rule := result.get("best_rule"):
+        print_line(rule["sentence"])
     print_line()
     role = result["promotion"]["role"].replace("replay", "not promoted")
     print_line(f"* Model:  {result['model_uri']} ({role})")

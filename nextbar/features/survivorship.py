@@ -6,7 +6,7 @@ traits predict returns there even in a market with no edge. `Survivors` takes th
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -90,6 +90,12 @@ class Survivors:
         """None if the market loses symbols as a real one does."""
         found = attrition(data)
         return cls(found, data, rows) if found.survivors_only and len(rows) else None
+
+    def subset(self, positions: np.ndarray | slice) -> Self:
+        """The same market, judged on only these of its `rows`. The traits are not computed again."""
+        subset = replace(self, rows=self.rows[positions])
+        vars(subset)["_traits"] = self._traits[positions]
+        return subset
 
     @cached_property
     def _traits(self) -> np.ndarray:

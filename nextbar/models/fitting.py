@@ -19,7 +19,7 @@ from nextbar.models.fold_data import SCALER_ROWS, FoldArrays, FoldData, OneFold,
 from nextbar.models.folds import Fold, Folds, Role
 from nextbar.models.importance import fit_facts, group_importance, permutation_importance
 from nextbar.models.model import Model, Params, Shape
-from nextbar.models.rules import NormalScores
+from nextbar.models.rules import NormalScores, SignedScore
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
 from nextbar.models.training import Combination, choose_rows, search, train
 from nextbar.study.user_code import without_exit
@@ -129,12 +129,12 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
     )
 
 
-def fit_rule(data: FoldData, model: Model, fold: Fold) -> Fit:
+def fit_rule(data: FoldData, sign: int, fold: Fold) -> Fit:
     """A rule's scores on the fold's test rows. `data` holds its feature alone. Only the scale comes from the past."""
     started, dataset, seed = time.perf_counter(), data.dataset, data.study.seed
     rows = fold.training_rows(dataset.keys)
     past = dataset.take(rows[sample(len(rows), SCALER_ROWS, seed)])
-    classifier = model.classifier({}, Shape(len(rows), 1, seed))
+    classifier = SignedScore(sign)
     pipeline = Pipeline([("normalise", NormalScores().fit(past)), ("classify", classifier)])
 
     def scores(values: np.ndarray) -> np.ndarray:

@@ -54,6 +54,19 @@ def importance_chart(title: str, shuffled: str, table: pd.DataFrame) -> Chart:
     return Chart(title, caption, [bars(lost.to_dict(), "AUC lost", lows=lost - error, highs=lost + error)])
 
 
+def features_ic_chart(table: pd.DataFrame, question: str) -> Chart:
+    """`table` is a comparison's `features_ic`."""
+    top = table.head(SHOWN_FEATURES).set_index("feature")
+    how = "with returns within each date" if question == "selection" else "with the outcome over all symbols and dates"
+    which = f" These are the {len(top)} strongest of {len(table):,}." if len(top) < len(table) else ""
+    caption = (
+        f"The rank correlation of each feature {how}, on the test dates.{which} Lines are 95% intervals, each for one "
+        "feature alone: by luck, about one in twenty misses zero. Where intervals overlap, the order is not settled."
+    )
+    panel = bars(top["rank_ic"].to_dict(), "Rank IC", lows=top["low"], highs=top["high"])
+    return Chart("Each feature's own rank IC", caption, [panel])
+
+
 def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:
     """The two most important features (or the only one), and the model's scores on a grid of them, indexed [y, x]."""
     names = subject.comparison.feature_names[: subject.pipeline["scale"].n_features_in_]

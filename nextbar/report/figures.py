@@ -20,7 +20,7 @@ from nextbar.output.storage import csv_text
 from nextbar.report import skill
 from nextbar.report.chart import BLUE, CHARTS, GREY, MUTED, ORANGE, PALETTE, Chart, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
-from nextbar.report.explanations import EXPLANATIONS, Files, Subject, importance_chart
+from nextbar.report.explanations import EXPLANATIONS, Files, Subject, features_ic_chart, importance_chart
 from nextbar.report.sheet import CENTRE, MARGIN, Drawing, Sheet, on_sheet
 from nextbar.report.skill import Curves, factor_charts
 from nextbar.report.summary import label_outcome
@@ -75,11 +75,14 @@ def _overview(comparison: Comparison) -> dict[str, Chart]:
     ranked = comparison.leaderboard[comparison.leaderboard["name"].isin(list(comparison.probabilities))]
     colours = dict(zip(ranked["name"], cycle(PALETTE))) | {BASELINE: GREY}
     traces = [_trace(comparison, name, colours[name], name == comparison.selected) for name in ranked["name"]]
-    return {
+    charts = {
         "auc_intervals": skill.auc_intervals(ranked, colours),
         "roc": skill.roc("ROC of every model", traces),
         "reliability": skill.reliability("Reliability", [trace for trace in traces if trace.name != BASELINE]),
     }
+    if len(measured := comparison.features_ic.dropna(subset="rank_ic")):
+        charts["features_ic"] = features_ic_chart(measured, comparison.label.question)
+    return charts
 
 
 def _model_charts(comparison: Comparison, trace: skill.Trace, factors: FactorAnalysis | None) -> dict[str, Chart]:

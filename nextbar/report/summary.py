@@ -72,6 +72,15 @@ class ModelRow(_Record):
     shortcuts: tuple[str, ...]
 
 
+class RuleAnswer(_Record):
+    """Whether the selected model beats the best one-line rule."""
+
+    name: str
+    beaten: bool
+    p_value: float | None
+    sentence: str
+
+
 class Finding(_Record):
     symbol: str | None
     date: date | None
@@ -115,6 +124,7 @@ class RunSummary(_Record):
     inputs: tuple[str, ...]  # a sentence for each input, saying when its values are known
     has_universe: bool
     holdout: date | None
+    best_rule: RuleAnswer | None = None
 
     @property
     def outcome(self) -> str:
@@ -185,4 +195,5 @@ def summarise(
         inputs=tuple(inputs),
         has_universe=study.universe is not None,
         holdout=study.holdout,
+        best_rule=RuleAnswer.model_validate(comparison.best_rule) if comparison.best_rule else None,
     )

@@ -65,7 +65,7 @@ class Fitter:
     def start(self, model: Model, fold: Fold, executor: Executor) -> Callable[[], Fit | FailedFit]:
         data = self._ready.inputs_of(model.name)[1]
         if model.rule:  # Too quick to be worth a task or a place in the cache.
-            return partial(fit_rule, data, model, fold)
+            return partial(fit_rule, data, model.rule.sign, fold)
         if self._cache and (cached := self._cache.get(model, fold)):
             self.counts["cached"] += 1
             return lambda: cached
@@ -164,6 +164,6 @@ def compare(
     }
     members = {model.name: fitted[model.name] for model in models if model.is_blended}
     by_model = {model.name: blend_folds(members) if model.is_ensemble else fitted[model.name] for model in models}
-    comparison = with_attribution(ready, judge_models(data, by_model, ready.plan.label, ready.data))
+    comparison = with_attribution(ready, judge_models(ready, by_model))
     verdict = replace(comparison.verdict, sentence=" ".join([comparison.verdict.sentence, *ready.remarks.assumptions]))
     return TrainingResult(ready, replace(comparison, verdict=verdict), fitter)

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.market import MarketData
 from nextbar.errors import NextbarError
-from nextbar.features.labels import Label
 from nextbar.features.survivorship import Survivors
 from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
-from nextbar.models.fold_data import FoldData, prepared_names
+from nextbar.models.fold_data import prepared_names
 from nextbar.models.scores import metrics
 from nextbar.train.factors import liquidity_evidence
+from nextbar.train.prepare import TrainingData
+from nextbar.train.rules import one_line_rules
 from nextbar.verdicts.auc import auc_intervals, auc_within_folds
+from nextbar.verdicts.best_rule import compare_with_rule, naming_the_rule
 from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
 from nextbar.verdicts.evidence import rank_ics
 from nextbar.verdicts.outcomes import outcomes_for
@@ -45,8 +46,9 @@ class OneAtATime(Mapping[str, np.ndarray]):
         return len(self._models)
 
 
-def judge_models(data: FoldData, by_model: FitsByModel, label: Label, market: MarketData) -> Comparison:
-    """Rank the models by their evidence, and test the best against luck."""
+def judge_models(ready: TrainingData, by_model: FitsByModel) -> Comparison:
+    """Rank the models by their evidence, and test the best against luck and against the best one-line rule."""
+    data, label = ready.folds, ready.plan.label
     study, keys, tested = data.study, data.dataset.keys, data.folds.tested
     fits, errors = _split_off_failures(by_model)
     sizes = [fold.test.stop - fold.test.start for fold in tested]
@@ -61,12 +63,18 @@ def judge_models(data: FoldData, by_model: FitsByModel, label: Label, market: Ma
     # The verdict uses scores, not probabilities: calibration weighs the folds unevenly, which costs power.
     scores = OneAtATime(fits, lambda name: tested_scores(fits[name]))
     spill.release()
+    survivors = Survivors.of(ready.data, data.dataset.matrix.rows)
+    features_ic, rules = one_line_rules(ready, survivors)
+    survivors = survivors and survivors.subset(slice(-len(rows), None))
     outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
     in_bars = data.dataset.matrix.rows[-len(rows) :]
-    survivors = Survivors.of(market, in_bars)
     judged = judge_scores(outcomes, scores, seed=study.seed, survivors=survivors)
     ics, block = rank_ics(outcomes, scores), outcomes.block
-    liquidity = liquidity_evidence(market, in_bars, outcomes, scores[judged.selected], survivors, study.seed)
+    liquidity = liquidity_evidence(ready.data, in_bars, outcomes, scores[judged.selected], survivors, study.seed)
+    verdict, best_rule = judged.verdict, None
+    if rules:
+        best_rule = compare_with_rule(outcomes, fits, judged.selected, rules, seed=study.seed, survivors=survivors)
+        verdict = naming_the_rule(verdict, judged.selected, best_rule)
     del outcomes, survivors  # Several arrays as long as the rows, which the leaderboard does not need.
     leaderboard = _leaderboard(rows, probabilities, judged, block, ics, errors, study.seed)
     names = prepared_names(data.dataset, study)
@@ -77,10 +85,12 @@ def judge_models(data: FoldData, by_model: FitsByModel, label: Label, market: Ma
         names,
         leaderboard,
         judged.selected,
-        judged.verdict,
+        verdict,
         judged.evidence,
         label,
         liquidity,
+        features_ic,
+        best_rule,
     )
 
 

@@ -146,6 +146,7 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
         write_csv(folder / "attribution.csv", comparison.attributions[comparison.selected])
     if len(comparison.liquidity.table):
         write_csv(folder / "by_liquidity.csv", comparison.liquidity.table)
+    write_csv(folder / "features_ic.csv", comparison.features_ic)
     write_csv(folder / "findings.csv", remarks.findings)
     write_study(folder / "study.yaml", study)
     write_text(folder / INPUTS, provenance.model_dump_json())
@@ -165,6 +166,7 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
             "best_rank_ic_beyond_styles": best["rank_ic_beyond_styles"],
             "p_value_beyond_styles": verdict.p_value_beyond_styles,
             "delay_share": verdict.delay_share,
+            "p_value_beats_rule": comparison.best_rule.p_value if comparison.best_rule else None,
         },
         tags={
             "nextbar.screened_hash": provenance.screened.bars,
@@ -248,6 +250,7 @@ class Trained:
             "data_hash": self.provenance.read.bars,
             "selected": comparison.selected,
             "verdict": asdict(comparison.verdict),
+            "best_rule": asdict(comparison.best_rule) if comparison.best_rule else None,
             "models": records(comparison.leaderboard),
             "attribution": records(comparison.attributions.get(comparison.selected, pd.DataFrame())),
             "by_liquidity": records(comparison.liquidity.table),

@@ -10,6 +10,7 @@ import pandas as pd
 from nextbar.features.labels import Label
 from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import Fit
+from nextbar.verdicts.best_rule import BestRule
 from nextbar.verdicts.bootstrap import max_test
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, measure
 from nextbar.verdicts.liquidity import LiquidityEvidence
@@ -33,6 +34,8 @@ class Comparison:
     evidence: pd.DataFrame  # dates × (model, statistic), as verdicts/evidence.py describes it
     label: Label
     liquidity: LiquidityEvidence  # of the selected model
+    features_ic: pd.DataFrame  # feature, rank_ic, low, high, dates
+    best_rule: BestRule | None  # None if no feature is a number
     attributions: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # of the rank IC, by model
 
     def predictions(self) -> pd.DataFrame:

@@ -48,13 +48,15 @@ def _timing(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
     for speed, window in windows.items():
         signal = np.where(rows.has_history, scores - rows.trailing_mean(scores, window), np.nan)
         common = np.where(rows.has_history, rows.date_mean(signal), np.nan)
-        # Generalised least squares gives this ratio when every pair of symbols has a correlation of 1/3.
-        hedge_ratio = 1 - 1 / (1 + rows.counts(signal) / 2)
+        hedge = hedge_ratio(rows.counts(signal))
         evidence[f"common_{speed}"] = _evidence(outcomes, common, signal, outcomes.values, by_breadth=False)
-        evidence[f"relative_{speed}"] = _evidence(
-            outcomes, signal - hedge_ratio[rows.day] * common, signal, outcomes.values
-        )
+        evidence[f"relative_{speed}"] = _evidence(outcomes, signal - hedge[rows.day] * common, signal, outcomes.values)
     return evidence
+
+
+def hedge_ratio(symbols: np.ndarray) -> np.ndarray:
+    """Generalised least squares gives this ratio when every pair of so many symbols has a correlation of 1/3."""
+    return 1 - 1 / (1 + symbols / 2)
 
 
 def _selection(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:

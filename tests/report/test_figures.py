@@ -92,7 +92,14 @@ def test_each_model_gets_its_artifacts(model):
 def test_the_baseline_and_the_run_get_theirs():
     assert set(artifacts("baseline")) == BASIC
     files = run_artifacts(comparison())
-    assert set(files) == {"roc.png", "reliability.png", "importance.png", "auc_intervals.png", "charts.json"}
+    assert set(files) == {
+        "roc.png",
+        "reliability.png",
+        "importance.png",
+        "auc_intervals.png",
+        "features_ic.png",
+        "charts.json",
+    }
     assert files["importance.png"] == artifacts(comparison().selected)["importance.png"]
     assert_drawn_within_the_edges(files | artifacts("baseline"))
 

@@ -171,7 +171,7 @@ def test_reports_open_offline_in_a_browser_and_keep_text_as_text(tmp_path):
             page.emulate_media(media="screen")
             page.get_by_text("Show 200 of 300 findings").click()
             assert page.evaluate("document.documentElement.scrollWidth") <= 360
-            assert page.locator("figure").count() == (4 if kind == "run" else 8)
+            assert page.locator("figure").count() == (5 if kind == "run" else 9)
             assert page.evaluate(SMALLEST_TEXT) >= 12
             assert page.evaluate(OVERLAPPING_TICKS) == []
             assert page.locator("script, i, u, em").count() == 0

@@ -34,7 +34,7 @@ def test_format_1_opens_as_the_current_format(comparison):
     summary = summarised(comparison)
     old = open_summary(in_format_1(summary), "a")
     assert old.outcome == "a symbol rises over the next trading day"
-    never_stored = {"symbol_names", "verdict", "leaderboard"}
+    never_stored = {"symbol_names", "best_rule", "verdict", "leaderboard"}
     assert old.model_dump(exclude=never_stored) == summary.model_dump(exclude=never_stored)
     assert (old.symbol_names, old.verdict.tries, old.verdict.sentence) == ((), None, summary.verdict.sentence)
 
