@@ -17,7 +17,6 @@ from nextbar.api.backtest import Backtester, Traded
 from nextbar.data.sources import Frames, read_market
 from nextbar.errors import DataWarning, InputError
 from nextbar.models.forecaster import Forecaster
-from nextbar.models.importance import mean_by_group
 from nextbar.research.record import ResearchRecord
 from nextbar.research.tries import open_record, record_try
 from nextbar.study import user_code
@@ -28,6 +27,7 @@ from nextbar.train.fit import TrainingResult, compare
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from nextbar.verdicts.best_rule import BestRule
+from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis
 from nextbar.verdicts.skill import Verdict
 
@@ -105,10 +105,8 @@ class Evaluation:
         """As `importance`, but with each group of features shuffled whole."""
         if self.importance is None:
             return None
-        return pd.concat(
-            mean_by_group([fit.group_importance for fit in fits]).assign(model=model)
-            for model, fits in self._result.comparison.fits.items()
-        )
+        comparison = self._result.comparison
+        return _by_model(comparison, comparison.group_importance)
 
     def forecaster(self, model: str | None = None) -> Forecaster:
         """A model, by default the selected one, refitted on all the data. Its `predict(bars)` gives probabilities."""
@@ -234,11 +232,18 @@ def evaluate(
         comparison.verdict,
         comparison.selected,
         ready.remarks.findings,
-        pd.concat(comparison.importance(one).assign(model=one) for one in comparison.fits) if importance else None,
+        _by_model(comparison, comparison.importance) if importance else None,
         result,
         record,
         run_id,
     )
+
+
+def _by_model(comparison: Comparison, table_of: Callable[[str], pd.DataFrame]) -> pd.DataFrame:
+    """Join the models' importance tables, with `model` as the fourth column. A rule has no rows."""
+    table = pd.concat(table_of(one).assign(model=one) for one in comparison.fits).dropna(subset="importance")
+    table.insert(3, "model", table.pop("model"))
+    return table
 
 
 def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Plan, Frames]:

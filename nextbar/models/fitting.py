@@ -39,13 +39,13 @@ class Fit:
     params: Params
     searched: list[Combination]
     shortcuts: list[str]
-    importance: np.ndarray | None
+    importance: pd.DataFrame | None  # blocks of test dates × features
     facts: dict[str, float]
     pipeline: Pipeline | None  # kept for the last test fold, to explain, and for the refit
     seconds: float
     unconverged: tuple[str, ...]  # the classifier's convergence warnings
     output: str  # the end of what it printed
-    group_importance: pd.Series | None = None
+    group_importance: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -193,8 +193,8 @@ def blend(members: Mapping[str, Fit]) -> Fit:
         params={"members": ", ".join(members)},
         searched=[],
         shortcuts=["its importance is the mean of its members'"] if shuffled else [],
-        importance=np.mean(shuffled, axis=0) if shuffled else None,
-        group_importance=pd.concat(by_group, axis=1).mean(axis=1) if by_group else None,
+        importance=pd.concat(shuffled).groupby(level=0).mean() if shuffled else None,
+        group_importance=pd.concat(by_group).groupby(level=0).mean() if by_group else None,
         facts={},
         pipeline=first.pipeline and Pipeline([*first.pipeline.steps[:-1], ("classify", classifier)]),
         seconds=0.0,

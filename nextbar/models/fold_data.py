@@ -21,6 +21,7 @@ from nextbar.models.model import MOST_ROWS
 from nextbar.study.settings import Study
 
 SCALER_ROWS = 50_000
+MOST_BLOCKS = 20  # in a fold's test window
 _ROWS_AT_ONCE = 16_384
 # Caps on the `size` weight, so that one crash cannot outweigh a year. See `excess_size` and `move_size` for the units.
 LARGEST_EXCESS, LARGEST_MOVE = 4.0, 2.0
@@ -44,6 +45,7 @@ class FoldArrays:
     available_rows: int
     test: np.ndarray
     test_labels: np.ndarray
+    test_blocks: np.ndarray  # numbers each test row's block of dates, between which errors are measured
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -159,9 +161,17 @@ def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) ->
         len(available),
         test,
         labels[fold.test].copy(),
+        _blocks(dataset.keys["date"].iloc[fold.test], study),
     )
     spill.release()
     return prepared
+
+
+def _blocks(dates: pd.Series, study: Study) -> np.ndarray:
+    """Cut sorted dates into at most MOST_BLOCKS equal runs, each long enough that their labels hardly overlap."""
+    day, days = pd.factorize(dates)
+    count = np.clip(len(days) // study.timeline.block_length(study.horizon), 1, MOST_BLOCKS)
+    return (day * count // max(len(days), 1)).astype(np.int8)
 
 
 def _parts(count: int) -> list[slice]:

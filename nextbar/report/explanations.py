@@ -1,6 +1,6 @@
 """Figures that explain a fitted model. Each is chosen by the estimator's class, so users' own models get them too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from nextbar.errors import counted
 from nextbar.models.scores import raw_scores
-from nextbar.report.chart import BLUE, INK, ORANGE, Chart, Scale, bars, percent, shorten
+from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Scale, bars, percent, shorten
 from nextbar.report.sheet import CENTRE, MARGIN, WIDTH, Drawing, Sheet
 from nextbar.verdicts.comparison import BASELINE, Comparison
 
@@ -47,11 +48,29 @@ class Subject:
 
 
 def importance_chart(title: str, shuffled: str, table: pd.DataFrame) -> Chart:
-    """The fall in AUC from shuffling each feature, or each group: `shuffled` is `feature` or `group`."""
-    top = table.head(SHOWN_FEATURES).set_index(shuffled)
-    lost, error = top["importance"], top["error"]
-    caption = f"The test AUC lost by shuffling each {shuffled}, ± one standard error over folds. {_top_note(table)}"
-    return Chart(title, caption, [bars(lost.to_dict(), "AUC lost", lows=lost - error, highs=lost + error)])
+    """The fall in AUC from shuffling each `feature` or `group`. Only the settled ranks are drawn in order of size."""
+    top = table.head(SHOWN_FEATURES).assign(unclear=lambda rows: ~(rows["low"] > 0))
+    top = top.sort_values(["rank", "unclear", shuffled], kind="stable").set_index(shuffled)
+    panel = bars(top["importance"].to_dict(), "AUC lost", lows=top["low"], highs=top["high"])
+    boxes = [replace(box, colour=GREY if grey else BLUE) for box, grey in zip(panel.boxes, top["unclear"], strict=True)]
+    shown = f" The {len(top)} largest estimates are shown." if len(top) < len(table) else ""
+    caption = (
+        f"{_what_is_settled(shuffled, table)} Bars are the test AUC lost by shuffling each {shuffled}, and are grey "
+        f"where the loss may be luck. Lines are 95% intervals that hold for all {len(table):,} together.{shown}"
+    )
+    return Chart(title, caption, [replace(panel, boxes=boxes)])
+
+
+def _what_is_settled(shuffled: str, table: pd.DataFrame) -> str:
+    matter, ranked = int((table["low"] > 0).sum()), table.loc[table["rank"].notna(), shuffled].tolist()
+    if not matter:
+        return f"No {shuffled} is shown to matter, so there is no ranking: the order is alphabetical."
+    count = f"{matter:,} of {counted(len(table), shuffled)} {'matters' if matter == 1 else 'matter'}."
+    if not ranked:
+        return f"{count} The data does not settle which matters most, so each colour is in alphabetical order."
+    rest = " The order of the rest is not settled, so each colour is alphabetical." if len(table) > len(ranked) else ""
+    order = ", then ".join([f"The most important is {ranked[0]}", *ranked[1:SHOWN_FEATURES]])
+    return f"{count} {order}.{rest}"
 
 
 def features_ic_chart(table: pd.DataFrame, question: str) -> Chart:
@@ -68,7 +87,7 @@ def features_ic_chart(table: pd.DataFrame, question: str) -> Chart:
 
 
 def plane_scores(subject: Subject) -> tuple[list[str], np.ndarray]:
-    """The two most important features (or the only one), and the model's scores on a grid of them, indexed [y, x]."""
+    """The two features of largest estimated importance (or the only one), and scores on their grid, indexed [y, x]."""
     names = subject.comparison.feature_names[: subject.pipeline["scale"].n_features_in_]
     chosen = [name for name in subject.importance["feature"] if name in names][:2]
     steps = np.linspace(-_REACH, _REACH, _GRID_POINTS)
@@ -124,8 +143,9 @@ def class_distributions(subject: Subject) -> Files:
     table = subject.by_feature(mean_down=means[0], mean_up=means[1], std_down=spreads[0], std_up=spreads[1])
     chosen = subject.importance["feature"].head(6)
     rows = -(-len(chosen) // 3)
-    which = "most important" if subject.importance["importance"].notna().any() else "first"
-    caption = f"The {which} features as the last fold's model sees them, in standard deviations from the mean."
+    measured = subject.importance["importance"].notna().any()
+    which = "features of largest estimated importance" if measured else "first features"
+    caption = f"The {which} as the last fold's model sees them, in standard deviations from the mean."
     key = [("Before no event", ORANGE), ("Before the event", BLUE)]
     sheet = Sheet(f"Features by class: {subject.name}", caption, 1.6 * rows, key=key)
     steps = np.linspace(-_REACH, _REACH, 81)

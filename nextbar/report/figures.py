@@ -13,7 +13,6 @@ from pydantic_core import to_json
 from nextbar.backtest.results import Backtest
 from nextbar.errors import InputError, unknown
 from nextbar.models.fitting import FailedFit
-from nextbar.models.importance import mean_by_group
 from nextbar.models.rules import SignedScore
 from nextbar.models.scores import auc_by, confusion
 from nextbar.output.storage import csv_text
@@ -44,8 +43,11 @@ def plot(
     drawings = {file.removesuffix(".png"): content for file, content in files.items() if isinstance(content, Drawing)}
     if model is None:
         drawings |= _overview(comparison)
-    if name in ("importance", "group_importance") and not _has_importance(comparison, comparison.selected):
-        raise InputError("Importance was not measured. Call evaluate with importance=True.")
+    if name in ("importance", "group_importance") and not comparison.has_importance(model or comparison.selected):
+        raise InputError(
+            f"Importance was not measured for {model or comparison.selected}. Call evaluate with importance=True, and "
+            "name a fitted model: a rule has none."
+        )
     return _figure_named(drawings, name, _event_caption(comparison))
 
 
@@ -91,11 +93,11 @@ def _model_charts(comparison: Comparison, trace: skill.Trace, factors: FactorAna
     charts = {"roc": skill.roc(f"ROC: {name}", [trace])}
     if name in comparison.fits:
         charts["reliability"] = skill.reliability(f"Reliability: {name}", [trace])
-        if _has_importance(comparison, name):
+        if comparison.has_importance(name):
             charts["importance"] = importance_chart(
                 f"Permutation importance: {name}", "feature", comparison.importance(name)
             )
-        if len(groups := _by_group(comparison, name)):
+        if len(groups := comparison.group_importance(name)):
             charts["group_importance"] = importance_chart(f"Importance by group: {name}", "group", groups)
     return charts | (factor_charts(name, factors.tables(name)) if factors else {})
 
@@ -126,7 +128,7 @@ def _explain(comparison: Comparison, name: str) -> Files:
     if last.pipeline and isinstance(last.pipeline[-1], SignedScore):
         return {}  # A rule's name says all that it does.
     files: Files = {"importance.csv": importance}
-    if len(groups := _by_group(comparison, name)):
+    if len(groups := comparison.group_importance(name)):
         files["group_importance.csv"] = groups
     subject, failures = Subject(comparison, name, last.pipeline, last.facts, importance), []
     for explanation in EXPLANATIONS:
@@ -135,14 +137,6 @@ def _explain(comparison: Comparison, name: str) -> Files:
         except Exception as error:  # A user's classifier can raise anything, and its scores still stand.
             failures.append(f"No {explanation.__name__.replace('_', ' ')} for {name}. {FailedFit.of(error).reason}\n")
     return files | ({"not_explained.txt": "".join(failures)} if failures else {})
-
-
-def _by_group(comparison: Comparison, name: str) -> pd.DataFrame:
-    return mean_by_group([fit.group_importance for fit in comparison.fits[name]])
-
-
-def _has_importance(comparison: Comparison, name: str) -> bool:
-    return any(fit.importance is not None for fit in comparison.fits[name])
 
 
 def _trace(comparison: Comparison, name: str, colour: str = BLUE, highlighted: bool = True) -> skill.Trace:

@@ -23,7 +23,7 @@ from nextbar.report.chart import (
     shorten,
 )
 from nextbar.report.sheet import CENTRE, RIGHT, Drawing, Sheet
-from nextbar.verdicts.factors import ALONE, HELD, MOST_CATEGORIES
+from nextbar.verdicts.factors import ALONE, HELD, MOST_CATEGORIES, QUANTILES
 
 CURVE_POINTS, RELIABILITY_BINS = 200, 10
 
@@ -235,7 +235,9 @@ def _by_year(model: str, overall: pd.Series, years: pd.DataFrame) -> Chart:
 
 
 def _by_quantile(model: str, table: pd.DataFrame) -> Chart:
-    caption = f"Each date's symbols in equal groups by score, and their later returns before costs. {_WHISKERS}"
+    caption = f"Each date's symbols in groups by score, and their later returns before costs. {_WHISKERS}"
+    if len(table) < QUANTILES:
+        caption += " There are too few symbols or distinct scores for five groups: equal scores share one."
     panel = columns(
         table.set_index("quantile")["excess_return"].to_dict(),
         "Return over the horizon, above the date's mean",

@@ -10,6 +10,7 @@ import pandas as pd
 from nextbar.features.labels import Label
 from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import Fit
+from nextbar.models.importance import importance_table
 from nextbar.verdicts.best_rule import BestRule
 from nextbar.verdicts.bootstrap import max_test
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, measure
@@ -64,11 +65,17 @@ class Comparison:
         return {one: slice(*numbers.searchsorted([one, one + 1])) for one in range(numbers[0], numbers[-1] + 1)}
 
     def importance(self, model: str) -> pd.DataFrame:
-        """By feature, most important first: the mean AUC lost to shuffling it, and its standard error over folds."""
-        by_fold = [fit.importance for fit in self.fits[model] if fit.importance is not None]
-        table = pd.DataFrame(by_fold, columns=self.feature_names).agg(["mean", "sem"]).T
-        table = table.set_axis(["importance", "error"], axis=1).rename_axis("feature").reset_index()
-        return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+        """The model's `importance_table` by feature. Its values are NaN if importance was not measured."""
+        unmeasured = pd.DataFrame(columns=range(len(self.feature_names)), dtype=float)
+        table = importance_table([unmeasured, *(fit.importance for fit in self.fits[model])], "feature")
+        return table.assign(feature=[self.feature_names[column] for column in table["feature"]])
+
+    def group_importance(self, model: str) -> pd.DataFrame:
+        """The model's `importance_table` by group. Empty if it was not measured, or there is only one group."""
+        return importance_table([fit.group_importance for fit in self.fits[model]], "group")
+
+    def has_importance(self, model: str) -> bool:
+        return any(fit.importance is not None for fit in self.fits.get(model, ()))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from nextbar.verdicts.bootstrap import mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections, among, quantiles, rank_ic
 
 QUANTILES, MOST_CATEGORIES = 5, 20
+_FILLED_SHARE = 0.8  # of the dates, on which the scores must fill every quantile. Otherwise there are fewer quantiles
 DECAY_BARS = (1, 2, 3, 5, 10, 15, 20)
 ALONE, HELD = "that bar alone", "held that long"
 LIQUIDITY = ("least traded third", "middle third", "most traded third")
@@ -30,6 +31,7 @@ class FactorAnalysis:
         rank_ic: The `rank_ic` over all test dates.
         by_year: The `rank_ic` in each `year`.
         by_quantile: The `excess_return` over the date's mean, before costs, of each score `quantile` (1 is lowest).
+            There are five, or fewer where the symbols or the distinct scores are too few to fill five.
         decay: The `rank_ic` so many `bars` after entry, with `returns` of "that bar alone" or "held that long".
         by_category: The `rank_ic` within each `category`. Empty if the data has no categories.
         by_liquidity: The `rank_ic` within each third of the symbols by `liquidity`. Empty without volume.
@@ -96,19 +98,33 @@ def analyse_factors(
 def _by_quantile(sections: CrossSections, ranks: Scores, returns: pd.Series, block: int) -> list[pd.DataFrame]:
     excess = pd.DataFrame(sections.grid(returns))
     excess = excess.sub(excess.mean(axis=1), axis=0).to_numpy()
-    count = int(np.clip(np.median(np.count_nonzero(~np.isnan(excess), axis=1)), 2, QUANTILES))
-    daily = {}
-    for model, own in ranks.items():
-        cut = quantiles(among(own, excess), count)
+    most = int(np.clip(np.median(np.count_nonzero(~np.isnan(excess), axis=1)), 2, QUANTILES))
+    daily = {model: _group_means(among(own, excess), excess, most) for model, own in ranks.items()}
+    tables = []
+    for place in range(max(means.shape[1] for means in daily.values())):
+        in_group = {model: means[:, place] for model, means in daily.items() if place < means.shape[1]}
+        tables.append(_means(pd.DataFrame(in_group), block, quantile=place + 1))
+    return [table.rename(columns={"rank_ic": "excess_return"}) for table in tables]
+
+
+def _group_means(ranks: np.ndarray, excess: np.ndarray, most: int) -> np.ndarray:
+    """Dates × groups: the mean `excess` in each group by rank. Equal scores always share a group.
+
+    The groups are as many, up to `most`, as the scores fill on most dates, so a two-valued score gets two. A date that
+    leaves a group empty is NaN throughout, so that all the groups are measured on the same dates.
+    """
+    varies = (np.abs(ranks) > 0).any(axis=1)
+    for count in range(most if varies.any() else 1, 0, -1):
+        cut = quantiles(ranks, count)
         known = ~np.isnan(cut)
         cells = known.nonzero()[0] * count + cut[known].astype(int) - 1
-        sums, sizes = (np.bincount(cells, weights, len(cut) * count) for weights in (excess[known], None))
-        daily[model] = (sums / np.where(sizes > 0, sizes, np.nan)).reshape(-1, count)
-    tables = [
-        _means(pd.DataFrame({model: means[:, place] for model, means in daily.items()}), block, quantile=place + 1)
-        for place in range(count)
-    ]
-    return [table.rename(columns={"rank_ic": "excess_return"}) for table in tables]
+        sums, sizes = (
+            np.bincount(cells, weights, len(cut) * count).reshape(-1, count) for weights in (excess[known], None)
+        )
+        filled = sizes.all(axis=1)
+        if filled.sum() >= _FILLED_SHARE * (varies & sizes.any(axis=1)).sum():
+            break
+    return np.asarray(sums / np.where(filled[:, None], sizes, np.nan))
 
 
 def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFrame:

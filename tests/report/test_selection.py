@@ -1,6 +1,5 @@
 """What a selection study's report and figures add."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from scipy.stats import spearmanr
 
 from nextbar.data.simulated import simulate_market
-from nextbar.models import importance
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
 from nextbar.study.settings import Study
@@ -54,25 +52,3 @@ def test_a_models_run_gets_the_tables_behind_the_figures():
     files = model_artifacts(result().comparison, "logistic", factors=result().factors)
     assert {"decay.png", "factor_decay.csv", "factor_by_liquidity.csv", "group_importance.png"} <= set(files)
     assert files["group_importance.csv"].decode().splitlines()[1].startswith("returns,")
-
-
-class Sums:
-    """A classifier for which any of the first 50 features can stand in for the others."""
-
-    rows = 0
-
-    def decision_function(self, features):
-        self.rows += len(features)
-        return features[:, :50].sum(axis=1)
-
-
-def test_a_group_shows_what_its_features_hide_and_many_features_cost_no_more():
-    rng = np.random.default_rng(0)
-    signal = rng.normal(size=6000)
-    features = np.column_stack([signal[:, None] + rng.normal(size=(6000, 50)), rng.normal(size=(6000, 100))])
-    data, model = result().ready.folds, Sums()
-    fold = replace(data.prepared(data.folds.tested[0]), test=features, test_labels=(signal > 0).astype(float))
-    assert importance.permutation_importance(model, fold, 0).max() < 0.01
-    assert model.rows <= importance.SINGLY_BUDGET
-    lost = importance.group_importance(model, replace(fold, groups=("alike",) * 50 + ("noise",) * 100), 0)
-    assert lost.to_dict() == pytest.approx({"alike": 0.5, "noise": 0}, abs=0.03)

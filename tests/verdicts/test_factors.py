@@ -103,3 +103,18 @@ def test_intervals_cover_the_truth_though_returns_overlap():
     noise = pd.DataFrame(np.random.default_rng(2).normal(size=(504, 600))).rolling(HORIZON).mean().dropna()
     table = _means(noise, DAY.block_length(HORIZON))
     assert 0.91 <= ((table["low"] < 0) & (table["high"] > 0)).mean() <= 0.98
+
+
+@pytest.mark.parametrize("values", [(0, 1), (0, 0, 0, 1), (-1, 0, 0, 0, 1)])
+def test_a_score_with_few_values_gets_a_group_for_each_and_no_more(values):
+    rng = np.random.default_rng(3)
+    rows = pd.DataFrame({"date": pd.bdate_range("2020", periods=150).repeat(30), "score": rng.choice(values, 4500)})
+    rows["forward_return"] = rng.normal(0, 0.01, len(rows)) + 0.01 * rows["score"]
+    scores = {"tied": rows["score"].to_numpy(float), "smooth": rng.normal(size=len(rows))}
+    table = analyse_factors(rows, scores, lambda *_: rows["forward_return"], DAY.block_length, 1).by_quantile
+    excess = rows["forward_return"] - rows.groupby("date")["forward_return"].transform("mean")
+    expected = excess.groupby([rows["date"], rows["score"]]).mean().unstack().dropna()
+    tied = table.query("model == 'tied'")
+    assert tied["quantile"].tolist() == list(range(1, len(set(values)) + 1)) and tied["dates"].nunique() == 1
+    assert tied["excess_return"].tolist() == pytest.approx(expected.mean().tolist(), abs=2e-4)
+    assert len(table.query("model == 'smooth'")) == 5
