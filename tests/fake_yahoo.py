@@ -34,6 +34,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     - `before_reply`: called with each chart's symbol. It may return a (status, body) to send instead.
     - `kinds`: {symbol: instrumentType}. The rest are equities in `timezone`, which trade from 09:30 to 16:00.
     - `session_end`: when the current session closes. By default that is on the symbol's last date.
+    - `last_trade`: the time of the latest quote. By default that is now, or the session's close once it is over.
 
     `requests` counts all that was asked. `charts` lists (symbol, first date asked for) for each request for bars.
     """
@@ -43,7 +44,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
         self.bars, self.replies, self.timezone = bars, replies or {}, timezone
         self.kinds = kinds or {}
         self.offline = self.down = False
-        self.before_reply = self.session_end = None
+        self.before_reply = self.session_end = self.last_trade = None
         self.rate_limited = self.requests = 0
         self.charts = []
         self._lock = threading.Lock()
@@ -112,7 +113,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
             "currency": "USD",
             "instrumentType": kind,
             "exchangeTimezoneName": timezone,
-            "regularMarketTime": min(closes, int(time.time())),
+            "regularMarketTime": int(self.last_trade.timestamp() if self.last_trade else min(closes, time.time())),
             "currentTradingPeriod": dict.fromkeys(("pre", "regular", "post"), session),
             "validRanges": ["1d", "5d", "max"],
         }

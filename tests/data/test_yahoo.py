@@ -153,6 +153,38 @@ def test_an_unfinished_bar_waits_for_the_close(yahoo, load, monkeypatch, tmp_pat
         assert (len(loaded.bars), len(yahoo.charts), loaded.notes) == (40, requests, ())
 
 
+@pytest.mark.parametrize(
+    ("timezone", "stated_close", "last_trade", "too_early", "finished"),
+    [
+        ("Asia/Seoul", "15:00", "15:00", "15:49", "15:51"),
+        ("America/Sao_Paulo", "17:00", "17:00", "18:19", "18:21"),
+        ("Europe/Istanbul", "17:30", "18:05", "18:24", "18:26"),
+    ],
+)
+def test_a_market_that_trades_past_its_stated_close_is_waited_for(
+    yahoo, load, monkeypatch, timezone, stated_close, last_trade, too_early, finished
+):
+    def at(clock):
+        return pd.Timestamp(f"2000-02-25 {clock}", tz=timezone)
+
+    yahoo.timezone, yahoo.session_end, yahoo.last_trade = timezone, at(stated_close), at(last_trade)
+    monkeypatch.setattr(time, "time", at(too_early).timestamp)
+    early = load("AAA")
+    assert len(early.bars) == 39 and "not yet finished (1): AAA 2000-02-25" in early.notes[0]
+
+    yahoo.bars.loc[39, "close"] = closing_price = yahoo.bars.loc[39, "close"] + 1
+    monkeypatch.setattr(time, "time", at(finished).timestamp)
+    assert load("AAA").bars["close"].iloc[39] == closing_price
+
+
+@pytest.mark.parametrize("now", ["2000-02-24 20:00", "2000-02-25 20:00", "2000-02-27 12:00"])
+def test_a_row_dated_after_the_stated_session_is_left_out(yahoo, load, monkeypatch, now):
+    yahoo.session_end = pd.Timestamp("2000-02-23 16:00", tz=yahoo.timezone)
+    monkeypatch.setattr(time, "time", pd.Timestamp(now, tz=yahoo.timezone).timestamp)
+    loaded = load("AAA")
+    assert loaded.bars["date"].max() == pd.Timestamp("2000-02-23") and "AAA 2000-02-24" in loaded.notes[0]
+
+
 def test_a_rerun_fetches_only_the_tail(yahoo, load):
     whole = yahoo.bars
     yahoo.bars = whole[:30].assign(volume=lambda bars: bars["volume"].mask(bars.index == 29, 1))

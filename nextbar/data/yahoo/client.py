@@ -25,6 +25,8 @@ RATE_LIMIT_WAITS: tuple[float, ...] = (5, 15, 40, 60)
 RETRY_WAITS: tuple[float, ...] = (1, 3, 8)
 TIMEOUT = 10
 SETTLING_TIME = 20 * 60  # Quotes are delayed, and closing auctions end after the session does.
+# By time zone: how long an exchange trades after the close that Yahoo states, which is 15:00 and 17:00 for these two.
+LATE_CLOSES = {"Asia/Seoul": 30 * 60, "America/Sao_Paulo": 60 * 60}
 
 MOST_FAULTS_IN_A_ROW = 25  # symbols
 _PROBE_SYMBOL = "SPY"  # If Yahoo fails for this one too, it is down.
@@ -183,15 +185,19 @@ def _finished_bars(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date
 
     first_unfinished, current_until = local_day(now), now
     if regular := metadata.get("currentTradingPeriod", {}).get("regular"):
-        closes = regular["end"].timestamp()
-        session = local_day(closes - 1)
+        stated_close = regular["end"].timestamp()
+        session, closes = local_day(stated_close - 1), stated_close + LATE_CLOSES.get(timezone, 0)
+        # On any exchange, a trade after the stated close shows that the session went on.
+        if (last_trade := metadata.get("regularMarketTime")) and local_day(last_trade.timestamp()) == session:
+            closes = max(closes, last_trade.timestamp())
         if now < closes + SETTLING_TIME:
             first_unfinished = session
             # If the previous session's bar is missing it may only be late, so the next run must ask again.
             if session - pd.offsets.BDay() in bars.index:
                 current_until = closes + SETTLING_TIME
-        elif session == first_unfinished:
-            first_unfinished += pd.Timedelta(days=1)
+        else:
+            # A row dated after the session, such as a Saturday's, is a quote and not a bar.
+            first_unfinished = session + pd.Timedelta(days=1)
             if session in bars["close"].dropna().index:
                 current_until = first_unfinished.tz_localize(timezone, True, "shift_forward").timestamp()
 
