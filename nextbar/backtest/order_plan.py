@@ -75,17 +75,28 @@ class OrderPlan:
 
 
 def plan_orders(
-    market: Market, signals: Signals, settings: BacktestSettings, horizon: int, *, live: bool = False
+    market: Market,
+    signals: Signals,
+    settings: BacktestSettings,
+    horizon: int,
+    *,
+    live: bool = False,
+    opens_on: pd.Timestamp | None = None,
 ) -> OrderPlan:
-    """Turn predictions into orders. With `live`, the plan runs to the last bar, even if no order has filled yet."""
+    """Turn predictions into orders. With `live`, the plan runs to the last bar, even if no order has filled yet.
+
+    A live account trades from its first prediction, or from `opens_on`, in which case earlier ones only feed smoothing.
+    """
     grid = market.grid
     prior_close, last = int(signals.predicted.any(axis=1).argmax()), len(grid.dates) - 1
     if not live:
         prior_close, last = _traded_rows(grid, signals, settings, horizon)
+    elif opens_on is not None:
+        prior_close = max(prior_close, min(int(grid.dates.searchsorted(opens_on)), last))
     rows, traded = slice(prior_close, last + 1), grid.between(prior_close, last)
 
     # A live account places no order on a date whose forecasts were never made.
-    deciding = np.flatnonzero(signals.predicted.any(axis=1)) if live else rows
+    deciding = prior_close + np.flatnonzero(signals.predicted[rows].any(axis=1)) if live else rows
     tranches, sizing_notes = count_tranches(settings, horizon, grid.timeline), list[str]()
     weights = target_weights(market, signals, settings, deciding, tranches, sizing_notes)
     exits = (

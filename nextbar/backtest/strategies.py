@@ -170,7 +170,8 @@ def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: f
     smoothed = np.full(values.shape, np.nan)
     continues = signals.eligible & ~market.grid.after_gap
     for row in range(int(fresh.any(axis=1).argmax()), len(values)):
-        kept = np.where(fresh[row], decay, 1) * continues[row]
+        # A bar with no prediction ages the earlier ones too.
+        kept = np.where(market.grid.has_bar[row], decay, 1) * continues[row]
         total, count = kept * total + np.where(fresh[row], values[row], 0), kept * count + fresh[row]
         np.divide(total, count, out=smoothed[row], where=(count > 0) & ~np.isnan(values[row]))
     return smoothed.round(12)

@@ -150,10 +150,10 @@ class Sessions:
             return self.calendar.date_to_session(due, "previous")
         return due if any(one.kind == "CRYPTOCURRENCY" for one in self.instruments) else pd.offsets.BDay().rollback(due)
 
-    def day(self, last_bar: pd.Timestamp, *, has_forecasts: bool = True) -> ForecastDay:
+    def day(self, last_bar: pd.Timestamp, *, is_recorded: bool = True) -> ForecastDay:
         """The session to forecast from, given the date of the last bar; or why there is none.
 
-        A holiday is skipped, unless the session before it has no forecasts yet: they can still be traded.
+        A holiday is skipped, unless the session before it is not yet recorded as it stands: it can still be traded.
         """
         finished, due = self.last_finished(), self.last_due()
 
@@ -164,7 +164,7 @@ class Sessions:
         if self.calendar:
             # A schedule in New York fires on Tokyo's next date, which is no reason to skip the session just ended.
             just_closed = not self.is_replay and self.now - self.calendar.closes[finished] < _FRESH
-            is_owed = not (self.is_replay or has_forecasts) and last_bar == finished
+            is_owed = not (self.is_replay or is_recorded) and last_bar == finished
             if not (just_closed or is_owed or self.calendar.is_session(self.asked)):
                 return ForecastDay(self.asked, "holiday", f"{self.name} is shut on {self.asked:%F}. Nothing was added.")
             return stale(f"{due:%F} is due") if last_bar < due else ForecastDay(last_bar)

@@ -20,6 +20,7 @@ from nextbar.live.daily import (
     forecast,
     pending,
     record_day,
+    revise_after_retrain,
     unloadable_versions,
     version_for,
 )
@@ -76,6 +77,8 @@ def daily(
             _announce_day(context, study, record, will_retry=record.is_incomplete and retry_later())
             if not retrained and (reason := due_retrain(registry, today, record)):
                 retrained = _retrain(context, retrainings(registry, today.study), reason)
+                record = step(revise_after_retrain)(registry, today, record, ledger)
+                daily_page(registry, study, record)
             return _day_as_json(study, record, ledger, today.screened.remarks.excluded, retrained)
 
 
@@ -155,6 +158,7 @@ def _day_as_json(
         "heading": record.version and record.version.record.forecast_heading(study),
         "forecasts": records(record.forecasts),
         "added": record.added,
+        "revised": record.revised,
         "excluded": [asdict(one) for one in excluded],
         "absent": record.absent,
         "corrected": record.corrected,

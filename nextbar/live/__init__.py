@@ -3,6 +3,8 @@
 1. `today` reads the bars up to the last finished session, or says why there is nothing to forecast.
 2. `daily` forecasts, and adds the forecasts to the study's ledger. `scoring` finds the outcomes of earlier ones, and
    `feeds` looks for restated prices and for columns that have stopped updating.
-3. `paper` runs the backtest's account on the ledger's forecasts, and `orders` lists the trades that match it.
+3. `orders` lists the trades that bring an account to the strategy's positions. `forecasts` makes the forecasts that
+   they follow, from the bars as they stand, and `doubts` names the symbols that must get no order.
+   `paper` runs the backtest's account, for orders and on the ledger's record.
 4. `status` reports the models and the accuracy of their live forecasts.
 """

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_right, insort
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,23 +18,26 @@ from nextbar.errors import NextbarError, some
 from nextbar.features.drift import DRIFT_DATES, Drift
 from nextbar.features.feature import Feature
 from nextbar.live.feeds import DeadFeed, Restatement, compare_history, dead_feeds, was_interrupted
+from nextbar.live.forecasts import reads_alike
 from nextbar.live.scoring import Scores, definition, open_gaps, score_forecasts
-from nextbar.live.status import FORECAST_COLUMNS
+from nextbar.live.status import FORECAST_COLUMNS, recorded_for
 from nextbar.live.today import Today
 from nextbar.models.forecaster import Forecaster, UnloadableModel
 from nextbar.output.progress import say, warn
 from nextbar.study.settings import Study
-from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
-from nextbar.train.retrain import MOST_ABSENT, retrain_reason
+from nextbar.train.retrain import MOST_ABSENT, as_read_today, retrain_reason
 
 CATCH_UP_DATES = 30  # Missed dates are forecast later, up to this many back.
 _RESTATEMENTS_SHOWN = 10
+_SAME_PROBABILITY = 1e-6  # Re-based prices change a probability by less.
 
 
 @dataclass(frozen=True, eq=False)
 class Forecasts:
-    rows: pd.DataFrame  # date, symbol, probability, model_version, after_the_fact
+    rows: pd.DataFrame  # the new ones: date, symbol, probability, model_version, after_the_fact
+    of_the_day: pd.DataFrame  # the same columns, for all the day's own, whether or not the ledger has them
     studies: dict[int, Study]  # by version: what it was trained to predict
     drift: list[Drift]
     dead_feeds: list[DeadFeed]
@@ -47,6 +50,7 @@ class DayRecord:
     version: Version | None = None  # the model version that forecasts this day
     forecasts: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=FORECAST_COLUMNS))  # for this day only
     added: int = 0
+    revised: int = 0
     corrected: int = 0
     absent: list[str] = field(default_factory=list)  # symbols that were lately forecast, and lack the day's bar
     newly_absent: list[str] = field(default_factory=list)  # absent symbols that had a forecast the date before
@@ -76,10 +80,9 @@ def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
     runs = ledger.days(today.study.target)
     if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > CATCH_UP_DATES:
         warn(f"The last forecasts were on {max(earlier):%F}. A gap of over {CATCH_UP_DATES} dates is not caught up.")
-    due = dates[_covered_by_runs(dates, [*runs, day])].intersection(dates[-CATCH_UP_DATES:])
+    covered = _covered_by_runs(data.timeline.keys(dates), data.timeline.keys(pd.DatetimeIndex([*runs, day])))
+    due = dates[covered].intersection(dates[-CATCH_UP_DATES:])
     rows = data.bars.loc[data.members & data.bars["date"].isin(due), ["date", "symbol"]]
-    first = entries.groupby("symbol")["date"].min().reindex(rows["symbol"]).to_numpy()
-    rows = rows[(rows["date"] == day) | (rows["date"].to_numpy() > first)]
 
     def keys(table: pd.DataFrame) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([data.timeline.keys(table["date"]), table["symbol"]])
@@ -87,10 +90,10 @@ def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
     return rows[~keys(rows).isin(keys(entries[entries["date"] > dates[-CATCH_UP_DATES - 2 :][0]]))]
 
 
-def _covered_by_runs(dates: pd.DatetimeIndex, runs: list[pd.Timestamp]) -> np.ndarray:
+def _covered_by_runs(dates: np.ndarray, runs: np.ndarray) -> np.ndarray:
     """Which dates some run covers: those since the run before it, or just its own if none came shortly before."""
     covered, seen = np.zeros(len(dates), bool), list[int]()
-    for end in dates.searchsorted(pd.DatetimeIndex(runs), "right"):
+    for end in dates.searchsorted(runs, "right"):
         before = seen[: bisect_right(seen, end)]
         covered[before[-1] if before and end - before[-1] <= CATCH_UP_DATES else max(end - 1, 0) : end] = True
         insort(seen, end)
@@ -135,12 +138,13 @@ def forecast(registry: Registry, today: Today, wanted: pd.DataFrame) -> Forecast
             continue
         as_trained = today.as_trained(forecaster.card.study, registry.tracker.workspace.cache)
         rows, measured = forecaster.forecast(as_trained, since=own[0])
-        parts.append(rows[rows["date"].isin(own)].merge(wanted).assign(model_version=version.number))
+        parts.append(rows[rows["date"].isin(own)].assign(model_version=version.number))
         studies[version.number] = forecaster.card.study
         if day in own:
             drift, dead = _feature_health(data, forecaster, measured)
     rows = pd.concat(parts).sort_values(["date", "symbol"], ignore_index=True)
-    return Forecasts(rows.assign(after_the_fact=_after_the_fact(rows, today)), studies, drift, dead)
+    rows = rows.assign(after_the_fact=_after_the_fact(rows, today))
+    return Forecasts(rows.merge(wanted), rows[rows["date"] == day], studies, drift, dead)
 
 
 def _feature_health(data: MarketData, forecaster: Forecaster, drift: list[Drift]) -> tuple[list[Drift], list[DeadFeed]]:
@@ -174,7 +178,7 @@ def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
 
 
 def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger) -> DayRecord:
-    """Score earlier forecasts, and add their outcomes and the new forecasts to the ledger in one transaction."""
+    """Score earlier forecasts, and add their outcomes and the new and revised forecasts to the ledger at once."""
     study, data, day = today.study, today.screened, today.day.date
     version = version_for(registry, day)
     assert version is not None
@@ -184,38 +188,75 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     gaps = open_gaps(data, entries, today.sessions.trading_days)
     scores = score_forecasts(entries, data, gaps, partial(_sources_of, registry))
 
-    restated = []
-    if is_new := bool(len(made.rows) or len(scores.outcomes) or len(scores.corrections)):
-        snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.target, day)
-        earlier_hash = last["data_hash"] if last else version.record.data_hash
-        restated = _restatements(snapshots, today, earlier_hash)
+    revisions = _revisions(today, made, ledger)
+    has_rows = any(map(len, (made.rows, revisions, scores.outcomes, scores.corrections)))
+    snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.target, day)
+    earlier_hash = last["data_hash"] if last else version.record.data_hash
+    restated, message = [], f"{day:%F} is already in the ledger. Nothing was added."
+    if has_rows or today.is_current:
         # Snapshots are stored as changes to an earlier one. Recent bars alone should not depend on the whole history.
         earlier = ledger.last_inputs() | ({} if today.is_cut and not last else {BARS: earlier_hash})
-        inputs = StoredMarket.save(snapshots, today.read, earlier).references
-        _append(ledger, today, made, scores, restated, inputs.pop(BARS), inputs)
+        stored = StoredMarket.save(snapshots, today.read, earlier)
+        reading = Reading(day, today.read.bars["date"].max(), stored.references)
+        if has_rows or reading != ledger.last_reading(study.target):
+            restated = _restatements(snapshots, today, earlier_hash)
+            _append(ledger, today, reading, made, revisions, scores, restated)
+            message = f"{day:%F} is already in the ledger. Orders now use the bars as they stand."
 
-    entries = entries[entries["line"] == study.target].astype({"after_the_fact": bool})
+    entries = entries[entries["line"] == study.target]
     is_own = data.timeline.keys(entries["date"]) == data.timeline.keys(pd.Series([day]))[0]
-    own = entries.loc[is_own, FORECAST_COLUMNS].sort_values("symbol")
+    own = recorded_for(day, study, ledger)
     absent = sorted(set(gaps.loc[gaps["date"] == day, "symbol"]) - set(own["symbol"]))
     before = entries[~is_own & (entries["date"] < day)]
     newly_absent = sorted(set(before.loc[before["date"] == before["date"].max(), "symbol"]).intersection(absent))
     _warn_of_gaps(today, own, absent, made, scores)
-    message = f"Added {len(made.rows):,} forecasts and scored {len(scores.outcomes):,}."
-    if len(own) and not is_new:
-        message = f"{day:%F} is already in the ledger. Nothing was added."
+    if has_rows or own.empty:
+        revised = f", revised {len(revisions):,}" if len(revisions) else ""
+        message = f"Added {len(made.rows):,} forecasts{revised} and scored {len(scores.outcomes):,}."
     return DayRecord(
         today.day,
         message,
         version,
         own,
         added=len(made.rows),
+        revised=len(revisions),
         corrected=len(scores.corrections),
         absent=absent,
         newly_absent=newly_absent,
         drift=made.drift,
         dead_feeds=made.dead_feeds,
         restated=restated,
+    )
+
+
+def _revisions(today: Today, made: Forecasts, ledger: Ledger) -> pd.DataFrame:
+    """The day's forecasts that the ledger has with another probability or version. None, in a replay of the past."""
+    recorded = recorded_for(today.day.date, today.study, ledger)
+    # A revision keeps the date of its first row, which is earlier if a week's last bar came late.
+    both = made.of_the_day.drop(columns="date").merge(recorded, on="symbol", suffixes=("", "_before"))
+    has_moved = (both["probability"] - both["probability_before"]).abs() > _SAME_PROBABILITY
+    is_revised = has_moved | (both["model_version"] != both["model_version_before"])
+    return both.loc[is_revised & today.is_current, FORECAST_COLUMNS]
+
+
+def revise_after_retrain(registry: Registry, today: Today, record: DayRecord, ledger: Ledger) -> DayRecord:
+    """Forecast the day again if the retrain gave a new champion, since the orders will follow that one."""
+    study, day = today.study, today.day.date
+    version, reading = version_for(registry, day), ledger.last_reading(study.target)
+    if not (version and reading and today.is_current) or version == record.version:
+        return record
+    if not reads_alike(as_read_today(registry.card(version).study, study), today.inputs):
+        warn(f"Version {version.number} reads other data than its predecessor. Run `nextbar daily` again to use it.")
+        return record
+    made = forecast(registry, today, today.screened.bars.loc[[], ["date", "symbol"]])
+    revisions = _revisions(today, made, ledger)
+    ledger.append(definitions=_definitions(study, made), revisions=revisions.assign(**_stamp(study, reading)))
+    return replace(
+        record,
+        message=f"{record.message} The new champion, version {version.number}, revised {len(revisions):,}.",
+        version=version,
+        forecasts=recorded_for(day, study, ledger),
+        revised=record.revised + len(revisions),
     )
 
 
@@ -272,26 +313,38 @@ def as_json(changes: list[Restatement]) -> list[dict[str, str]]:
     return [{"symbol": change.symbol, "kind": change.kind, "message": change.message} for change in changes]
 
 
+def _stamp(study: Study, reading: Reading) -> dict[str, str]:
+    made_at = pd.Timestamp.now("UTC").isoformat(timespec="seconds")
+    return {"line": study.target, "data_hash": reading.snapshots[BARS], "made_at": made_at}
+
+
+def _definitions(study: Study, made: Forecasts) -> pd.DataFrame:
+    rows = [(study.target, number, definition(trained)) for number, trained in made.studies.items()]
+    return pd.DataFrame(rows, columns=["line", "model_version", "definition"])
+
+
 def _append(
     ledger: Ledger,
     today: Today,
+    reading: Reading,
     made: Forecasts,
+    revisions: pd.DataFrame,
     scores: Scores,
     restated: list[Restatement],
-    data_hash: str,
-    inputs: dict[str, str],
 ) -> None:
-    study, made_at = today.study, pd.Timestamp.now("UTC").isoformat(timespec="seconds")
-    stamp = {"line": study.target, "data_hash": data_hash, "made_at": made_at}
+    study, stamp = today.study, _stamp(today.study, reading)
     day = {"line": study.target, "date": today.day.date}
+    scored = {"data_hash": stamp["data_hash"], "scored_at": stamp["made_at"]}
     details = {"drift": json.dumps([asdict(one) for one in made.drift]), "restated": json.dumps(as_json(restated))}
-    definitions = [(study.target, number, definition(trained)) for number, trained in made.studies.items()]
+    inputs = [(name, data_hash) for name, data_hash in reading.snapshots.items() if name != BARS]
     ledger.append(
         lines=pd.DataFrame([study.model_dump(include={"label", "horizon", "dead_band"}) | {"line": study.target}]),
-        definitions=pd.DataFrame(definitions, columns=["line", "model_version", "definition"]),
+        definitions=_definitions(study, made),
         forecasts=made.rows.assign(**stamp),
-        outcomes=scores.outcomes.assign(data_hash=data_hash, scored_at=made_at),
-        corrections=scores.corrections.assign(data_hash=data_hash, scored_at=made_at),
-        inputs=pd.DataFrame(inputs.items(), columns=["name", "data_hash"]).assign(**day),
+        revisions=revisions.assign(**stamp),
+        outcomes=scores.outcomes.assign(**scored),
+        corrections=scores.corrections.assign(**scored),
+        inputs=pd.DataFrame(inputs, columns=["name", "data_hash"]).assign(**day),
+        readings=pd.DataFrame([reading.as_row(study.target)])[: int(today.is_current)],
         days=pd.DataFrame([day | stamp | details]),
     )

@@ -1,4 +1,4 @@
-"""`nextbar orders`: the trades that bring a user's holdings to the paper account's positions."""
+"""`nextbar orders`: the trades that bring a user's holdings to the strategy's positions."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.lots import lot_notes, lot_sizes, shares_in_lots
+from nextbar.backtest.market import Market
 from nextbar.data.files import read_holdings
 from nextbar.data.market import MarketData
 from nextbar.data.sessions import Sessions
 from nextbar.errors import InputError, some
 from nextbar.features.labels import choose_label
+from nextbar.live.doubts import doubtful_symbols
 from nextbar.live.holdings import match_holdings
 from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
 from nextbar.live.status import refuse_own_files
@@ -83,7 +85,7 @@ def make_orders(
 
     matched = match_holdings(read, pd.Index(live.data.bars["symbol"].unique())) if read else None
     held, notes = (matched.shares, [*live.notes, *matched.notes]) if matched else ({}, [*live.notes])
-    made = orders_for(live.account(held), amount, held)
+    made = orders_for(live.account(held), amount, held, live.latest)
     latest = live.forecasts[live.forecasts["date"] == made.date].set_index("symbol")
     version = live.registry.version(int(latest["model_version"].max()))
     notes = [*_cautions(study, live, version, made.date), *notes, *made.notes]
@@ -111,11 +113,18 @@ def make_orders(
     }
 
 
-def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, float]) -> OrderList:
-    """The orders from `holdings` to the targets. Targets ignore holdings, so once filled, a rerun orders nothing."""
+def orders_for(
+    account: PaperAccount, capital: float, holdings: Mapping[str, float], latest: MarketData | None = None
+) -> OrderList:
+    """The orders from `holdings` to the targets. Targets ignore holdings, so once filled, a rerun orders nothing.
+
+    `latest` has the daily bars of a weekly or monthly study, whose last closes size the orders.
+    """
     market, symbols = account.market, account.market.grid.symbols
     weight, has_order = wanted_weights(account)
-    price = market.unadjusted_close[-1]
+    priced = Market(latest, symbols) if latest else market
+    price, is_mid_period = priced.unadjusted_close[-1], priced.grid.dates[-1] > market.grid.dates[-1]
+    has_order &= not is_mid_period
     held = np.array([holdings.get(symbol, 0.0) for symbol in symbols])
     settings = account.plan.settings
     lot, unit = lot_sizes(market, settings.lot)[-1], "lot" if settings.lot else "share"
@@ -123,28 +132,42 @@ def orders_for(account: PaperAccount, capital: float, holdings: Mapping[str, flo
     target = shares_in_lots(weight * capital / price, lot)
     drifted = ~has_order & (np.abs(target - held) <= DRIFT * np.abs(target))
     change = np.where(drifted, 0, shares_in_lots(target - held, lot))
+    doubts = doubtful_symbols(market, priced)
+    in_doubt = symbols.isin(doubts)
+    withheld = _withheld_notes(symbols[in_doubt & ((change != 0) | (held != 0))], doubts)
+    change = np.where(in_doubt, 0, change)
 
     columns = symbols, np.where(change > 0, "buy", "sell"), np.abs(change), price, weight, held, target
     orders = pd.DataFrame(dict(zip(ORDER_COLUMNS, columns, strict=True)))[change != 0]
     usual = market.usual_value_traded[-1]
     participation = settings.participation
     by_symbol = {
-        f"The capital is too small for one {unit} of": (weight != 0) & (target == 0),
+        f"The capital is too small for one {unit} of": (weight != 0) & (target == 0) & ~in_doubt,
         f"Orders are in whole {unit}s, so a fraction of a {unit} is left in": (held / lot).round(6) % 1 != 0,
-        "No bar on the forecast's date, so the price is an older close for": (change != 0) & ~market.grid.has_bar[-1],
+        "No bar on the last date, so the price is an older close for": (change != 0) & ~priced.grid.has_bar[-1],
         f"The order is over {100 * participation:g}% of a bar's usual volume for": (
             np.abs(change) * price > participation * usual
         ),
     }
     notes = [f"{text} {some(symbols[where])}." for text, where in by_symbol.items() if where.any()]
     notes += lot_notes(market, settings.lot, (change != 0)[None], slice(-1, None))
+    if is_mid_period:
+        notes.append(
+            f"The {market.grid.timeline.name} is under way, so the weights of {market.grid.dates[-1]:%F} are sized at "
+            f"the closes of {priced.grid.dates[-1]:%F}. A holding within {DRIFT:.0%} of its target is left alone."
+        )
     if outside := [symbol for symbol, shares in holdings.items() if shares and symbol not in symbols]:
         notes.append(f"Held, but outside the study, so left alone and not counted in the capital: {some(outside, 20)}.")
     return OrderList(
         date=market.grid.dates[-1],
         orders=orders.sort_values("side", ascending=False, kind="stable", ignore_index=True),
-        notes=(*notes, *_schedule_notes(account), *account.plan.sizing_notes),
+        notes=(*withheld, *notes, *_schedule_notes(account), *account.plan.sizing_notes),
     )
+
+
+def _withheld_notes(symbols: pd.Index, doubts: Mapping[str, str]) -> list[str]:
+    by_reason = symbols.groupby(symbols.map(doubts))
+    return [f"No order for {some(named, 20)}. {reason}" for reason, named in by_reason.items()]
 
 
 def _schedule_notes(account: PaperAccount) -> list[str]:
@@ -174,6 +197,11 @@ def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp
         notes.append(
             f"The forecast is stale: it is from the close of {day:%F}, and so are the prices, but {due:%F} has "
             "closed. Unless the market was shut since, run `nextbar daily` first."
+        )
+    elif live.latest and live.latest.timeline.is_daily and due > (priced_on := live.latest.bars["date"].max()):
+        notes.append(
+            f"The prices are stale: they are from {priced_on:%F}, but {due:%F} has closed. "
+            "Unless the market was shut since, run `nextbar daily` first."
         )
     if not version.record.skill:
         notes.append(f"The model has shown no skill, so these orders may only cost money. {version.record.verdict}")

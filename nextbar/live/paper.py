@@ -1,4 +1,4 @@
-"""The paper account: the study's `trading`, followed on the forecasts in its ledger."""
+"""The study's `trading`, followed on live forecasts: today's for orders, and the ledger's for the paper account."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -12,23 +12,26 @@ from nextbar.backtest.grid import latest_row
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.order_plan import OrderPlan, plan_orders
 from nextbar.backtest.performance import drawdown
+from nextbar.data.checks import bars_interval
 from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
 from nextbar.data.opening import open_market
 from nextbar.data.sources import load_table, load_universe
-from nextbar.data.stored import BARS, StoredMarket
-from nextbar.errors import NextbarError, some
+from nextbar.data.stored import StoredMarket
+from nextbar.errors import InputError, NextbarError
 from nextbar.features.labels import choose_label
+from nextbar.live.forecasts import dates_needed, forecasts_on, on_bars, reads_alike, with_up_rates
+from nextbar.live.status import recorded_for
 from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
 from nextbar.research.tries import open_record
 from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_lot_notes, ignored_notes
 from nextbar.study.workspace import Workspace, slug
-from nextbar.tracking.ledger import Ledger
-from nextbar.tracking.registry import Registry, Version
+from nextbar.tracking.ledger import Ledger, Reading
+from nextbar.tracking.registry import Registry, Version, serving
 from nextbar.tracking.store import Tracker
-from nextbar.train.artifacts import PREDICTIONS
+from nextbar.train.retrain import as_read_today
 
 RANGE = (0.05, 0.95)  # the quantiles of the backtest's returns that the paper account is shown beside
 
@@ -42,8 +45,14 @@ class PaperAccount:
     book: Book
 
 
-def follow(market: Market, forecasts: pd.DataFrame, settings: BacktestSettings, horizon: int) -> PaperAccount:
-    plan = plan_orders(market, lay_signals(market, forecasts), settings, horizon, live=True)
+def follow(
+    market: Market,
+    forecasts: pd.DataFrame,
+    settings: BacktestSettings,
+    horizon: int,
+    opens_on: pd.Timestamp | None = None,
+) -> PaperAccount:
+    plan = plan_orders(market, lay_signals(market, forecasts), settings, horizon, live=True, opens_on=opens_on)
     return PaperAccount(market, plan, plan.run())
 
 
@@ -60,48 +69,121 @@ def wanted_weights(account: PaperAccount) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class LiveState:
-    """A study's forecasts so far, and its market as the latest of them saw it."""
+    """Forecasts to trade, and the study's market as the last daily run read it."""
 
     registry: Registry
     settings: BacktestSettings
-    forecasts: pd.DataFrame  # the ledger's entries, with `up_rate` where the strategy needs it
+    forecasts: pd.DataFrame  # date, symbol, probability, model_version, and `up_rate` where the strategy needs it
     data: MarketData
     horizon: int
     notes: tuple[str, ...]
+    latest: MarketData | None = None  # the shorter bars that weekly or monthly ones were made from, to the last one
+    opens_on: pd.Timestamp | None = None  # Forecasts before this date are not traded, and only feed smoothing.
 
     def account(self, also: Collection[str] = ()) -> PaperAccount:
-        """Run the paper account, over the forecast symbols and any of `also` that have bars."""
+        """Run the account, over the forecast symbols and any of `also` that have bars."""
         market = Market(self.data, {*self.forecasts["symbol"].unique(), *also})
-        return follow(market, self.forecasts, self.settings, self.horizon)
+        return follow(market, self.forecasts, self.settings, self.horizon, self.opens_on)
 
 
 def open_live(workspace: Workspace, study: Study) -> LiveState | None:
-    """Load the ledger's forecasts, less sealed dates, and the bars of the latest. None if there are no forecasts."""
+    """What orders follow: the models' forecasts from the bars as they stand. None before the first daily run."""
     ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
-    forecasts = ledger.entries()
-    forecasts = forecasts[forecasts["line"] == study.target]
-    if study.holdout:
-        forecasts = forecasts[forecasts["date"] < pd.Timestamp(study.holdout)]
-    if forecasts.empty:
+    if (reading := _unsealed_reading(ledger, study)) is None:
         return None
-    last, registry = forecasts["date"].max(), Registry(Tracker(workspace, study.title), study)
-    latest = forecasts[forecasts["date"] == last].sort_values("made_at").iloc[-1]
-    read = _stored_day(workspace, study, ledger.inputs_on(study.target, last) | {BARS: latest["data_hash"]})
-    # The last forecast's week or month was finished, or there would be no forecast.
-    data = open_market(study, read=read, today=study.timeline.next_close(last).date()).as_of(last)
+    registry = Registry(Tracker(workspace, study.title), study)
+    read = _stored_day(workspace, study, reading.snapshots)
+    data = _opened(study, read, reading)
+    last = data.bars["date"].max()
+    version, inputs = _version_in_use(registry, study, ledger, last)
+    as_trained = data
+    if not reads_alike(inputs, study):
+        as_trained = _opened(inputs, _stored_day(workspace, inputs, reading.snapshots), reading)
 
-    with_bars = forecasts.merge(data.bars.loc[data.bars["date"] >= forecasts["date"].min(), ["date", "symbol"]])
-    notes = [*ignored_notes([settings]), *ignored_live_notes(settings)]
-    if lost := len(forecasts) - len(with_bars):
+    forecasts, notes = forecasts_on(
+        dates_needed(registry, data, settings, study.horizon), registry, version, as_trained
+    )
+    forecasts = on_bars(forecasts, data)
+    if not (forecasts["date"] == last).any():
+        causes = " ".join(notes) or "Their histories are too short, or restart at errors that `nextbar check` lists."
+        raise InputError(f"No symbol has a forecast from the bars of {last:%F}, so there are no orders. {causes}")
+    live = LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), _shorter_bars(study, read))
+    return _ready_to_trade(live)
+
+
+def open_paper(workspace: Workspace, study: Study) -> LiveState | None:
+    """What the paper account follows: the ledger's record since the study went live. None if there is none."""
+    ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
+    if (reading := _unsealed_reading(ledger, study)) is None:
+        return None
+    registry = Registry(Tracker(workspace, study.title), study)
+    data = _opened(study, _stored_day(workspace, study, reading.snapshots), reading)
+    entries, start = ledger.entries(), ledger.first_day(study.target)
+    entries = entries[(entries["line"] == study.target) & entries["date"].between(start, data.bars["date"].max())]
+    if (forecasts := on_bars(entries.assign(up_rate=np.nan), data)).empty:
+        return None
+    start, notes = forecasts["date"].min(), []
+    if lost := len(entries) - len(forecasts):
         notes.append(f"{lost:,} forecasts are left out, because their bars are no longer in the study's data.")
-    rates = {}
+    first_version = forecasts.loc[forecasts["date"] == start, "model_version"].max()
+    version = next((one for one in registry.versions() if one.number == first_version), None)
+    if settings.smoothing and version:
+        earlier = data.as_of(start)
+        warm_up, told = forecasts_on(
+            dates_needed(registry, earlier, settings, study.horizon), registry, version, earlier
+        )
+        forecasts, notes = pd.concat([warm_up[warm_up["date"] < start], forecasts], ignore_index=True), notes + told
+    return _ready_to_trade(LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), opens_on=start))
+
+
+def _unsealed_reading(ledger: Ledger, study: Study) -> Reading | None:
+    """The last daily run's data. None if there was no run, or the study went live only within its hold-out."""
+    went_live = ledger.first_day(study.target)
+    if went_live is None or (study.holdout and went_live.date() >= study.holdout):
+        return None
+    return ledger.last_reading(study.target)
+
+
+def _opened(study: Study, read: MarketData, reading: Reading) -> MarketData:
+    # The reading's week or month was finished, or nothing would have been forecast from it.
+    return open_market(study, read=read, today=study.timeline.next_close(reading.date).date()).as_of(reading.date)
+
+
+def _shorter_bars(study: Study, read: MarketData) -> MarketData | None:
+    """The checked bars at their own length, if that is shorter than the study's. Their prices are more recent."""
+    if study.timeline.is_daily or (own := bars_interval(read.bars)).trading_days >= study.timeline.trading_days:
+        return None
+    return open_market(study, read=replace(read, timeline=own))
+
+
+def _version_in_use(registry: Registry, study: Study, ledger: Ledger, day: pd.Timestamp) -> tuple[Version, Study]:
+    """The version that forecasts from `day`, and the settings by which it reads the data."""
+    versions = {one.number: one for one in registry.versions()}
+    used = set(recorded_for(day, study, ledger)["model_version"])
+    # A model that was trained for a replay serves only if that replay is the last day run.
+    eligible = [one for one in versions.values() if one.record.crowned_at or one.number in used]
+    version = serving(day, registry.holder(), eligible)
+    if version is None:
+        raise InputError(f"The last daily run was for {day:%F}, and every model is later. Run `nextbar daily` first.")
+    inputs = as_read_today(registry.card(version).study, study)
+    if used and version.number not in used:
+        # The stored data was read for another version, and may be of other symbols or tables.
+        other = versions.get(max(used))
+        is_related = other is not None and other.record.lineage == version.record.lineage
+        if not (other and is_related and reads_alike(inputs, as_read_today(registry.card(other).study, study))):
+            raise InputError(
+                f"Version {version.number} reads other data than the last daily run did. Run `nextbar daily` first."
+            )
+    return version, inputs
+
+
+def _ready_to_trade(live: LiveState) -> LiveState:
+    """Add the default thresholds where the strategy needs them, and the notes on ignored settings."""
+    settings, forecasts, notes = live.settings, live.forecasts, list[str]()
     if settings.reads_up_rate:
-        used = set(with_bars["model_version"])
-        rates = {one.number: _up_rate(registry, one) for one in registry.versions() if one.number in used}
-        if deleted := sorted(used - rates.keys()):
-            notes.append(f"The forecasts of version {some(deleted)} open no position: it is no longer registered.")
-    with_bars["up_rate"] = with_bars["model_version"].map(rates).astype(float)
-    return LiveState(registry, settings, with_bars, data, study.horizon, tuple(notes))
+        forecasts, notes = with_up_rates(forecasts, live.registry)
+    ignored = (*ignored_notes([settings]), *ignored_live_notes(settings))
+    return replace(live, forecasts=forecasts, notes=(*ignored, *live.notes, *notes))
 
 
 def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) -> MarketData:
@@ -116,24 +198,16 @@ def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) 
     return replace(data, tables=tables, universe=universe)
 
 
-def _up_rate(registry: Registry, version: Version) -> float:
-    """The share of ups in a version's training rows or, if it did not record that, in its run's last fold."""
-    if (rate := registry.card(version).up_rate) is not None:
-        return rate
-    with registry.tracker.downloaded(version.record.study_run, PREDICTIONS) as folder:
-        return float(pd.read_parquet(folder / PREDICTIONS, columns=["up_rate"])["up_rate"].iloc[-1])
-
-
 def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
     """What following the orders has earned. An error goes in `unavailable`, so that the rest of `status` shows."""
     try:
-        if (live := open_live(workspace, study)) is None:
+        if (live := open_paper(workspace, study)) is None:
             return None
         account = live.account()
     except NextbarError as error:
         return {"unavailable": str(error)}
-    book = account.book
-    dates, made_late = book.grid.dates, live.forecasts.groupby("date")["after_the_fact"].any()
+    book, dates = account.book, account.book.grid.dates
+    made_late = live.forecasts[live.forecasts["date"] >= dates[0]].groupby("date")["after_the_fact"].any()
     expected = _backtest_range(live, len(dates) - 1)
     # The stored returns are over cash, so what cash has earned since the start is put back.
     interest = np.prod(1 + book.cash_return[1:])

@@ -30,6 +30,13 @@ def totals(entries: pd.DataFrame, target: str) -> dict[str, int]:
     return {"forecasts": len(own), "scored": int(own["outcome"].notna().sum())}
 
 
+def recorded_for(day: pd.Timestamp, study: Study, ledger: Ledger) -> pd.DataFrame:
+    """The ledger's forecasts from the bar of that day, week or month, as last revised."""
+    timeline = study.timeline
+    rows = ledger.latest(study.target, day - timeline.length)
+    return rows[timeline.keys(rows["date"]) == timeline.keys(pd.Series([day]))[0]].sort_values("symbol")
+
+
 def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
     """The ledger without the forecasts and outcomes of hold-out dates, for a study sealed after it went live."""
     if not study.holdout or not (sealed := entries["date"] >= pd.Timestamp(study.holdout)).any():
@@ -99,7 +106,7 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
         "champion": _described(champion),
         "challenger": _described(registry.holder("challenger")),
         "heading": champion and champion.record.forecast_heading(study),
-        "forecasts": records(own.loc[own["date"] == own["date"].max(), FORECAST_COLUMNS]),
+        "forecasts": records(recorded_for(own["date"].max(), study, ledger)) if len(own) else [],
         "ledger": totals(entries, study.target),
         "live": live_record(own[~own["after_the_fact"]], study.horizon, study.timeline),
         "replayed": live_record(own[own["after_the_fact"]], study.horizon, study.timeline),
@@ -110,7 +117,7 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
 
 def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
     refuse_own_files(workspace, path)
-    write_csv(path, unsealed(Ledger(workspace.folder(study.title)).entries(), study))
+    write_csv(path, unsealed(Ledger(workspace.folder(study.title)).rows(), study))
 
 
 def refuse_own_files(workspace: Workspace, path: Path) -> None:

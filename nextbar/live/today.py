@@ -11,14 +11,19 @@ from nextbar.data.checks import bars_interval
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
 from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
+from nextbar.data.snapshots import content_hash
 from nextbar.data.sources import read_market
+from nextbar.data.stored import StoredMarket
 from nextbar.errors import NextbarError
 from nextbar.features.drift import DRIFT_DATES
+from nextbar.live.forecasts import dates_needed
+from nextbar.live.status import recorded_for
 from nextbar.output.progress import warn, warn_of_each
 from nextbar.study.settings import Study
+from nextbar.study.sweeps import study_settings
 from nextbar.study.timeline import DAY
 from nextbar.study.user_code import is_import_path
-from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import Registry, serving
 from nextbar.train.prepare import tell
 from nextbar.train.retrain import as_read_today
@@ -35,7 +40,8 @@ class Today:
     screened: MarketData  # after the data checks
     inputs: Study  # the settings by which the data was read and checked
     periods_end: date  # weeks and months that end before this date are finished
-    is_cut: bool = False  # whether old bars that no forecast or paper trade needs were left out
+    is_cut: bool = False  # whether old bars that no forecast, order or paper trade needs were left out
+    is_current: bool = True  # False for a replay of a day before the last bar that an earlier run read
 
     def as_trained(self, trained: Study, cache: Path) -> MarketData:
         """The screened data from the start that a model was trained with, since features may draw on all of it."""
@@ -70,7 +76,10 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         data = data.between(None, last.date())
 
     last_bar, ledger = data.bars["date"].max(), Ledger(registry.tracker.workspace.folder(study.title))
-    day = sessions.day(last_bar, has_forecasts=last_bar in ledger.days(study.target))
+    reading, day = ledger.last_reading(study.target), sessions.day(last_bar)
+    if day.skipped == "holiday" and not as_of:
+        is_recorded = reading is not None and _is_up_to_date(reading, data, registry, study, ledger)
+        day = sessions.day(last_bar, is_recorded=is_recorded)
     has_daily_bars = data.timeline.is_daily or bars_interval(data.bars) is DAY
     # A week or month can be forecast on a holiday too.
     if has_daily_bars and (day.skipped == "stale" or (day.skipped and data.timeline.is_daily)):
@@ -85,11 +94,20 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     if not data.timeline.is_daily:
         day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
     study = study.model_copy(update={"end": last.date()})
-    return day if day.skipped else Today(study, sessions, day, data, screened, inputs, end.date(), is_cut)
+    is_current = as_of is None or reading is None or last_bar >= reading.last_bar
+    return day if day.skipped else Today(study, sessions, day, data, screened, inputs, end.date(), is_cut, is_current)
+
+
+def _is_up_to_date(reading: Reading, data: MarketData, registry: Registry, study: Study, ledger: Ledger) -> bool:
+    """Whether the last run read this very data, and forecast from it with the version that is now in use."""
+    version = serving(reading.date, registry.holder(), registry.versions())
+    if not version or version.number not in set(recorded_for(reading.date, study, ledger)["model_version"]):
+        return False
+    return reading.snapshots == StoredMarket.write(data, lambda _, frame: content_hash(frame)).references
 
 
 def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> MarketData:
-    """Drop a large market's bars that are too old to change a forecast. Checking them would take minutes a day."""
+    """Drop a large market's bars that are too old to change an order. Checking them would take minutes a day."""
     champion, last = registry.holder(), data.bars["date"].max()
     if len(data.bars) < spill.MANY_ROWS or not data.timeline.is_daily or not champion or champion.data_end > last:
         return data
@@ -104,8 +122,9 @@ def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> Mar
         return data
     if any(one.features.has_functions or is_import_path(one.card.study.label) for one in forecasters):
         return data
-    forecast_on = Ledger(registry.tracker.workspace.folder(study.title)).entries()["date"]
-    since = min([champion.data_end, *forecast_on.nsmallest(1)])
+    went_live = Ledger(registry.tracker.workspace.folder(study.title)).first_day(study.target) or last
+    for_orders = dates_needed(registry, data, study_settings(study, {})[0], study.horizon)[0]
+    since = min(champion.data_end, went_live, for_orders)
     return needed_for(data, since, max(one.lookback for one in forecasters) + DRIFT_DATES)
 
 

@@ -23,6 +23,7 @@ from nextbar.data.universe import Universe
 from nextbar.errors import DataWarning, InputError, NextbarError, some
 from nextbar.features.drift import DRIFT_DATES, Drift, measure_drift, reference
 from nextbar.features.feature_set import FeatureSet
+from nextbar.features.matrix import FeatureMatrix
 from nextbar.models.captured_output import capturing
 from nextbar.models.card import Card, Recipe
 from nextbar.models.fitting import Fit, calibration_for
@@ -138,6 +139,14 @@ class Forecaster:
 
     def forecast(self, data: MarketData, since: pd.Timestamp | None = None) -> tuple[pd.DataFrame, list[Drift]]:
         """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
+        keys, matrix = self.feature_rows(data, since)
+        wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
+        forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
+        window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
+        return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features, window)
+
+    def feature_rows(self, data: MarketData, since: pd.Timestamp | None) -> tuple[pd.DataFrame, FeatureMatrix]:
+        """Each row's date and symbol, and its features. The rows begin early enough to measure drift at `since`."""
         if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
         window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
@@ -152,10 +161,7 @@ class Forecaster:
             raise InputError(f"There are too few bars to compute features. Pass each symbol's last {self.lookback:,}.")
         if matrix.names != tuple(self.card.features):
             raise InputError("The feature functions return other columns than the model was trained on. Train again.")
-        keys = data.prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True)
-        wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
-        forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
-        return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features, window)
+        return data.prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True), matrix
 
     @property
     def lookback(self) -> int:

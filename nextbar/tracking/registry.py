@@ -166,7 +166,8 @@ class Registry:
         # The alias goes first and is one write, so that a crash leaves either the old champion or the new one.
         if role != "replay":
             self.client.set_registered_model_alias(self.name, role, str(version.number))
-        tags = {"role": role, "reason": reason} | ({"crowned_at": str(time.time_ns())} if role == "champion" else {})
+        # The role goes last: a version without one marks its training run as cut short.
+        tags = ({"crowned_at": str(time.time_ns())} if role == "champion" else {}) | {"reason": reason, "role": role}
         for key, value in tags.items():
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
         if role == "champion" and version == self.holder("challenger"):

@@ -36,8 +36,13 @@ def retrain_reason(
     """Why the study is due for a retrain, or None.
 
     Age counts from the latest training and not from the champion's, so that a rollback is not undone the next day.
+    A training that was killed before all its versions had their roles does not count, and so is tried again.
     """
-    trained = max(one.data_end for one in versions if one.data_end <= day)
+    cut_short = {one.record.study_run for one in versions if not one.record.role}
+    finished = [one.data_end for one in versions if one.data_end <= day and one.record.study_run not in cut_short]
+    if not finished:
+        return "The last training was cut short."
+    trained = max(finished)
     age = bars.loc[bars["date"] > trained, "date"].nunique()
     if age >= study.timeline.bars(study.retrain_after):
         return f"The latest model is {age} dates old."

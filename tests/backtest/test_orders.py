@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from nextbar.backtest.market import Market
+from nextbar.data.files import load_files, read_holdings
 from nextbar.live.orders import orders_for
 from nextbar.live.paper import follow
 from nextbar.study.trading import BacktestSettings
@@ -77,6 +78,28 @@ def test_between_rebalances_holdings_stand_and_a_new_account_buys_in():
 def test_a_date_with_no_forecasts_keeps_the_shares():
     paper = account(DATES[10], forecasts=FORECASTS[~FORECASTS["date"].isin(DATES[3:8])], strategy="rank")
     assert list(np.flatnonzero(paper.book.traded.any(axis=1))) == [1, 2, 3, 9, 10]
+
+
+def test_smoothing_decays_over_bars_that_have_no_forecast():
+    bars = BARS[BARS["symbol"] == "A"]
+    forecasts = predicted(bars, [0.54, *[np.nan] * 29, 0.49])
+    paper = account(DATES[-1], bars=bars, forecasts=forecasts, strategy="sized", threshold=0.5, smoothing=10)
+    # Three half-lives on, the first edge has an eighth of the weight of the last.
+    assert paper.plan.decided[-1, 0] == pytest.approx((0.04 / 8 - 0.01) / (1 + 1 / 8) / 0.05)
+
+
+def test_a_ticker_whose_bars_have_ended_gets_no_order_and_is_named(shared_data):
+    bars = load_files([shared_data / "traps" / "orders_bars.csv"]).bars
+    held = read_holdings(str(shared_data / "traps" / "holdings_renamed.csv")).rows.set_index("symbol")["shares"]
+    made = orders_for(account(bars["date"].max(), bars=bars, forecasts=coin_flips(bars)), 12_000, held.to_dict())
+    assert len(made.orders) and "OLDCO.NS" not in set(made.orders["symbol"])
+    assert made.notes[0].startswith("No order for OLDCO.NS. The bars end on 2026-12-04.")
+
+
+def test_a_symbol_on_a_holiday_of_its_own_keeps_its_order():
+    bars = BARS[(BARS["symbol"] != "A") | ~BARS["date"].isin(DATES[[3, 9, -1]])]
+    made = orders_for(account(DATES[-1], bars=bars, forecasts=coin_flips(bars), threshold=0), 1e6, {})
+    assert "A" in set(made.orders["symbol"]) and "an older close for A." in made.notes[0]
 
 
 def test_the_first_orders_say_that_they_have_no_history():

@@ -52,11 +52,11 @@ def test_holidays_are_told_from_stale_data(now, calendar, last_bar, skipped):
 
 def test_a_weekend_run_forecasts_from_friday_if_no_run_has():
     sunday = sessions("2024-07-07 12:00", calendar="XNYS")
-    day = sunday.day(DAY("2024-07-05"), has_forecasts=False)
+    day = sunday.day(DAY("2024-07-05"), is_recorded=False)
     assert (day.date, day.skipped) == (DAY("2024-07-05"), None)
     assert not sunday.is_late(day.date, "AAPL", trades_weekends=False)
-    assert sunday.day(DAY("2024-07-05"), has_forecasts=True).skipped == "holiday"
-    assert sunday.day(DAY("2024-07-03"), has_forecasts=False).skipped == "holiday"
+    assert sunday.day(DAY("2024-07-05"), is_recorded=True).skipped == "holiday"
+    assert sunday.day(DAY("2024-07-03"), is_recorded=False).skipped == "holiday"
 
 
 def test_an_evening_run_in_new_york_forecasts_tokyos_friday():

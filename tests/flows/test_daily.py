@@ -49,8 +49,15 @@ def test_sixty_real_days_with_a_split_a_missed_day_and_a_retrain(user):
         (day, symbol) for day in days[1:] for symbol in ("NASDAQ", "SP500")
     ]
     assert ledger["model_version"].tolist() == [
-        1 + sum(when < day for when in retrained) for day in days[1:] for _ in "ab"
+        1 + sum(when <= day for when in retrained) for day in days[1:] for _ in "ab"
     ]
+    # On the day of a retrain, the new champion revises its predecessor's forecasts, and both rows remain.
+    assert [day for day, result in results.items() if result["revised"]] == retrained
+    exported = pd.read_csv(
+        user("status", "--name", "indices", "--export", user.prices.with_name("all.csv"))["exported"]
+    )
+    assert exported.loc[~exported["counts"], "date"].tolist() == [day for day in retrained for _ in "ab"]
+    assert {one["model_version"] for one in results[retrained[0]]["forecasts"]} == {2}
     final = nextbar.read_bars(user.prices)
     for version, rows in ledger.groupby("model_version"):
         both = rows.merge(batch(user, version, final, "indices"), on=["date", "symbol"], validate="1:1")
@@ -143,7 +150,7 @@ def test_the_ledger_is_append_only_exports_and_refuses_a_newer_format(user):
         for change in ("DELETE FROM forecasts", "UPDATE forecasts SET probability = 1"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):
                 database.execute(change)
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 4")
     assert "newer nextbar" in user.refused("daily", "--as-of", NEXT[1])
 
 

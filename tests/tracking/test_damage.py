@@ -57,18 +57,6 @@ def test_a_ledger_that_was_cut_short_stops_pruning(workspace, kept):
     assert len(load_snapshot(workspace.snapshots, data_hash)) == 5
 
 
-def test_a_ledger_of_format_1_is_read_unchanged_and_migrates_when_written(workspace):
-    ledger = ledger_naming(workspace, "x")
-    run_sql(ledger.path, "DROP TABLE corrections; DROP TABLE definitions; DROP TABLE inputs; PRAGMA user_version = 1")
-    stored = ledger.path.read_bytes()
-    assert ledger.entries()["outcome"].tolist() == ["up"] and ledger.path.read_bytes() == stored
-    for value in ("flat", "down"):
-        ledger.append(corrections=outcome(value))
-        assert ledger.entries()[["outcome", "scored_at"]].to_numpy().tolist() == [[value, value]]
-    with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-        run_sql(ledger.path, "DELETE FROM corrections")
-
-
 def test_pruning_spares_a_days_chain_and_a_delisted_symbol(workspace):
     bars, folder = simulate_market(1, 9).bars, workspace.snapshots
     hashes = [save_snapshot(folder, bars[:5])]
