@@ -40,6 +40,16 @@ class Traded:
     notes: tuple[str, ...] = field(repr=False)
     _swept: Sweep = field(repr=False)
 
+    @property
+    def attribution(self) -> pd.DataFrame:
+        """The mean yearly return over cash, split into the market, a row a style and the rest."""
+        return self._swept.backtest.attribution.table
+
+    @property
+    def factor_loadings(self) -> pd.DataFrame | None:
+        """A row for each of the `factor_returns`, and last the alpha a year. None without that setting."""
+        return self._swept.backtest.attribution.loadings
+
     def plot(self, name: str = "equity") -> "Figure":
         """A matplotlib figure. The error for an unknown name lists the known ones."""
         from nextbar.report.figures import plot_backtest
@@ -67,7 +77,7 @@ class Backtester:
         models = chosen_models(asked, list(predictions["model"].unique()), self.result.comparison.selected)
         trials = plan_trials(models, trading_settings(ready.plan.label, given))
         by_model = {name: predictions[predictions["model"] == name] for name in models}
-        swept = trade(ready.data, by_model, trials, ready.plan.study.horizon)
+        swept = trade(ready.data, by_model, trials, ready.plan.study.horizon, ready.plan.styles)
         verdict, best = record_trials(self.record, self.run, trials, swept), swept.backtest
         for note in best.notes:
             warnings.warn(note, DataWarning, stacklevel=4)
@@ -80,7 +90,7 @@ class Backtester:
             statistics=statistics_of(best),
             sweep=swept.table,
             overfitting_probability=swept.overfitting_probability,
-            notes=best.notes,
+            notes=(*best.notes, *best.attribution.notes),
             _swept=swept,
             **{frame: getattr(best, frame) for frame in frames},
         )

@@ -10,7 +10,9 @@ from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
 
 
-def describe_strategy(settings: BacktestSettings, shape: BookShape, timeline: Timeline, *, barriers: bool) -> str:
+def describe_strategy(
+    settings: BacktestSettings, shape: BookShape, timeline: Timeline, *, barriers: bool, styles: str = ""
+) -> str:
     sentences = [_rule(settings)]
     if settings.smoothing:
         signal = "Ranks" if settings.ranks_symbols else "Probabilities"
@@ -19,8 +21,11 @@ def describe_strategy(settings: BacktestSettings, shape: BookShape, timeline: Ti
         sentences.append(f"A symbol keeps its place until it is {1 + settings.buffer:g} times as far down the ranking.")
     if settings.neutral == BETA:
         sentences.append("Longs and shorts are balanced so that their betas to the market cancel.")
+    elif styles:
+        sentences.append(f"The ranks are what is left after each date's regression on {styles}.")
     elif settings.neutral:
-        sentences.append(f"It does this within each {settings.neutral}, so that longs and shorts cancel there.")
+        column = settings.neutral.removeprefix("category:")
+        sentences.append(f"It does this within each {column}, so that longs and shorts cancel there.")
     if settings.weight_by:
         sentences.append(f"Positions are in proportion to the column {settings.weight_by}.")
     if settings.sizing == "inverse_volatility":

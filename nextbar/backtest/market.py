@@ -15,6 +15,9 @@ from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
+from nextbar.features.feature_set import FeatureSet
+from nextbar.features.styles import StyleValues, compute_styles, styles_named
+from nextbar.study.settings import DEFAULT_STYLES
 
 # Trailing windows, in trading days.
 VOLUME_DAYS, VOLATILITY_DAYS, BETA_DAYS, SPREAD_DAYS = 21, 63, 252, 252
@@ -37,8 +40,9 @@ class Market:
         dates: pd.DatetimeIndex | None = None,
         *,
         needs_volume: bool = True,
+        styles: FeatureSet | None = None,
     ) -> None:
-        self.data = data
+        self.data, self.styles = data, styles or FeatureSet(styles_named(DEFAULT_STYLES, data.timeline))
         self._chosen = data.bars["symbol"].isin(symbols).to_numpy()
         if not self._chosen.any():
             raise InputError("No symbol has both bars and out-of-sample predictions, so there is nothing to trade.")
@@ -61,6 +65,16 @@ class Market:
     @cached_property
     def members(self) -> np.ndarray:
         return ~self.grid.not_yet_listed if self.data.members.all() else self.carried_forward(self.data.members) == 1
+
+    @cached_property
+    def style_values(self) -> StyleValues:
+        return compute_styles(self.styles, self.data)
+
+    def style_rows(self, styles: StyleValues) -> np.ndarray:
+        """For each date and symbol, the place of its latest bar in the styles' rows, or -1."""
+        places = np.full(len(self._chosen), -1, np.int32)
+        places[styles.rows] = np.arange(len(styles.rows))
+        return np.nan_to_num(self.carried_forward(places), copy=False, nan=-1).astype(np.int32)
 
     def numbers(self, setting: str, column: str) -> pd.Series:
         """The numeric column that a setting names, with one value for each row of the bars."""

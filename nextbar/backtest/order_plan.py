@@ -11,9 +11,10 @@ from nextbar.backtest.account import Book, Costs, Orders, costs_for, trade
 from nextbar.backtest.grid import PriceGrid
 from nextbar.backtest.lots import lot_notes
 from nextbar.backtest.market import Exits, Market, Signals
+from nextbar.backtest.neutral import neutral_to, symbols_needed
 from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_weights
 from nextbar.errors import InputError
-from nextbar.study.trading import BETA, MAX_COST_BPS, BacktestSettings, ignored_lot_notes
+from nextbar.study.trading import MAX_COST_BPS, BacktestSettings, ignored_lot_notes
 
 NEUTRAL_NET_SHARE = 0.1  # An optimiser's book counts as neutral if its net weight is under this share of its gross.
 
@@ -97,7 +98,7 @@ def plan_orders(
 
     # A live account places no order on a date whose forecasts were never made.
     deciding = prior_close + np.flatnonzero(signals.predicted[rows].any(axis=1)) if live else rows
-    tranches, sizing_notes = count_tranches(settings, horizon, grid.timeline), list[str]()
+    tranches, sizing_notes = count_tranches(settings, horizon, grid.timeline), list(neutral_to(market, settings).notes)
     weights = target_weights(market, signals, settings, deciding, tranches, sizing_notes)
     exits = (
         _early_exits(grid, signals.exits, weights, horizon) if signals.exits and not settings.moves_whole_book else None
@@ -204,9 +205,16 @@ def _signal_notes(market: Market, signals: Signals, settings: BacktestSettings, 
         thin = (~np.isnan(signals.probability[rows])).sum(axis=1) < needed
         if days := (thin & predicted.any(axis=1)).sum():
             notes.append(f"{days:,} dates have fewer than {needed} symbols to rank, and hold less.")
-    if settings.neutral and settings.neutral != BETA:
-        without = predicted & (market.categories(settings.neutral)[rows] == 0)
-        notes += [f"No {settings.neutral}, so balanced among themselves: {grid.names(without)}."] * bool(without.any())
+    neutral = neutral_to(market, settings)
+    if neutral.column:
+        without = predicted & (market.categories(neutral.column)[rows] == 0)
+        notes += [f"No {neutral.column}, so balanced among themselves: {grid.names(without)}."] * bool(without.any())
+    if neutral.styles:
+        needed = symbols_needed(neutral.styles)
+        if days := (predicted.any(axis=1) & ((~np.isnan(signals.probability[rows])).sum(axis=1) < needed)).sum():
+            notes.append(
+                f"{days:,} dates have fewer than the {needed} symbols that neutral needs, and may hold nothing."
+            )
     if settings.capital and (unknown := predicted & np.isnan(market.usual_value_traded[rows])).any():
         notes.append(f"No volume is reported, so there is no price impact or participation cap: {grid.names(unknown)}.")
     if settings.moves_whole_book and signals.exits:

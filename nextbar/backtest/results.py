@@ -59,6 +59,28 @@ class Hindsight:
 
 
 @dataclass(frozen=True, eq=False)
+class Attribution:
+    """Where the return over cash came from. Returns are yearly means, and `low` and `high` are a 95% interval."""
+
+    table: pd.DataFrame  # style, exposure, return, low, high, share; the market first and the rest last
+    notes: tuple[str, ...]
+    loadings: pd.DataFrame | None = None  # factor, loading, low, high, statistic; alpha last. Needs `factor_returns`
+
+    @property
+    def sentence(self) -> str:
+        """Empty with too few dates for an interval."""
+        whole, rest = self.table["return"].sum(), self.table.iloc[-1]
+        if pd.isna(rest["low"]):
+            return ""
+        sources = "the market and known styles" if len(self.table) > 2 else "the market"
+        luck = ", which luck could explain" if rest["low"] <= 0 <= rest["high"] else ""
+        return (
+            f"Of its mean return of {whole:z.1%} a year over cash, {rest['return']:z.1%} is left beyond {sources} "
+            f"(95% interval {rest['low']:z.1%} to {rest['high']:z.1%}){luck}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Backtest:
     """One strategy beside its benchmark. Every frame has a range index, ready for export.
 
@@ -105,6 +127,7 @@ class Backtest:
     description: str  # the strategy and its real book, in plain sentences
     cost_description: str
     notes: tuple[str, ...]
+    attribution: Attribution
     hindsight: Hindsight | None = None  # None unless the symbols are survivors
 
 

@@ -8,13 +8,17 @@ import pandas as pd
 
 from nextbar.backtest import performance
 from nextbar.backtest.account import Book, Costs
+from nextbar.backtest.attribution import attribute
 from nextbar.backtest.description import book_notes, describe_costs, describe_strategy, fills_used
+from nextbar.backtest.factor_returns import FactorReturns, read_factor_returns, regress_on_factors
 from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.neutral import neutral_to
 from nextbar.backtest.order_plan import OrderPlan, hold, plan_orders
 from nextbar.backtest.performance import overfitting_probability, sharpe_intervals
 from nextbar.backtest.results import Backtest, BookShape, Hindsight, Sweep
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
+from nextbar.features.feature_set import FeatureSet
 from nextbar.features.survivorship import Survivors
 from nextbar.study.trading import CASH, HOLD, BacktestSettings, ignored_notes
 
@@ -29,6 +33,7 @@ def sweep(
     *,
     horizon: int,
     seed: int = 0,
+    styles: FeatureSet | None = None,
 ) -> Sweep:
     """Simulate each trial once, and analyse the one with the highest Sharpe ratio in full.
 
@@ -39,7 +44,8 @@ def sweep(
         raise InputError("There is nothing to backtest. Give at least one model and strategy.")
     frames = {id(predictions): predictions for predictions, _ in trials.values()}.values()
     symbols = {symbol for frame in frames for symbol in frame["symbol"].unique()}
-    market = Market(MarketData(data) if isinstance(data, pd.DataFrame) else data, symbols)
+    market = Market(MarketData(data) if isinstance(data, pd.DataFrame) else data, symbols, styles=styles)
+    factors = read_factor_returns(market.data, next(iter(trials.values()))[1])  # A sweep cannot vary this setting.
 
     table, returns, laid_out = [], {}, None
     best: tuple[tuple[float, float], str, OrderPlan, Book] | None = None
@@ -66,13 +72,15 @@ def sweep(
     return Sweep(
         table=rows.astype(dict.fromkeys(rows.columns[2:], float)),
         best=label,
-        backtest=analyse(market, plan, book, seed, ignored),
+        backtest=analyse(market, plan, book, seed, ignored, factors),
         overfitting_probability=overfitting_probability(by_date),
         returns=by_date,
     )
 
 
-def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_notes: list[str]) -> Backtest:
+def analyse(
+    market: Market, plan: OrderPlan, book: Book, seed: int, setting_notes: list[str], factors: FactorReturns | None
+) -> Backtest:
     """Compare one simulated trial with its benchmark, and build all its tables, intervals and notes."""
     periods, dates, holding = plan.periods_per_year, plan.grid.dates, plan.run_buy_and_hold()
     name, benchmark = _benchmark(market, plan, holding)
@@ -92,6 +100,11 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
     sides = _sides(book)
     means = {name: float(sides[name][1:].mean()) for name in ("names_long", "names_short", "long", "short")}
     shape = BookShape(**means, tranches=plan.orders.tranches)
+    attribution = attribute(market, plan, book)
+    market.data.release_memory()
+    if factors:
+        loadings, notes = regress_on_factors(factors, book, plan.horizon, periods)
+        attribution = replace(attribution, loadings=loadings, notes=(*attribution.notes, *notes))
     return Backtest(
         settings=plan.settings,
         horizon=plan.horizon,
@@ -129,7 +142,13 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
         positions=book.positions(),
         trades=book.trades(),
         shape=shape,
-        description=describe_strategy(plan.settings, shape, plan.grid.timeline, barriers=bool(len(book.exits))),
+        description=describe_strategy(
+            plan.settings,
+            shape,
+            plan.grid.timeline,
+            barriers=bool(len(book.exits)),
+            styles=neutral_to(market, plan.settings).names,
+        ),
         cost_description=describe_costs(plan.settings, book),
         notes=(
             *setting_notes,
@@ -137,6 +156,7 @@ def analyse(market: Market, plan: OrderPlan, book: Book, seed: int, setting_note
             *plan.notes,
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
+        attribution=attribution,
         hindsight=_hindsight(market, plan, book, holding),
     )
 

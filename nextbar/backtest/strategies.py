@@ -8,8 +8,10 @@ import pandas as pd
 
 from nextbar.backtest.leverage import borrowing_notes, scaled_book
 from nextbar.backtest.market import Market, Signals, date_median, or_median
+from nextbar.backtest.neutral import MOST_CATEGORIES, capped_without_styles, neutral_to, symbols_needed, without_styles
 from nextbar.backtest.optimiser import optimised_weights
 from nextbar.errors import InputError
+from nextbar.features.styles import StyleValues
 from nextbar.study.timeline import MONTH, WEEK, Timeline
 from nextbar.study.trading import BETA, BacktestSettings
 
@@ -17,7 +19,6 @@ _PERIODS = {"weekly": WEEK, "monthly": MONTH, "quarterly": MONTH}
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 # A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
 VOLATILITY_FLOOR = 0.25
-MOST_CATEGORIES = 500
 
 
 def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> int:
@@ -131,8 +132,15 @@ def _neutral_weights(market: Market, signals: Signals, settings: BacktestSetting
     scores = signals.probability
     if settings.smoothing or settings.strategy == "rank":
         scores = _smoothed(centred_ranks(scores), market, signals, settings.smoothing)
-    categories = None if settings.neutral in (None, BETA) else market.categories(str(settings.neutral))
+    neutral = neutral_to(market, settings)
+    categories = None if neutral.column is None else market.categories(neutral.column)
     _refuse_too_few(scores, categories, settings)
+    if neutral.styles:
+        scores = _scores_without_styles(market, neutral.styles, scores, settings)
+        if settings.strategy == "rank":
+            return _rank_weights_without_styles(
+                market, neutral.styles, scores, _sizes(market, signals, settings), settings
+            )
 
     weights = np.zeros(scores.shape)
     for columns, own in each_category(scores, categories):
@@ -155,6 +163,29 @@ def _neutral_weights(market: Market, signals: Signals, settings: BacktestSetting
         weights = balanced(weights * _sizes(market, signals, settings))
     weights = gross * _unit_gross(weights)
     return balanced(_capped(weights, settings)) if settings.max_weight else weights
+
+
+def _scores_without_styles(
+    market: Market, styles: StyleValues, scores: np.ndarray, settings: BacktestSettings
+) -> np.ndarray:
+    present = ~np.isnan(scores)
+    if (most := int(present.sum(axis=1).max())) < (needed := symbols_needed(styles)):
+        raise InputError(
+            f"neutral={settings.neutral} needs {needed} symbols, but no date has predictions for more than {most}. "
+            "Be neutral to fewer styles or to beta, or set neutral to none."
+        )
+    ranks = scores if settings.smoothing or settings.strategy == "rank" else centred_ranks(scores)
+    return np.where(present, without_styles(market, styles, ranks, present), np.nan)
+
+
+def _rank_weights_without_styles(
+    market: Market, styles: StyleValues, scores: np.ndarray, sizes: float | np.ndarray, settings: BacktestSettings
+) -> np.ndarray:
+    """`scores` are neutral already. Sizing and the cap each bring styles back, so they are taken out again."""
+    present, weights = ~np.isnan(scores), np.nan_to_num(scores)
+    weights = _unit_gross(without_styles(market, styles, weights * sizes, present) if np.ndim(sizes) else weights)
+    cap = settings.max_weight
+    return capped_without_styles(market, styles, weights, present, cap) if cap else weights
 
 
 def _smoothed(values: np.ndarray, market: Market, signals: Signals, half_life: float) -> np.ndarray:

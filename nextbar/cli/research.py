@@ -6,7 +6,7 @@ import click
 
 from nextbar.cli.harness import command, flow_runner, name_option
 from nextbar.cli.settings import day_option, open_study
-from nextbar.cli.terminal import Result, number, print_line, print_table
+from nextbar.cli.terminal import Result, number, print_attribution, print_line, print_table, with_interval
 from nextbar.errors import some
 
 _TRIALS_SHOWN = 10
@@ -58,6 +58,12 @@ def show_backtest(result: Result) -> None:
     sides = [result["statistics"][side] for side in ("strategy", "day_late", "benchmark")]
     figures = [[title, *(number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
     print_table(["", "Strategy", "A day late", result["benchmark"][0].upper() + result["benchmark"][1:]], figures)
+    print_attribution(result["attribution"], "return", "Return a year over cash", "z.2%")
+    if result["factor_loadings"]:
+        *factors, alpha = result["factor_loadings"]
+        loadings = [(one["factor"], with_interval(one, "loading", "z.2f")) for one in factors]
+        loadings.append(("alpha a year", with_interval(alpha, "loading", "z.2%")))
+        print_table(["Factor", "Loading (95% interval)"], loadings)
     if sizes := result["capacity"]:
         rows = [(f"{one['capital']:,.0f}", number(one["sharpe"], ".2f"), number(one["cagr"], ".1%")) for one in sizes]
         print_table(["Capital", "Sharpe", "CAGR"], rows)

@@ -40,7 +40,15 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
+def print_attribution(rows: Sequence[dict[str, Any]], field: str, title: str, form: str) -> None:
+    """A result's `attribution`, if it has one. `field` holds each row's part of the whole."""
+    if rows:
+        cells = [(row["style"], number(row["exposure"], "z.2f"), with_interval(row, field, form)) for row in rows]
+        whole = number(sum(row[field] for row in rows), form)
+        print_table(["Source", "Exposure", f"{title} (95% interval)"], [*cells, ("all", "", whole)])
+
+
 def with_interval(values: dict[str, Any], name: str, form: str = ".3f") -> str:
     """Format `values[name]` with its interval, if it has one: `0.512 (0.503 to 0.521)`."""
-    low, high = values.get(f"{name}_low"), values.get(f"{name}_high")
+    low, high = (values.get(f"{name}_{end}", values.get(end)) for end in ("low", "high"))
     return number(values[name], form) + ("" if low is None else f" ({low:{form}} to {high:{form}})")

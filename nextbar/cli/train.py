@@ -9,7 +9,15 @@ import click
 
 from nextbar.cli.harness import command, flow_runner
 from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
-from nextbar.cli.terminal import FINDINGS_SHOWN, Result, number, print_line, print_table, with_interval
+from nextbar.cli.terminal import (
+    FINDINGS_SHOWN,
+    Result,
+    number,
+    print_attribution,
+    print_line,
+    print_table,
+    with_interval,
+)
 from nextbar.errors import InputError
 
 _NOTES_SHOWN = 40
@@ -30,6 +38,7 @@ def show_run(result: Result) -> None:
         return [name, with_interval(model, "auc"), *scores]
 
     print_table(["Model", "AUC (95% interval)", "Accuracy", "Log loss", "Evidence (t)"], map(row, result["models"]))
+    print_attribution(result.get("attribution", ()), "rank_ic", f"Rank IC of {result['selected']}", "z.4f")
     print_line(result["verdict"]["sentence"], "bold")
     if rule := result.get("best_rule"):
         print_line(rule["sentence"])

@@ -12,6 +12,7 @@ import bottleneck as bn
 import numpy as np
 from scipy.special import eval_legendre
 
+REST = "rest"
 SYMBOLS_A_REGRESSOR = 3  # With fewer, a date's own regression would explain most of any scores by chance.
 _CELLS_AT_ONCE = 2_000_000  # dates × symbols × columns
 _DATES_AT_ONCE = 512
@@ -90,7 +91,9 @@ def residuals(columns: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     """What is left of `values` after each date's own regression on `columns`. No date uses another date's data."""
     sums = sums_of_products([*columns, values])
     slopes = _slopes(sums[:, :-1, :-1], sums[:, :-1, -1])
-    return values - sum(slopes[:, [number]] * column for number, column in enumerate(columns))
+    left = values - sum(slopes[:, [number]] * column for number, column in enumerate(columns))
+    # Where the columns explain everything, rounding errors would otherwise be scaled up to a whole book.
+    return left * ((left**2).sum(axis=1) > _COLLINEAR * sums[:, -1, -1])[:, None]
 
 
 @dataclass(frozen=True, eq=False)

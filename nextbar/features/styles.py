@@ -18,12 +18,12 @@ from nextbar.features.catalogue import catalogue
 from nextbar.features.cross_section import SPANS
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.feature_set import FeatureSet, NamedFeatures, category_feature
-from nextbar.features.style_regression import Term
+from nextbar.features.style_regression import REST, Term
 from nextbar.features.windows import LogBars, moving
 from nextbar.study.settings import DEFAULT_STYLES, Study, keyword
 from nextbar.study.timeline import Timeline
 
-SIZE, SECTORS = "size", "sectors"
+SIZE, SECTORS, MARKET = "size", "sectors", "market"
 SIZE_DAYS = 63
 # Each style and each category adds a column to a regression on every date.
 MOST_STYLES, MOST_CATEGORIES = 30, 80
@@ -62,37 +62,43 @@ def _negated(feature: str, inputs: FeatureInputs) -> np.ndarray:
     return -inputs.feature(feature)
 
 
+def styles_named(
+    settings: Iterable[str],
+    timeline: Timeline,
+    features: Iterable[Feature] = (),
+    sources: Mapping[str, bytes] | None = None,
+) -> tuple[Feature, ...]:
+    """Each setting is a built-in style, the name of one of `features`, or anything that a study's `features` takes."""
+    known = {keyword(feature.name): feature for feature in features} | _built_in(timeline)
+    found: list[Feature] = []
+    for name in settings:
+        try:
+            found += [known[name]] if name in known else FeatureSet.of([name], timeline, sources=sources).features
+        except InputError as error:
+            raise InputError(f"A style is one of {', '.join(DEFAULT_STYLES)}, or a feature. {error}") from None
+    if len(found) > MOST_STYLES:
+        raise InputError(f"That names {len(found):,} features as styles, and the limit is {MOST_STYLES}. Name fewer.")
+    return tuple(found)
+
+
 def styles_of(
     study: Study,
     features: Iterable[Feature] = (),
     named: NamedFeatures | None = None,
     sources: Mapping[str, bytes] | None = None,
+    timeline: Timeline | None = None,
 ) -> FeatureSet:
-    """The study's styles, in its order, and then a notebook's `named` ones.
-
-    A setting is a built-in style, the name of one of `features`, or anything that a study's `features` accepts.
-    """
-    settings, timeline = study.styles, study.timeline
-    known = _built_in(timeline) | {keyword(feature.name): feature for feature in features}
-    try:
-        found = [
-            feature
-            for name in settings
-            for feature in (
-                [known[name]] if name in known else FeatureSet.of([name], timeline, sources=sources).features
-            )
-        ]
-        for name, given in (named or {}).items():
-            if isinstance(given, str) and given in known:
-                found.append(replace(known[given], name=name))
-            else:
-                found += FeatureSet.of((), timeline, named={name: given}, sources=sources).features
-    except InputError as error:
-        raise InputError(f"A style is one of {', '.join(DEFAULT_STYLES)}, or a feature. {error}") from None
-    styles = tuple({style.name: style for style in found}.values())
-    if len(styles) > MOST_STYLES:
-        raise InputError(f"`styles` names {len(styles):,} features, and the limit is {MOST_STYLES}. Name fewer.")
-    return FeatureSet(styles, study.lag_context, settings)
+    """The study's styles and then a notebook's `named` ones, for bars of `timeline` or else of the study's length."""
+    timeline, features = timeline or study.timeline, tuple(features)
+    styles = styles_named(study.styles, timeline, features, sources)
+    for name, given in (named or {}).items():
+        if isinstance(given, str) and len(found := styles_named([given], timeline, features, sources)) == 1:
+            styles += (replace(found[0], name=name),)
+        else:
+            styles += FeatureSet.of((), timeline, named={name: given}, sources=sources).features
+    for name in {style.name for style in styles} & {MARKET, SECTORS, REST}:
+        raise InputError(f"A style cannot be named {name}, which is another row of the attribution. Rename it.")
+    return FeatureSet(tuple({style.name: style for style in styles}.values()), study.lag_context, study.styles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +108,7 @@ class StyleValues:
     terms: tuple[Term, ...]
     columns: tuple[np.ndarray, ...]  # one for each term. A category is numbered from 0, and NaN where it is missing
     rows: np.ndarray  # the position of each row in the bars
-    notes: tuple[str, ...]
+    left_out: str  # the styles that the data cannot give, each with the reason
     has_sectors: bool = False  # whether the last term is a column of sectors, which the study did not name as a style
 
     @property
@@ -110,10 +116,20 @@ class StyleValues:
         """How many of the first terms are the study's styles."""
         return len(self.terms) - self.has_sectors
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"Styles left out of the attribution: {self.left_out}.",) if self.left_out else ()
+
+    def at(self, places: np.ndarray) -> list[np.ndarray]:
+        """Each term's values at these places in `rows`, in the same shape. NaN where a place is -1."""
+        return [np.where(places >= 0, column[places], np.nan).astype(float) for column in self.columns]
+
 
 def compute_styles(styles: FeatureSet, data: MarketData, *, with_sectors: bool = True) -> StyleValues:
     """Each style's value for every bar that can get a prediction. A style that ranks no symbols is left out."""
     sectors = _sectors(styles, data) if with_sectors else ()
+    if not (styles.features or sectors):
+        return StyleValues((), (), np.empty(0, int), "")
     matrix = replace(styles, features=(*styles.features, *sectors)).compute(data)
     dates = data.prices["date"].to_numpy()[matrix.rows]
     first_rows = np.flatnonzero(np.concatenate([[True], dates[1:] != dates[:-1]]))[: len(dates)]
@@ -130,9 +146,9 @@ def compute_styles(styles: FeatureSet, data: MarketData, *, with_sectors: bool =
         else:
             terms.append(Term(name, powers=3 if name == SIZE else 1, categories=categories))
             columns.append(values)
-    notes = [f"Styles left out of the attribution: {some((f'{n} ({why})' for n, why in left_out.items()), 10)}."]
+    reasons = some((f"{name} ({why})" for name, why in left_out.items()), 10)
     has_sectors = bool(sectors) and SECTORS not in left_out
-    return StyleValues(tuple(terms), tuple(columns), matrix.rows, tuple(notes) if left_out else (), has_sectors)
+    return StyleValues(tuple(terms), tuple(columns), matrix.rows, reasons, has_sectors)
 
 
 def _sectors(styles: FeatureSet, data: MarketData) -> tuple[Feature, ...]:
@@ -140,9 +156,8 @@ def _sectors(styles: FeatureSet, data: MarketData) -> tuple[Feature, ...]:
     taken = [data.find(name) for style in styles.features if style.is_category for name in style.categories]
     for word in ("sector", "industry"):
         for column in data.columns:
-            if column_key(column.header).removesuffix("name").removesuffix("code").rstrip("_ ").endswith(word):
-                is_taken = column in taken or any(style.name == SECTORS for style in styles.features)
-                return () if is_taken else (replace(category_feature(column.name), name=SECTORS),)
+            if column_key(column.header).removesuffix("name").removesuffix("code").endswith(word):
+                return () if column in taken else (replace(category_feature(column.name), name=SECTORS),)
     return ()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from prefect import flow
 
 from nextbar.features.labels import choose_label
+from nextbar.features.styles import styles_of
 from nextbar.output.progress import warn
 from nextbar.research.backtest import as_json, judge_trials, load_run, write_backtest
 from nextbar.research.sweep import plan_trials, trade, trading_settings
@@ -44,13 +45,14 @@ def backtest(
             tracker = context.tracker
             stored = step(load_run)(tracker, study, run, models)
             trials = plan_trials(stored.predictions, tried)
-            result = step(trade)(stored.data, stored.predictions, trials, stored.summary.horizon)
+            styles = styles_of(study, timeline=stored.data.timeline)
+            result = step(trade)(stored.data, stored.predictions, trials, stored.summary.horizon, styles)
             traded = trials[result.best].model
             with context.run("backtest", {"nextbar.study_run": stored.summary.run_id}) as (run_id, folder):
                 verdict = step(judge_trials)(tracker, run_id, stored, trials, result)
                 step(write_backtest)(tracker, run_id, folder, stored, traded, result, verdict)
 
-        for note in result.backtest.notes:
+        for note in (*result.backtest.notes, *result.backtest.attribution.notes):
             warn(note)
         backtest_page(tracker, run_id, stored.summary, result, verdict)
         return {"name": study.title} | as_json(tracker, run_id, folder, stored, traded, result, verdict)

@@ -19,7 +19,9 @@ from nextbar.data.opening import open_market
 from nextbar.data.sources import load_table, load_universe
 from nextbar.data.stored import StoredMarket
 from nextbar.errors import InputError, NextbarError
+from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import choose_label
+from nextbar.features.styles import styles_of
 from nextbar.live.forecasts import dates_needed, forecasts_on, on_bars, reads_alike, with_up_rates
 from nextbar.live.status import recorded_for
 from nextbar.output.formats import records
@@ -79,10 +81,11 @@ class LiveState:
     notes: tuple[str, ...]
     latest: MarketData | None = None  # the shorter bars that weekly or monthly ones were made from, to the last one
     opens_on: pd.Timestamp | None = None  # Forecasts before this date are not traded, and only feed smoothing.
+    styles: FeatureSet | None = None  # the study's, if `neutral` may need them
 
     def account(self, also: Collection[str] = ()) -> PaperAccount:
         """Run the account, over the forecast symbols and any of `also` that have bars."""
-        market = Market(self.data, {*self.forecasts["symbol"].unique(), *also})
+        market = Market(self.data, {*self.forecasts["symbol"].unique(), *also}, styles=self.styles)
         return follow(market, self.forecasts, self.settings, self.horizon, self.opens_on)
 
 
@@ -108,7 +111,7 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
         causes = " ".join(notes) or "Their histories are too short, or restart at errors that `nextbar check` lists."
         raise InputError(f"No symbol has a forecast from the bars of {last:%F}, so there are no orders. {causes}")
     live = LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), _shorter_bars(study, read))
-    return _ready_to_trade(live)
+    return _ready_to_trade(live, study)
 
 
 def open_paper(workspace: Workspace, study: Study) -> LiveState | None:
@@ -133,7 +136,9 @@ def open_paper(workspace: Workspace, study: Study) -> LiveState | None:
             dates_needed(registry, earlier, settings, study.horizon), registry, version, earlier
         )
         forecasts, notes = pd.concat([warm_up[warm_up["date"] < start], forecasts], ignore_index=True), notes + told
-    return _ready_to_trade(LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), opens_on=start))
+    return _ready_to_trade(
+        LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), opens_on=start), study
+    )
 
 
 def _unsealed_reading(ledger: Ledger, study: Study) -> Reading | None:
@@ -177,13 +182,14 @@ def _version_in_use(registry: Registry, study: Study, ledger: Ledger, day: pd.Ti
     return version, inputs
 
 
-def _ready_to_trade(live: LiveState) -> LiveState:
-    """Add the default thresholds where the strategy needs them, and the notes on ignored settings."""
+def _ready_to_trade(live: LiveState, study: Study) -> LiveState:
+    """Add the default thresholds and the styles where the strategy needs them, and the notes on ignored settings."""
     settings, forecasts, notes = live.settings, live.forecasts, list[str]()
     if settings.reads_up_rate:
         forecasts, notes = with_up_rates(forecasts, live.registry)
     ignored = (*ignored_notes([settings]), *ignored_live_notes(settings))
-    return replace(live, forecasts=forecasts, notes=(*ignored, *live.notes, *notes))
+    styles = styles_of(study) if settings.neutral else None
+    return replace(live, forecasts=forecasts, notes=(*ignored, *live.notes, *notes), styles=styles)
 
 
 def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) -> MarketData:

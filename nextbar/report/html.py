@@ -145,6 +145,7 @@ _TEMPLATES.filters |= {
     "percent": lambda value, places=1: _format_number(value, f".{places}%"),
     "change": lambda value, places=1: _format_number(value, f".{places}%", "+"),
     "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    "records": records,
     "some": some,
     "sentence": lambda text: text[:1].upper() + text[1:],
     "day": lambda when: f"{when:%Y-%m-%d}" if when else "",

@@ -81,6 +81,25 @@ class RuleAnswer(_Record):
     sentence: str
 
 
+class StyleRow(_Record):
+    style: str
+    exposure: float | None
+    rank_ic: float
+    low: float | None
+    high: float | None
+    share: float | None
+
+
+class LiquidityRow(_Record):
+    liquidity: str
+    value_traded: float
+    correlation: float
+    low: float | None
+    high: float | None
+    statistic: float
+    p_value: float | None
+
+
 class Finding(_Record):
     symbol: str | None
     date: date | None
@@ -125,6 +144,8 @@ class RunSummary(_Record):
     has_universe: bool
     holdout: date | None
     best_rule: RuleAnswer | None = None
+    attributions: dict[str, tuple[StyleRow, ...]] = {}  # by model
+    by_liquidity: tuple[LiquidityRow, ...] = ()  # of the selected model
 
     @property
     def outcome(self) -> str:
@@ -195,5 +216,9 @@ def summarise(
         inputs=tuple(inputs),
         has_universe=study.universe is not None,
         holdout=study.holdout,
+        attributions={
+            model: tuple(StyleRow(**row) for row in records(table)) for model, table in comparison.attributions.items()
+        },
+        by_liquidity=tuple(LiquidityRow(**row) for row in records(comparison.liquidity.table)),
         best_rule=RuleAnswer.model_validate(comparison.best_rule) if comparison.best_rule else None,
     )

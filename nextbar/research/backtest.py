@@ -105,6 +105,9 @@ def write_backtest(
         list(pool.map(write_long_csv, (folder / "positions.csv", folder / "trades.csv"), (best.positions, best.trades)))
     if len(best.capacity):
         write_csv(folder / "capacity.csv", best.capacity)
+    write_csv(folder / "attribution.csv", best.attribution.table)
+    if (loadings := best.attribution.loadings) is not None:
+        write_csv(folder / "factor_loadings.csv", loadings)
     write_csv(folder / "sweep.csv", result.table)
     figures = backtest_artifacts(best)
     for name, content in figures.items():
@@ -125,6 +128,8 @@ def write_backtest(
             "p_value": verdict.p_value,
             "trials": verdict.trials,
             "break_even_bps": best.break_even_bps,
+            "return_beyond_styles": best.attribution.table["return"].iloc[-1],
+            "factor_alpha": None if loadings is None else loadings["loading"].iloc[-1],
             "day_late_sharpe": best.day_late.sharpe,
             "overfitting_probability": result.overfitting_probability,
         },
@@ -159,7 +164,9 @@ def as_json(
         "break_even_bps": best.break_even_bps,
         "statistics": statistics_of(best),
         "capacity": records(best.capacity),
+        "attribution": records(best.attribution.table),
+        "factor_loadings": [] if best.attribution.loadings is None else records(best.attribution.loadings),
         "sweep": records(result.table),
         "overfitting_probability": result.overfitting_probability,
-        "notes": list(best.notes),
+        "notes": [*best.notes, *best.attribution.notes],
     }

@@ -10,6 +10,7 @@ from nextbar.backtest.results import Backtest, Sweep
 from nextbar.backtest.runner import sweep
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, unknown
+from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import Label
 from nextbar.output.progress import say
 from nextbar.study.sweeps import MOST_TRIALS, study_settings, too_many_trials
@@ -51,11 +52,18 @@ def plan_trials(models: Collection[str], settings: list[BacktestSettings]) -> di
 
 
 def trade(
-    data: MarketData, predictions: Mapping[str, pd.DataFrame], trials: Mapping[str, Trial], horizon: int
+    data: MarketData,
+    predictions: Mapping[str, pd.DataFrame],
+    trials: Mapping[str, Trial],
+    horizon: int,
+    styles: FeatureSet | None = None,
 ) -> Sweep:
     say(f"Simulating {len(trials)} trials" if len(trials) > 1 else f"Simulating {next(iter(trials))}")
     return sweep(
-        data, {label: (predictions[one.model], one.settings) for label, one in trials.items()}, horizon=horizon
+        data,
+        {label: (predictions[one.model], one.settings) for label, one in trials.items()},
+        horizon=horizon,
+        styles=styles,
     )
 
 

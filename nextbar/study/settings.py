@@ -241,7 +241,7 @@ class Study(BaseModel):
                 block.model_copy(update={"file": absolute(file)}) if (file := getattr(block, "file", None)) else block
             )
 
-        anchored = {
+        anchored: dict[str, Any] = {
             "files": tuple(map(absolute, self.files)),
             "tables": {name: with_absolute_file(table) for name, table in self.tables.items()},
             "universe": self.universe and with_absolute_file(self.universe),
@@ -255,6 +255,8 @@ class Study(BaseModel):
         }
         if isinstance(optimiser := self.trading.get("optimiser"), str):
             anchored["trading"] = self.trading | {"optimiser": user_code.anchor(optimiser.strip(), folder)}
+        if isinstance(factors := self.trading.get("factor_returns"), str) and Path(absolute(factors)).is_file():
+            anchored["trading"] = {**anchored.get("trading", self.trading), "factor_returns": absolute(factors)}
         # Only what changes, so that the study still knows which settings were given.
         return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})
 

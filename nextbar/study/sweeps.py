@@ -9,8 +9,9 @@ from types import GenericAlias
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from nextbar.errors import InputError
-from nextbar.study.settings import PRESETS, Study
-from nextbar.study.trading import CONTROLS, BacktestSettings, as_word
+from nextbar.study import user_code
+from nextbar.study.settings import DEFAULT_STYLES, PRESETS, Study
+from nextbar.study.trading import CONTROLS, STYLES, BacktestSettings, as_word, names_the_styles
 
 _Result = TypeVar("_Result")
 
@@ -38,7 +39,15 @@ def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSetti
     names_a_strategy = any(as_list(given.get(name)) for name in ("strategy", SWEEPS["strategy"]))
     if not names_a_strategy and as_list(given.get("optimiser")) not in ([], ["none"]):
         given, names_a_strategy = {**given, "strategy": "custom"}, True
-    return settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
+    tried = settings_to_try({} if is_presets and names_a_strategy else study.trading, given)
+    # A book that is neutral to other styles is another trial, so its key must name them.
+    own = "" if study.styles == DEFAULT_STYLES else ":" + "+".join(map(user_code.short_name, study.styles))
+    return [
+        one.model_copy(update={"neutral": STYLES + own})
+        if names_the_styles(one.neutral) and (own or ":" in str(one.neutral))
+        else one
+        for one in tried
+    ]
 
 
 def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:

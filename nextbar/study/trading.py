@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -25,7 +26,7 @@ Sizing = Literal["equal", "inverse_volatility"]
 
 BASIS_POINTS = 10_000
 MAX_COST_BPS = BASIS_POINTS  # The whole value of a trade.
-BETA, ESTIMATE, HOLD, CASH = "beta", "estimate", "hold", "cash"
+BETA, STYLES, ESTIMATE, HOLD, CASH = "beta", "styles", "estimate", "hold", "cash"
 
 _READ_BY_STRATEGY = {
     "long_flat": ("threshold",),
@@ -37,7 +38,7 @@ _READ_BY_STRATEGY = {
     "custom": ("optimiser", "borrow_bps"),
 }
 _STRATEGY_SETTINGS = ("threshold", "band", "top_k", "borrow_bps", "optimiser")
-_BACKTEST_ONLY = ("start", "end", "benchmark")
+_BACKTEST_ONLY = ("start", "end", "benchmark", "factor_returns", "factor_units")
 CONTROLS = (
     "smoothing",
     "rebalance",
@@ -98,7 +99,7 @@ class BacktestSettings(BaseModel):
         default=0.0, ge=0, description="Keep a symbol until it leaves the first top_k × (1 + buffer) places."
     )
     neutral: str | None = Field(
-        default=None, description="Balance longs and shorts in each category of this column, or in beta."
+        default=None, description="Balance longs and shorts in beta, styles, a feature, or a column's categories."
     )
     sizing: Sizing = Field(default="equal", description="inverse_volatility holds less of what moves more.")
     max_weight: float | None = Field(
@@ -141,6 +142,12 @@ class BacktestSettings(BaseModel):
     optimiser: str | Callable[..., Any] | None = Field(
         default=None, description="The strategy custom: your function from scores to weights, as file.py:name."
     )
+    factor_returns: str | None = Field(
+        default=None, description="Regress the returns on this file, or table of the study, of factors' returns."
+    )
+    factor_units: Literal["percent", "fractions"] | None = Field(
+        default=None, description="Whether factor_returns writes a gain of 1% as 1 (percent) or 0.01 (fractions)."
+    )
 
     def __init__(self, /, **settings: Any) -> None:
         for name in settings.keys() - type(self).model_fields.keys():
@@ -162,9 +169,13 @@ class BacktestSettings(BaseModel):
         name = str(info.field_name)
         if isinstance(value, bool):
             raise ValueError("It cannot be true or false")
+        if name == "factor_returns" and isinstance(value, Path):
+            return str(value)
         if not isinstance(value, str):
             return value
         text = value.strip()
+        if name == "factor_units":
+            return {"%": "percent", "fraction": "fractions"}.get(text.lower(), text.lower())
         if name in ("strategy", "rebalance", "sizing") or text.lower() in _KEYWORDS.get(name, ()):
             return text.lower().replace("-", "_")
         if name == "cash_rate":
@@ -212,6 +223,11 @@ class BacktestSettings(BaseModel):
             raise InputError(
                 f"neutral={self.neutral} needs a book that is always both long and short, and {self.strategy} is not. "
                 "Choose the strategy rank or top_bottom, or set neutral to none."
+            )
+        if self.factor_returns and not self.factor_units:
+            raise InputError(
+                "factor_returns needs factor_units: percent if it writes a gain of 1% as 1, "
+                "or fractions if it writes 0.01 or 1%."
             )
         if self.buffer and not self.picks_top_k:
             raise InputError(
@@ -284,6 +300,11 @@ class BacktestSettings(BaseModel):
 
     def _changed(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
+
+def names_the_styles(neutral: str | None) -> bool:
+    """Whether `neutral` is `styles`. For a study with styles of its own, their names follow a colon."""
+    return (neutral or "").lower().partition(":")[0] == STYLES
 
 
 def _asks_for_default(value: object) -> bool:

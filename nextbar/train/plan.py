@@ -82,7 +82,8 @@ class Plan:
         BacktestSettings(**study.trading)
         outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
         compared = choose_models(study, models, sources, chosen.features)
-        return cls(study, chosen, outcome, compared, styles_of(study, chosen.features, styles, sources))
+        named = [feature for feature in chosen.features if feature.name in (features or {})]
+        return cls(study, chosen, outcome, compared, styles_of(study, named, styles, sources))
 
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nextbar.features.style_regression import Term, date_blocks, regressors, scaled_ranks, split, sums_of_products
+from nextbar.features.style_regression import REST, Term, date_blocks, regressors, scaled_ranks, split, sums_of_products
 from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections
-
-REST = "rest"
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,7 @@ def evidence_by_liquidity(
         frames.append(skill_columns(evidence)[name])
     if len(records) < 2 or records[-1]["liquidity"] != LIQUIDITY[-1]:
         return LiquidityEvidence(pd.DataFrame(columns=COLUMNS))
-    gaps = pd.concat([thinner - frames[-1] for thinner in frames[:-1]], axis=1, ignore_index=True)
+    gaps = pd.concat([thinner - frames[-1] for thinner in frames[:-1]], axis=1, ignore_index=True, sort=True)
     thinner = max_test(gaps, outcomes.block, seed=seed, fewest_dates=outcomes.fewest_dates)
     table = pd.DataFrame(records, columns=COLUMNS).astype({"p_value": float, "dates": int})
     return LiquidityEvidence(table, thinner.p_value)

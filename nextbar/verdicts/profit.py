@@ -172,7 +172,7 @@ def _conclude(backtest: Backtest, p_value: float | None, trials: int) -> tuple[b
     luck = f"luck alone would give{among} such a lead {_how_often(p_value)}"
     if p_value >= PROFIT_LEVEL:
         return False, f"Not proven: {happened}. {lead}, but that could be luck: {luck}."
-    return True, f"Profitable: {happened}. {lead}, and {luck}."
+    return True, f"Profitable: {happened}. {lead}, and {luck}. {backtest.attribution.sentence}".rstrip()
 
 
 def _result(total_return: float) -> str:

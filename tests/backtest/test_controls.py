@@ -163,7 +163,7 @@ def test_the_description_gives_the_book_that_was_really_held():
     ("settings", "cause"),
     [
         ({"strategy": "rank", "neutral": "country"}, "neutral=country cannot be used. There is no column 'country'"),
-        ({"strategy": "rank", "neutral": "spread"}, "different values|Name a column that symbols share"),
+        ({"strategy": "rank", "neutral": "category:spread"}, "different values|Name a column that symbols share"),
         ({"strategy": "top_bottom", "top_k": 3, "neutral": "sector"}, "needs 6 symbols to rank in one category"),
         ({"spread": "sector"}, "spread=sector needs a column of finite numbers"),
         ({"spread": "volume"}, "in basis points"),
