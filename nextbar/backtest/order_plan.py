@@ -63,9 +63,11 @@ class OrderPlan:
             return np.log(max(self.run(cost_bps=cost_bps).equity[-1], np.finfo(float).tiny))
 
         def solve(target: float) -> float | None:
-            if log_equity(0.0) <= target or log_equity(1.0) >= log_equity(0.0):
+            if log_equity(0.0) <= target:
                 return None
-            high = min(1.1 * (log_equity(0.0) - target) / (log_equity(0.0) - log_equity(1.0)), MAX_COST_BPS)
+            # Rounding to lots can hide the effect of one basis point. The search then starts from the highest cost.
+            slope = max(log_equity(0.0) - log_equity(1.0), 1e-12)
+            high = min(1.1 * (log_equity(0.0) - target) / slope, MAX_COST_BPS)
             while log_equity(high) > target:
                 if high == MAX_COST_BPS:
                     return None
