@@ -119,6 +119,7 @@ class Book:
     # By symbol, at the last close: the tranche that the next order replaces, and what is still to be bought.
     oldest_tranche: np.ndarray
     unfilled: np.ndarray
+    is_waiting: np.ndarray  # by symbol: a price limit has stopped its latest order so far
 
     @property
     def ruined_on(self) -> pd.Timestamp | None:
@@ -164,7 +165,7 @@ class Book:
     def profits(self) -> np.ndarray:
         """What each symbol added to equity on each date, after costs."""
         grid = self.grid
-        from_carried = self._carried() * (grid.overnight * grid.session - 1)
+        from_carried = self._held_before() * (grid.overnight * np.where(grid.cashed_out, 1, grid.session) - 1)
         from_open = self.traded * grid.at_open * (grid.session - 1)
         profits = from_carried + from_open - self.costs()
         if len(self.exits):
@@ -173,7 +174,7 @@ class Book:
         if self.ruined_on is not None:
             # No more than the equity can be lost. The symbols that were down at the open or the close share it.
             day = int(np.argmin(self.equity))
-            overnight = self._carried()[day] * (grid.overnight[day] - 1)
+            overnight = self._held_before()[day] * (grid.overnight[day] - 1)
             losses = np.minimum(np.minimum(profits[day], overnight), 0)
             profits[day] = -self.equity[day - 1] * losses / losses.sum()
         return profits
@@ -207,7 +208,14 @@ class Book:
 
     def _carried(self) -> np.ndarray:
         """The positions brought into each date."""
-        return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]]) * ~self.grid.cashed_out
+        return self._held_before() * ~self.grid.cashed_out
+
+    def _held_before(self) -> np.ndarray:
+        return np.vstack([np.zeros_like(self.held[:1]), self.held[:-1]])
+
+    def delistings(self) -> np.ndarray:
+        """Where a position was paid out because its listing had ended."""
+        return (self._held_before() != 0) & self.grid.cashed_out
 
     def _with_exits(self, amounts: np.ndarray, for_each_exit: np.ndarray | int) -> np.ndarray:
         np.add.at(amounts, (self.exits["row"], self.exits["column"]), for_each_exit)
@@ -243,34 +251,54 @@ class _Account:
         self.exit_row, self.exit_price = np.full((2, *self.tranches.shape), np.nan)
         self.exits: list[tuple[int, int, float, float, float]] = []
         self.unfinished = np.zeros(self.symbols, dtype=bool)  # the last order is still being worked
+        # By symbol, the row of an order that a price limit has stopped, or -1.
+        self.waiting, self.any_waiting = np.full(self.symbols, -1), False
+        self.locked_days = set(np.flatnonzero(grid.locked.any(axis=1)))
 
     def worth(self) -> float:
         return self.cash + self.values.sum()
 
-    def cash_out(self, symbols: np.ndarray) -> None:
-        self.cash += self.values[:, symbols].sum()
-        self.values[:, symbols] = 0
+    def cash_out(self, day: int) -> None:
+        symbols = self.grid.cashed_out[day]
+        self.cash += (self.values[:, symbols] * self.grid.overnight[day, symbols]).sum()
+        self.values[:, symbols], self.waiting[symbols] = 0, -1
+
+    def past_the_limits(
+        self, day: int, ordered: np.ndarray, tradable: np.ndarray, worth: float
+    ) -> tuple[np.ndarray, Any]:
+        """Which symbols' orders can fill now, and where each is in `orders`. The others wait, until replaced."""
+        orders, rows = self.orders, np.where(ordered, day, self.waiting)
+        due, at = tradable & (rows >= 0), (rows, np.arange(self.symbols))
+        bought = orders.targets[at] * (worth / orders.tranches) - self.cells[self.oldest]
+        if orders.closing is not None:
+            bought = np.where(orders.closing[at], -self.tranches.sum(axis=0), bought)
+        filled = due & (self.grid.can_fill(day, bought) | (np.abs(bought) < _ROUNDING * worth))
+        self.waiting = np.where(filled, -1, rows)
+        self.any_waiting = bool(self.waiting.max() >= 0)
+        return filled, at
 
     def fill(self, day: int, ordered: np.ndarray, tradable: np.ndarray, worth: float) -> np.ndarray:
         """Fill the orders of one open or close, and return the value bought of each symbol (negative if sold)."""
         orders, oldest = self.orders, self.oldest
+        has_limits = self.any_waiting or day in self.locked_days
+        ordered, at = self.past_the_limits(day, ordered, tradable, worth) if has_limits else (ordered, day)
         before = self.cells[oldest]
-        after = np.where(ordered, orders.targets[day] * (worth / orders.tranches), before)
+        after = np.where(ordered, orders.targets[at] * (worth / orders.tranches), before)
         self.cells[oldest] = after
         bought = after - before
-        if orders.closing is not None and (closing := ordered & orders.closing[day]).any():
+        if orders.closing is not None and (closing := ordered & orders.closing[at]).any():
             bought -= closing * self.tranches.sum(axis=0)
             self.tranches[:, closing] = 0
         if orders.exits:
-            np.put(self.exit_row, oldest[ordered], orders.exits.row[day, ordered])
-            np.put(self.exit_price, oldest[ordered], orders.exits.price[day, ordered])
+            np.put(self.exit_row, oldest[ordered], orders.exits.row[at][ordered])
+            np.put(self.exit_price, oldest[ordered], orders.exits.price[at][ordered])
         if (limit := self.costs.limit(day)) is not None:
             wanted = sought = bought - self.behind
             if (lot := self.costs.lot(day)) is not None:
                 # What is short of a lot waits for the symbol's next order.
                 held = self.tranches.sum(axis=0) - wanted
                 sought, limit = trade_in_lots(wanted, held, lot) * (ordered | self.unfinished), whole_lots(limit, lot)
-            bought = np.clip(sought, -limit, limit) * tradable
+            bought = np.clip(sought, -limit, limit) * (tradable & self.grid.can_fill(day, sought))
             self.unfinished = np.where(tradable, bought != sought, self.unfinished)
             self.behind[:] = bought - wanted
         self.cash -= bought.sum() + self.costs.of(bought, day).sum()
@@ -320,7 +348,7 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
         interest = account.cash * cash_return[day]
         fee = -borrow_rate[day] * np.minimum(held[day - 1], 0) @ ~grid.cashed_out[day] if costs.borrow_bps else 0.0
         if day in delisting_days:
-            account.cash_out(grid.cashed_out[day])
+            account.cash_out(day)
         for growth, fills, tradable, days_with_fills in moments:
             if marks_at_open is not None and growth is grid.session:
                 account.leave_at_barriers(day, marks_at_open[day])
@@ -328,7 +356,7 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
             worth = account.worth()
             if worth <= 0:
                 break
-            if day in days_with_fills:
+            if day in days_with_fills or account.any_waiting:
                 traded[day] += account.fill(day, fills[day], tradable[day], worth)
         account.cash += interest - fee
         if min(worth, closing_worth := account.worth()) <= 0:
@@ -349,4 +377,5 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
         cash_return=cash_return,
         oldest_tranche=account.cells[account.oldest],
         unfilled=-account.behind,
+        is_waiting=account.waiting >= 0,
     )

@@ -1,5 +1,7 @@
 """The sentences that describe a backtest: its strategy, what it held, its costs, and notes on the data."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from nextbar.backtest.account import Book
@@ -8,6 +10,9 @@ from nextbar.backtest.market import VOLATILITY_DAYS
 from nextbar.backtest.results import BookShape
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
+
+# About the mean return of stocks that were delisted for poor performance (Shumway, 1997, Journal of Finance).
+HARSH_DELISTING = -0.3
 
 
 def describe_strategy(
@@ -110,16 +115,16 @@ def book_notes(book: Book) -> list[str]:
     grid = book.grid
     by_symbol = {
         "Listed late, and not traded before the first bar": grid.not_yet_listed,
-        "Bars end early. A position became cash at the last close, though a real delisting can pay far less": (
-            grid.delisted[-1:]
-        ),
-        "A long gap in the bars counts as a delisting at the last close before it, and a new listing": grid.after_gap,
+        "Bars end early. A position became cash at the last close, plus any `delisting_return`": grid.delisted[-1:],
+        "A long gap of over a year counts as a delisting at the last close, and a new listing": grid.after_gap,
+        "A long gap of up to a year counts as a halt. Positions were held through it": grid.after_halt,
+        "Some bars were locked at a price limit. Purchases waited at limit up, and sales at limit down": grid.locked,
         "Some bars had no volume. Nothing filled on them, and orders waited": grid.has_bar & ~grid.tradable,
         "No bar on some dates when other symbols have one. Positions kept their last price and orders waited": (
             grid.listed & ~grid.has_bar
         ),
         "Bars were dropped as faulty. Positions were carried over each break with no gain or loss": grid.after_drop,
-        "Some orders filled at the close, because the open was missing or only repeated the close before": (
+        "Some orders filled at the close, because the open was missing, stale or an index's": (
             (book.traded != 0) & ~grid.at_open
         ),
     }
@@ -139,6 +144,18 @@ def book_notes(book: Book) -> list[str]:
     if book.ruined_on is not None:
         notes.append(f"All equity was lost on {book.ruined_on:%Y-%m-%d}. It stays at 0, and nothing trades after that.")
     return notes
+
+
+def delisting_notes(book: Book, rerun: Callable[[float], Book]) -> list[str]:
+    """What the result would be had delistings cost `HARSH_DELISTING`. `rerun` trades again at a delisting return."""
+    delisted = book.delistings()
+    if np.allclose(book.grid.overnight[delisted], 1 + HARSH_DELISTING):
+        return []
+    own, harsh = book.equity[-1], rerun(HARSH_DELISTING).equity[-1]
+    return [
+        f"{_counted(int(delisted.sum()), 'position')} ended in a delisting. At a delisting return of "
+        f"{HARSH_DELISTING:.0%}, the total return would be {harsh - 1:+,.1%} in place of {own - 1:+,.1%}."
+    ]
 
 
 def fills_used(book: Book) -> str:

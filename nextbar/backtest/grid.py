@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import Fill, fills_on, tradable_prices
+from nextbar.data.fills import FREE, NO_VOLUME, Fill, can_fill, fills_on, listing_starts, tradable_prices
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.timeline import DAY, Timeline
-
-_HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date may only be on holiday.
+from nextbar.study.timeline import DAY, Timeline, after_long_gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +19,16 @@ class PriceGrid:
     symbols: pd.Index
     timeline: Timeline
     has_bar: np.ndarray
-    tradable: np.ndarray  # the bars on which an order can fill
+    tradable: np.ndarray  # the bars on which something traded
+    block: np.ndarray  # FREE, or what stops orders at the fill price
     at_open: np.ndarray  # an order that fills on this bar does so at its open, not its close
     fill_price: np.ndarray  # adjusted; NaN where there is no bar
-    overnight: np.ndarray  # growth of a position from the last close to the open; 1 where the open cannot be traded
+    # The growth of a position from the last close to the open, or to its payment where it is `cashed_out`.
+    overnight: np.ndarray  # 1 where the open cannot be traded
     session: np.ndarray  # growth from there to the close
     after_drop: np.ndarray  # the first bar after bars that the data checks dropped
-    after_gap: np.ndarray  # the first bar of a new listing, after a long gap
+    after_gap: np.ndarray  # the first bar of a new listing, after a gap of over a year
+    after_halt: np.ndarray  # the first bar after a shorter long gap
     not_yet_listed: np.ndarray
     delisted: np.ndarray  # from the date after a listing's last bar, until a new listing
     cashed_out: np.ndarray  # the date after a listing's last bar, on which a position has become cash
@@ -40,6 +41,18 @@ class PriceGrid:
     def close(self) -> np.ndarray:
         """The adjusted close, or NaN where there is no bar."""
         return np.where(self.at_open, self.fill_price * self.session, self.fill_price)
+
+    @property
+    def locked(self) -> np.ndarray:
+        """The bars that are locked at a price limit, so that only buyers or only sellers can trade."""
+        return self.tradable & (self.block != FREE)
+
+    def can_fill(self, day: int, bought: np.ndarray) -> np.ndarray:
+        """By symbol, whether no limit stops this purchase, or this sale if it is negative."""
+        return can_fill(self.block[day], bought)
+
+    def with_delisting_return(self, delisting_return: float) -> "PriceGrid":
+        return replace(self, overnight=np.where(self.cashed_out, 1 + delisting_return, self.overnight))
 
     def names(self, where: np.ndarray) -> str:
         """The symbols for which `where` is true on any date, listed for a message."""
@@ -72,14 +85,14 @@ def lay_out(
     *,
     timeline: Timeline = DAY,
     fill: Fill = "auto",
-    needs_volume: bool = False,
+    delisting_return: float | np.ndarray = 0.0,
 ) -> PriceGrid:
     """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs.
 
-    With `needs_volume`, nothing fills on a bar with a volume of 0, once its symbol has reported any volume.
+    `delisting_return` is one number, or one for each bar.
     """
     _refuse_impossible_prices(bars)
-    prices = tradable_prices(bars, fill)
+    prices = tradable_prices(bars, fill, delisting_return=delisting_return, timeline=timeline, last_date=dates[-1])
     first_bar = series_starts(bars[["symbol"]])
     column, symbols = np.cumsum(first_bar) - 1, bars["symbol"][first_bar]
     row = dates.get_indexer(prices["date"])
@@ -88,9 +101,10 @@ def lay_out(
         raise InputError(f"More than one bar for {_places(bars[repeated])}. Keep one bar for each symbol and date.")
 
     opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
-    starts, listing = series_starts(bars), series_starts(bars.filter(["symbol", "after_gap"]))
+    starts, listing = series_starts(bars), listing_starts(bars)
     # The bar before decides where an order fills. A listing's first bar has none, so it decides for itself.
-    wants_open = np.where(listing, fill != "close", np.roll(prices["fill_at_open"].to_numpy(), 1))
+    decides = prices["fill_at_open"].to_numpy()
+    wants_open = np.where(listing, decides, np.roll(decides, 1))
     fills = fills_on(prices, np.arange(len(prices)), wants_open)
     at_open, fill_price = fills.at_open, fills.price
     # No return spans a break: a position comes out of it at the value with which it went in.
@@ -99,32 +113,30 @@ def lay_out(
 
     cells = row * len(symbols) + column
 
-    def grid(values: np.ndarray | bool, empty: float | bool) -> np.ndarray:
+    def grid(values: np.ndarray | bool, empty: float | bool | np.int8) -> np.ndarray:
         laid = np.full(len(dates) * len(symbols), empty)
         laid[cells] = values
         return laid.reshape(len(dates), len(symbols))
 
-    has_bar = tradable = grid(True, False)
-    if needs_volume:
-        volume = prices["volume"].to_numpy()
-        tradable = has_bar & ~(grid(volume == 0, False) & np.logical_or.accumulate(grid(volume > 0, False), axis=0))
-
-    may_be_on_holiday = np.roll(first_bar, -1) & (
-        row >= dates.searchsorted(dates[-1] - timeline.holiday(_HOLIDAY_DAYS))
-    )
-    cashed_out = np.roll(grid(np.roll(listing, -1) & ~may_be_on_holiday, False), 1, axis=0)
+    has_bar, block = grid(True, False), grid(fills.block, np.int8(FREE))
+    overnight, cashed_out = grid(opening / last_close, 1.0), np.zeros_like(has_bar)
+    ends = prices["delisting_return"].dropna()
+    after_end = row[ends.index] + 1, column[ends.index]
+    overnight[after_end], cashed_out[after_end] = 1 + ends.to_numpy(), True
     return PriceGrid(
         dates=dates,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
         timeline=timeline,
         has_bar=has_bar,
-        tradable=tradable,
+        tradable=has_bar & (block != NO_VOLUME),
+        block=block,
         at_open=grid(at_open, False),
         fill_price=grid(fill_price, np.nan),
-        overnight=grid(opening / last_close, 1.0),
+        overnight=overnight,
         session=grid(close / opening, 1.0),
         after_drop=grid(starts & ~listing, False),
         after_gap=grid(listing & ~first_bar, False),
+        after_halt=grid(after_long_gaps(prices["date"], first_bar) & ~listing, False),
         not_yet_listed=np.arange(len(dates))[:, None] < row[first_bar],
         delisted=latest_row(cashed_out) > latest_row(has_bar),
         cashed_out=cashed_out,

@@ -39,7 +39,6 @@ class Market:
         symbols: Collection[str],
         dates: pd.DatetimeIndex | None = None,
         *,
-        needs_volume: bool = True,
         styles: FeatureSet | None = None,
     ) -> None:
         self.data, self.styles = data, styles or FeatureSet(styles_named(DEFAULT_STYLES, data.timeline))
@@ -48,7 +47,10 @@ class Market:
             raise InputError("No symbol has both bars and out-of-sample predictions, so there is nothing to trade.")
         bars = data.bars if self._chosen.all() else data.bars[self._chosen]
         dates = calendar(bars) if dates is None else dates
-        self.grid: PriceGrid = lay_out(bars, dates, timeline=data.timeline, fill=data.fill, needs_volume=needs_volume)
+        at_delisting = np.broadcast_to(data.delisting_returns, len(data.bars))[self._chosen]
+        self.grid: PriceGrid = lay_out(
+            bars, dates, timeline=data.timeline, fill=data.fill, delisting_return=at_delisting
+        )
 
     @cached_property
     def last_bar(self) -> np.ndarray:

@@ -51,6 +51,9 @@ class OrderPlan:
             late = replace(late, exits=_exits_a_bar_later(self.grid, late.exits))
         return trade(self.grid, late, self.costs)
 
+    def run_with_delisting_return(self, delisting_return: float) -> Book:
+        return trade(self.grid.with_delisting_return(delisting_return), self.orders, self.costs)
+
     def run_buy_and_hold(self) -> Book:
         return hold(self.grid, self.listed, self.costs)
 
@@ -161,7 +164,7 @@ def _early_exits(grid: PriceGrid, exits: Exits, weights: np.ndarray, horizon: in
 
 def _exits_a_bar_later(grid: PriceGrid, exits: Exits) -> Exits:
     days = len(grid.dates)
-    tradable_rows = np.where(grid.tradable, np.arange(days)[:, None], days)
+    tradable_rows = np.where(grid.tradable & ~grid.locked, np.arange(days)[:, None], days)
     following = np.minimum.accumulate(np.vstack([tradable_rows[1:], tradable_rows[:1] * 0 + days])[::-1], axis=0)[::-1]
     row = np.take_along_axis(following, np.nan_to_num(exits.row).clip(0, days - 1).astype(np.int32), axis=0)
     price = np.take_along_axis(grid.fill_price, np.minimum(row, days - 1), axis=0)

@@ -9,7 +9,7 @@ import pandas as pd
 from nextbar.backtest import performance
 from nextbar.backtest.account import Book, Costs
 from nextbar.backtest.attribution import attribute
-from nextbar.backtest.description import book_notes, describe_costs, describe_strategy, fills_used
+from nextbar.backtest.description import book_notes, delisting_notes, describe_costs, describe_strategy, fills_used
 from nextbar.backtest.factor_returns import FactorReturns, read_factor_returns, regress_on_factors
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.neutral import neutral_to
@@ -153,6 +153,7 @@ def analyse(
         notes=(
             *setting_notes,
             *book_notes(book),
+            *delisting_notes(book, plan.run_with_delisting_return),
             *plan.notes,
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),

@@ -9,13 +9,17 @@ import numpy as np
 import pandas as pd
 
 from nextbar.backtest.account import Book, Costs, Orders, trade
-from nextbar.backtest.description import book_notes
-from nextbar.backtest.grid import PriceGrid, calendar, lay_out
+from nextbar.backtest.description import book_notes, delisting_notes
+from nextbar.backtest.grid import PriceGrid, calendar
+from nextbar.backtest.market import Market
 from nextbar.data.checks import without_fillers
 from nextbar.data.files import as_bars
+from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA
+from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.timeline import after_long_gaps
+from nextbar.study.settings import Study, validated
+from nextbar.study.timeline import DAY, after_long_gaps
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -48,12 +52,17 @@ class Simulation:
 
 
 def simulate(
-    bars: pd.DataFrame, weights: pd.DataFrame, *, cost_bps: float = 0.0, borrow_bps: float = 0.0
+    bars: pd.DataFrame,
+    weights: pd.DataFrame,
+    *,
+    cost_bps: float = 0.0,
+    borrow_bps: float = 0.0,
+    delisting_return: float | str = 0.0,
 ) -> Simulation:
     """Trade your own target weights on past bars, at prices adjusted for splits and dividends.
 
     A weight is decided at its date's close and fills on the symbol's next bar: at the open, or at the close where
-    there is no open to trade.
+    there is no open to trade. It waits while a bar has no trade, or is locked at a price limit against it.
 
     Args:
         bars: Prices, with a row for each date and symbol, as `read_bars` returns them.
@@ -61,6 +70,8 @@ def simulate(
             absent date is no order, and the shares are kept.
         cost_bps: Commission plus slippage per side, in basis points of the value traded.
         borrow_bps: The yearly fee on the value of short positions, in basis points.
+        delisting_return: What a position earns after the last close of a symbol whose bars end early, such as -0.3.
+            Or the name of a column of `bars` that holds it on that last bar.
 
     Returns:
         The equity, returns, positions and trades, with notes on anything that affected them.
@@ -72,12 +83,14 @@ def simulate(
         if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
             raise InputError(f"{name} is {rate!r}. It must be a finite number of basis points, 0 or more.")
     weights = _as_weights(weights)
-    bars, notes = _as_bars_with_breaks(bars)
-    grid = _grid_for(bars, weights.columns)
+    data, notes = _as_market(bars, validated(Study, {"delisting_return": delisting_return}).delisting_return)
+    grid = _grid_for(data, weights.columns)
     decided, timing_notes = _on_calendar(weights, grid)
-    book = trade(grid, Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps))
+    orders, costs = Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps)
+    book = trade(grid, orders, costs)
 
     notes += timing_notes + book_notes(book)
+    notes += delisting_notes(book, lambda other: trade(grid.with_delisting_return(other), orders, costs))
     invested = np.nansum(decided, axis=1).max()
     if invested > _FULLY_INVESTED:
         notes.append(f"Weights add up to as much as {invested:.3g} times equity. Borrowed cash was charged nothing.")
@@ -89,15 +102,15 @@ def simulate(
     )
 
 
-def _as_bars_with_breaks(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    loaded = as_bars(frame)
+def _as_market(frame: pd.DataFrame, delisting_return: float | str) -> tuple[MarketData, list[str]]:
+    loaded = as_bars(frame, extra=ALL_EXTRA if isinstance(delisting_return, str) else NO_EXTRA)
     bars, notes = without_fillers(loaded.bars)
     if "after_drop" in frame and frame["after_drop"].any():
         breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
         keys = ["date", "symbol"]
         bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
-    after_gap = after_long_gaps(bars["date"], series_starts(bars[["symbol"]]))
-    return bars.assign(after_gap=after_gap), [*loaded.notes, *notes]
+    after_gap = after_long_gaps(bars["date"], series_starts(bars[["symbol"]])) & DAY.is_new_listing(bars["date"])
+    return MarketData(bars.assign(after_gap=after_gap), delisting_return=delisting_return), [*loaded.notes, *notes]
 
 
 def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
@@ -133,7 +146,8 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values, index=dates, columns=symbols, copy=False).sort_index()
 
 
-def _grid_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
+def _grid_for(data: MarketData, symbols: pd.Index) -> PriceGrid:
+    bars = data.bars
     known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
     unknown = symbols.difference(known)
     if len(unknown):
@@ -141,7 +155,7 @@ def _grid_for(bars: pd.DataFrame, symbols: pd.Index) -> PriceGrid:
             f"There are weights for {some(unknown)}, but no bars. Drop those columns or add their bars. "
             f"The bars hold: {some(known) or 'nothing'}."
         )
-    return lay_out(bars if len(known) == len(symbols) else bars[bars["symbol"].isin(symbols)], calendar(bars))
+    return Market(data, symbols, calendar(bars)).grid
 
 
 def _on_calendar(weights: pd.DataFrame, grid: PriceGrid) -> tuple[np.ndarray, list[str]]:

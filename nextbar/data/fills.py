@@ -1,59 +1,215 @@
-"""The price at which an order fills. Labels, factor analysis, backtests and orders share this one rule."""
+"""Where an order fills, and whether it can. Labels, factor analysis, backtests and orders share this one rule.
 
+`tradable_prices` marks each bar, using no later bar except to see that a listing has ended. `fills_on` reads the marks.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
 from nextbar.data.prices import UNCHANGED, adjust, series_starts, whole_series
-from nextbar.study.timeline import elapsed_days
+from nextbar.errors import InputError, some
+from nextbar.study.timeline import DAY, Timeline, elapsed_days
 
 Fill = Literal["auto", "open", "close"]
+
+# A column of the bars that is True for an index whose symbol does not begin with ^. Stored bars keep it.
+OF_AN_INDEX = "of_an_index"
+# What stops an order at an open or a close.
+FREE, LIMIT_UP, LIMIT_DOWN, NO_VOLUME = 0, 1, 2, 3
 
 STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 40, 10, 0.8
 # An open is next to the last close when it is within this share of a usual day's move, or within the least spread.
 NEAR_MOVE, NEAR_PRICE, NEAR_SHARE = 0.1, 0.0002, 0.9
 _CALENDAR_DAYS_A_SESSION, _LARGEST_MOVE = 1.4, 0.5
 
+LOOKBACK = 750  # bars: the window of the gap test, and the longest that a price limit is remembered
+# The S&P 500's gaps have a correlation of 0.2 to 0.5 with its sessions, and a large stock's rarely pass 0.15.
+GAP_CORRELATION, GAP_T_STATISTIC = 0.18, 4.0
+_LARGEST_SCALED_MOVE = 1.5
 
-def fills_at_open(
-    opens: np.ndarray, close: np.ndarray, dates: np.ndarray, starts: np.ndarray, fill: Fill
-) -> np.ndarray:
-    """For each bar, whether an order decided at its close fills at the next open. If not, it fills at the next close.
+SMALLEST_LIMIT = 0.018  # India's narrowest band of 2%, less rounding to the tick
+LIMIT_TOLERANCE = 0.1  # a move within this share of the limit is at the limit
+THIN_SHARE = 0.01  # a symbol with more one-priced quiet bars than this, per bar with a range, is thin and not locked
 
-    With `auto`, it fills at the close while the symbol's recent opens are stale: equal to the close before them, or
-    very near it. Such an open is a price that the features have already seen, as in a market that never shuts.
+HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date may only be on holiday.
+_LEAST_LEFT = 1e-6  # of a delisted price, so that a total loss still has a logarithm
+
+
+def mark_indices(bars: pd.DataFrame, indices: Collection[str]) -> pd.DataFrame:
+    """The bars, with the column `OF_AN_INDEX` if some of `indices` cannot be told by their symbols."""
+    unmarked = [symbol for symbol in indices if not symbol.startswith("^")]
+    return bars.assign(**{OF_AN_INDEX: bars["symbol"].isin(unmarked)}) if unmarked else bars
+
+
+def is_index(bars: pd.DataFrame) -> np.ndarray:
+    first = np.flatnonzero(series_starts(bars[["symbol"]]))
+    named = bars["symbol"].iloc[first].astype("str").str.startswith("^").to_numpy(dtype=bool)
+    marked = bars[OF_AN_INDEX].eq(True).to_numpy(dtype=bool) if OF_AN_INDEX in bars else False
+    return np.repeat(named, np.diff(first, append=len(bars))) | marked
+
+
+def listing_starts(bars: pd.DataFrame) -> np.ndarray:
+    """True on a symbol's first bar, and on the first bar of each later listing under that symbol."""
+    return series_starts(bars.filter(["symbol", "after_gap"]))
+
+
+def checked_delisting_returns(name: str, column: pd.Series) -> np.ndarray:
+    """The values of the column that `delisting_return` names. Raises InputError unless they can be returns."""
+    given = column.dropna()
+    wrong = given[(given < -1) | np.isinf(given)] if pd.api.types.is_numeric_dtype(column) else given
+    if len(wrong):
+        raise InputError(
+            f"delisting_return={name} holds {some(wrong.unique(), 3)}. Each value must be a fraction of the last "
+            "close, from -1 up, such as -0.3. Correct the column, and leave a cell empty where the return is unknown."
+        )
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def tradable_prices(
+    bars: pd.DataFrame,
+    fill: Fill = "auto",
+    *,
+    delisting_return: float | np.ndarray = 0.0,
+    timeline: Timeline = DAY,
+    last_date: pd.Timestamp | None = None,
+) -> pd.DataFrame:
+    """The frame of `adjust`, with these columns too:
+
+    - `fill_at_open`: whether an order decided at this bar's close fills at the next open, not the next close.
+    - `open_block`, `close_block`: FREE, or what stops orders at that price.
+    - `delisting_return`: on a listing's last bar, what a position earns after that close. NaN on every other bar.
+
+    `delisting_return` is one number or one for each bar. `last_date` is the market's, if it has other symbols too.
     """
-    if fill != "auto":
-        return np.isfinite(opens) & (fill == "open")
-    row = np.arange(len(close))
-    seen = np.minimum(row - np.maximum.accumulate(np.where(starts, row, 0)), STALE_WINDOW)
+    prices, listings = adjust(bars), listing_starts(bars)
+    at_open = np.isfinite(prices["open"].to_numpy()) & (fill != "close")
+    if fill == "auto":
+        at_open &= ~stale_opens(bars, prices) & ~is_index(bars)
+    starts, (open_block, close_block) = series_starts(bars), np.empty((2, len(bars)), np.int8)
+    for part in whole_series(listings):
+        open_block[part], close_block[part] = _blocks(prices.iloc[part], starts[part], listings[part])
 
-    def recent(values: np.ndarray) -> np.ndarray:
-        totals = np.cumsum(np.where(starts | ~np.isfinite(values), 0, values))
-        return (totals - totals[row - seen]) / np.maximum(seen, 1)
+    ends, dates = np.flatnonzero(np.roll(listings, -1)), prices["date"]
+    is_recent = dates.iloc[ends] >= (last_date or dates.max()) - timeline.holiday(HOLIDAY_DAYS)
+    ends = ends[~(is_recent.to_numpy() & np.roll(series_starts(bars[["symbol"]]), -1)[ends])]
+    after_last_close = spill.empty((len(bars),), float)
+    after_last_close[:] = np.nan
+    after_last_close[ends] = np.nan_to_num(np.broadcast_to(delisting_return, len(bars))[ends])
+    spill.release()
+    marks = {"fill_at_open": at_open, "open_block": open_block, "close_block": close_block}
+    return pd.DataFrame({**prices, **marks, "delisting_return": after_last_close}, copy=False)
 
+
+def stale_opens(bars: pd.DataFrame, prices: pd.DataFrame) -> np.ndarray:
+    """For each bar, whether the opens up to then were wholly or partly the close before. `prices` are adjusted.
+
+    Such an open is a price that the features have already seen, so nobody could have traded at it.
+    """
+    stale = np.zeros(len(bars), bool)
+    if "open" not in bars:
+        return stale
+    opens, close = (bars[name].to_numpy(dtype=float) for name in ("open", "close"))
+    dates, starts, listings = prices["date"].to_numpy(), series_starts(bars), listing_starts(bars)
+    for part in whole_series(listings):
+        stale[part] = _repeat_the_close(opens[part], close[part], dates[part], starts[part])
+        stale[part] |= _fail_the_gap_test(prices.iloc[part], starts[part], listings[part])
+    return stale & np.isfinite(opens)
+
+
+class _Window:
+    """Sums and means over each bar and the bars before it, at most `length` in all, and none before a start."""
+
+    def __init__(self, starts: np.ndarray, length: int) -> None:
+        row = np.arange(len(starts))
+        self.starts, self.count = starts, np.minimum(row - _latest(starts), length)
+        self.before = row - self.count
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """A start's own value is left out, since it compares two symbols' bars. NaN counts as 0."""
+        totals = np.cumsum(np.where(self.starts | ~np.isfinite(values), 0, values))
+        return totals - totals[self.before]
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self.sum(values) / np.maximum(self.count, 1)
+
+
+def _latest(happened: np.ndarray) -> np.ndarray:
+    """For each row, the latest row so far in which `happened` is true, or -1."""
+    return np.maximum.accumulate(np.where(happened, np.arange(len(happened)), -1))
+
+
+def _repeat_the_close(opens: np.ndarray, close: np.ndarray, dates: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Whether the recent opens equal the close before them, or are very near it, as in a market that never shuts."""
+    recent = _Window(starts, STALE_WINDOW)
     with np.errstate(divide="ignore", invalid="ignore"):
         gap, move = np.abs(opens / np.roll(close, 1) - 1), np.abs(close / np.roll(close, 1) - 1)
     # A weekly bar's open also follows one night, so its move is scaled down to a day's.
-    sessions = recent(elapsed_days(dates)) / _CALENDAR_DAYS_A_SESSION
+    sessions = recent.mean(elapsed_days(dates)) / _CALENDAR_DAYS_A_SESSION
     # Capped, so that one wild print cannot make every gap look small.
-    usual = recent(np.minimum(move, _LARGEST_MOVE)) / np.sqrt(np.maximum(sessions, 1))
+    usual = recent.mean(np.minimum(move, _LARGEST_MOVE)) / np.sqrt(np.maximum(sessions, 1))
     near = gap <= np.maximum(NEAR_MOVE * usual, NEAR_PRICE)
-    stale = (recent(gap <= UNCHANGED) >= STALE_SHARE) | (recent(near) >= NEAR_SHARE)
-    return np.isfinite(opens) & ~(stale & (seen >= STALE_MIN_BARS))
+    stale = (recent.mean(gap <= UNCHANGED) >= STALE_SHARE) | (recent.mean(near) >= NEAR_SHARE)
+    return stale & (recent.count >= STALE_MIN_BARS)
 
 
-def tradable_prices(bars: pd.DataFrame, fill: Fill = "auto") -> pd.DataFrame:
-    """The frame of `adjust`, and `fill_at_open`: whether an order decided at this close fills at the next open."""
-    prices, starts = adjust(bars), series_starts(bars)
-    close, dates = bars["close"].to_numpy(dtype=float), prices["date"].to_numpy()
-    opens = bars["open"].to_numpy(dtype=float) if "open" in bars else prices["open"].to_numpy()
-    at_open = np.empty(len(bars), bool)
-    for part in whole_series(starts):
-        at_open[part] = fills_at_open(opens[part], close[part], dates[part], starts[part], fill)
-    return prices.assign(fill_at_open=at_open)
+def _fail_the_gap_test(prices: pd.DataFrame, starts: np.ndarray, listings: np.ndarray) -> np.ndarray:
+    """Whether sessions go on in the direction of their gaps, as when an index opens before all of its stocks have.
+
+    x is the gap from the last close to the open, and y the return from there to the close. Each is divided by its
+    recent mean size and clipped. The correlation is Σxy / √(Σx² Σy²), and its t statistic is Σxy / √Σ(xy)².
+    """
+    opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
+    recent, window = _Window(listings, STALE_WINDOW), _Window(listings, LOOKBACK)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gap, session = np.where(starts, np.nan, opens / np.roll(close, 1) - 1), close / opens - 1
+        # Rounding in the adjustment is no move.
+        moves = (np.where(np.abs(move) <= UNCHANGED, 0, move) for move in (gap, session))
+        x, y = (
+            np.clip(move / recent.mean(np.abs(move)), -_LARGEST_SCALED_MOVE, _LARGEST_SCALED_MOVE) for move in moves
+        )
+        products = window.sum(x * y)
+        is_large = products > GAP_CORRELATION * np.sqrt(window.sum(x**2) * window.sum(y**2))
+        return is_large & (products > GAP_T_STATISTIC * np.sqrt(window.sum((x * y) ** 2)))
+
+
+def _blocks(prices: pd.DataFrame, starts: np.ndarray, listings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What stops orders at each bar's open, and at its close.
+
+    A bar is locked if it has one price, `SMALLEST_LIMIT` or more from the last close, and the symbol's other bars have
+    ranges. The size of that move is then taken for the symbol's limit, until a larger move disproves it. A later open
+    or close at the limit is locked too: going by whether the rest of the bar stayed there would use hindsight.
+    """
+    opens, high, low, close, volume = (prices[name].to_numpy() for name in ("open", "high", "low", "close", "volume"))
+    has_range = high > low * (1 + UNCHANGED)
+    if has_range.all():
+        return np.full(len(close), FREE), np.full(len(close), FREE)
+    # A bar with a range did trade, so its volume of 0 only means that none was reported.
+    no_volume = (volume == 0) & ~has_range & (_latest(volume > 0) >= _latest(listings))
+
+    last_close = np.where(starts, np.nan, np.roll(close, 1))
+    move, one_price = close / last_close - 1, np.isfinite(high + low) & ~has_range & (volume != 0)
+    is_large, window = np.abs(move) >= SMALLEST_LIMIT, _Window(listings, LOOKBACK)
+    # A window leaves out a listing's first bar, which may be the only one with a range before a streak.
+    ranges = window.sum(has_range) + has_range[window.before]
+    locked = one_price & is_large & (window.sum(one_price & ~is_large) < THIN_SHARE * ranges)
+
+    last_locked = np.concatenate([[-1], _latest(locked)[:-1]])
+    limit = np.abs(move[last_locked])
+    disproved = np.abs(move) > limit * (1 + LIMIT_TOLERANCE)
+    last_disproved = np.concatenate([[-1], _latest(disproved & ~locked)[:-1]])
+    limit = np.where(last_locked > np.maximum(last_disproved, window.before), limit, np.nan)
+
+    def block(change: np.ndarray) -> np.ndarray:
+        at_limit = np.abs(np.abs(change) - limit) <= LIMIT_TOLERANCE * limit
+        side = np.where(np.where(locked, move, change) > 0, LIMIT_UP, LIMIT_DOWN)
+        return np.select([no_volume, locked | at_limit], [NO_VOLUME, side], FREE)
+
+    return block(opens / last_close - 1), block(move)
 
 
 @dataclass(frozen=True)
@@ -63,23 +219,80 @@ class Fills:
     row: np.ndarray  # the position of the bar
     at_open: np.ndarray  # at that bar's open, or else at its close
     price: np.ndarray  # adjusted
+    block: np.ndarray  # FREE, or what stops orders there
+
+
+def can_fill(block: np.ndarray, bought: np.ndarray) -> np.ndarray:
+    """Whether each purchase, or sale if negative, can fill. Nobody sells at limit up, so nobody can buy there."""
+    return (block == FREE) | (block == np.where(bought > 0, LIMIT_DOWN, LIMIT_UP))
 
 
 def fills_on(prices: pd.DataFrame, row: np.ndarray, wants_open: np.ndarray) -> Fills:
-    """The tradable price on the bars at positions `row`: the open if it is wanted and there is one, else the close."""
-    opens, closes = (prices[name].to_numpy()[row] for name in ("open", "close"))
+    """The price on the bars at positions `row`, and who can trade at it: the open if wanted and there, else the close.
+
+    `prices` are those of `tradable_prices`.
+    """
+    opens, closes, open_block, close_block = (
+        prices[name].to_numpy()[row] for name in ("open", "close", "open_block", "close_block")
+    )
     at_open = wants_open & ~np.isnan(opens)
-    return Fills(row, at_open, np.where(at_open, opens, closes))
+    return Fills(row, at_open, np.where(at_open, opens, closes), np.where(at_open, open_block, close_block))
 
 
-def fills_after(prices: pd.DataFrame, bars_ahead: int, decided: np.ndarray | None = None) -> Fills:
-    """Where an order fills `bars_ahead` bars after the close at which it is decided, in the same unbroken series.
+def fills_from(prices: pd.DataFrame, due: np.ndarray, wants_open: np.ndarray, decided: np.ndarray) -> Fills:
+    """The first fills, from the rows `due` on, at which both a buyer and a seller can trade.
 
-    `prices` are those of `tradable_prices`. `decided` are the positions of the deciding bars; by default, every bar.
+    A fill must lie in the same unbroken series as the bar on which it was `decided`.
     """
     series = prices["series"].to_numpy()
-    decided = np.arange(len(series)) if decided is None else decided
-    later = np.minimum(decided + bars_ahead, len(series) - 1)
-    fills = fills_on(prices, later, prices["fill_at_open"].to_numpy()[decided])
-    fills.price[(later != decided + bars_ahead) | (series[later] != series[decided])] = np.nan
+    last, row = len(series) - 1, due.copy()
+    fills = fills_on(prices, np.minimum(row, last), wants_open)
+    if (waits := fills.block != FREE).any():
+        for at_open in np.unique(wants_open[waits]):
+            free = np.flatnonzero(fills_on(prices, np.arange(len(series)), at_open).block == FREE)
+            these = waits & (wants_open == at_open)
+            row[these] = np.append(free, last + 1)[free.searchsorted(row[these])]
+        fills = fills_on(prices, np.minimum(row, last), wants_open)
+    fills.price[(row > last) | (series[fills.row] != series[decided])] = np.nan
     return fills
+
+
+@dataclass(frozen=True)
+class RoundTrips:
+    """Positions that are opened and later closed, at prices that a long and a short could both have had."""
+
+    entry: Fills  # the price is NaN where no position was opened
+    growth: np.ndarray  # exit price / entry price. NaN if no position was opened, or its exit is not yet known
+    end: np.ndarray  # the date on which the outcome became known, or NaT
+
+
+def round_trips(
+    prices: pd.DataFrame, first: int, last: int, decided: np.ndarray | None = None, timeline: Timeline = DAY
+) -> RoundTrips:
+    """Positions held from `first` to `last` bars after the closes at which they are `decided` (default: every bar).
+
+    An order waits while its bar cannot be traded. An entry that is still waiting when the exit is due is cancelled.
+    A position that is held at a delisting ends at the last close × (1 + the delisting return).
+    """
+    series, dates, close = (prices[name].to_numpy() for name in ("series", "date", "close"))
+    decided = np.arange(len(series)) if decided is None else decided
+    wants_open, due = prices["fill_at_open"].to_numpy()[decided], decided + last
+    entry, leaving = (fills_from(prices, row, wants_open, decided) for row in (decided + first, due))
+    growth = leaving.price / entry.price
+    end = np.where(np.isnan(leaving.price), np.datetime64("NaT", "ns"), dates[leaving.row])
+
+    last_bars = np.flatnonzero(np.diff(series, append=-1))
+    unusual = np.flatnonzero(np.isnan(growth) | (entry.row >= due))
+    last_bar = last_bars[series[decided[unusual]]]
+    is_opened = ~np.isnan(entry.price[unusual]) & (entry.row[unusual] < due[unusual])
+    cancelled = unusual[~is_opened & (due[unusual] <= last_bar)]
+    entry.price[cancelled], growth[cancelled], end[cancelled] = np.nan, np.nan, dates[due[cancelled]]
+
+    left = np.maximum(1 + prices["delisting_return"].to_numpy()[last_bar], _LEAST_LEFT)
+    if (is_delisted := is_opened & ~np.isnan(left)).any():
+        delisted, last_bar = unusual[is_delisted], last_bar[is_delisted]
+        growth[delisted] = close[last_bar] * left[is_delisted] / entry.price[delisted]
+        # Until a holiday's length has passed, nobody can tell that the bars have ended.
+        calendar = np.sort(pd.unique(dates))
+        end[delisted] = calendar[calendar.searchsorted(dates[last_bar] + timeline.holiday(HOLIDAY_DAYS), "right")]
+    return RoundTrips(entry, growth, end)

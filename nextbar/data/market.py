@@ -11,7 +11,7 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.files import column_key as key
-from nextbar.data.fills import Fill, tradable_prices
+from nextbar.data.fills import OF_AN_INDEX, Fill, checked_delisting_returns, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
 from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, later_splits
 from nextbar.data.remarks import Remarks
@@ -20,7 +20,7 @@ from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
 from nextbar.study.timeline import DAY, Timeline
 
-_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS, SPLITS_AFTER_END)
+_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS, SPLITS_AFTER_END, OF_AN_INDEX)
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,19 @@ class MarketData:
     remarks: Remarks = field(default_factory=Remarks)
     origin: str = "the bars"  # where they came from, for messages
     fields: tuple[FieldSources, ...] = ()  # which header became which field
+    delisting_return: float | str = 0.0  # a number, or the name of a column
 
     @cached_property
     def prices(self) -> pd.DataFrame:
         """Adjusted prices, as `fills.tradable_prices` describes them."""
-        return tradable_prices(self.bars, self.fill)
+        return tradable_prices(self.bars, self.fill, delisting_return=self.delisting_returns, timeline=self.timeline)
+
+    @property
+    def delisting_returns(self) -> float | np.ndarray:
+        """What a position would earn after each bar's close, if the listing ended there."""
+        if not isinstance(name := self.delisting_return, str):
+            return name
+        return checked_delisting_returns(name, self.column(name))
 
     @cached_property
     def members(self) -> np.ndarray:

@@ -13,15 +13,16 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.checks import check_tables, refusal_for, screen_bars
+from nextbar.data.fill_notes import mark_new_listings
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample
 from nextbar.data.sources import read_market
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError
 from nextbar.output import progress
 from nextbar.study.settings import Study
-from nextbar.study.timeline import Timeline, day_before
+from nextbar.study.timeline import day_before
 
 # In trading days. A symbol's features draw on other symbols, on the fill rule and on the checks, which look back too.
 MARGIN_DAYS = 126
@@ -41,7 +42,7 @@ def open_market(
     2. Cut them at `as_of`, the study's `end` or the day before its hold-out, whichever is first.
     3. Check them, against the study's own expectations too. Data Docs go to `docs`.
     4. Bring the bars to the study's interval. A week or month that had not ended before `today` is left out.
-    5. Mark each long gap in a symbol's bars as a new listing.
+    5. Mark each gap of over a year in a symbol's bars as a new listing.
     """
     data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
     data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
@@ -59,15 +60,15 @@ def open_market(
     if refusal := checked.refusal or refusal_for(of_tables):
         raise FailedGate(refusal, data.remarks)
 
-    bars, notes = checked.bars, _fill_notes(checked.bars, study)
+    bars, notes = checked.bars, []
     if not data.timeline.is_daily:
         # A weekly or monthly bar may be dated before the hold-out and close inside it. It is left out as unfinished.
         limits = (today or as_of or study.end or date.today(), study.holdout and day_before(study.holdout).date())
         now = pd.Timestamp(min(filter(None, limits)))
         bars, told = resample(bars, data.timeline, _complete_through(bars, now) if checked.timeline.is_daily else now)
         notes += told
-    bars, gaps = _mark_long_gaps(bars, data.timeline)
-    return replace(data, bars=spill.spilled_frame(bars)).noting(Remarks((*notes, *gaps)))
+    bars, gaps = mark_new_listings(bars, data.timeline)
+    return replace(data, bars=spill.spilled_frame(bars)).noting(Remarks(tuple(notes)) + gaps)
 
 
 def before_holdout(data: MarketData, study: Study) -> MarketData:
@@ -82,32 +83,10 @@ def before_holdout(data: MarketData, study: Study) -> MarketData:
     return data.between(None, day_before(study.holdout).date()).noting(Remarks((note,)))
 
 
-def _fill_notes(bars: pd.DataFrame, study: Study) -> list[str]:
-    if study.fill != "open":
-        return []
-    has_opens = bars.get("open", bars["close"] * np.nan).notna().groupby(bars["symbol"], observed=True).any()
-    if has_opens.all():
-        return []
-    lacking = some(has_opens.index[~has_opens])
-    return [f"`fill: open` cannot apply to {lacking}, whose bars have no opens. Their orders fill at the close."]
-
-
 def _complete_through(bars: pd.DataFrame, today: pd.Timestamp) -> pd.Timestamp:
     """The day up to which daily bars are complete. One weekday without a bar is taken for a holiday."""
     last = bars["date"].max()
     return max(last, min(last + pd.offsets.BDay(), day_before(today)))
-
-
-def _mark_long_gaps(bars: pd.DataFrame, timeline: Timeline) -> tuple[pd.DataFrame, list[str]]:
-    after_gap = timeline.is_long_gap(bars["date"]) & ~series_starts(bars[["symbol"]])
-    if not after_gap.any():
-        return bars, []
-    gaps = some(
-        f"{bars['symbol'].iloc[row]} ({bars['date'].iloc[row - 1]:%F} to {bars['date'].iloc[row]:%F})"
-        for row in np.flatnonzero(after_gap)
-    )
-    note = f"A gap of over {timeline.longest_gap.days} days acts as a delisting and a new listing: {gaps}."
-    return bars.assign(after_gap=after_gap), [note]
 
 
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
@@ -118,7 +97,7 @@ def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketDa
     wanted = lookback + timeline.bars(MARGIN_DAYS, least=2 * timeline.warm_up) + max([ranked_over, *waits])
 
     dates = bars["date"].to_numpy()
-    after_gap = timeline.is_long_gap(dates)
+    after_gap = timeline.is_new_listing(dates)
     starts = np.flatnonzero(series_starts(bars) | after_gap)
     earlier, lengths = np.add.reduceat(dates < since, starts, dtype=np.int64), np.diff(starts, append=len(dates))
     firsts = dates[(starts + np.maximum(earlier - wanted, 0))[earlier < lengths]]

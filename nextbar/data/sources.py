@@ -14,6 +14,7 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
+from nextbar.data.fills import mark_indices
 from nextbar.data.loaded import ALL_EXTRA, Extra, Loaded
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
@@ -85,7 +86,7 @@ def read_market(
     loaded, origin = _load_bars(study, end, extra, cache, frames)
     unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
     data = MarketData(
-        loaded.bars,
+        mark_indices(loaded.bars, [symbol for symbol, kind in loaded.kinds.items() if kind == "INDEX"]),
         timeline=study.timeline,
         timezones=loaded.timezones,
         kinds=loaded.kinds,
@@ -93,6 +94,7 @@ def read_market(
         remarks=Remarks((*loaded.notes, *unread), loaded.excluded),
         origin=origin,
         fields=loaded.fields,
+        delisting_return=study.delisting_return,
     )
     data, frames = (data if frames else _without_future(data)).between(study.start, end), frames or Frames()
     data = replace(data, bars=spill.spilled_frame(data.bars))
@@ -126,7 +128,8 @@ def _load_bars(
         kept = cache / "files" if cache else None
         loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, cache=kept, **reading)
         return loaded, some((Path(file).name for file in study.files), 3)
-    return load_demo(), "the demo"
+    demo = load_demo()
+    return replace(demo, bars=mark_indices(demo.bars, demo.bars["symbol"].unique())), "the demo"
 
 
 def _from_yahoo(symbols: tuple[str, ...], start: date | None, end: date | None, cache: Path | None) -> Loaded:

@@ -47,6 +47,7 @@ class StoredMarket(BaseModel):
     interval: IntervalName = "day"
     timezones: dict[str, str] = {}
     fill: Fill = "auto"
+    delisting_return: float | str = 0.0
 
     @classmethod
     def write(cls, data: MarketData, write_frame: Callable[[str, pd.DataFrame], str]) -> Self:
@@ -68,6 +69,7 @@ class StoredMarket(BaseModel):
             interval=data.timeline.name,
             timezones=dict(data.timezones),
             fill=data.fill,
+            delisting_return=data.delisting_return,
         )
 
     def read(self, read_frame: Callable[[str], pd.DataFrame]) -> MarketData:
@@ -77,7 +79,15 @@ class StoredMarket(BaseModel):
         if stored := self.universe:
             universe = Universe(stored.settings, read_frame(stored.spells) if stored.spells else None, stored.origin)
         bars = read_frame(self.bars)
-        return MarketData(bars, tables, universe, TIMELINES[self.interval], self.timezones, fill=self.fill)
+        return MarketData(
+            bars,
+            tables,
+            universe,
+            TIMELINES[self.interval],
+            self.timezones,
+            fill=self.fill,
+            delisting_return=self.delisting_return,
+        )
 
     @classmethod
     def of(cls, study: Study, references: Mapping[str, str]) -> Self:
@@ -91,7 +101,14 @@ class StoredMarket(BaseModel):
         if rule and (MEMBERS in references or not rule.file):
             spells = references[MEMBERS] if rule.file else None
             universe = _StoredUniverse(settings=rule, spells=spells, origin=Path(rule.file or "").name)
-        return cls(bars=references[BARS], tables=tables, universe=universe, interval=study.interval, fill=study.fill)
+        return cls(
+            bars=references[BARS],
+            tables=tables,
+            universe=universe,
+            interval=study.interval,
+            fill=study.fill,
+            delisting_return=study.delisting_return,
+        )
 
     @property
     def references(self) -> dict[str, str]:

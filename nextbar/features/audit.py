@@ -246,7 +246,8 @@ def _rewritten(data: MarketData, cut: pd.Timestamp, rng: np.random.Generator, di
             rows = rows.assign(**{name: _scrambled(rows[name], after, rng, direction) for name in table.columns})
         tables.append(replace(table, rows=rows))
     universe = data.universe and data.universe.as_of(cut)
-    return replace(data, bars=bars.assign(**changed), tables=tuple(tables), universe=universe)
+    # A scrambled column of delisting returns would be refused, and nothing that is audited depends on them.
+    return replace(data, bars=bars.assign(**changed), tables=tuple(tables), universe=universe, delisting_return=0.0)
 
 
 def _scrambled(values: pd.Series, later: np.ndarray, rng: np.random.Generator, direction: int) -> pd.Series:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.data.fill_notes import fill_remarks
 from nextbar.data.loaded import Exclusion
 from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
@@ -48,10 +49,11 @@ class Dataset:
         """Rows that get a prediction but are left out of fitting and scoring, by reason."""
         unknown = int(self.keys["label_end"].isna().sum())
         tied = "at the median, between the extremes" if self.question == "selection" else "price unchanged"
+        unfilled = int(self.keys[["label", "forward_return"]].isna().all(axis=1).sum()) - unknown
         return {
             "outcome not yet known": unknown,
-            f"{tied} or inside the dead band": int(self.keys["label"].isna().sum()) - unknown,
-        }
+            f"{tied} or inside the dead band": int(self.keys["label"].isna().sum()) - unknown - unfilled,
+        } | ({"no order could fill": unfilled} if unfilled > 0 else {})
 
 
 def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: Spread = in_threads) -> Dataset:
@@ -66,7 +68,7 @@ def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: 
 
 
 def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settled: FeatureSet) -> Remarks:
-    """Tell the user which symbols got no row, and whether `lag_context` was guessed to be on."""
+    """Tell the user which symbols got no row, how orders fill, and whether `lag_context` was guessed to be on."""
     symbols = dataset.keys["symbol"]
     members = set(data.bars["symbol"][data.members].unique())
     too_short = f"Features need more than {data.timeline.warm_up} bars in a row."
@@ -81,4 +83,4 @@ def dataset_remarks(dataset: Dataset, data: MarketData, asked: FeatureSet, settl
             f"The symbols seem to close at different hours, so cross-symbol features lag one bar{since}. "
             "If they close together, set `lag_context: false`."
         )
-    return Remarks(tuple(notes), excluded, assumptions=tuple(notes))
+    return Remarks(tuple(notes), excluded, assumptions=tuple(notes)) + fill_remarks(data)

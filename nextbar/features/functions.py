@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import fills_after
+from nextbar.data.fills import fills_from
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError
 from nextbar.features.feature import Feature, FeatureInputs
@@ -150,7 +150,13 @@ def from_function(
         end[span] = np.append(bars.index, np.datetime64("NaT"))[positions]
         end_row[span] = span.start + np.minimum(positions, len(bars) - 1)
         label[span], weight[span] = given["label"], given["weight"].fillna(1)
-    known, to_own_end = ~np.isnat(end), prices["close"].to_numpy()[end_row] / fills_after(prices, 1).price
+    row, known = np.arange(len(dated)), ~np.isnat(end)
+    entry = fills_from(prices, row + 1, prices["fill_at_open"].to_numpy(), row)
+    leaving = fills_from(prices, end_row, np.zeros(len(row), bool), row)
+    to_own_end = np.where(entry.row <= end_row, leaving.price / entry.price, np.nan)
+    if getattr(function, "directional", False):
+        # The function judges a position that was opened on the next bar, and there none could be.
+        label[entry.row > row + 1] = np.nan
     return moves.assign(
         label=np.where(known, label, np.nan),
         label_end=end,

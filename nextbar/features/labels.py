@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import fills_after
+from nextbar.data.fills import FREE, round_trips
 from nextbar.data.market import MarketData
 from nextbar.data.prices import UNCHANGED
 from nextbar.errors import InputError, unknown
@@ -30,18 +30,19 @@ Question = Literal["timing", "selection"]
 def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
     """What a position decided at each bar's close goes on to earn. No return spans a break in a symbol's bars.
 
-    - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`.
+    - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`. NaN if
+      no position could be opened. `round_trips` has the rules for locked bars and delistings.
     - `volatility`: the trailing volatility of a return over `horizon` bars.
     - `weight`: how much the row counts in fitting.
     """
     prices = data.prices
-    entry, leaving = fills_after(prices, 1), fills_after(prices, 1 + horizon)
+    trips = round_trips(prices, 1, 1 + horizon, timeline=data.timeline)
     series = np.split(np.log(prices["close"].to_numpy()), np.flatnonzero(np.diff(prices["series"].to_numpy())) + 1)
     volatility = np.concatenate([realised(change(close, 1), data.timeline.warm_up) for close in series])
     return pd.DataFrame(
         {
-            "label_end": pd.Series(prices["date"].to_numpy()[leaving.row]).where(~np.isnan(leaving.price)),
-            "forward_return": leaving.price / entry.price - 1,
+            "label_end": trips.end,
+            "forward_return": trips.growth - 1,
             "volatility": volatility * np.sqrt(horizon),
             "weight": 1.0,
         }
@@ -60,13 +61,13 @@ def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
     A bar that touches both does not tell which came first: it has no label, and each side is taken to have lost.
     """
     prices = data.prices
-    dates, entry = prices["date"].to_numpy(), fills_after(prices, 1).price
-    following = ~np.isnan(entry)
+    fills = round_trips(prices, 1, 1 + study.horizon, timeline=data.timeline).entry
+    dates, entry = prices["date"].to_numpy(), fills.price
     # Equal in money, not in logarithms, so that a fair price is as likely to reach either.
     width = study.barrier * moves["volatility"].to_numpy() * entry
     upper, lower = entry + width, entry - width
 
-    exit_row, long_exit, short_exit = _first_touches(prices, following, upper, lower, study.horizon)
+    exit_row, long_exit, short_exit = _first_touches(prices, fills.row, upper, lower, study.horizon)
     touched = exit_row >= 0
     at_barrier = (long_exit + short_exit) / 2 / entry - 1
     move = moves["forward_return"].mask(touched, at_barrier)
@@ -82,23 +83,27 @@ def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
 
 
 def _first_touches(
-    prices: pd.DataFrame, following: np.ndarray, upper: np.ndarray, lower: np.ndarray, horizon: int
+    prices: pd.DataFrame, entry_row: np.ndarray, upper: np.ndarray, lower: np.ndarray, horizon: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each bar's position: the row of its first touch (-1 for none), and where a long and a short would leave."""
     opens, close, at_open = (prices[name].to_numpy() for name in ("open", "close", "fill_at_open"))
     high, low = np.fmax(prices["high"].to_numpy(), close), np.fmin(prices["low"].to_numpy(), close)
     exit_row, (long_exit, short_exit) = np.full(len(close), -1), np.full((2, len(close)), np.nan)
+    open_is_free, close_is_free = (prices[name].to_numpy() == FREE for name in ("open_block", "close_block"))
+    following = np.diff(prices["series"].to_numpy(), append=-1) == 0
     held = np.flatnonzero(~np.isnan(upper))
     for ahead in range(1, horizon + 2):
         held = held[following[held + ahead - 1]]
         # A position filled at the open is exposed to its first bar but not its last. At the close, the reverse.
-        rows = held[at_open[held]] if ahead == 1 else held[~at_open[held]] if ahead > horizon else held
+        is_exposed = (held + ahead + at_open[held] > entry_row[held]) & ~(at_open[held] & (ahead > horizon))
+        rows = held[is_exposed & open_is_free[held + ahead]]
         bar, top, bottom = rows + ahead, upper[rows], lower[rows]
         opening = np.where(at_open[rows], opens[bar], np.nan)
         gapped, above, below = (opening >= top) | (opening <= bottom), high[bar] >= top, low[bar] <= bottom
         # If the whole bar lies beyond a barrier, that price never traded, so the exit is at the close.
         gain, loss = np.where(low[bar] <= top, top, close[bar]), np.where(high[bar] >= bottom, bottom, close[bar])
-        ends = gapped | above | below
+        at_close = (low[bar] > top) | (high[bar] < bottom)
+        ends = gapped | ((above | below) & (close_is_free[bar] | ~at_close))
         exit_row[rows[ends]] = bar[ends]
         long_exit[rows[ends]] = np.select([gapped, below], [opening, loss], gain)[ends]
         short_exit[rows[ends]] = np.select([gapped, above], [opening, gain], loss)[ends]

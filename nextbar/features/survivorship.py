@@ -16,8 +16,8 @@ import pandas as pd
 from scipy.optimize import nnls
 
 from nextbar.data import spill
+from nextbar.data.fills import is_index, listing_starts
 from nextbar.data.market import MarketData
-from nextbar.data.prices import series_starts
 from nextbar.errors import counted
 from nextbar.features.feature import FeatureInputs
 from nextbar.features.windows import QUIET, moving
@@ -64,10 +64,11 @@ class Attrition:
 def attrition(data: MarketData) -> Attrition:
     """Count the symbols that were ever in the universe. Indices, currencies and futures are not delisted."""
     bars, last_date = data.bars, data.bars["date"].max()
-    starts = series_starts(bars.filter(["symbol", "after_gap"]))
+    starts = listing_starts(bars)
     first, last = np.flatnonzero(starts), np.flatnonzero(np.roll(starts, -1))
     symbols = bars["symbol"].iloc[first]
     counts = np.logical_or.reduceat(data.members, first) & ~symbols.map(data.kinds).isin(_NEVER_DELISTED).to_numpy()
+    counts &= ~is_index(bars)[first]
     begins, ends = (bars["date"].to_numpy()[rows[counts]] for rows in (first, last))
     ended = int((ends < last_date - data.timeline.longest_gap).sum())
     universe = data.universe

@@ -145,6 +145,9 @@ def orders_for(
         f"The capital is too small for one {unit} of": (weight != 0) & (target == 0) & ~in_doubt,
         f"Orders are in whole {unit}s, so a fraction of a {unit} is left in": (held / lot).round(6) % 1 != 0,
         "No bar on the last date, so the price is an older close for": (change != 0) & ~priced.grid.has_bar[-1],
+        "The last bar was locked at a price limit, so the order may not fill for": (
+            (change != 0) & priced.grid.locked[-1] & ~priced.grid.can_fill(-1, change)
+        ),
         f"The order is over {100 * participation:g}% of a bar's usual volume for": (
             np.abs(change) * price > participation * usual
         ),

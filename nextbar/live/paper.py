@@ -62,7 +62,8 @@ def wanted_weights(account: PaperAccount) -> tuple[np.ndarray, np.ndarray]:
     """Each symbol's weight if the pending orders filled at the last close, and whether it has a pending order."""
     plan, book = account.plan, account.book
     decided_on = latest_row(~np.isnan(plan.decided))[-1]
-    has_order = (decided_on >= np.maximum(latest_row(plan.grid.tradable)[-1], 0)) & ~plan.grid.delisted[-1]
+    is_new = decided_on >= np.maximum(latest_row(plan.grid.tradable)[-1], 0)
+    has_order = (is_new | book.is_waiting) & ~plan.grid.delisted[-1]
     decided = plan.decided[decided_on, np.arange(len(has_order))]
     standing = (book.held[-1] + book.unfilled - has_order * book.oldest_tranche) / (book.equity[-1] or np.inf)
     weights = (standing + np.where(has_order, decided, 0) / plan.orders.tranches) * plan.listed[-1]

@@ -67,7 +67,7 @@ def _by_habit(dates: pd.DatetimeIndex, present: np.ndarray, is_recent: np.ndarra
 
 def definition(study: Study) -> str:
     """All that decides the outcome of a forecast by a model of this study, as JSON."""
-    return study.model_dump_json(include={*OUTCOME_SETTINGS, "fill", "universe"})
+    return study.model_dump_json(include={*OUTCOME_SETTINGS, "fill", "delisting_return", "universe"})
 
 
 def score_forecasts(
@@ -115,7 +115,8 @@ def _known_outcomes(
     except InputError as error:
         warn(f"The forecasts of {study.target} cannot be scored. {error}")
         return rows[:0].assign(outcome="", label_end=rows["date"][:0])
-    data = data if data.fill == study.fill else replace(data, fill=study.fill)
+    if (data.fill, data.delisting_return) != (study.fill, study.delisting_return):
+        data = replace(data, fill=study.fill, delisting_return=study.delisting_return)
     moves = label.compute(data)[["label", "label_end"]]
     moves = moves.assign(period=data.timeline.keys(data.bars["date"]), symbol=data.bars["symbol"])
     rows = rows.assign(period=data.timeline.keys(rows["date"]))

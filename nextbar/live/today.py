@@ -8,6 +8,7 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.checks import bars_interval
+from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
 from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
@@ -125,7 +126,7 @@ def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> Mar
     went_live = Ledger(registry.tracker.workspace.folder(study.title)).first_day(study.target) or last
     for_orders = dates_needed(registry, data, study_settings(study, {})[0], study.horizon)[0]
     since = min(champion.data_end, went_live, for_orders)
-    return needed_for(data, since, max(one.lookback for one in forecasters) + DRIFT_DATES)
+    return needed_for(data, since, max(LOOKBACK, *(one.lookback + DRIFT_DATES for one in forecasters)))
 
 
 def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:

@@ -152,7 +152,7 @@ class Forecaster:
         window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
         if not self.card.functions_see_columns:
             own = [column.header for column in data.columns if not column.table]
-            data = replace(data, bars=data.bars.drop(columns=own), tables=())
+            data = replace(data, bars=data.bars.drop(columns=own), tables=(), delisting_return=0.0)
         # How far back a user's function looks cannot be known.
         if since is not None and not self.features.has_functions:
             data = needed_for(data, since, self.lookback + window)
@@ -188,7 +188,7 @@ class Forecaster:
         """
         # The study's dates and expectations are about its own source, and not about bars that are handed to its model.
         cleared: dict[str, Any] = dict.fromkeys(("start", "end", "holdout", "universe"))
-        study = self.card.study.model_copy(update=cleared | {"expectations": (), "tables": {}})
+        study = self.card.study.model_copy(update=cleared | {"expectations": (), "tables": {}, "delisting_return": 0.0})
         # Screened first, so that the days of an unfinished week or month do not pass for later bars.
         data = open_market(study, read=self._from_training_start(read_market(study, self.extra, frames=Frames(bars))))
         data = self._with_other_inputs(data, tables or {}, universe)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping
 from datetime import date, datetime, time
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
@@ -84,6 +86,18 @@ def _listed_or_none(value: Any) -> Any:
     return () if value in (None, "none") else _listed(value)
 
 
+def return_or_column(value: Any) -> float | str:
+    """A return as a fraction, from -0.3 or `-30%`, or else the name of a column. Raises ValueError otherwise."""
+    if isinstance(value, str) and (text := value.strip()):
+        try:
+            value = float(text.replace("\N{MINUS SIGN}", "-").removesuffix("%")) / (100 if text.endswith("%") else 1)
+        except ValueError:
+            return text
+    if isinstance(value, bool) or not isinstance(value, Real) or not -1 <= float(value) < math.inf:
+        raise ValueError("give a fraction of the last close from -1 up, such as -0.3, or the name of a column")
+    return float(value)
+
+
 def keyword(value: Any) -> Any:
     """A name in lower case with underscores: `Random Forest` becomes `random_forest`. Import paths stay as typed."""
     if callable(value) or hasattr(value, "fit"):
@@ -152,6 +166,7 @@ class Study(BaseModel):
     retrain_after: int = Field(default=21, ge=1)
 
     styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed_or_none)] = DEFAULT_STYLES
+    delisting_return: Annotated[float | str, BeforeValidator(return_or_column)] = 0.0
 
     @model_validator(mode="before")
     @classmethod

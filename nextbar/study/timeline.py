@@ -13,6 +13,7 @@ import pandas as pd
 IntervalName = Literal["day", "week", "month"]
 DAYS_A_YEAR, TRADING_DAYS_A_YEAR = 365.25, 252
 _DAY = pd.Timedelta(days=1)
+LONGEST_HALT = 365 * _DAY  # A symbol that returns after a longer gap counts as a new listing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Timeline:
     adjective: str
     trading_days: int  # in one bar
     length: pd.Timedelta  # the most calendar time that one bar covers
-    longest_gap: pd.Timedelta  # between two bars of a symbol; after a longer one it counts as a new listing
+    longest_gap: pd.Timedelta  # between two bars of a symbol; a longer one is a halt, or comes before a new listing
     warm_up: int  # a symbol's first bars, which get no prediction because its volatility is not yet known
     block: int  # the shortest run of dates that a bootstrap keeps together
     trailing: int  # the window of the trailing means that the timing verdict subtracts
@@ -68,6 +69,10 @@ class Timeline:
     def is_long_gap(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         """For each date, whether it comes more than `longest_gap` after the date before it."""
         return elapsed_days(dates) > self.longest_gap / _DAY
+
+    def is_new_listing(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
+        """For each date, whether it comes more than `LONGEST_HALT` after the date before it."""
+        return elapsed_days(dates) > LONGEST_HALT / _DAY
 
     def holiday(self, days: int) -> pd.Timedelta:
         """How long a symbol may go without a bar, if its exchange is shut for this many calendar days."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.fills import fills_after
+from nextbar.data.fills import round_trips
 from nextbar.data.market import MarketData
 from nextbar.features.feature import FeatureInputs
 from nextbar.features.styles import median_value_traded
@@ -34,9 +34,7 @@ def factor_analysis(ready: TrainingData, comparison: Comparison) -> FactorAnalys
         rows = rows.assign(liquidity=_value_traded(data)[in_bars])
 
     def returns_between(first: int, last: int) -> np.ndarray:
-        return (
-            fills_after(data.prices, 1 + last, in_bars).price / fills_after(data.prices, 1 + first, in_bars).price - 1
-        )
+        return round_trips(data.prices, 1 + first, 1 + last, in_bars, data.timeline).growth - 1
 
     scores = {name: tested_scores(fits) for name, fits in comparison.fits.items()}
     return analyse_factors(rows, scores, returns_between, data.timeline.block_length, ready.plan.study.horizon)

@@ -128,14 +128,23 @@ def test_a_panel_function_may_name_a_symbol():
     np.testing.assert_allclose(features["against_the_last"], steps.sub(steps["S0004"], axis=0), atol=1e-7)
 
 
-def test_a_long_gap_is_a_delisting_and_a_new_listing():
-    hole = (BARS["symbol"] == "S0000") & BARS["date"].between(DAYS[400], DAYS[549])
-    result, told = evaluated(BARS[~hole])
-    assert f"a delisting and a new listing: S0000 ({DAYS[399]:%F} to {DAYS[550]:%F})" in told
+def test_a_gap_of_months_is_a_halt_and_its_loss_is_an_outcome():
+    first = BARS["symbol"] == "S0000"
+    bars = BARS[~(first & BARS["date"].between(DAYS[400], DAYS[439]))].copy()
+    bars.loc[first & (bars["date"] >= DAYS[440]), ["open", "high", "low", "close"]] *= 0.1
+    result, told = evaluated(bars)
+    assert f"a halt, and a position is held through it: S0000 ({DAYS[399]:%F} to {DAYS[440]:%F})" in told
+    assert result.features.set_index(["symbol", "date"])["label"]["S0000", DAYS[398]] == 0
+
+
+def test_a_gap_of_over_a_year_is_a_delisting_and_a_new_listing():
+    hole = (BARS["symbol"] == "S0000") & BARS["date"].between(DAYS[250], DAYS[549])
+    result, told = evaluated(BARS[~hole], delisting_return=1)
+    assert f"a delisting and a new listing: S0000 ({DAYS[249]:%F} to {DAYS[550]:%F})" in told
     assert "different hours" not in told
     own = result.features.query("symbol == 'S0000'").set_index("date")
-    assert own.loc[DAYS[398] : DAYS[399], "label"].isna().all()
-    assert own.loc[DAYS[400] :].index[0] == DAYS[550 + 21]
+    assert own.loc[DAYS[248], "label"] == 1 and np.isnan(own.loc[DAYS[249], "label"])
+    assert own.loc[DAYS[250] :].index[0] == DAYS[550 + 21]
     held = result.backtest(threshold=0.0).positions.query("symbol == 'S0000'")["date"]
     assert held.max() > DAYS[571] and not held.between(DAYS[401], DAYS[571]).any()
 

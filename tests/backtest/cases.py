@@ -60,6 +60,8 @@ def rich_bars(seed, symbols=7, days=90):
             "spread": rng.uniform(5, 80, size),
             "bills": 2 + own.day_of_year.to_numpy() / 50,
         }
+        idle = (columns["volume"] == 0) & (np.arange(size) % 3 > 0) & (number != 5)  # the others only lack a report
+        columns |= {name: np.where(idle, close, columns[name]) for name in ("high", "low")}
         frames.append(pd.DataFrame({"date": own.as_unit("ns"), "symbol": f"S{number}", **columns}))
     return panel(*frames)
 

@@ -11,17 +11,20 @@ import pandas as pd
 
 from nextbar.data.fills import tradable_prices
 
+ABSENT = {"after_drop": False, "after_gap": False, "volume": math.nan, "high": math.nan, "low": math.nan}
+
 
 @dataclass
 class Lot:
     shares: float = 0.0
     exit: tuple = (None, None)  # date and price
+    turn: int = 0  # Lots that leave on one bar do so in the order of their tranches, which matters to rounding.
 
 
 def rows_by_date(bars):
     dates = {}
     for bar in bars.to_dict("records"):
-        dates.setdefault(bar["date"], []).append(SimpleNamespace(**{"after_drop": False, "after_gap": False} | bar))
+        dates.setdefault(bar["date"], []).append(SimpleNamespace(**ABSENT | bar))
     return dict(sorted(dates.items()))
 
 
@@ -66,7 +69,7 @@ def rates_at_the_close(histories, open_today, settings):
 
 
 def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits=None):
-    """Equity by date, from 1. With `settings` it is a backtest's account, which also minds volume and membership."""
+    """Equity by date, from 1. With `settings` it is a backtest's account, which also minds membership."""
     bars = bars.assign(fill_at_open=tradable_prices(bars)["fill_at_open"])
     symbols, last_date = list(weights), bars.groupby("symbol")["date"].max()
     before_gap = bars[bars["after_gap"].shift(-1, fill_value=False)] if "after_gap" in bars else bars[:0]
@@ -78,7 +81,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
     shares, marks = dict.fromkeys(symbols, 0.0), dict.fromkeys(symbols, 0.0)
     lots = {symbol: deque(Lot() for _ in range(tranches)) for symbol in symbols}
     histories, waiting, reports_volume = {symbol: [] for symbol in symbols}, {}, set()
-    capped = set()
+    capped, turns = set(), {symbol: itertools.cycle(range(tranches)) for symbol in symbols}
     cash, equity, yesterday, rates, yearly = capital, {}, None, {}, 0
 
     def worth():
@@ -108,7 +111,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
         if symbol in waiting:
             weight, exit, member = waiting.pop(symbol)
             lots[symbol].popleft()
-            lots[symbol].append(Lot(weight * before_costs / tranches / price, exit))
+            lots[symbol].append(Lot(weight * before_costs / tranches / price, exit, next(turns[symbol])))
             for lot in () if member else lots[symbol]:
                 lot.shares = 0
         count = in_round_lots(bar, sum(lot.shares for lot in lots[symbol]) - shares[symbol])
@@ -121,7 +124,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
         buy(symbol, count, price)
 
     def leave_at_barriers(bar):
-        for lot in sorted(lots[bar.symbol], key=lambda lot: lot.exit[1] or 0):
+        for lot in sorted(lots[bar.symbol], key=lambda lot: lot.turn):
             if lot.exit[0] == bar.date:
                 unfilled = sum(one.shares for one in lots[bar.symbol]) - shares[bar.symbol]
                 never_bought = max(min(unfilled, max(lot.shares, 0)), min(lot.shares, 0))
@@ -146,8 +149,8 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
             closes.append((bar, bar.adj_close))
             history.append(bar)
             broken |= {bar.symbol} if bar.after_drop else set()
-            reports_volume |= {bar.symbol} if settings and bar.volume else set()
-            tradable |= {bar.symbol} if bar.symbol not in reports_volume or bar.volume else set()
+            reports_volume |= {bar.symbol} if bar.volume > 0 else set()
+            tradable |= {bar.symbol} if bar.symbol not in reports_volume or bar.volume or bar.high > bar.low else set()
 
         unfilled = set(tradable)
         for prices in (opens, closes):

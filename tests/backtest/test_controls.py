@@ -126,11 +126,11 @@ def test_the_studys_fill_is_obeyed():
         assert backtest(bars, predicted(bars, 0.9), data={"fill": fill}).trades["price"][0] == price
 
 
-def test_a_backtest_waits_for_a_bar_that_traded_and_simulate_does_not():
+def test_a_backtest_waits_for_a_bar_that_traded_and_so_does_simulate():
     for volume, price in (([5, 0, 0, 5], 13), ([0, 0, 0, 0], 11), ([5, np.nan, 5, 5], 11)):
         bars = bars_of("A", [10, 11, 12, 13], volume=volume)
         assert backtest(bars, predicted(bars, 0.9)).trades["price"][0] == price
-        assert simulate(bars, weights_of(A=[1])).trades["price"][0] == 11
+        assert simulate(bars, weights_of(A=[1])).trades["price"][0] == price
 
 
 def test_a_large_order_fills_over_several_bars_and_capacity_shows_it():

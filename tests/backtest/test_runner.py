@@ -29,7 +29,7 @@ def result():
 
 def assert_valid_json(result):
     fields = {name: value for name, value in asdict(result).items() if isinstance(value, dict | float | None)}
-    del fields["timeline"]  # It describes the bars, and is no figure of the result.
+    del fields["timeline"], fields["hindsight"]  # They are inputs of the verdict, and no figures of the result.
     json.dumps([fields, asdict(judge_profit(result, trials=3, trial_sharpes=[result.period_sharpe]))], allow_nan=False)
 
 

@@ -54,4 +54,5 @@ def test_the_stale_opens_of_the_sp500_are_not_traded():
     prices = tradable_prices(load_demo().bars)
     at_open = prices.groupby(["symbol", prices["date"].dt.year])["fill_at_open"].mean()
     assert at_open["SP500"].loc[2000:2005].max() == 0
-    assert at_open["SP500"].loc[2015:].min() == at_open["NASDAQ"].min() == 1
+    # Later the opens differ from the closes before, and the gap test shows them to be partly stale.
+    assert at_open["SP500"].loc[2010:2017].max() == 0 and at_open["NASDAQ"].min() == 1

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.findings import Check, Measured
+from nextbar.data.fills import stale_opens
 from nextbar.errors import counted
 from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
 
@@ -29,7 +30,7 @@ BAD_SPLIT = Check("bad_split", "error", SMALLEST_JUMP, f"{_SIZE}, where a split 
 PRICE_SPIKE = Check("price_spike", "error", 1.8, f"{_SIZE}, where it is soon undone in a calm market")
 POSSIBLE_SPLIT = Check("possible_split", "warning", LARGE[DAY], f"{_SIZE}, where it is a usual split ratio")
 LARGE_MOVE = Check("large_move", "warning", LARGE[DAY], _SIZE)
-STALE_OPEN = Check("stale_open", "warning", 0, "a symbol's bars whose recent opens repeat the previous close")
+STALE_OPEN = Check("stale_open", "warning", 0, "a symbol's bars whose recent opens are partly or wholly stale")
 FLAT_RUN = Check("flat_run", "warning", 5, "a symbol's longest run of bars with one close")
 UNADJUSTED = Check("unadjusted", "warning", 0, "a symbol's dividends that its prices do not allow for")
 
@@ -57,8 +58,11 @@ def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) ->
     quiet = seen.overnight & ~(seen.burst > 3)
     declared = np.isfinite(seen.declared)
     unit = (_distance(seen.size, UNIT_RATIOS) < 0.3) & seen.overnight & ~declared
+    # A stock often reopens far lower after a halt. Taking that for a split would spare its holders the loss.
+    fell_in_a_halt = timeline.is_long_gap(prices["date"])[rows] & (seen.move < 0)
     undeclared = (
         quiet
+        & ~fell_in_a_halt
         & seen.sudden
         & (
             (ratio > 7.5)
@@ -179,9 +183,10 @@ def _cancelling_jumps(
 def measure_stale_opens(panel: BarArrays, prices: pd.DataFrame) -> Measured:
     return panel.by_symbol(
         STALE_OPEN,
-        ~prices["fill_at_open"].to_numpy() & np.isfinite(panel.column("open")),
+        stale_opens(panel.bars, prices),
         lambda count, when: (
-            f"Opens only repeat the previous close on {counted(count, 'bar')} {when}. Orders there fill at the close."
+            f"Opens repeat the previous close, or show only part of the night's move, on {counted(count, 'bar')} "
+            f"{when}. Orders there fill at the close."
         ),
     )
 

@@ -15,8 +15,8 @@ from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.findings import Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.checks.validation import write_docs
 from nextbar.data.files import as_bars
-from nextbar.data.fills import tradable_prices
 from nextbar.data.loaded import Exclusion
+from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, counted, some, unknown
 from nextbar.study.inputs import Expectation
 from nextbar.study.timeline import DAY, Timeline
@@ -119,7 +119,7 @@ def _measure(
         panel, closed_days = dates.remove_fillers(panel, calendar)
         off = dates.off_interval(panel, timeline)
         sound, errors = rows.set_aside_faults(panel, faults, off)
-        adjusted = tradable_prices(sound.bars)
+        adjusted = adjust(sound.bars)
         return panel.bars, [
             placeholders,
             repeats,
