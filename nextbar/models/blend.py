@@ -11,11 +11,12 @@ from nextbar.models.scores import raw_scores
 
 
 def classifiers_in(classifier: Any) -> list[Any]:
+    """The members of a blend, or else the classifier itself."""
     return [one for one, _ in classifier.members] if isinstance(classifier, Blend) else [classifier]
 
 
 class Blend(ClassifierMixin, BaseEstimator):
-    """The mean of fitted classifiers' scores, each on the scale of its own training rows."""
+    """Averages the scores of fitted classifiers. Each of `members` is a classifier and the scaler of its scores."""
 
     classes_ = np.array([0, 1])
 
@@ -26,7 +27,7 @@ class Blend(ClassifierMixin, BaseEstimator):
         return True
 
     def fit(self, features: np.ndarray, labels: np.ndarray) -> Self:
-        """Its members are fitted already. A pipeline asks for this method."""
+        """Do nothing: the members are already fitted, but a scikit-learn pipeline requires this method."""
         return self
 
     def decision_function(self, features: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Finished fits, kept under a key of everything that could change them."""
+"""Saves finished fits on disk, so that a repeated or interrupted run does not fit them again."""
 
 from functools import cache
 from importlib import import_module
@@ -26,6 +26,8 @@ def code_version() -> str:
 
 
 class FitCache:
+    """A file for each model and fold, named by a hash of the data, settings and code that the fit depends on."""
+
     def __init__(self, folder: Path, data: FoldData) -> None:
         self._folder = folder
         study = data.study
@@ -33,7 +35,7 @@ class FitCache:
         self._context.append(max(study.most_rows.values(), default=0))
 
     def _path(self, model: Model, fold: Fold) -> Path | None:
-        # What a user's own classifier imports or reads cannot be known, so it is always fitted afresh.
+        # A user's classifier may import code or read files that the hash cannot cover, so it is never cached.
         if model.is_users and not model.key.startswith("sklearn."):
             return None
         library = model.name in OPTIONAL and import_module(model.name).__version__
@@ -44,7 +46,7 @@ class FitCache:
         path = self._path(model, fold)
         try:
             return cloudpickle.loads(path.read_bytes()) if path else None
-        except Exception:  # Absent or damaged, it is simply fitted again.
+        except Exception:  # The file is absent or damaged, so the model is fitted again.
             return None
 
     def put(self, model: Model, fold: Fold, fit: Fit) -> None:

@@ -1,4 +1,4 @@
-"""All of a registered model but its fitted pipeline, as JSON that any later release can read."""
+"""A registered model's card.json: its settings, features and calibration. The fitted pipeline is stored beside it."""
 
 import json
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ MODEL_FORMAT = 2
 
 @dataclass(frozen=True)
 class Recipe:
-    """The keys of a model's features, in order, and the lag that it was trained with."""
+    """What is needed to compute a model's features again: their keys, in order, and the `lag_context` of training."""
 
     built_in: tuple[str, ...]
     custom: tuple[str, ...] = ()
@@ -27,7 +27,11 @@ class Recipe:
 
 
 class Card(BaseModel):
-    """`load` upgrades an older card. The fields that have defaults are those that an older card may lack."""
+    """Everything about a registered model except its fitted pipeline.
+
+    It is plain JSON, so later releases can read it even when they cannot load the pipeline. Cards of earlier releases
+    may lack the fields that have defaults.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,18 +39,19 @@ class Card(BaseModel):
     model: str
     study: Study
     recipe: Recipe
-    features: dict[str, Reference]  # in the order that the pipeline takes them
+    features: dict[str, Reference]  # each one's training distribution, in the pipeline's column order
     scaler: ScoreScaler
     calibration: Calibration
-    code: dict[str, str] = {}  # by import path: where in the model's folder the user's file is kept
-    symbols: tuple[str, ...] = ()  # all that it was trained on
-    latest_symbols: tuple[str, ...] = ()  # those that had a prediction on its last date
+    code: dict[str, str] = {}  # for each import path, the copy of the user's file in the model's folder
+    symbols: tuple[str, ...] = ()  # every symbol in the training data
+    latest_symbols: tuple[str, ...] = ()  # the symbols that had a prediction on the last training date
     data_end: date | None = None
-    up_rate: float | None = None  # of its training rows: the default threshold for its forecasts
-    functions_see_columns: bool = True  # whether the user's feature functions get more than prices
+    up_rate: float | None = None  # the share of 1s in the training labels, and the default threshold for orders
+    functions_see_columns: bool = True  # False for 0.1.0, whose feature functions got prices and volume alone
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the card in a model's folder, and upgrade it if it is of format 1."""
         stored = json.loads((folder / "card.json").read_bytes())
         require_format("This model", stored["format"], MODEL_FORMAT)
         if stored["format"] == 1:

@@ -1,4 +1,8 @@
-"""Purged walk-forward folds, by date, over all symbols together."""
+"""Cuts the dates into walk-forward folds, for all symbols together.
+
+Each fold trains on the dates before its test window. Training rows whose labels end inside that window are left out,
+which is called purging (López de Prado, 2018).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +15,8 @@ import pandas as pd
 from nextbar.errors import InputError
 from nextbar.study.settings import Study
 
-FIRST_TRAINING_SHARE = 0.3
-HELD_OUT_SHARE = 0.25
+FIRST_TRAINING_SHARE = 0.3  # of the dates, which come before the first test window
+HELD_OUT_SHARE = 0.25  # of a training window's dates: the last ones, which validate tuning or the first calibration
 _END_OF_TIME = pd.Timestamp.max.normalize()
 
 
@@ -21,6 +25,8 @@ Role = Literal["calibration", "test", "refit"]
 
 @dataclass(frozen=True)
 class Fold:
+    """One training window and the test window after it. `past` and `test` are slices of the dataset's rows."""
+
     number: int
     role: Role
     past: slice
@@ -35,35 +41,36 @@ class Fold:
         return "refit" if self.role == "refit" else f"fold {self.number}"
 
     def training_rows(self, keys: pd.DataFrame) -> np.ndarray:
+        """The positions of the past rows that have a label and a positive weight."""
         past = keys.iloc[self.past]
-        # Purged: a label that ends in the test window has seen it.
+        # Purged: a label that ends inside the test window depends on that window's prices.
         ended = past["label"].notna() & (past["label_end"] < self.test_start)
         return self.past.start + np.flatnonzero(ended & (past.get("weight", 1) > 0))
 
 
 @dataclass(frozen=True)
 class Folds:
-    calibration: Fold  # number 0. It tests inside the first training window, only to calibrate fold 1
+    calibration: Fold  # fold 0, inside the first training window. Its scores only calibrate later folds
     tested: tuple[Fold, ...]  # the study's folds, which give the out-of-sample predictions
-    refit: Fold  # all the data and no test, for forecasts
+    refit: Fold  # trains on all the data and has no test window. Its model makes the forecasts
 
     def __iter__(self) -> Iterator[Fold]:
         return iter((*self.scored, self.refit))
 
     @property
     def scored(self) -> tuple[Fold, ...]:
-        """Those that every model is fitted on."""
+        """The folds that every model is fitted on: all but the refit."""
         return self.calibration, *self.tested
 
 
 def fewest_dates(study: Study) -> int:
-    """Enough for each training window to outlast its purge, and for each fold to hold a few dates."""
+    """The labelled dates that a study needs: enough to train on after purging, and a few for each test window."""
     timeline = study.timeline
     return max(timeline.fewest_to_train + 10 * study.horizon, timeline.fewest_in_fold * study.folds)
 
 
 def walk_forward(keys: pd.DataFrame, study: Study) -> Folds:
-    """Cut the rows into folds. Only dates place the cuts, so prices cannot move them."""
+    """Cut a dataset's rows into folds. The cuts depend only on the dates, never on prices or labels."""
     dates, first_rows = np.unique(keys["date"].to_numpy(), return_index=True)
     rows = np.append(first_rows, len(keys)).tolist()
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
+from benchmarks.rules import market
 from nextbar.report.figures import run_artifacts
 from nextbar.report.html import run_report
 from nextbar.verdicts import feature_evidence
@@ -16,20 +17,6 @@ from tests.report.test_html import words
 from tests.stages import ready_of, result_of
 
 LABELS = ["beats_median", "direction"]
-
-
-def market(push, *, symbols=12, days=500, seed=0):
-    """Random walks with normal columns a, b and c. `push(a, b, day)` moves the next session, in volatilities."""
-    rng = np.random.default_rng(seed)
-    a, b, c, gap, session = rng.standard_normal((5, symbols, days))
-    session[:, 1:] += push(a, b, np.arange(days))[:, :-1]
-    close = 100 * np.exp(np.cumsum(0.004 * gap + 0.01 * session, axis=1))
-    index = pd.MultiIndex.from_product(
-        [[f"S{number:02}" for number in range(symbols)], pd.bdate_range("2020-01-01", periods=days, unit="ns")],
-        names=["symbol", "date"],
-    )
-    columns = {"open": close * np.exp(-0.01 * session), "close": close, "a": a, "b": b, "c": c}
-    return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index).reset_index()
 
 
 def compared(bars, **settings):
