@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,22 +12,24 @@ from nextbar.features.matrix import FeatureMatrix
 from nextbar.features.survivorship import Survivors
 from nextbar.models.fitting import Fit, fit_rule
 from nextbar.models.fold_data import FoldData
+from nextbar.models.folds import Fold
 from nextbar.models.rules import rule_name
 from nextbar.train.prepare import TrainingData
+from nextbar.verdicts.best_rule import PickedRules
 from nextbar.verdicts.feature_evidence import measure_features
 
 FEATURES_IC = ["feature", "rank_ic", "low", "high", "dates"]
 
 
-def one_line_rules(ready: TrainingData, survivors: Survivors | None) -> tuple[pd.DataFrame, list[tuple[str, Fit]]]:
-    """Each feature's rank IC, and each test fold's best rule with its fit. Both are empty if no feature is a number.
+def one_line_rules(ready: TrainingData, survivors: Survivors | None) -> tuple[pd.DataFrame, PickedRules | None]:
+    """Each feature's rank IC, and each test fold's best rule. There is no rule if no feature is a number.
 
     `survivors` covers all the dataset's rows.
     """
     dataset, study, folds = ready.dataset, ready.plan.study, ready.folds.folds
     candidates = _candidates(ready)
     if not candidates:
-        return pd.DataFrame(columns=FEATURES_IC), []
+        return pd.DataFrame(columns=FEATURES_IC), None
 
     def columns() -> Iterator[tuple[str, np.ndarray]]:
         for name, matrix in candidates.items():
@@ -34,10 +37,16 @@ def one_line_rules(ready: TrainingData, survivors: Survivors | None) -> tuple[pd
             spill.release()
 
     found = measure_features(dataset.keys, columns(), len(candidates), folds.tested, ready.plan.label, survivors)
-    rules = [
-        (rule_name(name, sign), fit_rule(FoldData(replace(dataset, matrix=candidates[name]), study, folds), sign, fold))
-        for fold, (name, sign) in zip(folds.tested, found.picks, strict=True)
-    ]
+
+    @cache
+    def fit(fold: Fold, name: str, sign: int) -> Fit:
+        return fit_rule(FoldData(replace(dataset, matrix=candidates[name]), study, folds), sign, fold)
+
+    rules = PickedRules(
+        names=tuple(rule_name(*pick) for pick in found.picks),
+        fits=[fit(fold, *pick) for fold, pick in zip(folds.tested, found.picks, strict=True)],
+        fits_of_last=[fit(fold, *found.picks[-1]) for fold in folds.tested],
+    )
     return found.rank_ics[FEATURES_IC], rules
 
 

@@ -24,9 +24,10 @@ class BestRule:
 
     Attributes:
         name: The last fold's rule, as `models` would name it, such as "rule:-return_5".
-        by_fold: Each fold's rule. The other figures are for these rules together, each on its own fold's test dates.
+        by_fold: Each fold's rule. `statistic` and `rank_ic` are for these rules, each on its own fold's test dates.
         beaten: True if `p_value` is below 0.05.
-        p_value: The chance of the model's lead if no model were better than the rule. None with too few dates.
+        p_value: The chance of the model's lead if no model were better than the rule. It is the larger of two: against
+            `by_fold`, and against `name` on all folds. None with too few dates.
         statistic: The rule's evidence, in standard errors above luck.
         rank_ic: The rule's rank IC, as in the leaderboard. None for one symbol.
         sentence: The answer in words.
@@ -41,19 +42,29 @@ class BestRule:
     sentence: str
 
 
+@dataclass(frozen=True)
+class PickedRules:
+    """Each list has an entry for each test fold."""
+
+    names: tuple[str, ...]  # the best rule on the fold's past
+    fits: list[Fit]  # of that rule
+    fits_of_last: list[Fit]  # of the last fold's rule
+
+
 def compare_with_rule(
     outcomes: Outcomes,
     fits: Mapping[str, list[Fit]],
     selected: str,
-    rules: Sequence[tuple[str, Fit]],
+    rules: PickedRules,
     *,
     seed: int,
     survivors: Survivors | None,
 ) -> BestRule:
-    """Bootstrap each model's daily evidence less the rule's. `rules` has each test fold's rule, and its fit.
+    """Bootstrap each model's daily evidence less the rule's.
 
     The test is one-sided, and allows for having selected the best model. It is read on the statistic by which the
-    model or the rule is strongest, so that a lead on a weak statistic does not count.
+    model or the rule is strongest, so that a lead on a weak statistic does not count. The model must beat both each
+    fold's own pick and the last fold's pick on all folds: else an early fold's poor pick would hand it the win.
     """
     allowed_for = survivors if outcomes.directional else None
 
@@ -65,20 +76,20 @@ def compare_with_rule(
     def statistics(daily: pd.DataFrame) -> pd.Series:
         return daily.apply(lambda series: t_statistic(series.to_numpy(), outcomes.block))
 
-    names, rule_fits = tuple(name for name, _ in rules), [fit for _, fit in rules]
-    theirs, ours = (
-        evidence(rule_fits),
-        {model: evidence(own, np.random.default_rng(seed)) for model, own in fits.items()},
-    )
-    # Rounded, so that a model that is the rule does not differ from it by rounding.
-    leads = pd.concat({model: (own - theirs).round(9) for model, own in ours.items()}, axis=1)
-    test = max_test(leads, outcomes.block, seed=seed, fewest_dates=outcomes.fewest_dates)
-    found = test.p_values[selected, np.maximum(statistics(ours[selected]), statistics(theirs)).idxmax()]
-    p_value = None if np.isnan(found) else float(found)
-    if p_value is not None and selected == names[-1]:
-        p_value = 1.0  # A rule does not beat itself, even if early folds picked another.
+    ours = {model: evidence(own, np.random.default_rng(seed)) for model, own in fits.items()}
 
-    statistic, ic = float(statistics(theirs).max()), rank_ics(outcomes, {"": tested_scores(rule_fits)})[""]
+    def p_value_against(rule: pd.DataFrame) -> float:
+        # Rounded, so that a model that is the rule does not differ from it by rounding.
+        leads = pd.concat({model: (own - rule).round(9) for model, own in ours.items()}, axis=1)
+        test = max_test(leads, outcomes.block, seed=seed, fewest_dates=outcomes.fewest_dates)
+        return float(test.p_values[selected, np.maximum(statistics(ours[selected]), statistics(rule)).idxmax()])
+
+    names, theirs = rules.names, evidence(rules.fits)
+    rivals = [theirs, evidence(rules.fits_of_last)] if len(set(names)) > 1 else [theirs]
+    found = np.max([p_value_against(rival) for rival in rivals])
+    p_value = None if np.isnan(found) else 1.0 if selected == names[-1] else float(found)
+
+    statistic, ic = float(statistics(theirs).max()), rank_ics(outcomes, {"": tested_scores(rules.fits)})[""]
     figures = f"t = {statistic:z.2f}" + (f" and a rank IC of {ic:z.4f}" if outcomes.question == "selection" else "")
     parts = [
         _answer(selected, names[-1], p_value),

@@ -94,6 +94,13 @@ def test_a_model_does_not_beat_the_rule_that_is_the_only_edge_even_by_rescaling_
     assert not any(run.best_rule.beaten for run in runs)
 
 
+def test_a_poor_pick_in_an_early_fold_does_not_hand_the_model_the_win():
+    """`a` is the better until the first fold starts, and then worthless. The model is a copy of `b`."""
+    bars = market(lambda a, b, day: 0.3 * b + np.where(day < 185, 0.5 * a, 0)).eval("twin = b")
+    rule = compared(bars, label="beats_median", models="rule:column:twin", folds=5).best_rule
+    assert rule.by_fold[0] == "rule:column:a" and rule.name == "rule:column:b" and not rule.beaten
+
+
 def test_the_rule_of_the_test_is_the_model_of_that_name():
     comparison = compared(untidy(), label="beats_median", models="rule:-column:a", features=["column:b"])
     rule = comparison.best_rule
