@@ -40,11 +40,11 @@ def show_run(result: Result) -> None:
     print_table(["Model", "AUC (95% interval)", "Accuracy", "Log loss", "Evidence (t)"], map(row, result["models"]))
     print_attribution(result.get("attribution", ()), "rank_ic", f"Rank IC of {result['selected']}", "z.4f")
     print_line(result["verdict"]["sentence"], "bold")
-    if rule := result.get("best_rule"):
-        print_line(rule["sentence"])
     print_line()
     role = result["promotion"]["role"].replace("replay", "not promoted")
     print_line(f"* Model:  {result['model_uri']} ({role})")
+    if rule := result.get("best_rule"):
+        print_line(f"Rule:     {rule['name']} (t = {rule['statistic']:z.2f}; name it in --models to backtest it)")
     print_line(f"Report:   {result['report']}")
     print_line(f"MLflow:   {result['link']}")
     print_line(f"All runs: {result['runs_link']}")
