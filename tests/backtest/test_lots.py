@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nextbar.data.files import read_bars, read_holdings
 from nextbar.errors import InputError
+from nextbar.live.holdings import match_holdings
 from nextbar.live.orders import orders_for
 from nextbar.study.trading import BacktestSettings, choice_in
 from tests.backtest.cases import bars_of, coin_flips, panel, predicted, rich_bars, run_backtest
@@ -81,3 +83,21 @@ def test_a_backtest_needs_capital_to_round_and_a_lot_is_no_new_try():
 def test_an_impossible_lot_is_refused(lot):
     with pytest.raises(InputError, match="number of shares"):
         BacktestSettings(lot=lot)
+
+
+def test_a_brokers_holdings_and_lots_of_100_on_indian_symbols(shared_data):
+    bars = read_bars(shared_data / "traps" / "orders_bars.csv")
+    bars = bars[bars["symbol"].isin([f"{name}.NS" for name in PRICES])]
+    last = bars["date"].max()
+    held = match_holdings(
+        read_holdings(shared_data / "traps" / "holdings_no_suffix.csv"), pd.Index(bars["symbol"].unique())
+    )
+
+    def orders(holdings, **settings):
+        paper = account(
+            last, bars=bars, forecasts=predicted(bars[bars["date"] == last], 0.5), threshold=0.01, **settings
+        )
+        return after({}, orders_for(paper, 12_000, holdings).orders)
+
+    assert orders({}, lot=100) == {"EXACT.NS": 100}
+    assert orders(held.shares) == {"ZED.NS": 62 - 50, "YAK.NS": 35, "WOK.NS": 43, "EXACT.NS": 100}
