@@ -29,7 +29,7 @@ def optimised_weights(
     inputs, asked = _Inputs(market), _asked_for(optimiser)
     weights, opened = np.zeros(scores.shape), set[str]()
     previous = np.zeros(scores.shape[1])
-    for row in np.flatnonzero(due):
+    for row in np.flatnonzero(due).tolist():
         if (scored := np.flatnonzero(~np.isnan(scores[row]))).size:
             symbols, day = market.grid.symbols[scored], market.grid.dates[row]
             given = inputs.on(row, scored, previous, asked)
