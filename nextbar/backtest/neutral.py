@@ -3,7 +3,6 @@
 `neutral` is `beta`, a column of categories, `styles`, or one numeric column, style or feature.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
@@ -70,7 +69,7 @@ def _resolve(market: Market, name: str) -> Neutral:
             return _of_column(market, name)
     try:
         # Commands run in other folders than the user's, and a study's `styles` know where their files are.
-        if re.search(r"\.py:", name):
+        if ".py:" in name:
             raise InputError("To use your own function, list it in the study's `styles`, and give its name there.")
         features = styles_named([keyword(name)], data.timeline, market.styles.features)
     except InputError as error:
@@ -112,7 +111,7 @@ def symbols_needed(styles: StyleValues) -> int:
 def _columns(market: Market, styles: StyleValues, present: np.ndarray) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """For each block of dates, the attribution's regressors and each numeric style's own values."""
     rows = market.style_rows(styles)
-    for block in date_blocks(*present.shape, (*styles.terms, *styles.terms)):
+    for block in date_blocks(len(present), present.shape[1], (*styles.terms, *styles.terms)):
         if (here := present[block]).any():
             grids = styles.at(rows[block])
             columns = regressors(styles.terms, grids, here)

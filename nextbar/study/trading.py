@@ -314,6 +314,8 @@ def _asks_for_default(value: object) -> bool:
 def ignored_notes(tried: Collection[BacktestSettings]) -> list[str]:
     """A note for each setting that the user gave and that none of the tried strategies reads."""
     strategies, notes = list(dict.fromkeys(one.strategy for one in tried)), []
+    if any(one.factor_units and not one.factor_returns for one in tried):
+        notes.append("factor_units was ignored, because it applies only with factor_returns.")
     for name in _STRATEGY_SETTINGS:
         readers = [strategy for strategy, read in _READ_BY_STRATEGY.items() if name in read]
         if any(one.was_given(name) for one in tried) and set(strategies).isdisjoint(readers):

@@ -89,8 +89,8 @@ def styles_sentence(table: pd.DataFrame, beyond: float, p_value: float | None, s
     """A sentence for the verdict, from an `attribution_table` and the rank IC beyond styles."""
     if p_value is None:
         return ""
-    parts = table.set_index("style")
-    figures = f"Beyond known styles, its rank IC of {parts['rank_ic'].sum():.4f} is {beyond:.4f} (p = {p_value:.2g})"
+    parts, whole = table.set_index("style"), table["rank_ic"].sum()
+    figures = f"Without known styles, the rank IC goes from {whole:z.4f} to {beyond:z.4f} (p = {p_value:.2g})"
     if not skill:
         return f"{figures}."
     largest = parts["rank_ic"].iloc[:-1].idxmax()
