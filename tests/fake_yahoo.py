@@ -33,6 +33,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     - `rate_limited`: how many of the next requests for a chart get a 429 (`math.inf` for all).
     - `before_reply`: called with each chart's symbol. It may return a (status, body) to send instead.
     - `kinds`: {symbol: instrumentType}. The rest are equities in `timezone`, which trade from 09:30 to 16:00.
+    - `currencies`: {symbol: currency}. The rest are in USD.
     - `session_end`: when the current session closes. By default that is on the symbol's last date.
     - `last_trade`: the time of the latest quote. By default that is now, or the session's close once it is over.
 
@@ -42,7 +43,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     def __init__(self, bars=None, *, replies=None, timezone="America/New_York", kinds=None):
         super().__init__()
         self.bars, self.replies, self.timezone = bars, replies or {}, timezone
-        self.kinds = kinds or {}
+        self.kinds, self.currencies = kinds or {}, {}
         self.offline = self.down = False
         self.before_reply = self.session_end = self.last_trade = None
         self.rate_limited = self.requests = 0
@@ -110,7 +111,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
         session = {"timezone": "LOCAL", "start": closes - length, "end": closes, "gmtoffset": 0}
         meta = {
             "symbol": symbol,
-            "currency": "USD",
+            "currency": self.currencies.get(symbol, "USD"),
             "instrumentType": kind,
             "exchangeTimezoneName": timezone,
             "regularMarketTime": int(self.last_trade.timestamp() if self.last_trade else min(closes, time.time())),

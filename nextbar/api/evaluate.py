@@ -171,6 +171,10 @@ def evaluate(
     importance: bool = False,
     name: str | None = None,
     workspace: str | Path | None = None,
+    adjusted_for: str | None = None,
+    currency: str | None = None,
+    currencies: str | Mapping[str, str] | None = None,
+    rates: Any = None,
     styles: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
     **settings: Any,
 ) -> Evaluation:
@@ -211,6 +215,11 @@ def evaluate(
         workspace: Record this try there, and allow for the tries that it already holds.
         styles: What results are attributed to, given as `features` are. No model sees them. Default: "size", "beta",
             "volatility", "momentum" and "long_reversal".
+        adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
+            "splits_and_dividends". Default: worked out from the bars' `split` and `dividend` columns.
+        currency: The account's currency, to which returns and value traded are converted.
+        currencies: Each symbol's currency, such as {"*.L": "GBp"}. Default: the bars' `currency` column.
+        rates: A frame or file of exchange rates, with dates and a column such as GBPUSD for each pair; or "yahoo".
         settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `barrier`.
     """
     given = {
@@ -273,12 +282,15 @@ def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Pl
     if "universe" in settings:
         settings["universe"], members = _without_frame(settings["universe"])
 
+    rates = None
+    if "rates" in settings:
+        settings["rates"], rates = _without_frame(settings["rates"])
+
     study = validated(Study, settings).anchored(Path.cwd())
     if features and plain_features is None:
         study = study.model_copy(update={"features": ()})
-    return Plan.from_study(study, features=features, models=models, label=label, styles=styles), Frames(
-        bars, tables, members
-    )
+    plan = Plan.from_study(study, features=features, models=models, label=label, styles=styles)
+    return plan, Frames(bars, tables, members, rates)
 
 
 def _features(given: Any) -> tuple[Any, dict[str, str | Callable[..., Any]]]:
@@ -331,7 +343,7 @@ def _by_name(objects: list[Any], name_of: Callable[[Any], str]) -> dict[str, Any
 
 
 def _without_frame(block: Any) -> tuple[Any, pd.DataFrame | None]:
-    """A table's or a universe's settings, and the frame that was given as its file."""
+    """The settings of a table, a universe or rates, and the frame that was given as its file."""
     if isinstance(block, pd.DataFrame | pd.Series | PathLike):
         block = {"file": block}
     file = block.get("file") if isinstance(block, Mapping) else None

@@ -73,7 +73,7 @@ def costs_for(market: Market, settings: BacktestSettings) -> Costs:
             max_traded=np.nan_to_num(settings.participation * market.value_traded, nan=np.inf),
         )
     if settings.capital and settings.lot:
-        fill_price = market.unadjusted_close * market.grid.fill_price / market.grid.close
+        fill_price = market.close_as_traded * market.grid.fill_price / market.grid.close
         costs = replace(costs, lot_value=np.nan_to_num(lot_sizes(market, settings.lot) * fill_price, nan=1.0))
     return costs
 

@@ -13,7 +13,7 @@ from pandas.api.indexers import BaseIndexer
 
 from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
 from nextbar.data.market import MarketData
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import converted_close, later_splits, series_starts, value_traded
 from nextbar.errors import InputError, some
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.styles import StyleValues, compute_styles, styles_named
@@ -119,15 +119,15 @@ class Market:
 
     @cached_property
     def usual_value_traded(self) -> np.ndarray:
-        """The trailing mean of volume × close, in the prices' currency. NaN where no volume is reported."""
-        usual = self._trailing_mean(self.data.prices["volume"] * self._closes, VOLUME_DAYS, fewest=1)
+        """The trailing mean of volume × close, in the account's currency. NaN where no volume is reported."""
+        usual = self._trailing_mean(pd.Series(value_traded(self.data.bars)), VOLUME_DAYS, fewest=1)
         return self.carried_forward(usual.where(usual > 0))
 
     @cached_property
     def value_traded(self) -> np.ndarray:
         """The bar's own volume at its fill price. NaN where no volume is reported."""
-        prices = self.data.prices
-        adjusted_shares = prices["volume"].where(prices["volume"] > 0) * self._closes / prices["close"]
+        volume = self.data.bars.get("volume", self.data.prices["volume"]).to_numpy(dtype=float)
+        adjusted_shares = np.where(volume > 0, volume, np.nan) * self._closes / self.data.prices["close"]
         return self.carried_forward(adjusted_shares) * self.grid.fill_price
 
     @cached_property
@@ -146,11 +146,17 @@ class Market:
 
     @cached_property
     def unadjusted_close(self) -> np.ndarray:
+        """The source's close, in the account's currency."""
         return self.carried_forward(self._closes)
+
+    @cached_property
+    def close_as_traded(self) -> np.ndarray:
+        """What one share cost on the day: `unadjusted_close`, with later splits undone."""
+        return self.carried_forward(self._closes * later_splits(self.data.bars))
 
     @property
     def _closes(self) -> np.ndarray:
-        return self.data.bars["close"].to_numpy(dtype=float)
+        return converted_close(self.data.bars)
 
     @property
     def _returns(self) -> pd.Series:

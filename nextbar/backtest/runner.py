@@ -155,6 +155,7 @@ def analyse(
             *book_notes(book),
             *delisting_notes(book, plan.run_with_delisting_return),
             *plan.notes,
+            *market.data.return_notes(),
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
         attribution=attribution,

@@ -1,9 +1,12 @@
 """`nextbar.simulate`: the simulator, for weights of the caller's own."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
+from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +15,16 @@ from nextbar.backtest.account import Book, Costs, Orders, trade
 from nextbar.backtest.description import book_notes, delisting_notes
 from nextbar.backtest.grid import PriceGrid, calendar
 from nextbar.backtest.market import Market
-from nextbar.data.checks import without_fillers
+from nextbar.data.actions import apply_actions
+from nextbar.data.checks import bars_interval, without_fillers
+from nextbar.data.currencies import Currencies, with_rates
 from nextbar.data.files import as_bars
-from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA
+from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
+from nextbar.data.rates import currencies_in
+from nextbar.data.remarks import Remarks
+from nextbar.data.sources import load_rates
 from nextbar.errors import InputError, some
 from nextbar.study.settings import Study, validated
 from nextbar.study.timeline import DAY, after_long_gaps
@@ -58,6 +66,10 @@ def simulate(
     cost_bps: float = 0.0,
     borrow_bps: float = 0.0,
     delisting_return: float | str = 0.0,
+    adjusted_for: str | None = None,
+    currency: str | None = None,
+    currencies: str | Mapping[str, str] | None = None,
+    rates: Any = None,
 ) -> Simulation:
     """Trade your own target weights on past bars, at prices adjusted for splits and dividends.
 
@@ -72,6 +84,11 @@ def simulate(
         borrow_bps: The yearly fee on the value of short positions, in basis points.
         delisting_return: What a position earns after the last close of a symbol whose bars end early, such as -0.3.
             Or the name of a column of `bars` that holds it on that last bar.
+        adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
+            "splits_and_dividends". Default: worked out from the bars' `split` and `dividend` columns.
+        currency: The account's currency. Default: prices are not converted.
+        currencies: Each symbol's currency, such as {"*.L": "GBp"}. Default: the bars' `currency` column.
+        rates: A frame or file of exchange rates, with dates and a column such as GBPUSD for each pair; or "yahoo".
 
     Returns:
         The equity, returns, positions and trades, with notes on anything that affected them.
@@ -83,8 +100,14 @@ def simulate(
         if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
             raise InputError(f"{name} is {rate!r}. It must be a finite number of basis points, 0 or more.")
     weights = _as_weights(weights)
-    data, notes = _as_market(bars, validated(Study, {"delisting_return": delisting_return}).delisting_return)
-    grid = _grid_for(data, weights.columns)
+    table = pd.DataFrame(rates) if isinstance(rates, pd.DataFrame | pd.Series) else None
+    source = "frame" if table is not None else str(rates) if isinstance(rates, PathLike) else rates
+    money = {"currency": currency, "currencies": currencies or {}, "rates": source}
+    study = validated(Study, {"delisting_return": delisting_return, "adjusted_for": adjusted_for, **money})
+    bars, notes = _as_bars_with_breaks(bars, study)
+    data = _as_market(_traded(bars, weights.columns), study, table)
+    notes += [*data.remarks.notes, *data.return_notes()]
+    grid = Market(data, weights.columns, calendar(bars)).grid
     decided, timing_notes = _on_calendar(weights, grid)
     orders, costs = Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps)
     book = trade(grid, orders, costs)
@@ -102,15 +125,32 @@ def simulate(
     )
 
 
-def _as_market(frame: pd.DataFrame, delisting_return: float | str) -> tuple[MarketData, list[str]]:
-    loaded = as_bars(frame, extra=ALL_EXTRA if isinstance(delisting_return, str) else NO_EXTRA)
+def _as_bars_with_breaks(frame: pd.DataFrame, study: Study) -> tuple[pd.DataFrame, list[str]]:
+    loaded = as_bars(frame, extra=Extra(others=isinstance(study.delisting_return, str), either=(CURRENCY,)))
     bars, notes = without_fillers(loaded.bars)
     if "after_drop" in frame and frame["after_drop"].any():
         breaks = as_bars(frame[frame["after_drop"].eq(True)]).bars
         keys = ["date", "symbol"]
         bars = bars.assign(after_drop=bars.set_index(keys).index.isin(breaks.set_index(keys).index))
     after_gap = after_long_gaps(bars["date"], series_starts(bars[["symbol"]])) & DAY.is_new_listing(bars["date"])
-    return MarketData(bars.assign(after_gap=after_gap), delisting_return=delisting_return), [*loaded.notes, *notes]
+    return bars.assign(after_gap=after_gap), [*loaded.notes, *notes]
+
+
+def _as_market(bars: pd.DataFrame, study: Study, rates: pd.DataFrame | None) -> MarketData:
+    """The bars with their declared splits and dividends applied, and their rates to the account's currency."""
+    actions = apply_actions(bars, study.adjusted_for)
+    if actions.doubt:
+        raise InputError(actions.doubt)
+    data = MarketData(
+        bars.assign(**actions.columns),
+        delisting_return=study.delisting_return,
+        adjusted_for=study.adjusted_for,
+        currencies=Currencies(currencies_in(bars, must_be_constant=bool(study.currency))),
+    )
+    data = load_rates(study, data, rates)
+    currencies = data.currencies.with_settings(bars["symbol"].unique(), study.currency, study.currencies)
+    bars, notes = with_rates(data.bars, currencies, bars_interval(bars)) if study.currency else (data.bars, [])
+    return replace(data, bars=bars, currencies=currencies).noting(Remarks((*actions.notes, *notes)))
 
 
 def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
@@ -146,8 +186,7 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(values, index=dates, columns=symbols, copy=False).sort_index()
 
 
-def _grid_for(data: MarketData, symbols: pd.Index) -> PriceGrid:
-    bars = data.bars
+def _traded(bars: pd.DataFrame, symbols: pd.Index) -> pd.DataFrame:
     known = pd.Index(bars["symbol"][series_starts(bars[["symbol"]])])
     unknown = symbols.difference(known)
     if len(unknown):
@@ -155,7 +194,7 @@ def _grid_for(data: MarketData, symbols: pd.Index) -> PriceGrid:
             f"There are weights for {some(unknown)}, but no bars. Drop those columns or add their bars. "
             f"The bars hold: {some(known) or 'nothing'}."
         )
-    return Market(data, symbols, calendar(bars)).grid
+    return bars if len(known) == len(symbols) else bars[bars["symbol"].isin(symbols)].reset_index(drop=True)
 
 
 def _on_calendar(weights: pd.DataFrame, grid: PriceGrid) -> tuple[np.ndarray, list[str]]:

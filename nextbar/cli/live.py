@@ -145,16 +145,19 @@ def show_orders(result: Result) -> None:
     def row(order: dict[str, Any]) -> list[str]:
         numbers = _shares(order["shares"]), f"{order['price']:,.6g}", f"{order['weight']:.2%}", _shares(order["target"])
         reasons = ", ".join(f"{one['feature']} {100 * one['effect']:+.2f}" for one in order.get("features", ()))
-        return [order["symbol"], order["side"], *numbers, *[reasons] * explained]
+        quote = [f"{order['quoted_price']:,.6g} {order['quoted_currency']}"] if converted else []
+        return [order["symbol"], order["side"], *numbers, *quote, *[reasons] * explained]
 
     explained = any("features" in order for order in result["orders"])
-    print_line(f"For {result['capital']:,.0f}, from the close of {result['date']}: {result['settings']}")
+    converted = any("quoted_price" in order for order in result["orders"])
+    capital = f"{result['capital']:,.0f} {result['currency'] or ''}".strip()
+    print_line(f"For {capital}, from the close of {result['date']}: {result['settings']}")
     if result["holdings"] is not None:
         held = [f"{one['symbol']} {_shares(one['shares'])}" for one in result["holdings"]]
         shorts = sum(one["shares"] < 0 for one in result["holdings"])
         print_line(f"Read {counted(len(held), 'holding')}, {shorts:,} short: {some(held, _FORECASTS_SHOWN) or 'none'}.")
     if result["orders"]:
-        header = ["Symbol", "Side", "Shares", "Last close", "Weight after", "Shares after"]
+        header = ["Symbol", "Side", "Shares", "Last close", "Weight after", "Shares after", *["As quoted"] * converted]
         print_table([*header, *["Main features (points of probability)"] * explained], map(row, result["orders"]))
     print_line("Nothing has been placed." if result["orders"] else "There is nothing to buy or sell.", "bold")
     if result["exported"]:

@@ -55,6 +55,9 @@ source_options = _options(
     click.option(
         "--column", "columns", multiple=True, metavar="close=Last", help="Map a field to a column. Repeatable."
     ),
+    click.option("--adjusted-for", metavar="nothing|splits|splits_and_dividends", help="What the closes allow for."),
+    click.option("--currency", metavar="CODE", help="The account's currency, such as USD.  [default: not converted]"),
+    click.option("--rates", metavar="FILE|yahoo", help="Exchange rates, in columns such as GBPUSD."),
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.prices import UNCHANGED, adjust, series_starts, whole_series
+from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_starts, whole_series
 from nextbar.errors import InputError, some
 from nextbar.study.timeline import DAY, Timeline, elapsed_days
 
@@ -78,7 +78,7 @@ def tradable_prices(
     timeline: Timeline = DAY,
     last_date: pd.Timestamp | None = None,
 ) -> pd.DataFrame:
-    """The frame of `adjust`, with these columns too:
+    """The frame of `adjust`, in the account's currency, with these columns too:
 
     - `fill_at_open`: whether an order decided at this bar's close fills at the next open, not the next close.
     - `open_block`, `close_block`: FREE, or what stops orders at that price.
@@ -102,7 +102,9 @@ def tradable_prices(
     after_last_close[ends] = np.nan_to_num(np.broadcast_to(delisting_return, len(bars))[ends])
     spill.release()
     marks = {"fill_at_open": at_open, "open_block": open_block, "close_block": close_block}
-    return pd.DataFrame({**prices, **marks, "delisting_return": after_last_close}, copy=False)
+    return pd.DataFrame(
+        {**prices, **converted_prices(prices, bars), **marks, "delisting_return": after_last_close}, copy=False
+    )
 
 
 def stale_opens(bars: pd.DataFrame, prices: pd.DataFrame) -> np.ndarray:

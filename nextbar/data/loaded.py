@@ -7,6 +7,7 @@ import pandas as pd
 from nextbar.errors import some
 
 VALUE_COLUMNS = ("open", "high", "low", "close", "adj_close", "volume", "dividend", "split")
+CURRENCY = "currency"  # the header of a column that gives the currency of each bar's prices
 
 
 @dataclass(frozen=True)
@@ -71,3 +72,4 @@ class Loaded:
     unused: tuple[str, ...] = ()  # the headers of the columns that were left out
     fields: tuple[FieldSources, ...] = ()
     kinds: dict[str, str] = field(default_factory=dict)  # by symbol: the kind of instrument, where the source says
+    currencies: dict[str, str] = field(default_factory=dict)  # by symbol, where the source says

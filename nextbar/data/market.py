@@ -10,17 +10,20 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.data.actions import without_dividends
+from nextbar.data.currencies import Currencies
 from nextbar.data.files import column_key as key
 from nextbar.data.fills import OF_AN_INDEX, Fill, checked_delisting_returns, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
-from nextbar.data.prices import BREAKS, SPLITS_AFTER_END, later_splits
+from nextbar.data.prices import DERIVED_COLUMNS, RATE_AT_CLOSE, SPLITS_AFTER_END, later_splits
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
+from nextbar.study.inputs import AdjustedFor
 from nextbar.study.timeline import DAY, Timeline
 
-_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *BREAKS, SPLITS_AFTER_END, OF_AN_INDEX)
+_BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *DERIVED_COLUMNS, OF_AN_INDEX)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class MarketData:
     origin: str = "the bars"  # where they came from, for messages
     fields: tuple[FieldSources, ...] = ()  # which header became which field
     delisting_return: float | str = 0.0  # a number, or the name of a column
+    adjusted_for: AdjustedFor | None = None
+    currencies: Currencies = field(default_factory=Currencies)
 
     @cached_property
     def prices(self) -> pd.DataFrame:
@@ -62,6 +67,10 @@ class MarketData:
         if not isinstance(name := self.delisting_return, str):
             return name
         return checked_delisting_returns(name, self.column(name))
+
+    def as_quoted(self) -> "MarketData":
+        """With each symbol's prices in its own currency, as features read them. Value traded stays converted."""
+        return replace(self, bars=self.bars.drop(columns=RATE_AT_CLOSE)) if RATE_AT_CLOSE in self.bars else self
 
     @cached_property
     def members(self) -> np.ndarray:
@@ -122,6 +131,7 @@ class MarketData:
             bars=bars,
             tables=tuple(table.as_of(day) for table in self.tables),
             universe=self.universe and self.universe.as_of(day),
+            currencies=self.currencies.as_of(day),
         )
 
     def between(self, start: date | None, end: date | None) -> "MarketData":
@@ -158,7 +168,19 @@ class MarketData:
             f"Table {table.name} ({table.origin}: {some(table.columns, 10)}), {table.timing(self.timeline)}."
             for table in self.tables
         ]
-        return [*sentences, *self.universe_notes()]
+        if self.currencies.account and RATE_AT_CLOSE in self.bars:
+            units = some(sorted(set(self.currencies.quoted.values()) - {self.currencies.account}), 10)
+            sentences.append(
+                f"Prices in {units}, converted to {self.currencies.account} for returns and value traded: a close at "
+                "its date's rate, and an open at the rate before. Features read the prices as quoted."
+            )
+        return [*sentences, *self.return_notes(), *self.universe_notes()]
+
+    def return_notes(self) -> list[str]:
+        """What the returns of opened data leave out: dividends, or the moves of exchange rates."""
+        mixture = self.currencies.mixture(self.currencies.quoted)
+        notes = [f"Returns leave out the exchange rates between {mixture}. Set `currency`."] if mixture else []
+        return [*without_dividends(self.bars, self.adjusted_for), *notes]
 
     def universe_notes(self) -> list[str]:
         if not self.universe:

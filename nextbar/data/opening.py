@@ -13,6 +13,7 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.checks import check_tables, refusal_for, screen_bars
+from nextbar.data.currencies import with_rates
 from nextbar.data.fill_notes import mark_new_listings
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
@@ -35,14 +36,18 @@ def open_market(
     read: MarketData | None = None,
     today: date | None = None,
     docs: Path | None = None,
+    refuse_doubt: bool = False,
 ) -> MarketData:
     """The study's market as it was known at the close of `as_of`. Raises FailedGate if the data fails its checks.
 
     1. Read the bars, tables and members, unless the caller has them already as `read`.
     2. Cut them at `as_of`, the study's `end` or the day before its hold-out, whichever is first.
     3. Check them, against the study's own expectations too. Data Docs go to `docs`.
+       Declared splits and dividends are applied. If it cannot be told whether the prices already allow for them, the
+       likelier reading is taken and reported, or with `refuse_doubt` the data fails.
     4. Bring the bars to the study's interval. A week or month that had not ended before `today` is left out.
-    5. Mark each gap of over a year in a symbol's bars as a new listing.
+    5. Add each bar's rate to the account's currency.
+    6. Mark each gap of over a year in a symbol's bars as a new listing.
     """
     data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
     data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
@@ -54,10 +59,11 @@ def open_market(
         timeline=data.timeline,
         expectations=study.expectations,
         docs=docs,
+        adjusted_for=study.adjusted_for,
     )
     of_tables = check_tables(data.tables, expectations=study.expectations, docs=docs)
     data = data.noting(Remarks(checked.notes, checked.excluded, checked.findings) + Remarks(findings=of_tables))
-    if refusal := checked.refusal or refusal_for(of_tables):
+    if refusal := checked.refusal or refusal_for(of_tables) or (checked.doubt if refuse_doubt else None):
         raise FailedGate(refusal, data.remarks)
 
     bars, notes = checked.bars, []
@@ -67,8 +73,12 @@ def open_market(
         now = pd.Timestamp(min(filter(None, limits)))
         bars, told = resample(bars, data.timeline, _complete_through(bars, now) if checked.timeline.is_daily else now)
         notes += told
+    currencies = data.currencies.with_settings(bars["symbol"].unique(), study.currency, study.currencies)
+    bars, of_rates = with_rates(bars, currencies, data.timeline)
     bars, gaps = mark_new_listings(bars, data.timeline)
-    return replace(data, bars=spill.spilled_frame(bars)).noting(Remarks(tuple(notes)) + gaps)
+    guesses = (f"{checked.doubt} Until then, the likelier reading is used.",) if checked.doubt else ()
+    data = replace(data, bars=spill.spilled_frame(bars), adjusted_for=study.adjusted_for, currencies=currencies)
+    return data.noting(Remarks((*notes, *of_rates, *guesses), assumptions=guesses) + gaps)
 
 
 def before_holdout(data: MarketData, study: Study) -> MarketData:

@@ -12,6 +12,11 @@ UNCHANGED = 1e-6
 BREAKS = ("after_drop", "after_gap")
 # A column that keeps, when bars are cut at a date, the later splits for which their prices are already adjusted.
 SPLITS_AFTER_END = "splits_after_end"
+# The shares that one share at a symbol's first bar has become, where `actions` adjusted the symbol. Otherwise NaN.
+SPLITS_APPLIED = "splits_applied"
+# What one unit of a bar's prices is worth in the account's currency, as known at its open and at its close.
+RATE_AT_OPEN, RATE_AT_CLOSE = "exchange_rate_at_open", "exchange_rate_at_close"
+DERIVED_COLUMNS = (*BREAKS, SPLITS_AFTER_END, SPLITS_APPLIED, RATE_AT_OPEN, RATE_AT_CLOSE)
 _PRICES = ("open", "high", "low", "close")
 _ROWS_AT_ONCE = 50_000
 
@@ -26,7 +31,7 @@ def adjust(bars: pd.DataFrame) -> pd.DataFrame:
     """Adjusted float64 prices, row for row, of bars sorted by symbol and date.
 
     Columns: date, symbol, open, high, low, close and volume (NaN where the source has none), and `series`, which
-    numbers the unbroken runs of prices. No return may span two of them.
+    numbers the unbroken runs of prices. No return may span two of them. Volume allows for `SPLITS_APPLIED`.
     """
     dates, starts = bars["date"].to_numpy(dtype="datetime64[ns]"), series_starts(bars)
     absent = np.broadcast_to(np.nan, len(bars))
@@ -42,9 +47,40 @@ def adjust(bars: pd.DataFrame) -> pd.DataFrame:
         for name, adjusted in prices.items():
             adjusted[part] = own[name] * factor.to_numpy()
     volume = bars["volume"].to_numpy(dtype=float) if "volume" in bars else absent.copy()
+    if SPLITS_APPLIED in bars:
+        volume = volume / splits_applied(bars)
     columns = {"date": dates, "symbol": bars["symbol"].array, **prices, "volume": volume}
     spill.release()
     return pd.DataFrame(columns | {"series": series}, copy=False)
+
+
+def splits_applied(bars: pd.DataFrame) -> np.ndarray:
+    """The column `SPLITS_APPLIED`, with 1 where no split was applied."""
+    return bars[SPLITS_APPLIED].fillna(1.0).to_numpy() if SPLITS_APPLIED in bars else np.ones(len(bars))
+
+
+def converted_prices(prices: pd.DataFrame, bars: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The columns of `adjust` that change in the account's currency. There are none if the bars have no rates."""
+    if RATE_AT_CLOSE not in bars:
+        return {}
+    rates = {name: bars[RATE_AT_OPEN if name == "open" else RATE_AT_CLOSE].to_numpy() for name in _PRICES}
+    return {name: spill.spilled(prices[name].to_numpy() * rate) for name, rate in rates.items()}
+
+
+def converted_close(bars: pd.DataFrame, rate: str = RATE_AT_CLOSE) -> np.ndarray:
+    """The close as the source gives it, in the account's currency."""
+    close = bars["close"].to_numpy(dtype=float)
+    return close * bars[rate].to_numpy() if rate in bars else close
+
+
+def value_traded(bars: pd.DataFrame) -> np.ndarray:
+    """Close × volume in the account's currency, or NaN without a volume.
+
+    The adjusted close would hold later dividends, while a split changes price and volume in step. The rate is the
+    open's, because features read this, and the day's last rate may be set after the symbol's close.
+    """
+    volume = bars["volume"].to_numpy(dtype=float) if "volume" in bars else np.nan
+    return converted_close(bars, RATE_AT_OPEN) * volume
 
 
 def whole_series(starts: np.ndarray) -> list[slice]:
@@ -66,5 +102,9 @@ def later_splits(bars: pd.DataFrame) -> np.ndarray:
     # A close that falls by the ratio on the day of the split was never adjusted for it.
     with np.errstate(divide="ignore", invalid="ignore"):
         jump = np.log(close / np.roll(close, 1))
-    adjusted_for = pd.Series(np.where(np.abs(jump) < np.abs(jump + ratio), ratio, 0)).groupby(bars["symbol"].to_numpy())
+    is_adjusted = np.abs(jump) < np.abs(jump + ratio)
+    if SPLITS_APPLIED in bars:
+        applied = bars[SPLITS_APPLIED].to_numpy()
+        is_adjusted = np.where(np.isnan(applied), is_adjusted, applied == np.roll(applied, 1))
+    adjusted_for = pd.Series(np.where(is_adjusted, ratio, 0)).groupby(bars["symbol"].to_numpy())
     return beyond * np.exp((adjusted_for.transform("sum") - adjusted_for.cumsum()).to_numpy())

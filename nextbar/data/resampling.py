@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.loaded import VALUE_COLUMNS
-from nextbar.data.prices import BREAKS, adjust, series_starts
+from nextbar.data.prices import BREAKS, adjust, series_starts, splits_applied
 from nextbar.study.timeline import Timeline
 
 
@@ -31,12 +31,13 @@ def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> t
     # Splits and dividends inside a period: its earlier prices are put on the basis of its last close.
     prices = adjust(bars)
     basis = bars["close"].to_numpy()[last] / prices["close"].to_numpy()[last]
+    shares = splits_applied(bars)
     summaries = {
         "open": lambda: prices["open"].to_numpy()[first] * basis,
         "high": lambda: prices["high"].groupby(period).max().to_numpy() * basis,
         "low": lambda: prices["low"].groupby(period).min().to_numpy() * basis,
-        "volume": lambda: bars["volume"].groupby(period).sum(min_count=1).to_numpy(),
-        "dividend": lambda: bars["dividend"].groupby(period).sum().to_numpy(),
+        "volume": lambda: prices["volume"].groupby(period).sum(min_count=1).to_numpy() * shares[last],
+        "dividend": lambda: (bars["dividend"] * shares).groupby(period).sum(min_count=1).to_numpy() / shares[last],
         "split": lambda: bars["split"].where(bars["split"] > 0).groupby(period).prod(min_count=1).fillna(0).to_numpy(),
     }
     result = bars.take(last).reset_index(drop=True)

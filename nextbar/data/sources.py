@@ -13,16 +13,18 @@ from typing import Any
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.data.currencies import Currencies
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
 from nextbar.data.fills import mark_indices
-from nextbar.data.loaded import ALL_EXTRA, Extra, Loaded
+from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded
 from nextbar.data.market import MarketData
+from nextbar.data.rates import currencies_in, download_rates, read_rates
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
 from nextbar.output import progress
-from nextbar.study.inputs import TableSettings, UniverseSettings
+from nextbar.study.inputs import YAHOO, RateSettings, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 
 _READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
@@ -68,6 +70,7 @@ class Frames:
     bars: pd.DataFrame | None = None
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     members: pd.DataFrame | None = None
+    rates: pd.DataFrame | None = None
 
 
 def read_market(
@@ -83,7 +86,8 @@ def read_market(
     `extra` says which of the user's columns must be numbers, and which text.
     """
     end = min(filter(None, (as_of, study.end)), default=None)
-    loaded, origin = _load_bars(study, end, extra, cache, frames)
+    with_currency = replace(extra, either=(*extra.either, CURRENCY)) if study.currency else extra
+    loaded, origin = _load_bars(study, end, with_currency, cache, frames)
     unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
     data = MarketData(
         mark_indices(loaded.bars, [symbol for symbol, kind in loaded.kinds.items() if kind == "INDEX"]),
@@ -95,6 +99,7 @@ def read_market(
         origin=origin,
         fields=loaded.fields,
         delisting_return=study.delisting_return,
+        currencies=Currencies(loaded.currencies or currencies_in(loaded.bars, must_be_constant=bool(study.currency))),
     )
     data, frames = (data if frames else _without_future(data)).between(study.start, end), frames or Frames()
     data = replace(data, bars=spill.spilled_frame(data.bars))
@@ -109,7 +114,25 @@ def read_market(
     if study.universe:
         universe, told = load_universe(study.universe, data.bars, frames.members)
         notes += told
-    return replace(data, tables=tuple(tables), universe=universe).noting(Remarks(tuple(notes))).between(None, end)
+    data = replace(data, tables=tuple(tables), universe=universe).noting(Remarks(tuple(notes)))
+    return load_rates(study, data, frames.rates, cache).between(None, end)
+
+
+def load_rates(study: Study, data: MarketData, given: Any = None, cache: Path | None = None) -> MarketData:
+    """The data with the exchange rates that the study needs. `given` replaces their file."""
+    bars, symbols = data.bars, data.bars["symbol"].unique().tolist()
+    known = {symbol.upper() for symbol in symbols}
+    strangers = [name for name in study.currencies if "*" not in name and name.upper() not in known]
+    notes = [f"`currencies` names {some(strangers)}, which the bars lack."] if strangers else []
+    foreign, rates = data.currencies.with_settings(symbols, study.currency, study.currencies).foreign, None
+    if given is not None or (study.rates and study.rates.file != YAHOO):
+        rates, told = read_rates(study.rates or RateSettings(file="the frame"), given)
+        notes += told
+    elif foreign and study.currency and (study.rates or study.symbols):
+        # From a little earlier, so that the first bars have a rate too.
+        first, last = (bars["date"].min() - pd.Timedelta(days=45)).date(), bars["date"].max().date()
+        rates = download_rates([*foreign, study.currency], lambda pairs: _from_yahoo(pairs, first, last, cache))
+    return replace(data, currencies=replace(data.currencies, rates=rates)).noting(Remarks(tuple(notes)))
 
 
 def _load_bars(

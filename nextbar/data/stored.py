@@ -8,16 +8,18 @@ from typing import Self
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
+from nextbar.data.currencies import Currencies
 from nextbar.data.fills import Fill
 from nextbar.data.market import MarketData
 from nextbar.data.snapshots import load_snapshot, pin_snapshot, save_day, save_snapshot
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
-from nextbar.study.inputs import TableSettings, UniverseSettings
+from nextbar.study.inputs import AdjustedFor, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 from nextbar.study.timeline import TIMELINES, IntervalName
 
 BARS, MEMBERS, TABLE = "bars", "members", "table:"
+CURRENCIES, RATES = "currencies", "rates"
 
 
 class _StoredTable(BaseModel):
@@ -36,7 +38,7 @@ class _StoredUniverse(BaseModel):
 class StoredMarket(BaseModel):
     """Market data with a reference in place of each frame: a snapshot's hash, or a file in a model's folder.
 
-    The frames go by the names `bars`, `members` and `table:NAME`.
+    The frames go by the names `bars`, `members`, `currencies`, `rates` and `table:NAME`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -48,6 +50,10 @@ class StoredMarket(BaseModel):
     timezones: dict[str, str] = {}
     fill: Fill = "auto"
     delisting_return: float | str = 0.0
+    adjusted_for: AdjustedFor | None = None
+    currency: str | None = None  # of the account
+    currencies: str | None = None
+    rates: str | None = None
 
     @classmethod
     def write(cls, data: MarketData, write_frame: Callable[[str, pd.DataFrame], str]) -> Self:
@@ -62,6 +68,8 @@ class StoredMarket(BaseModel):
         if data.universe:
             spells = None if data.universe.spells is None else write_frame(MEMBERS, data.universe.spells)
             universe = _StoredUniverse(settings=data.universe.settings, spells=spells, origin=data.universe.origin)
+        quoted, rates = data.currencies.quoted, data.currencies.rates
+        units = pd.DataFrame(sorted(quoted.items()), columns=["symbol", "currency"], dtype="str")
         return cls(
             bars=write_frame(BARS, data.bars),
             tables=tables,
@@ -70,6 +78,10 @@ class StoredMarket(BaseModel):
             timezones=dict(data.timezones),
             fill=data.fill,
             delisting_return=data.delisting_return,
+            adjusted_for=data.adjusted_for,
+            currency=data.currencies.account,
+            currencies=write_frame(CURRENCIES, units) if quoted else None,
+            rates=None if rates is None else write_frame(RATES, rates),
         )
 
     def read(self, read_frame: Callable[[str], pd.DataFrame]) -> MarketData:
@@ -79,6 +91,7 @@ class StoredMarket(BaseModel):
         if stored := self.universe:
             universe = Universe(stored.settings, read_frame(stored.spells) if stored.spells else None, stored.origin)
         bars = read_frame(self.bars)
+        quoted = dict(read_frame(self.currencies).itertuples(index=False)) if self.currencies else {}
         return MarketData(
             bars,
             tables,
@@ -87,6 +100,8 @@ class StoredMarket(BaseModel):
             self.timezones,
             fill=self.fill,
             delisting_return=self.delisting_return,
+            adjusted_for=self.adjusted_for,
+            currencies=Currencies(quoted, read_frame(self.rates) if self.rates else None, self.currency),
         )
 
     @classmethod
@@ -108,13 +123,16 @@ class StoredMarket(BaseModel):
             interval=study.interval,
             fill=study.fill,
             delisting_return=study.delisting_return,
+            currencies=references.get(CURRENCIES),
+            rates=references.get(RATES),
         )
 
     @property
     def references(self) -> dict[str, str]:
         """By the name of each frame."""
         members = {MEMBERS: self.universe.spells} if self.universe and self.universe.spells else {}
-        return {BARS: self.bars} | {TABLE + table.name: table.rows for table in self.tables} | members
+        money = {name: frame for name, frame in ((CURRENCIES, self.currencies), (RATES, self.rates)) if frame}
+        return {BARS: self.bars} | {TABLE + table.name: table.rows for table in self.tables} | members | money
 
     @classmethod
     def save(cls, folder: Path, data: MarketData, earlier: Mapping[str, str] | None = None) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import later_splits, series_starts
+from nextbar.data.prices import RATE_AT_OPEN, converted_close, later_splits, series_starts, value_traded
 from nextbar.study.inputs import UniverseSettings
 from nextbar.study.timeline import Timeline
 
@@ -29,10 +29,10 @@ class Universe:
         inside = np.ones(len(bars), bool) if self.spells is None else _in_a_spell(bars, self.spells)
         if self.settings.min_price:
             # The price as it was traded: on adjusted prices, a minimum would know which stocks later split.
-            inside &= bars["close"].to_numpy() * later_splits(bars) >= self.settings.min_price
+            inside &= converted_close(bars, RATE_AT_OPEN) * later_splits(bars) >= self.settings.min_price
         if self.settings.top:
             window = timeline.bars(self.settings.window)
-            value = (bars["close"] * bars["volume"]).groupby(np.cumsum(series_starts(bars)))
+            value = pd.Series(value_traded(bars)).groupby(np.cumsum(series_starts(bars)))
             usual = value.rolling(window, min_periods=min(window, timeline.warm_up)).median().to_numpy()
             places = pd.Series(np.where(inside & (usual > 0), usual, np.nan)).groupby(bars["date"].to_numpy())
             inside = places.rank(method="first", ascending=False).to_numpy() <= self.settings.top

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from nextbar.data.prices import value_traded
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.time_series import of_one_symbol
 from nextbar.features.windows import QUIET, LogBars, correlation, covariance, denoised, lag, moving, ratio, realised
@@ -95,8 +96,7 @@ def _on_usual_volume(inputs: FeatureInputs) -> np.ndarray:
 
 
 def _value_traded(inputs: FeatureInputs) -> np.ndarray:
-    # The close as traded: the adjusted one holds later dividends. A split changes price and volume in step.
-    value = inputs.data.bars["close"].to_numpy(float) * inputs.data.prices["volume"].to_numpy()
+    value = value_traded(inputs.data.bars)
     return np.where(value > 0, value, np.nan)
 
 

@@ -120,7 +120,7 @@ class FeatureSet:
         """The features of every bar that is past its symbol's warm-up and in the universe."""
         lag = self.settled_on(data).lag_context
         lag_from = pd.Timestamp(lag) if isinstance(lag, date) else pd.Timestamp.min if lag else None
-        return compute_matrix(self.features, data, lag_from, spread)
+        return compute_matrix(self.features, data.as_quoted(), lag_from, spread)
 
 
 @dataclass(frozen=True)

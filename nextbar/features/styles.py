@@ -13,6 +13,7 @@ import pandas as pd
 from nextbar.data import spill
 from nextbar.data.files import column_key
 from nextbar.data.market import MarketData
+from nextbar.data.prices import value_traded
 from nextbar.errors import InputError, some
 from nextbar.features.catalogue import catalogue
 from nextbar.features.cross_section import SPANS
@@ -33,12 +34,11 @@ def median_value_traded(days: int, inputs: FeatureInputs) -> np.ndarray:
     """The median of close × volume over about `days` trading days. NaN until a symbol has reported any volume."""
     window = inputs.data.timeline.bars(days)
 
-    def median(bars: LogBars, close: np.ndarray) -> np.ndarray:
-        usual = moving("median", close * bars.volume, window, least=1)
+    def median(bars: LogBars, value: np.ndarray) -> np.ndarray:
+        usual = moving("median", value, window, least=1)
         return np.where(np.logical_or.accumulate(bars.volume > 0), usual, np.nan)
 
-    # The close as traded: the adjusted one holds later dividends.
-    return inputs.by_series(median, inputs.data.bars["close"].to_numpy(float))
+    return inputs.by_series(median, value_traded(inputs.data.bars))
 
 
 def _built_in(timeline: Timeline) -> dict[str, Feature]:

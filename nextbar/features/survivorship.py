@@ -18,6 +18,7 @@ from scipy.optimize import nnls
 from nextbar.data import spill
 from nextbar.data.fills import is_index, listing_starts
 from nextbar.data.market import MarketData
+from nextbar.data.prices import converted_close, splits_applied
 from nextbar.errors import counted
 from nextbar.features.feature import FeatureInputs
 from nextbar.features.windows import QUIET, moving
@@ -189,7 +190,7 @@ def _levels(inputs: FeatureInputs) -> Iterator[np.ndarray]:
     usual_volume = _trailing_mean(inputs, inputs.by_series(lambda bars: bars.log_volume), 63)
     if np.isfinite(usual_volume).any():
         # Today's price, since a trailing mean of the value traded would miss a fall of the last weeks.
-        size = np.log(inputs.data.bars["close"].to_numpy(float)) + usual_volume
+        size = np.log(converted_close(inputs.data.bars) * splits_applied(inputs.data.bars)) + usual_volume
         yield size
     yield inputs.by_series(lambda _, own: np.fmax.accumulate(own), size)
 

@@ -22,7 +22,7 @@ LEAST_DAYS = 63  # trading days, for orders that wait out a holiday or a partici
 HALF_LIVES = 20  # Smoothing gives all older forecasts together under a millionth of the weight.
 _FIXED_WARM_UP = pd.Timedelta(days=365)
 _COLUMNS = ["date", "symbol", "probability", "model_version", "up_rate"]
-_READ_SETTINGS = ("start", "tables", "universe", "on_error", "fill")
+_READ_SETTINGS = ("start", "tables", "universe", "on_error", "fill", "currency", "currencies")
 
 
 def reads_alike(first: Study, second: Study) -> bool:

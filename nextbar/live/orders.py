@@ -18,6 +18,7 @@ from nextbar.features.labels import choose_label
 from nextbar.live.doubts import doubtful_symbols
 from nextbar.live.holdings import match_holdings
 from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
+from nextbar.live.quotes import account_currency, currency_notes, require_one_currency, split_notes, with_quotes
 from nextbar.live.status import refuse_own_files
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.formats import records
@@ -39,7 +40,8 @@ MAIN_FEATURES = 3
 class OrderList:
     """A table of `ORDER_COLUMNS`, sales first. `shares` is positive, and `price` is the last unadjusted close.
 
-    `weight` is the share of the capital wanted after the order, and `target` is that in whole lots.
+    `weight` is the share of the capital wanted after the order, and `target` is that in whole lots. `price` is in the
+    account's currency; `quotes.with_quotes` adds it as quoted.
     """
 
     date: pd.Timestamp  # the close at which they are decided
@@ -104,6 +106,7 @@ def make_orders(
         "name": study.title,
         "date": f"{made.date:%F}",
         "capital": amount,
+        "currency": account_currency(live.data),
         "settings": live.settings.key(),
         "model_uri": version.uri,
         "holdings": matched and matched.rows,
@@ -121,6 +124,7 @@ def orders_for(
     `latest` has the daily bars of a weekly or monthly study, whose last closes size the orders.
     """
     market, symbols = account.market, account.market.grid.symbols
+    require_one_currency(market.data, symbols)
     weight, has_order = wanted_weights(account)
     priced = Market(latest, symbols) if latest else market
     price, is_mid_period = priced.unadjusted_close[-1], priced.grid.dates[-1] > market.grid.dates[-1]
@@ -154,6 +158,9 @@ def orders_for(
     }
     notes = [f"{text} {some(symbols[where])}." for text, where in by_symbol.items() if where.any()]
     notes += lot_notes(market, settings.lot, (change != 0)[None], slice(-1, None))
+    before_orders = account.book.held[-1] / (account.book.equity[-1] or np.inf) * capital / price
+    notes += split_notes(priced.data, *(pd.Series(shares, symbols) for shares in (held, target, before_orders)))
+    notes += [*currency_notes(priced.data, symbols), *priced.data.remarks.assumptions]
     if is_mid_period:
         notes.append(
             f"The {market.grid.timeline.name} is under way, so the weights of {market.grid.dates[-1]:%F} are sized at "
@@ -163,7 +170,7 @@ def orders_for(
         notes.append(f"Held, but outside the study, so left alone and not counted in the capital: {some(outside, 20)}.")
     return OrderList(
         date=market.grid.dates[-1],
-        orders=orders.sort_values("side", ascending=False, kind="stable", ignore_index=True),
+        orders=with_quotes(orders, priced.data).sort_values("side", ascending=False, kind="stable", ignore_index=True),
         notes=(*withheld, *notes, *_schedule_notes(account), *account.plan.sizing_notes),
     )
 

@@ -16,7 +16,7 @@ from nextbar.data.checks import bars_interval
 from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
 from nextbar.data.opening import open_market
-from nextbar.data.sources import load_table, load_universe
+from nextbar.data.sources import load_rates, load_table, load_universe
 from nextbar.data.stored import StoredMarket
 from nextbar.errors import InputError, NextbarError
 from nextbar.features.feature_set import FeatureSet
@@ -194,7 +194,7 @@ def _ready_to_trade(live: LiveState, study: Study) -> LiveState:
 
 
 def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) -> MarketData:
-    """The data that a daily run read. A table or member list that the study has gained since comes from its source."""
+    """The data that a daily run read. A table, member list or rate that the study has gained is read afresh."""
     data = StoredMarket.of(study, references).load(workspace.snapshots)
     stored = {table.name: table for table in data.tables}
     tables = tuple(
@@ -202,7 +202,9 @@ def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) 
         for name, settings in study.tables.items()
     )
     universe = data.universe or (load_universe(study.universe, data.bars)[0] if study.universe else None)
-    return replace(data, tables=tables, universe=universe)
+    data = replace(data, tables=tables, universe=universe)
+    wanted = data.currencies.with_settings(data.bars["symbol"].unique(), study.currency, study.currencies)
+    return load_rates(study, data, cache=workspace.cache) if wanted.lacks_rates else data
 
 
 def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
@@ -230,7 +232,12 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
         "max_drawdown": float(drawdown(book.equity).min()),
         "backtest_range": expected and {"low": expected[0] * interest - 1, "high": expected[1] * interest - 1},
         "equity": records(pd.DataFrame({"date": dates, "equity": book.equity})),
-        "notes": [*live.notes, *account.plan.sizing_notes, *ignored_lot_notes(live.settings)],
+        "notes": [
+            *live.notes,
+            *account.plan.sizing_notes,
+            *live.data.return_notes(),
+            *ignored_lot_notes(live.settings),
+        ],
     }
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +13,13 @@ import pandas as pd
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import Pipeline
 
-from nextbar.data.loaded import Extra
+from nextbar.data.currencies import Currencies
+from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
 from nextbar.data.remarks import Remarks
-from nextbar.data.sources import Frames, load_table, load_universe, read_market
-from nextbar.data.stored import BARS, MEMBERS, TABLE, StoredMarket
+from nextbar.data.sources import Frames, load_rates, load_table, load_universe, read_market
+from nextbar.data.stored import BARS, CURRENCIES, MEMBERS, RATES, TABLE, StoredMarket
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import DataWarning, InputError, NextbarError, some
@@ -46,6 +48,7 @@ class Forecaster:
     sources: Mapping[str, bytes] = field(default_factory=dict)  # the user's files, by import path
     tables: tuple[SideTable, ...] = ()  # as they were in training
     universe: Universe | None = None
+    currencies: Currencies = field(default_factory=Currencies)
 
     @classmethod
     def of(
@@ -76,7 +79,7 @@ class Forecaster:
             data_end=keys["date"].iloc[-1].date(),
             up_rate=refit.up_rate,
         )
-        return cls(card, refit.pipeline, features, sources, data.tables, data.universe)
+        return cls(card, refit.pipeline, features, sources, data.tables, data.universe, data.currencies)
 
     def __repr__(self) -> str:
         return f"<Forecaster {self.card.model}, trained to {self.card.data_end}>"
@@ -94,7 +97,9 @@ class Forecaster:
                 frame.to_parquet(folder / _file_of(name), compression="zstd")
             return _file_of(name)
 
-        StoredMarket.write(MarketData(pd.DataFrame(), self.tables, self.universe), write_frame)
+        StoredMarket.write(
+            MarketData(pd.DataFrame(), self.tables, self.universe, currencies=self.currencies), write_frame
+        )
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -113,9 +118,10 @@ class Forecaster:
         keys, timeline = (*recipe.built_in, *recipe.custom), card.study.timeline
         features = FeatureSet.of(keys, timeline, recipe.lag_context, sources=sources, exact=True)
         files = {name: _file_of(name) for name in (MEMBERS, *(TABLE + name for name in card.study.tables))}
+        files |= {name: _file_of(name) for name in (CURRENCIES, RATES) if (folder / _file_of(name)).exists()}
         stored = StoredMarket.of(card.study, files | {BARS: ""})
         inputs = stored.read(lambda file: pd.read_parquet(folder / file) if file else pd.DataFrame())
-        return cls(card, pipeline, features, sources, inputs.tables, inputs.universe)
+        return cls(card, pipeline, features, sources, inputs.tables, inputs.universe, inputs.currencies)
 
     @property
     def needs(self) -> list[str]:
@@ -128,7 +134,7 @@ class Forecaster:
         numbers, categories = self.features.numbers, self.features.categories
         # All the others too, since a feature may name a column by one word of its header, and a function by none.
         others = bool(numbers or categories) or (self.features.has_functions and self.card.functions_see_columns)
-        return Extra(numbers, categories, others)
+        return Extra(numbers, categories, others, either=(CURRENCY,) if self.card.study.currency else ())
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         if not len(features):
@@ -169,7 +175,7 @@ class Forecaster:
         return 1 + max(self.card.study.timeline.warm_up, *(one.lookback for one in self.features.features))
 
     def predict(
-        self, bars: pd.DataFrame, *, tables: Mapping[str, Any] | None = None, universe: Any = None
+        self, bars: pd.DataFrame, *, tables: Mapping[str, Any] | None = None, universe: Any = None, rates: Any = None
     ) -> pd.DataFrame:
         """Give the probability of the label 1 (up) for each bar, once its symbol has enough history for the features.
 
@@ -179,6 +185,7 @@ class Forecaster:
             bars: Bars of all the study's symbols, with the columns that it used.
             tables: A newer frame or file for any of the study's tables, keyed by the table's name.
             universe: A newer frame or file of the universe's members.
+            rates: A newer frame or file of exchange rates, if the study has a `currency`.
 
         Returns:
             A frame with the columns date, symbol and probability.
@@ -189,8 +196,9 @@ class Forecaster:
         # The study's dates and expectations are about its own source, and not about bars that are handed to its model.
         cleared: dict[str, Any] = dict.fromkeys(("start", "end", "holdout", "universe"))
         study = self.card.study.model_copy(update=cleared | {"expectations": (), "tables": {}, "delisting_return": 0.0})
+        read = read_market(study.model_copy(update={"currency": None, "rates": None}), self.extra, frames=Frames(bars))
         # Screened first, so that the days of an unfinished week or month do not pass for later bars.
-        data = open_market(study, read=self._from_training_start(read_market(study, self.extra, frames=Frames(bars))))
+        data = open_market(study, read=self._with_rates(self._from_training_start(read), rates))
         data = self._with_other_inputs(data, tables or {}, universe)
         self._require_the_same_symbols(data)
         notes = data.remarks.sentences
@@ -207,6 +215,22 @@ class Forecaster:
             return data
         note = f"The bars before {start} are left out, since the model's feature functions were trained without them."
         return data.between(start, None).noting(Remarks((note,)))
+
+    def _with_rates(self, data: MarketData, given: Any) -> MarketData:
+        """Add the symbols' currencies, and the rates: those given, or the training copy, reloaded for later bars."""
+        study = self.card.study
+        if not study.currency:
+            if given is not None:
+                raise InputError("The model's study has no `currency`, so it reads no rates. Leave them out.")
+            return replace(data, currencies=Currencies())
+        quoted = {**self.currencies.quoted, **data.currencies.quoted}
+        data = replace(data, currencies=replace(self.currencies, quoted=quoted))
+        if given is not None:
+            return load_rates(study, data, given)
+        if self.card.data_end and data.bars["date"].max().date() > self.card.data_end:
+            with suppress(NextbarError):  # Then the training copy serves, and `open_market` says how old it is.
+                return load_rates(study, data)
+        return data
 
     def _with_other_inputs(self, data: MarketData, given: Mapping[str, Any], members: Any) -> MarketData:
         """Add the tables and universe: those given, or else the training copies, reloaded if the bars are later."""
@@ -260,5 +284,5 @@ class Forecaster:
 
 
 def _file_of(frame: str) -> str:
-    """Where in a model's folder a table or the member list is kept."""
+    """Where in a model's folder a frame of `StoredMarket` is kept."""
     return frame.replace(TABLE, "tables/", 1) + ".parquet"

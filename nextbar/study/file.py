@@ -34,7 +34,7 @@ def read_study(path: Path) -> Study:
 def write_study(path: Path, study: Study) -> None:
     # Defaults are written too, so that the study means the same if a later release changes one.
     settings = study.model_dump(mode="json") | study.model_dump(
-        mode="json", include={"tables", "universe"}, exclude_none=True
+        mode="json", include={"tables", "universe", "rates"}, exclude_none=True
     )
     write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 

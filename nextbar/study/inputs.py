@@ -1,10 +1,35 @@
-"""The settings of a study's other inputs: side tables, the universe and expectations on the data."""
+"""The settings of a study's other inputs: side tables, the universe, currencies and expectations on the data."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from nextbar.errors import unknown
+
+# What a source's prices already allow for, where it has no adjusted close.
+AdjustedFor = Literal["nothing", "splits", "splits_and_dividends"]
+# Units in which exchanges quote, each with its currency and what it is worth in that.
+MINOR_UNITS = {"GBp": ("GBP", 0.01), "ZAc": ("ZAR", 0.01), "ILA": ("ILS", 0.01), "USX": ("USD", 0.01)}
+MINOR_UNITS |= {"KWF": ("KWD", 0.001)}
+_OTHER_SPELLINGS = {"GBX": "GBp", "ZAC": "ZAc", "ZAX": "ZAc", "ILX": "ILA"}
+_MINOR_BY_CASE = {"GBp": "GBp", "USd": "USX", "ZAr": "ZAc", "ILs": "ILA", "KWd": "KWF"}
+YAHOO = "yahoo"
+
+
+def currency_code(text: str) -> str:
+    """A currency in capitals, or one of `MINOR_UNITS`. A small last letter marks a minor unit: GBp is not GBP."""
+    code = text.strip()
+    return _MINOR_BY_CASE.get(code) or _OTHER_SPELLINGS.get(code.upper(), code.upper())
+
+
+def _valid_code(text: str) -> str:
+    if not re.fullmatch("[A-Za-z]{3}|USD[A-Z]", code := currency_code(text)):
+        raise ValueError("write a currency's code, such as USD, JPY, or GBp for pence")
+    return code
+
+
+CurrencyCode = Annotated[str, AfterValidator(_valid_code)]
 
 
 class _Block(BaseModel):
@@ -71,6 +96,23 @@ class UniverseSettings(_Block):
         if not (self.file or self.top or self.min_price):
             raise ValueError("give a `file` of members, or a rule such as {top: 500, min_price: 5}")
         return self
+
+
+class RateSettings(_Block):
+    """Where exchange rates come from: a table, or Yahoo if `file` is `YAHOO`."""
+
+    file: str
+    columns: dict[str, str] = {}
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_bare_path(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        return {"file": YAHOO if given.strip().lower() == YAHOO else given}
 
 
 class Expectation(_Block):

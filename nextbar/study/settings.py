@@ -25,7 +25,15 @@ from pydantic import (
 
 from nextbar.errors import InputError, unknown
 from nextbar.study import user_code
-from nextbar.study.inputs import Expectation, TableSettings, UniverseSettings
+from nextbar.study.inputs import (
+    YAHOO,
+    AdjustedFor,
+    CurrencyCode,
+    Expectation,
+    RateSettings,
+    TableSettings,
+    UniverseSettings,
+)
 from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
 from nextbar.study.trading import optimiser_name
 
@@ -165,6 +173,13 @@ class Study(BaseModel):
     timezone: str = "America/New_York"
     retrain_after: int = Field(default=21, ge=1)
 
+    adjusted_for: Annotated[AdjustedFor | None, Keyword] = None
+    currency: CurrencyCode | None = None
+    currencies: Annotated[
+        dict[str, CurrencyCode], BeforeValidator(lambda value: {"*": value} if isinstance(value, str) else value)
+    ] = {}
+    rates: RateSettings | None = None
+
     styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed_or_none)] = DEFAULT_STYLES
     delisting_return: Annotated[float | str, BeforeValidator(return_or_column)] = 0.0
 
@@ -222,6 +237,8 @@ class Study(BaseModel):
             raise ValueError(f"holdout ({self.holdout}) is not after start ({self.start}), so move one of them")
         if sum(map(bool, (self.symbols, self.files, self.demo))) > 1:
             raise ValueError("a study has one source, so give symbols, or files, or demo")
+        if self.rates and not self.currency:
+            raise ValueError("rates convert to the account's currency, so give `currency` too, such as USD")
         return self
 
     @property
@@ -260,6 +277,7 @@ class Study(BaseModel):
             "files": tuple(map(absolute, self.files)),
             "tables": {name: with_absolute_file(table) for name, table in self.tables.items()},
             "universe": self.universe and with_absolute_file(self.universe),
+            "rates": with_absolute_file(self.rates) if self.rates and self.rates.file != YAHOO else self.rates,
             "label": user_code.anchor(self.label, folder),
             "features": tuple(user_code.anchor_feature(name, folder) for name in self.features),
             "styles": tuple(user_code.anchor_feature(name, folder) for name in self.styles),

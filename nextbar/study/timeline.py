@@ -57,6 +57,12 @@ class Timeline:
             days = days + (6 - (days.view(np.int64) + 3) % 7)  # Day 0, 1970-01-01, was a Thursday.
         return days.astype("datetime64[ns]")
 
+    def first_days(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
+        """The first calendar day of each date's day, week or month."""
+        if self.name == "month":
+            return np.asarray(dates, "datetime64[M]").astype("datetime64[ns]")
+        return self.keys(dates) - (self.length - _DAY).to_timedelta64()
+
     def last_weekdays(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         """The last weekday of each date's week or month."""
         return np.busday_offset(self.keys(dates).astype("datetime64[D]"), 0, roll="backward").astype("datetime64[ns]")

@@ -40,7 +40,9 @@ def train_study(
             record.log_settings(tracker, run_id, plan.study, read.bars)
             with stage("prepare"):
                 try:
-                    ready = step(prepare)(data, plan, docs=folder / "data_docs", spread=spread)
+                    # A doubt that the first run did not meet is stated in the verdict, and stops no scheduled run.
+                    options = {"docs": folder / "data_docs", "spread": spread, "refuse_doubt": not is_automatic}
+                    ready = step(prepare)(data, plan, **options)
                 except FailedGate as refusal:
                     progress.warn_of_each(refusal.remarks.excluded)
                     raise

@@ -121,7 +121,7 @@ class Plan:
         choices |= study.model_dump(exclude=_ALWAYS_IN_KEY | _NEVER_IN_KEY, exclude_defaults=True)
         choices["features"] = self.features.asked_for
         choices["files"] = sorted(Path(file).name for file in study.files)
-        for block in (*choices.get("tables", {}).values(), choices.get("universe", {})):
+        for block in (*choices.get("tables", {}).values(), choices.get("universe", {}), choices.get("rates", {})):
             if "file" in block:
                 block["file"] = Path(block["file"]).name
         return choices

@@ -11,6 +11,7 @@ from nextbar.data import spill
 from nextbar.data.checks import check_dataset, refusal_for
 from nextbar.data.market import Column, MarketData
 from nextbar.data.opening import open_market
+from nextbar.data.rates import currency_header
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.errors import InputError, some
 from nextbar.features.audit import audit_features, foresight_warnings
@@ -65,17 +66,19 @@ def prepare(
     checked: bool = True,
     log: PrepareLog | None = None,
     spread: Spread = in_threads,
+    refuse_doubt: bool = True,
 ) -> TrainingData:
     """Everything before the first fit. Raises InputError for whatever should stop a run.
 
-    Data Docs go to `docs`. Only simulated bars may go without being `checked`, sealed and audited.
+    Data Docs go to `docs`. Only simulated bars may go without being `checked`, sealed and audited. For
+    `refuse_doubt`, see `open_market`.
     """
     study, log = plan.study, log or PrepareLog(data.remarks)
     log.unsealed_bars = int((data.bars["date"] < pd.Timestamp(study.holdout or pd.Timestamp.max)).sum())
     if checked:
         require_room(log.unsealed_bars, plan)
         try:
-            data = open_market(study, read=data, docs=docs)
+            data = open_market(study, read=data, docs=docs, refuse_doubt=refuse_doubt)
         except FailedGate as refusal:
             log.remarks = refusal.remarks
             raise
@@ -156,7 +159,7 @@ def columns_in_use(data: MarketData, features: FeatureSet) -> list[Column]:
 
 
 def _column_notes(data: MarketData, plan: Plan) -> list[str]:
-    used = columns_in_use(data, plan.features_and_styles)
+    used = [*columns_in_use(data, plan.features_and_styles), Column(currency_header(data.bars) or "")]
     # A table is often a file of prices, of which one column is wanted.
     tables_in_use = {column.table for column in used} - {None}
     unused = [column.name for column in data.columns if column not in used and column.table not in tables_in_use]

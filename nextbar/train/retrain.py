@@ -18,6 +18,7 @@ from nextbar.train.plan import Plan
 DRIFTED_FEATURES, DRIFT_REST_DAYS = 2, 5
 MOST_ABSENT = 0.1  # the share of symbols that a retrain may lack
 _SOURCE = ("name", "symbols", "files", "demo", "columns", "date_format", "decimal", "encoding", "calendar", "end")
+_SOURCE += ("adjusted_for",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,8 @@ def as_read_today(trained: Study, saved: Study) -> Study:
         same_list = universe.file.rpartition("/")[2] == saved.universe.file.rpartition("/")[2]
         universe = universe.model_copy(update={"file": saved.universe.file}) if same_list else universe
     source = {name: getattr(saved, name) for name in _SOURCE}
+    if trained.currency and saved.currency:
+        source |= {"currencies": saved.currencies, "rates": saved.rates}
     # Today's expectations of the data, but those of the dataset name features, and so stay the model's own.
     expectations = [one for one in saved.expectations if one.on in ("bars", *tables)]
     expectations += [one for one in trained.expectations if one.on == "dataset"]

@@ -21,7 +21,8 @@ def test_an_order_fills_at_the_next_open_and_pays_on_the_value_traded():
     assert list(result.trades["shares"]) == pytest.approx([1 / 105, -1 / 105])
     assert list(result.trades["cost"]) == pytest.approx([0.001, sold * 0.001])
     assert list((1 + result.returns).cumprod()) == pytest.approx(list(result.equity))
-    assert result.notes == ()
+    (note,) = result.notes
+    assert "returns lack any dividends" in note
 
 
 def test_closes_alone_fill_at_the_next_close():

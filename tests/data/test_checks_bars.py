@@ -95,11 +95,17 @@ CASES = {
     "a day missing": (CLEAN.drop([100, 150]), warning("missing_days", 101)),
     "dividend missed": (having(100, dividend=1), warning("unadjusted", 100)),
     "dividend applied": (having(100, scaled(slice(99), 0.99, ["adj_close"]), dividend=1), []),
-    "dividend in raw closes": (
-        having(100, scaled(slice(99), 1.05), dividend=5).drop(columns="adj_close"),
-        warning("unadjusted", 100),
+    "dividend in raw prices": (
+        having(100, scaled(slice(99), 1.5), dividend=CLEAN["close"][99] / 2).drop(columns="adj_close"),
+        [],
     ),
-    "dividend in adjusted closes": (having(100, dividend=5).drop(columns="adj_close"), []),
+    "split in raw prices": (having(100, unsplit(1.5), split=1.5).drop(columns="adj_close"), []),
+    "dividend on the basis before a split": (having(100, scaled(slice(99), 0.99, ["adj_close"]), dividend=7), []),
+    "dividend in adjusted closes": (having(100, dividend=CLEAN["close"][99] / 3).drop(columns="adj_close"), []),
+    "dividend in doubt": (
+        having(100, dividend=0.003 * CLEAN["close"][99]).drop(columns="adj_close"),
+        warning("unknown_basis", 100),
+    ),
 }
 EVERY_CASE = panel(**{name: bars for name, (bars, _) in CASES.items()})
 

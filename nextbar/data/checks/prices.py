@@ -11,9 +11,11 @@ import bottleneck
 import numpy as np
 import pandas as pd
 
+from nextbar.data.actions import SMALLEST_YIELD, Actions
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.findings import Check, Measured
 from nextbar.data.fills import stale_opens
+from nextbar.data.prices import SPLITS_APPLIED
 from nextbar.errors import counted
 from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
 
@@ -22,7 +24,7 @@ NEARBY, LONGEST_BLOCK = 10, 60  # trading days searched for a declared split, an
 LARGE = {DAY: 1.4, WEEK: 1.7, MONTH: 2.0}  # the ratio that earns a warning
 SPLIT_RATIOS = np.log([1.5, 2, 3, 4, 5, 6, 7, 8, 10])
 UNIT_RATIOS = np.log([100, 1000])
-SMALLEST_YIELD = 0.002  # A smaller dividend can vanish in the rounding of an adjusted close.
+LARGEST_SPLIT = 50  # the most by which later splits may have left a dividend too large for its close
 
 _SIZE = "the ratio of one adjusted close to the next, or its inverse"
 UNIT_SWITCH = Check("unit_switch", "error", 50, f"{_SIZE}, where it is near 100 or 1,000")
@@ -33,6 +35,7 @@ LARGE_MOVE = Check("large_move", "warning", LARGE[DAY], _SIZE)
 STALE_OPEN = Check("stale_open", "warning", 0, "a symbol's bars whose recent opens are partly or wholly stale")
 FLAT_RUN = Check("flat_run", "warning", 5, "a symbol's longest run of bars with one close")
 UNADJUSTED = Check("unadjusted", "warning", 0, "a symbol's dividends that its prices do not allow for")
+UNKNOWN_BASIS = Check("unknown_basis", "warning", 0, "a symbol's actions that its prices may or may not allow for")
 
 
 @dataclass(frozen=True)
@@ -209,24 +212,32 @@ def measure_flat_runs(panel: BarArrays, timeline: Timeline) -> Measured:
     return panel.measured(check, rows, bars, describe)
 
 
-def measure_dividends(panel: BarArrays, timeline: Timeline) -> Measured:
-    paid = np.flatnonzero((panel.column("dividend") > 0) & ~panel.starts)
+def measure_dividends(panel: BarArrays) -> Measured:
+    """The dividends that the source's own adjusted close does not allow for."""
+    paid = np.flatnonzero((panel.column("dividend") > 0) & ~panel.starts & np.isnan(panel.column(SPLITS_APPLIED)))
     close, adjusted = panel.column("close"), panel.column("adj_close")
     yields = panel.column("dividend")[paid] / close[paid - 1]
     step = 1 - (adjusted[paid - 1] / close[paid - 1]) / (adjusted[paid] / close[paid])
-
-    # With no adjusted close, the close may itself be adjusted. It is not if it falls by its dividends.
-    opens = panel.column("open")[paid]
-    fall = 1 - np.where(np.isfinite(opens), opens, close[paid]) / close[paid - 1]
-    falls_by_dividends = np.bincount(panel.codes[paid], weights=fall - yields / 2)[panel.codes[paid]] > 0
-    falls_by_dividends &= timeline.is_daily  # A week's or month's move is too large to show a dividend.
+    # A dividend that is stated as it was paid is too large for a close that is adjusted for later splits.
+    on_old_basis = (step > SMALLEST_YIELD / 4) & (step * LARGEST_SPLIT > yields)
 
     missed = np.zeros(len(close), bool)
-    missed[paid] = (yields > SMALLEST_YIELD) & np.where(np.isnan(step), falls_by_dividends, step < yields / 4)
+    missed[paid] = (yields > SMALLEST_YIELD) & (step < yields / 4) & ~on_old_basis
     return panel.by_symbol(
         UNADJUSTED,
         missed,
         lambda count, when: (
             f"The prices look unadjusted for {counted(count, 'dividend')} {when}, so returns there are too low."
+        ),
+    )
+
+
+def measure_doubts(panel: BarArrays, actions: Actions) -> Measured:
+    return panel.by_symbol(
+        UNKNOWN_BASIS,
+        np.zeros(len(panel.bars), bool) if actions.doubtful is None else actions.doubtful,
+        lambda count, when: (
+            f"It cannot be told whether the prices allow for {counted(count, 'declared action')} {when}. "
+            "Set `adjusted_for`, or add an adjusted close."
         ),
     )

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
+from nextbar.data.actions import Actions, apply_actions
 from nextbar.data.checks import dates, prices, rows
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.expectations import as_own_findings, validate_own
@@ -18,7 +19,7 @@ from nextbar.data.files import as_bars
 from nextbar.data.loaded import Exclusion
 from nextbar.data.prices import adjust
 from nextbar.errors import DataWarning, InputError, counted, some, unknown
-from nextbar.study.inputs import Expectation
+from nextbar.study.inputs import AdjustedFor, Expectation
 from nextbar.study.timeline import DAY, Timeline
 
 OnError = Literal["exclude", "drop", "stop"]
@@ -38,14 +39,17 @@ class Screened:
     notes: tuple[str, ...]
     refusal: str | None  # why the run must stop, in which case there are no bars
     timeline: Timeline  # of `bars`: the study's, or a shorter one that is still to be resampled
+    doubt: str | None = None  # which declared splits or dividends were decided on too little evidence
 
 
-def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
+def check_bars(bars: pd.DataFrame, *, adjusted_for: AdjustedFor | None = None) -> pd.DataFrame:
     """Find errors and doubtful values in daily bars, such as unadjusted splits, duplicates and missing days.
 
     Args:
         bars: A row for each symbol and date, with a `close` and optionally `open`, `high`, `low`, `adj_close` and
             `volume`. The frame is not changed.
+        adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
+            "splits_and_dividends". Default: worked out from the declared splits and dividends, as in a study.
 
     Returns:
         A row for each finding, errors first: `symbol`, `date`, `check`, `severity` ("error" or "warning") and
@@ -58,7 +62,7 @@ def check_bars(bars: pd.DataFrame) -> pd.DataFrame:
     for note in loaded.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     faults = rows.validate_bars(loaded.bars, describe=False)
-    return as_findings(judge(_measure(loaded.bars, faults, None, DAY, DAY)[1])[0])
+    return as_findings(judge(_measure(loaded.bars, faults, None, DAY, DAY, adjusted_for)[1])[0])
 
 
 def screen_bars(
@@ -69,8 +73,12 @@ def screen_bars(
     timeline: Timeline = DAY,
     expectations: Sequence[Expectation] = (),
     docs: Path | None = None,
+    adjusted_for: AdjustedFor | None = None,
 ) -> Screened:
     """Check bars as the readers return them, and leave out what `on_error` says. Other columns pass through.
+
+    Declared splits and dividends are applied on the way: after repeated and faulty rows are set aside, and before
+    jumps are measured.
 
     `timeline` is the study's; shorter bars are checked at their own length. The study's `expectations` see the bars
     before any is removed, and a critical failure stops the run. Data Docs go to `docs / "bars"`.
@@ -79,14 +87,14 @@ def screen_bars(
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
     own = DAY if timeline.is_daily else min(timeline, dates.bars_interval(bars), key=lambda one: one.trading_days)
     faults, asked = rows.validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
-    tidied, measurements = _measure(bars, faults, calendar, own, timeline)
+    tidied, measurements, actions = _measure(bars, faults, calendar, own, timeline, adjusted_for)
     failures, patterns = judge(measurements)
     if docs is not None:
         write_docs(docs / "bars", {"bars": [*faults.outcomes, *asked, *patterns]})
     found, unmet = as_findings(failures), as_own_findings(asked, "bars")
     findings, errors = joined(found, unmet), found[found["severity"] == "error"]
     reasons = _reasons(errors)
-    notes = _tidying_notes(failures)
+    notes = [*_tidying_notes(failures), *actions.notes]
 
     refusal = refusal_for(unmet)
     if reasons and on_error == "stop" and not refusal:
@@ -106,21 +114,28 @@ def screen_bars(
         remedy = f" {_LOOK_AHEAD} To keep the rest of their history, {_DROP_REMEDY}." if on_error == "exclude" else ""
         notes.append(f"Excluded {counted(len(excluded), 'symbol')} with errors: {names}.{remedy}")
     refusal_if_empty = _nothing_left(reasons, errors, on_error) if kept.empty else None
-    return Screened(kept.reset_index(drop=True), findings, excluded, tuple(notes), refusal_if_empty, own)
+    return Screened(kept.reset_index(drop=True), findings, excluded, tuple(notes), refusal_if_empty, own, actions.doubt)
 
 
 def _measure(
-    bars: pd.DataFrame, faults: rows.BarFaults, calendar: str | None, timeline: Timeline, wanted: Timeline
-) -> tuple[pd.DataFrame, list[Measured]]:
-    """Run every check. Return the bars without placeholders, repeats and fillers, and the measurements."""
+    bars: pd.DataFrame,
+    faults: rows.BarFaults,
+    calendar: str | None,
+    timeline: Timeline,
+    wanted: Timeline,
+    adjusted_for: AdjustedFor | None,
+) -> tuple[pd.DataFrame, list[Measured], Actions]:
+    """Run every check. The bars come back adjusted, and without placeholders, repeats and fillers."""
     with np.errstate(all="ignore"):  # Zero and missing values are among the things looked for.
         panel, placeholders = rows.blank_placeholders(BarArrays(bars.reset_index(drop=True)), faults)
         panel, repeats = rows.remove_repeats(panel, faults)
         panel, closed_days = dates.remove_fillers(panel, calendar)
         off = dates.off_interval(panel, timeline)
         sound, errors = rows.set_aside_faults(panel, faults, off)
+        actions = apply_actions(sound.bars, adjusted_for)
+        sound = BarArrays(sound.bars.assign(**actions.columns)) if actions.columns else sound
         adjusted = adjust(sound.bars)
-        return panel.bars, [
+        measurements = [
             placeholders,
             repeats,
             closed_days,
@@ -129,10 +144,12 @@ def _measure(
             *prices.measure_jumps(sound, adjusted, timeline),
             prices.measure_stale_opens(sound, adjusted),
             prices.measure_flat_runs(sound, timeline),
-            prices.measure_dividends(sound, timeline),
+            prices.measure_dividends(sound),
+            prices.measure_doubts(sound, actions),
             # Gaps beside wrongly spaced bars are already reported, so they do not count as missing days.
             dates.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
         ]
+    return panel.bars.assign(**actions.columns), measurements, actions
 
 
 def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[Measured]) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from nextbar.data.files.names import clean_symbol, key
 from nextbar.data.files.paths import expand, file_labels, symbol_of
 from nextbar.data.files.settings import FIELDS, LimitError, Settings, check_limit
 from nextbar.data.files.table import NoTableError, Table, quoted
-from nextbar.data.loaded import ALL_EXTRA, NO_EXTRA, Exclusion, Extra, Loaded
+from nextbar.data.loaded import ALL_EXTRA, CURRENCY, NO_EXTRA, Exclusion, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
 from nextbar.output import capacity, progress
 from nextbar.output.storage import write_bytes
@@ -65,6 +65,7 @@ def read_bars(
     Returns:
         A frame sorted by symbol and date, with `date`, `symbol`, `close`, and whichever of `open`, `high`, `low`,
         `adj_close`, `volume`, `dividend` and `split` the files have. Prices are as written, with no adjustment.
+        A `currency` column is kept too.
 
     Raises:
         InputError: If no file can be read, a path does not exist, an argument is invalid or a size limit is passed.
@@ -73,7 +74,7 @@ def read_bars(
     names = [] if extra in (None, "all") else [extra] if isinstance(extra, str) else extra
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise InputError(f"extra must be a list of headers, like ['pe'], or 'all', not {extra!r}.")
-    wanted = ALL_EXTRA if extra == "all" else Extra(either=tuple(names))
+    wanted = ALL_EXTRA if extra == "all" else Extra(either=(*names, CURRENCY))
     loaded = load_files(
         paths, columns=columns, date_format=date_format, decimal=decimal, encoding=encoding, extra=wanted
     )

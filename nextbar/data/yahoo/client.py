@@ -19,6 +19,7 @@ from yfinance.exceptions import YFRateLimitError
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.data.yahoo.history import History
 from nextbar.errors import NextbarError
+from nextbar.study.inputs import currency_code
 
 # Seconds.
 RATE_LIMIT_WAITS: tuple[float, ...] = (5, 15, 40, 60)
@@ -203,4 +204,13 @@ def _finished_bars(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date
 
     live = bars.index >= first_unfinished
     unfinished = f"{bars.index[live][0]:%Y-%m-%d}" if live.any() else None
-    return History(bars[~live], timezone, start, now, current_until, unfinished, metadata["instrumentType"])
+    return History(
+        bars[~live],
+        timezone,
+        start,
+        now,
+        current_until,
+        unfinished,
+        metadata["instrumentType"],
+        currency_code(metadata.get("currency") or ""),
+    )

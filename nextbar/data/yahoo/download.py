@@ -128,7 +128,7 @@ def _is_reusable(cached: History, start: date) -> bool:
 
 def _is_complete(cached: History, end: date | None) -> bool:
     reaches_end = end is not None and (cached.bars["close"].dropna().index.date >= end).any()
-    return reaches_end or time.time() < cached.current_until
+    return cached.currency is not None and (reaches_end or time.time() < cached.current_until)
 
 
 def _refresh(client: Client, cache: Path, symbol: str, cached: History | None, start: date) -> _Outcome:
@@ -203,7 +203,12 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
     all_notes = (*notes, *(f"{what} ({len(rows):,}): {some(rows)}." for what, rows in cases.items() if rows))
     timezones = {symbol: history.timezone for symbol, history in histories.items()}
     return Loaded(
-        bars, all_notes, tuple(excluded), timezones, kinds={name: one.kind for name, one in histories.items()}
+        bars,
+        all_notes,
+        tuple(excluded),
+        timezones,
+        kinds={name: one.kind for name, one in histories.items()},
+        currencies={name: one.currency for name, one in histories.items() if one.currency},
     )
 
 

@@ -31,6 +31,7 @@ class History:
     current_until: float  # no later bar can be finished before this
     unfinished: str | None  # the date of a bar that was left out because its market was open
     kind: str = ""  # Yahoo's `instrumentType`; older files lack it
+    currency: str | None = None  # of the prices, or "" if Yahoo states none; None in older files
 
     def has_suspect_bars(self) -> bool:
         """Whether the bars have a fault that Yahoo may since have corrected: a recent null, a jump or a bad price."""
