@@ -21,7 +21,7 @@ from nextbar.live.feeds import DeadFeed, Restatement, compare_history, dead_feed
 from nextbar.live.forecasts import reads_alike
 from nextbar.live.scoring import Scores, definition, open_gaps, score_forecasts
 from nextbar.live.status import FORECAST_COLUMNS, recorded_for
-from nextbar.live.today import Today
+from nextbar.live.today import Today, open_day
 from nextbar.models.forecaster import Forecaster, UnloadableModel
 from nextbar.output.progress import say, warn
 from nextbar.study.settings import Study
@@ -245,18 +245,23 @@ def revise_after_retrain(registry: Registry, today: Today, record: DayRecord, le
     version, reading = version_for(registry, day), ledger.last_reading(study.target)
     if not (version and reading and today.is_current) or version == record.version:
         return record
-    if not reads_alike(as_read_today(registry.card(version).study, study), today.inputs):
-        warn(f"Version {version.number} reads other data than its predecessor. Run `nextbar daily` again to use it.")
-        return record
-    made = forecast(registry, today, today.screened.bars.loc[[], ["date", "symbol"]])
-    revisions = _revisions(today, made, ledger)
-    ledger.append(definitions=_definitions(study, made), revisions=revisions.assign(**_stamp(study, reading)))
+    if reads_alike(as_read_today(registry.card(version).study, study), today.inputs):
+        made = forecast(registry, today, today.screened.bars.loc[[], ["date", "symbol"]])
+        revisions = _revisions(today, made, ledger)
+        ledger.append(definitions=_definitions(study, made), revisions=revisions.assign(**_stamp(study, reading)))
+        revised = len(revisions)
+    else:  # The new champion needs other data, such as an earlier start.
+        as_of = today.sessions.asked.date() if today.sessions.is_replay else None
+        again = open_day(registry, study.model_copy(update={"end": None}), as_of)
+        if not isinstance(again, Today):
+            return record
+        revised = record_day(registry, again, forecast(registry, again, pending(again, ledger)), ledger).revised
     return replace(
         record,
-        message=f"{record.message} The new champion, version {version.number}, revised {len(revisions):,}.",
+        message=f"{record.message} The new champion, version {version.number}, revised {revised:,}.",
         version=version,
         forecasts=recorded_for(day, study, ledger),
-        revised=record.revised + len(revisions),
+        revised=record.revised + revised,
     )
 
 

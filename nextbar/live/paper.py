@@ -101,7 +101,7 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
     last = data.bars["date"].max()
     version, inputs = _version_in_use(registry, study, ledger, last)
     as_trained = data
-    if not reads_alike(inputs, study):
+    if not reads_alike(inputs, study.model_copy(update={"start": inputs.start})):
         as_trained = _opened(inputs, _stored_day(workspace, inputs, reading.snapshots), reading)
 
     forecasts, notes = forecasts_on(

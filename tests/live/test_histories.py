@@ -142,6 +142,14 @@ def test_a_champion_for_other_data_is_not_used_before_a_daily_run(root):
     assert desk.orders()["model_uri"] == desk.registry.holder().uri
 
 
+def test_a_retrain_from_an_earlier_start_leaves_orders_ready(root):
+    desk = Desk(root, retrain_after=1, **BARS_ALONE)
+    desk.publish(day := DATES[FIRST_DAY + 1])
+    desk.train(desk.study.model_copy(update={"start": DATES[20].date(), "end": START.date()}))
+    assert desk.daily(day).revised == len(SYMBOLS)
+    assert desk.orders()["model_uri"].endswith("/2")
+
+
 def test_the_ledger_stands_in_for_a_model_that_cannot_be_loaded(root):
     desk = live_desk(root, trading=STRATEGIES[0])
     before = desk.orders()
