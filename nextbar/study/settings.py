@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import date, datetime, time
+from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -120,6 +121,12 @@ Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed),
 OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
+@cache
+def _zone_spellings() -> dict[str, str]:
+    """Listed once, since that reads hundreds of files and each model's card holds a study."""
+    return {known.lower(): known for known in available_timezones()}
+
+
 class Study(BaseModel):
     """docs/studies.md describes each setting."""
 
@@ -220,7 +227,7 @@ class Study(BaseModel):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, zone: str) -> str:
-        spellings = {known.lower(): known for known in available_timezones()}
+        spellings = _zone_spellings()
         if zone.lower() not in spellings:
             raise ValueError("use a zone name such as America/New_York or Europe/London")
         return spellings[zone.lower()]
