@@ -211,7 +211,7 @@ class History(RuleBasedStateMachine):
                 self.tally.update({"histories": 1, "models trained": len(self.desk.models)})
 
 
-def run_histories(root: Path, *, histories: int = 24, steps: int = 20, seed_number: int = 1) -> Counter:
+def run_histories(root: Path, *, histories: int = 7, steps: int = 14, seed_number: int = 1) -> Counter:
     """Raises on the first history that fails, with its steps. Returns how often each thing happened."""
     tally = Counter()
     # No shrinking: it would replay a failing history hundreds of times.

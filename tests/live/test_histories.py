@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.order_desk import BARS, DATES, FAULTS, FIRST_DAY, SYMBOLS, Desk, Fault
 from benchmarks.order_histories import EVENING, KILLS, STRATEGIES, History, clock, one_mlflow, run_histories
+from nextbar.data import spill
 from nextbar.data.simulated import simulate_market
 from nextbar.errors import InputError
 from nextbar.live.paper import open_live, paper_status
@@ -148,6 +149,17 @@ def test_a_retrain_from_an_earlier_start_leaves_orders_ready(root):
     desk.train(desk.study.model_copy(update={"start": DATES[20].date(), "end": START.date()}))
     assert desk.daily(day).revised == len(SYMBOLS)
     assert desk.orders()["model_uri"].endswith("/2")
+
+
+def test_a_large_market_without_its_old_bars_gives_the_same_orders(root, monkeypatch):
+    desk = live_desk(root, day := DATES[-1], trading=STRATEGIES[0])
+    whole = desk.orders()["orders"]
+    monkeypatch.setattr(spill, "MANY_ROWS", 100)
+    desk.daily(day)
+    assert len(open_live(desk.workspace, desk.study).data.bars) < len(BARS) * 0.8
+    assert [(one["symbol"], one["shares"]) for one in desk.orders()["orders"]] == [
+        (one["symbol"], one["shares"]) for one in whole
+    ]
 
 
 def test_the_ledger_stands_in_for_a_model_that_cannot_be_loaded(root):
