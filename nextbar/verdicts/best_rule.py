@@ -94,7 +94,7 @@ def compare_with_rule(
     parts = [
         _answer(selected, names[-1], p_value),
         f"Picked on each fold's past alone, the rule was {_by_fold(names)}.",
-        f"Out of sample it has {figures}.",
+        f"Out of sample, that choice has {figures}.",
         "The t statistic and the paired test allow for survivorship." if allowed_for else "",
     ]
     beaten, sentence = p_value is not None and p_value < LEVEL, " ".join(filter(None, parts))

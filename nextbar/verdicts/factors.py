@@ -121,7 +121,7 @@ def _group_means(ranks: np.ndarray, excess: np.ndarray, most: int) -> np.ndarray
         sums, sizes = (
             np.bincount(cells, weights, len(cut) * count).reshape(-1, count) for weights in (excess[known], None)
         )
-        filled = sizes.all(axis=1)
+        filled = sizes.min(axis=1) > 0
         if filled.sum() >= _FILLED_SHARE * (varies & sizes.any(axis=1)).sum():
             break
     return np.asarray(sums / np.where(filled[:, None], sizes, np.nan))
