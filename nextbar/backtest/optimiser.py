@@ -74,7 +74,10 @@ class _Inputs:
     @cached_property
     def _columns(self) -> pd.DataFrame:
         data = self.market.data
-        return pd.DataFrame({column.name: data.values(column) for column in data.columns}, index=data.bars.index)
+        # A delisting return is earned after its bar's close.
+        later = [data.find(data.delisting_return).name] if isinstance(data.delisting_return, str) else []
+        known = {column.name: data.values(column) for column in data.columns if column.name not in later}
+        return pd.DataFrame(known, index=data.bars.index)
 
     @cached_property
     def _bar_numbers(self) -> np.ndarray:

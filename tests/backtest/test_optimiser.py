@@ -64,6 +64,15 @@ def test_the_function_gets_only_what_was_known_at_its_date():
         held = best(scores)
 
 
+def test_a_column_of_delisting_returns_is_kept_from_the_function():
+    def count_columns(scores, columns):
+        return {"A": len(columns.columns) / 10}
+
+    market = Market(as_market(BARS.assign(pe=9.0, dlret=-0.3), delisting_return="dlret"), set(BARS["symbol"]))
+    plan = plan_orders(market, lay_signals(market, FORECASTS), BacktestSettings(optimiser=count_columns), 1)
+    assert plan.decided[0, 0] == 0.1
+
+
 def test_the_caps_scale_its_weights_and_say_so():
     def levered(scores):
         return np.array([1.5, 1, -0.5, 0, 0, 0])
