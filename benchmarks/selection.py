@@ -37,6 +37,37 @@ def rank_ic(scores, returns):
     return scores.where(both).rank(axis=1).corrwith(returns.where(both).rank(axis=1), axis=1).mean()
 
 
+def styles(bars):
+    """Dates × symbols: size, beta, volatility, momentum and long reversal, each as it was known at the day's close."""
+    grid = bars.assign(value=bars["close"] * bars["volume"]).pivot(index="date", columns="symbol")
+    price = grid["adj_close" if "adj_close" in bars else "close"]
+    daily = price / price.shift() - 1
+    market, year = daily.mean(axis=1), {"window": 252, "min_periods": 63}
+    return [
+        grid["value"].rolling(63, min_periods=21).median(),
+        daily.rolling(**year).cov(market).div(market.rolling(**year).var(), axis=0),
+        daily.rolling(63, min_periods=21).std(),
+        price.shift(21) / price.shift(252),
+        price.shift(252) / price.shift(756),
+    ]
+
+
+def centred_ranks(grid):
+    """Ranks within each date, from -0.5 to 0.5. What is unknown gets the middle."""
+    return (grid.rank(axis=1).sub(0.5).div(grid.count(axis=1), axis=0) - 0.5).fillna(0).to_numpy()
+
+
+def ics_beyond_styles(scores, returns, by_style):
+    """By date: the correlation of the returns' ranks with what a regression on styles leaves of the scores' ranks."""
+    both = scores.notna() & returns.notna()
+    ours, theirs, size, *others = (
+        centred_ranks(grid.reindex_like(both).where(both)) for grid in (scores, returns, *by_style)
+    )
+    design = np.stack([both.to_numpy(float), size, size**2, size**3, *others], axis=2)
+    left = ours - (design @ (np.linalg.pinv(design.mT @ design) @ (design.mT @ ours[..., None])))[..., 0]
+    return pd.DataFrame(left).where(both.to_numpy()).corrwith(pd.DataFrame(theirs), axis=1).set_axis(both.index)
+
+
 def smoothed_sharpe(scores, next_returns):
     """A dollar-neutral book weighted by smoothed rank, traded at each open, after costs and with no borrow fee."""
     ranks = scores.rank(axis=1).sub(0.5).div(scores.count(axis=1), axis=0).ewm(halflife=HALF_LIFE).mean()
