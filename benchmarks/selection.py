@@ -12,7 +12,9 @@ from benchmarks.measure import measure, nextbar, stages
 
 HORIZON, HALF_LIFE, COST = 5, 5, 0.0005
 FUNDS = ["XLB", "XLE", "XLF", "XLI", "XLK", "XLP", "XLU", "XLV", "XLY"]
-HEADER = "| Scores | Rank IC | Members | Half chosen on | Other half | Members' net Sharpe |\n|---|---|---|---|---|---|"
+COLUMNS = ["Beyond styles", "Half chosen on", "Other half", "Rank IC", "Rank IC, all rows", "Net Sharpe"]
+# The standard error comes from the means of this many days, since the returns of neighbouring days overlap.
+BLOCK = 21
 
 
 def stocks(path, most=None):
@@ -39,12 +41,12 @@ def rank_ic(scores, returns):
 
 def styles(bars):
     """Dates × symbols: size, beta, volatility, momentum and long reversal, each as it was known at the day's close."""
-    grid = bars.assign(value=bars["close"] * bars["volume"]).pivot(index="date", columns="symbol")
-    price = grid["adj_close" if "adj_close" in bars else "close"]
+    known = bars.assign(value=bars["close"] * bars["volume"], price=bars.get("adj_close", bars["close"]))
+    value, price = (known.pivot(index="date", columns="symbol", values=name) for name in ("value", "price"))
     daily = price / price.shift() - 1
     market, year = daily.mean(axis=1), {"window": 252, "min_periods": 63}
     return [
-        grid["value"].rolling(63, min_periods=21).median(),
+        value.rolling(63, min_periods=21).median(),
         daily.rolling(**year).cov(market).div(market.rolling(**year).var(), axis=0),
         daily.rolling(63, min_periods=21).std(),
         price.shift(21) / price.shift(252),
@@ -64,7 +66,8 @@ def ics_beyond_styles(scores, returns, by_style):
         centred_ranks(grid.reindex_like(both).where(both)) for grid in (scores, returns, *by_style)
     )
     design = np.stack([both.to_numpy(float), size, size**2, size**3, *others], axis=2)
-    left = ours - (design @ (np.linalg.pinv(design.mT @ design) @ (design.mT @ ours[..., None])))[..., 0]
+    across = design.transpose(0, 2, 1)
+    left = ours - (design @ (np.linalg.pinv(across @ design) @ (across @ ours[..., None])))[..., 0]
     return pd.DataFrame(left).where(both.to_numpy()).corrwith(pd.DataFrame(theirs), axis=1).set_axis(both.index)
 
 
@@ -78,10 +81,16 @@ def smoothed_sharpe(scores, next_returns):
     return earned.mean() / earned.std() * np.sqrt(252)
 
 
+def with_error(daily):
+    """The mean of a daily series, with its standard error in brackets."""
+    daily = daily.dropna()
+    return f"{daily.mean():.4f} ({daily.groupby(np.arange(len(daily)) // BLOCK).mean().sem():.4f})"
+
+
 def table(scores_by_name, bars, members_file):
     """Judged from the bars themselves, by none of nextbar's code, on the rows that every side has scored."""
-    adjusted = bars.assign(open=bars["open"] * bars["adj_close"] / bars["close"])
-    opens = adjusted.pivot(index="date", columns="symbol", values="open")
+    adjusted = bars.assign(open=bars["open"] * bars.get("adj_close", bars["close"]) / bars["close"])
+    opens, by_style = adjusted.pivot(index="date", columns="symbol", values="open"), styles(bars)
     grids = {
         name: scores.astype({"symbol": str}).pivot(index="date", columns="symbol", values="score").reindex_like(opens)
         for name, scores in scores_by_name.items()
@@ -90,12 +99,21 @@ def table(scores_by_name, bars, members_file):
     tested = shared.any(axis=1)
     returns, next_returns = ((opens.shift(-1 - bars) / opens.shift(-1) - 1)[tested] for bars in (HORIZON, 1))
     members = membership(members_file, returns) if members_file else returns.notna()
-    lines = [HEADER]
+    lines, beyond = [f"| Scores | {' | '.join(COLUMNS)} |", "|---" * (len(COLUMNS) + 1) + "|"], {}
     for name, grid in grids.items():
         scores = grid.where(shared)[tested]
-        parts = (scores, scores.where(members), scores.iloc[:, ::2], scores.iloc[:, 1::2])
-        ics = " | ".join(f"{rank_ic(part, returns[part.columns]):.4f}" for part in parts)
-        lines.append(f"| {name} | {ics} | {smoothed_sharpe(scores.where(members), next_returns):.2f} |")
+        inside = scores.where(members)
+        beyond[name] = ics_beyond_styles(inside, returns, by_style)
+        halves = (inside.iloc[:, first::2] for first in (0, 1))
+        ics = [ics_beyond_styles(half, returns[half.columns], by_style).mean() for half in halves]
+        ics += [rank_ic(inside, returns), rank_ic(scores, returns)]
+        cells = [with_error(beyond[name]), *(f"{ic:.4f}" for ic in ics), f"{smoothed_sharpe(inside, next_returns):.2f}"]
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    if (peer := beyond.pop("Qlib", None)) is not None:
+        lines.append("")
+        for name, ours in beyond.items():
+            ratio = ours.mean() / peer.mean()
+            lines.append(f"Beyond styles, {name} has {ratio:.2f} times Qlib's figure: {with_error(ours - peer)} more.")
     return "\n".join(lines)
 
 
@@ -104,6 +122,7 @@ def main():
     parser.add_argument("bars", type=Path, help="us350.parquet, or a file like it")
     parser.add_argument("--members", type=Path, help="symbol, first day in, first day out; without it all are members")
     parser.add_argument("--peer-python", help="a Python that has Qlib; without it only nextbar runs")
+    parser.add_argument("--peer-threads", type=int, default=2, help="use 1 on a busy machine")
     parser.add_argument("--symbols", type=int, help="try it on only this many")
     parser.add_argument("--keep", type=Path, help="a folder to keep the bars, the workspace and the scores in")
     options = parser.parse_args()
@@ -123,7 +142,7 @@ def main():
         if options.peer_python:
             starts = predictions.groupby("fold")["date"].min().dt.strftime("%F")
             job, out = Path(__file__).parent / "peers" / "qlib_job.py", folder / "qlib.parquet"
-            peer = measure(options.peer_python, job, file, out, HORIZON, *starts)
+            peer = measure(options.peer_python, job, file, out, HORIZON, *starts, "--threads", options.peer_threads)
             seconds = sum(peer.output.values())
             print(f"Qlib, features and fits: {seconds:.1f} s | {peer.gigabytes:.2f} GB | {peer.output}")
             print(f"Qlib takes {seconds / ours.seconds:.2f} times as long.")

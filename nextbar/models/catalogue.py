@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 from nextbar.errors import InputError, unknown
 from nextbar.features.feature import Feature
 from nextbar.models.blend import Blend
+from nextbar.models.conditional import ConditionalRidge
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
 from nextbar.study import user_code
@@ -126,6 +127,14 @@ _MODELS = (
     Model("naive_bayes", lambda params, _: GaussianNB(**params)),
     Model("logistic", _logistic, {"C": 0.001}, {"C": [0.0001, 0.001, 0.1]}, cost=2),
     Model(
+        "conditional_ridge",
+        lambda params, shape: ConditionalRidge(states=shape.states, **params),
+        # Near even odds, this shrinks as much as the selection preset's logistic model does: alpha = 4 / C.
+        {"alpha": 80_000, "state_scale": 0.5},
+        {"alpha": [4_000, 80_000]},
+        cost=3,
+    ),
+    Model(
         "linear_svm",
         _linear_svm,
         {"C": 0.0001, "loss": "squared_hinge"},
@@ -189,6 +198,8 @@ def approximation(classifier: Any) -> str | None:
         return f"each tree draws {classifier.max_samples:,} {'rows' if classifier.max_samples > 1 else 'of the rows'}"
     if isinstance(classifier, SGDClassifier):
         return "solved by averaged stochastic gradient descent"
+    if isinstance(classifier, ConditionalRidge) and not classifier.states:
+        return "its slopes are fixed, since `features` has none of the group market_state"
     return None
 
 

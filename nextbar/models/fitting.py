@@ -84,7 +84,8 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
     started = time.perf_counter()
     rows, weights = choose_rows(model, len(prepared.labels), prepared.weights, model.most_rows, seed)
     features, labels = prepared.train[rows], prepared.labels[rows]
-    shape = Shape(len(labels), features.shape[1], seed)
+    states = tuple(column for column, group in enumerate(prepared.groups) if group == "market_state")
+    shape = Shape(len(labels), features.shape[1], seed, states)
 
     searched = search(model, prepared, shape)
     best = max(searched, key=lambda combination: combination.merit).params if searched else {}

@@ -21,6 +21,7 @@ class Shape:
     rows: int
     features: int
     seed: int
+    states: tuple[int, ...] = ()  # the positions of the columns that describe the market's state
 
 
 @dataclass(frozen=True)

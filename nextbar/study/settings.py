@@ -45,7 +45,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "horizon": 5,
         "features": ("selection",),
         "weights": ("size",),
-        "models": ("logistic", "gradient_boosting", "ensemble"),
+        "models": ("logistic", "conditional_ridge", "gradient_boosting", "ensemble"),
         # A fold's search sees too few rows to tell settings apart at this strength of signal.
         "tune": False,
         "params": {"logistic": {"C": 0.00005}},

@@ -139,4 +139,4 @@ def test_the_preset_finds_a_planted_reversal():
     bars = simulate_market(12, 700, edge="linear", strength=0.5, seed=1).bars
     comparison = result_of(ready_of(bars, preset="selection", folds=1)).comparison
     assert comparison.verdict.skill
-    assert set(comparison.fits) == {"logistic", "gradient_boosting", "ensemble"}
+    assert set(comparison.fits) == {"logistic", "conditional_ridge", "gradient_boosting", "ensemble"}

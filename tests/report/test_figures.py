@@ -34,6 +34,7 @@ BAGGING, SECRETIVE = "sklearn.ensemble:BaggingClassifier", "tests.report.cases:S
 EXTRA = {
     "naive_bayes": both("class_distributions"),
     "logistic": both("odds_ratios"),
+    "conditional_ridge": set(),
     "linear_svm": both("weights") | {"support_vectors.png"},
     "rbf_svm": {"support_vectors.png"},
     "poly_svm": {"support_vectors.png"},
