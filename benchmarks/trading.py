@@ -22,7 +22,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("bars", "members", "predictions"):
         parser.add_argument(name)
-    parser.add_argument("--model", default="ensemble")
+    parser.add_argument("--model", default="conditional_ridge")
     options = parser.parse_args()
     study = Study(preset="selection", files=options.bars, universe=options.members)
     data = open_market(study)
