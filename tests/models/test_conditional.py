@@ -42,14 +42,17 @@ def test_too_many_slopes_are_refused():
         ConditionalRidge((0, 1, 2, 3, 4)).fit(np.zeros((2, 400)), np.array([0, 1]))
 
 
-def reversing_after_falls():
-    """A symbol's own move reverses after a month in which the market fell, and goes on after one in which it rose."""
-    rng = np.random.default_rng(1)
-    market, own = rng.normal(0, 0.01, 900), rng.normal(0, 0.01, (900, 20))
-    for day in range(22, 900):
+def reversing_after_falls(days=3000):
+    """A symbol's own move reverses after a month in which the market fell, and goes on after one in which it rose.
+
+    The best possible AUC is about 0.6. The first fold needs a few years to tell the slow states apart.
+    """
+    rng, bars = np.random.default_rng(1), simulate_market(20, days).bars
+    market, own = rng.normal(0, 0.01, days), rng.normal(0, 0.01, (days, 20))
+    for day in range(22, days):
         own[day] += 0.25 * np.sign(market[day - 22 : day - 1].sum()) * own[day - 2]
     close = 100 * np.exp((market[:, None] + own).cumsum(axis=0))
-    return BARS.assign(**dict.fromkeys(BARS.filter(regex="open|high|low|close"), close.T.ravel()))
+    return bars.assign(**dict.fromkeys(("open", "high", "low", "close"), close.T.ravel()))
 
 
 def test_it_finds_an_edge_that_changes_sign_with_the_market_and_serves_it(tmp_path):
