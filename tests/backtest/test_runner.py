@@ -9,6 +9,7 @@ import pytest
 from nextbar import InputError, simulate
 from nextbar.backtest.runner import sweep
 from nextbar.data.simulated import simulate_market
+from nextbar.output.formats import records
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
 from tests.backtest.cases import bars_of, coin_flips, panel, predicted, random_bars, run_backtest
@@ -30,7 +31,8 @@ def result():
 def assert_valid_json(result):
     fields = {name: value for name, value in asdict(result).items() if isinstance(value, dict | float | None)}
     del fields["timeline"], fields["hindsight"]  # They are inputs of the verdict, and no figures of the result.
-    json.dumps([fields, asdict(judge_profit(result, trials=3, trial_sharpes=[result.period_sharpe]))], allow_nan=False)
+    verdict = judge_profit(result, trials=3, trial_sharpes=[result.period_sharpe])
+    json.dumps([fields, asdict(verdict)], allow_nan=False, default=records)
 
 
 def test_statistics_match_empyrical(result):
