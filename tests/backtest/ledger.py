@@ -12,6 +12,7 @@ import pandas as pd
 from nextbar.data.fills import tradable_prices
 
 ABSENT = {"after_drop": False, "after_gap": False, "volume": math.nan, "high": math.nan, "low": math.nan}
+ABSENT |= {"split": 0, "dividend": 0, "known_rate": 1}
 
 
 @dataclass
@@ -28,8 +29,32 @@ def rows_by_date(bars):
     return dict(sorted(dates.items()))
 
 
+def in_dollars(bars, rates):
+    """Bars as they were traded, for a ledger of real shares. `rates` has a column of dollars a unit for each currency.
+
+    A close is changed at its day's rate, and an open at the last rate before that day.
+    """
+    rows = []
+    for bar in bars.to_dict("records"):
+        history = rates[bar["currency"]]
+        at_open, at_close = history[history.index < bar["date"]].iloc[-1], history[: bar["date"]].iloc[-1]
+        bar |= {name: bar[name] * at_close for name in ("high", "low", "close")} | {"open": bar["open"] * at_open}
+        bar["dividend"] *= at_close if math.isnan(bar["open"]) else at_open
+        rows.append(bar | {"adj_close": bar["close"], "known_rate": at_open / at_close})
+    return pd.DataFrame(rows)
+
+
+def shares_after_actions(bar):
+    """What one share becomes on this bar. It is split, and each new share's dividend buys more at the first price."""
+    shares = bar.split or 1
+    return shares + shares * bar.dividend / (bar.close if math.isnan(bar.open) else bar.open)
+
+
 def returns_of(history):
-    return [later.adj_close / earlier.adj_close - 1 for earlier, later in itertools.pairwise(history)]
+    return [
+        later.adj_close * shares_after_actions(later) / earlier.adj_close - 1
+        for earlier, later in itertools.pairwise(history)
+    ]
 
 
 def volatility(history):
@@ -63,7 +88,7 @@ def rates_at_the_close(histories, open_today, settings):
     if settings and settings.capital:
         moves = or_median({symbol: volatility(history) for symbol, history in histories.items()}, open_today)
         for symbol, history in histories.items():
-            if usual := history and fmean(bar.volume * bar.close for bar in history[-21:]):
+            if usual := history and fmean(bar.volume * bar.close * bar.known_rate for bar in history[-21:]):
                 impacts[symbol] = settings.impact * moves[symbol] / math.sqrt(usual)
     return {symbol: (spreads[symbol] / 2, impacts[symbol]) for symbol in histories}
 
@@ -144,6 +169,10 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
         opens, closes, broken, tradable = [], [], set(), set()
         for bar in today:
             history = histories[bar.symbol] = [] if bar.after_gap else histories[bar.symbol]
+            if (gained := shares_after_actions(bar)) != 1:
+                shares[bar.symbol], marks[bar.symbol] = shares[bar.symbol] * gained, marks[bar.symbol] / gained
+                for lot in lots[bar.symbol]:
+                    lot.shares *= gained
             if (not history or history[-1].fill_at_open) and not math.isnan(bar.open):
                 opens.append((bar, bar.open * bar.adj_close / bar.close))
             closes.append((bar, bar.adj_close))

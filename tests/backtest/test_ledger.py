@@ -1,5 +1,7 @@
 """The simulator against a ledger that counts shares and cash, one order at a time."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,10 +11,15 @@ from hypothesis import strategies as st
 from nextbar import simulate
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.order_plan import plan_orders
+from nextbar.data.actions import apply_actions
+from nextbar.data.currencies import Currencies, with_rates
+from nextbar.study.timeline import DAY
 from nextbar.study.trading import BacktestSettings
 from tests.backtest.cases import as_market, coin_flips, rich_bars
-from tests.backtest.ledger import ledger
+from tests.backtest.ledger import in_dollars, ledger
 from tests.backtest.slow_weights import slow_weights
+
+PRICES = ["open", "high", "low", "close"]
 
 
 def awkward_bars(symbol, dates, rng):
@@ -111,3 +118,60 @@ def test_positions_leave_at_the_labels_barriers(costs):
     trades = book.trades()
     assert (trades["fill"] == "barrier").sum() > 50
     assert trades["value"].abs().sum() == pytest.approx(book.turned_over().sum())
+
+
+def as_traded(seed):
+    """`rich_bars` in three units, with declared splits and dividends for an adjusted close. Also the rates."""
+    bars, rng = rich_bars(seed).drop(columns="adj_close"), np.random.default_rng(seed)
+    units = dict(zip(bars["symbol"].unique(), cycle(["USD", "GBp", "JPY"])))
+    days = pd.date_range("2023-12-20", "2024-06-01")
+    days = days[rng.random(len(days)) > 0.2]
+    walks = np.exp(rng.normal(0, 0.01, (2, len(days))).cumsum(axis=1))
+    rates = pd.DataFrame({"USD": 1.0, "GBp": 0.0125 * walks[0], "JPY": walks[1] / 150}, days)
+
+    is_later = bars["symbol"].duplicated()
+    split = pd.Series(rng.choice([1, 4, 1.5, 0.2], len(bars), p=[0.94, 0.02, 0.02, 0.02])).where(is_later, 1)
+    shares = split.groupby(bars["symbol"]).cumprod()
+    scale = 1 / shares / bars["symbol"].map(units).map(rates.iloc[0])
+    bars[PRICES] = bars[PRICES].mul(scale, axis=0)
+    dividend = 0.02 * bars["close"] * (is_later & (rng.random(len(bars)) < 0.1))
+    actions = {"split": split.where(split != 1, 0), "dividend": dividend, "volume": bars["volume"] * shares}
+    return bars.assign(**actions, currency=bars["symbol"].map(units)), rates
+
+
+def as_pairs(rates):
+    return pd.DataFrame({"GBP/USD": 100 * rates["GBp"], "USD/JPY": 1 / rates["JPY"]}).rename_axis("date").reset_index()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_splits_dividends_and_currencies_equal_a_ledger_of_real_shares(seed):
+    bars, rates = as_traded(seed)
+    bars = bars.drop(columns=["after_gap", "member"])
+    dates, names = np.sort(bars["date"].unique()), bars["symbol"].unique()
+    weights = pd.DataFrame(np.random.default_rng(seed).uniform(-0.2, 0.3, (len(dates), len(names))), dates, names)
+    weights.iloc[np.arange(len(dates)) % 4 > 0] = np.nan
+    money = {"adjusted_for": "nothing", "currency": "USD", "rates": as_pairs(rates)}
+    result = simulate(bars, weights, cost_bps=10, borrow_bps=100, **money)
+    np.testing.assert_allclose(result.equity, ledger(in_dollars(bars, rates), weights, 10, 100), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("adjusted_for", ["nothing", "splits"])
+def test_lots_are_of_real_shares_at_their_price_in_dollars(adjusted_for):
+    traded, rates = as_traded(2)
+    bars = traded.copy()
+    if adjusted_for == "splits":
+        shares = traded["split"].replace(0, 1).groupby(traded["symbol"]).cumprod()
+        later = shares.groupby(traded["symbol"]).transform("last") / shares
+        bars[[*PRICES, "dividend"]] = bars[[*PRICES, "dividend"]].div(later, axis=0)
+        bars["volume"] *= later
+    pairs = as_pairs(rates).melt("date", var_name="symbol", value_name="close")
+    currencies = Currencies(dict(zip(bars["symbol"], bars["currency"], strict=True)), pairs, "USD")
+    bars = with_rates(bars.assign(**apply_actions(bars, adjusted_for).columns), currencies, DAY)[0]
+
+    chosen = BacktestSettings(strategy="long_short", lot=100, **COSTS[2])
+    market = Market(as_market(bars), set(bars["symbol"]))
+    plan = plan_orders(market, lay_signals(market, coin_flips(bars)), chosen, 3)
+    decided = pd.DataFrame(plan.decided, plan.grid.dates, plan.grid.symbols)
+    expected = ledger(in_dollars(traded, rates), decided, chosen.cost_bps, chosen.borrow_bps, chosen, 3)
+    np.testing.assert_allclose(plan.run().equity, expected, rtol=0, atol=1e-9)
+    assert len(plan.run().trades()) > 100
