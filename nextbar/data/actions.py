@@ -10,7 +10,7 @@ ex-date by the action's size, and adjusted ones do not, so each action gives a l
 Positive evidence says that the prices are unadjusted.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 import bottleneck
@@ -62,56 +62,81 @@ def apply_actions(bars: pd.DataFrame, adjusted_for: AdjustedFor | None = None) -
     if not len(splits) + len(dividends):
         return Actions()
 
-    split_codes, paying = history.codes[splits], history.codes[dividends]
-    ratios = history.column("split")[splits]
-    split_evidence = history.evidence(splits, np.log(ratios))
-    stated_split, stated_dividends = adjusted_for == "nothing", adjusted_for != "splits_and_dividends"
-    split_odds = _pooled(split_evidence)
-    is_raw = np.full(len(splits), stated_split) if adjusted_for else split_odds > 0
-    history.split_steps[splits[is_raw]] = ratios[is_raw]
-
-    amounts, dividend_evidence = _dividends(history, dividends, splits[~is_raw])
+    ratios = _judge_splits(history, splits, adjusted_for)
+    amounts, payments = _judge_dividends(history, dividends, ratios, adjusted_for)
     # No vendor adjusts for dividends and not for splits, so the evidence on one kind bears on the other.
-    dividend_evidence += DECISIVE * (history.by_symbol(splits, split_odds >= DECISIVE) > 0)
-    payers = np.unique(paying)
-    dividend_odds = np.zeros(history.symbols)
-    dividend_odds[payers] = _pooled(dividend_evidence[payers])
-    implied = (np.abs(split_odds) < DECISIVE) & (dividend_odds[split_codes] <= -DECISIVE)
-    if not adjusted_for:
-        split_odds[implied], is_raw[implied], history.split_steps[splits[implied]] = -DECISIVE, False, 1.0
+    implied = ratios.is_undecided & np.isin(history.codes[splits], history.codes[dividends[payments.odds <= -DECISIVE]])
+    ratios = replace(ratios, odds=np.where(implied, -DECISIVE, ratios.odds))
+    history.split_steps[splits[implied]] = 1.0
 
-    # An undecided dividend too small to matter is left alone. Larger ones take the likelier reading, and a doubt.
+    # A symbol's undecided dividends are left alone if all are too small to matter.
     is_large = history.by_symbol(dividends, amounts / history.close[dividends] > SMALLEST_YIELD) > 0
-    is_undecided = np.abs(dividend_odds) < DECISIVE
-    is_small = (is_undecided & ~is_large)[paying] & (not adjusted_for)
-    is_owed = np.full(len(dividends), stated_dividends) if adjusted_for else (dividend_odds[paying] > 0) & ~is_small
-
-    said = {
-        "Applied {}, which the prices did not allow for": (splits[is_raw], dividends[is_owed]),
-        "The prices already allow for {}": (splits[~is_raw], dividends[~is_owed & ~is_small]),
-        f"Returns may lack {{}} of under {SMALLEST_YIELD:.1%}, too small to tell whether the prices allow for them "
-        "(`adjusted_for` says so)": (splits[:0], dividends[is_small]),
-    }
-    doubtful = np.zeros(len(bars), bool)
-    if adjusted_for:
-        said[f"The prices contradict `adjusted_for: {adjusted_for}` at {{}}. The setting was followed"] = (
-            splits[split_evidence * np.where(is_raw, -1, 1) >= OVERWHELMING],
-            dividends[dividend_evidence[paying] * np.where(is_owed, -1, 1) >= OVERWHELMING],
-        )
-        doubt = []
-    else:
-        unsure = splits[np.abs(split_odds) < DECISIVE], dividends[(is_undecided & is_large)[paying]]
-        doubtful[np.concatenate(unsure)] = True
-        doubt = history.sentences({"It cannot be told whether the prices already allow for {}": unsure})
-    columns = history.adjusted(np.union1d(split_codes, paying), dividends[is_owed], amounts[is_owed])
-    mixed = history.on_two_bases()
+    is_small = payments.is_undecided & ~is_large[history.codes[dividends]]
+    is_raw, is_owed = ratios.odds > 0, (payments.odds > 0) & ~is_small
+    symbols = np.union1d(history.codes[splits], history.codes[dividends])
+    columns, mixed = history.adjusted(symbols, dividends[is_owed], amounts[is_owed]), history.on_two_bases()
     if mixed.any():
         columns |= {name: bars[name].mask(mixed) for name in ("open", "high", "low") if name in bars}
-        said["Kept only the close of each weekly or monthly bar that spans one of {}"] = (
-            np.flatnonzero(mixed),
-            splits[:0],
-        )
-    return Actions(columns, tuple(history.sentences(said)), doubtful, f"{doubt[0]} {_REMEDY}" if doubt else None)
+
+    small = f"of under {SMALLEST_YIELD:.1%}, too small to tell whether the prices allow for them"
+    notes = [
+        *history.sentence("Applied {}, which the prices did not allow for", splits[is_raw], dividends[is_owed]),
+        *history.sentence("The prices already allow for {}", splits[~is_raw], dividends[~is_owed & ~is_small]),
+        *history.sentence(f"Without `adjusted_for`, returns may lack {{}} {small}", splits[:0], dividends[is_small]),
+        *history.sentence(
+            f"The setting was followed, though the prices contradict `adjusted_for: {adjusted_for}` at {{}}",
+            splits[ratios.is_contradicted],
+            dividends[payments.is_contradicted],
+        ),
+        *history.sentence(
+            "Kept only the close of the weekly or monthly bars that span {}", np.flatnonzero(mixed), dividends[:0]
+        ),
+    ]
+    unsure = splits[ratios.is_undecided], dividends[payments.is_undecided & ~is_small]
+    doubt = history.sentence("It cannot be told whether the prices already allow for {}", *unsure)
+    doubtful = np.zeros(len(bars), bool)
+    doubtful[np.concatenate(unsure)] = True
+    return Actions(columns, tuple(notes), doubtful, f"{doubt[0]} {_REMEDY}" if doubt else None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Judged:
+    """Actions of one kind, with the log odds that the prices do not allow for each. A setting makes them infinite."""
+
+    rows: np.ndarray
+    evidence: np.ndarray  # of a split alone, or of all the symbol's dividends
+    odds: np.ndarray
+
+    @property
+    def is_undecided(self) -> np.ndarray:
+        return np.abs(self.odds) < DECISIVE
+
+    @property
+    def is_contradicted(self) -> np.ndarray:
+        return self.evidence * np.sign(self.odds) <= -OVERWHELMING
+
+
+def _judge_splits(history: "_History", rows: np.ndarray, adjusted_for: AdjustedFor | None) -> _Judged:
+    """Also sets `history.split_steps`, so that the dividends are judged on prices that allow for the splits."""
+    ratios = history.column("split")[rows]
+    evidence = history.evidence(rows, np.log(ratios))
+    odds = np.full(len(rows), np.inf if adjusted_for == "nothing" else -np.inf) if adjusted_for else _pooled(evidence)
+    history.split_steps[rows] = np.where(odds > 0, ratios, 1.0)
+    return _Judged(rows, evidence, odds)
+
+
+def _judge_dividends(
+    history: "_History", rows: np.ndarray, splits: _Judged, adjusted_for: AdjustedFor | None
+) -> tuple[np.ndarray, _Judged]:
+    """Also returns each dividend on the basis of its close. A symbol's dividends are judged together."""
+    amounts, evidence = _dividends(history, rows, splits.rows[splits.odds <= 0])
+    codes, odds = history.codes[rows], np.zeros(history.symbols)
+    if adjusted_for:
+        odds[:] = -np.inf if adjusted_for == "splits_and_dividends" else np.inf
+    else:
+        evidence += DECISIVE * (history.by_symbol(splits.rows, splits.odds >= DECISIVE) > 0)
+        odds[np.unique(codes)] = _pooled(evidence[np.unique(codes)])
+    return amounts, _Judged(rows, evidence[codes], odds[codes])
 
 
 def _pooled(evidence: np.ndarray) -> np.ndarray:
@@ -239,16 +264,11 @@ class _History:
         flagged[rows] = ~self._is_daily(rows) & np.isfinite(self.column("open")[rows])
         return flagged
 
-    def sentences(self, said: dict[str, tuple[np.ndarray, np.ndarray]]) -> list[str]:
-        """Each text that has any splits or dividends, with their counts in its braces, and their symbols."""
-        sentences = []
-        for text, rows in said.items():
-            counts = [
-                counted(len(own), noun) for own, noun in zip(rows, ("split", "dividend"), strict=True) if len(own)
-            ]
-            symbols = self.bars["symbol"].iloc[np.sort(np.concatenate(rows))].unique()
-            sentences += [f"{text.format(' and '.join(counts))}: {some(symbols)}."] if counts else []
-        return sentences
+    def sentence(self, text: str, splits: np.ndarray, dividends: np.ndarray) -> list[str]:
+        """The text with the counts of these actions in its braces, and their symbols. Empty if there are none."""
+        counts = [counted(len(rows), noun) for noun, rows in (("split", splits), ("dividend", dividends)) if len(rows)]
+        symbols = self.bars["symbol"].iloc[np.union1d(splits, dividends)].unique()
+        return [f"{text.format(' and '.join(counts))}: {some(symbols)}."] if counts else []
 
     def _window(self, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows at `offsets` from each of `rows`, and whether each is a bar of the same symbol."""

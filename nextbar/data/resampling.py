@@ -37,7 +37,7 @@ def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> t
         "high": lambda: prices["high"].groupby(period).max().to_numpy() * basis,
         "low": lambda: prices["low"].groupby(period).min().to_numpy() * basis,
         "volume": lambda: prices["volume"].groupby(period).sum(min_count=1).to_numpy() * shares[last],
-        "dividend": lambda: (bars["dividend"] * shares).groupby(period).sum(min_count=1).to_numpy() / shares[last],
+        "dividend": lambda: (bars["dividend"] * shares).groupby(period).sum().to_numpy() / shares[last],
         "split": lambda: bars["split"].where(bars["split"] > 0).groupby(period).prod(min_count=1).fillna(0).to_numpy(),
     }
     result = bars.take(last).reset_index(drop=True)
