@@ -170,6 +170,29 @@ def simulate_survivors(
     return bars[np.isin(np.arange(listed), best).repeat(days)].reset_index(drop=True)
 
 
+def simulate_half_opened(symbols: int, days: int, *, seed: int = 0) -> pd.DataFrame:
+    """Indices whose night's move can be predicted, and whose open shows only 45% of it. The session cannot be."""
+    bars = simulate_market(symbols, days, edge="overnight", strength=0.25, seed=seed, fair=True).bars
+    last_close = bars.groupby("symbol")["close"].shift()
+    opens = (last_close * (bars["open"] / last_close) ** 0.45).fillna(bars["open"])
+    return bars.assign(open=opens, high=np.maximum(bars["high"], opens), low=np.minimum(bars["low"], opens))
+
+
+def simulate_limits(symbols: int, days: int, *, seed: int = 0) -> pd.DataFrame:
+    """A fair market in which no price may lie more than 10% from the last close, so that large news locks it for days.
+
+    On one night in 100, news moves a symbol's value up or down by 10% to 50%.
+    """
+    bars, rng = simulate_market(symbols, days, seed=seed, fair=True).bars, np.random.default_rng([seed, 1])
+    shape, names = (days, symbols), ["open", "high", "low", "close"]
+    news = rng.choice([-1, 0, 1], shape, p=[0.005, 0.99, 0.005]) * rng.uniform(0.1, 0.5, shape)
+    prices = bars[names].to_numpy().reshape(symbols, days, 4).swapaxes(0, 1) * np.cumprod(1 + news, axis=0)[..., None]
+    for day in range(1, days):
+        last_close = prices[day - 1, :, 3:]
+        prices[day] = np.minimum(np.maximum(prices[day], 0.9 * last_close), 1.1 * last_close)
+    return bars.assign(**dict(zip(names, prices.swapaxes(0, 1).reshape(-1, 4).T, strict=True)))
+
+
 def _push(edge: Edge, today: np.ndarray, value: np.ndarray) -> np.ndarray:
     """Days × symbols, with a variance near 1."""
     if edge == "weekly":
