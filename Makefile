@@ -23,6 +23,8 @@ install: .venv/.installed
 demo: install
 	$(BIN)/nextbar run --demo
 	$(BIN)/nextbar backtest --name demo
+	$(BIN)/nextbar run --study examples/simulated.yaml
+	$(BIN)/nextbar backtest --name simulated
 
 test: .venv/.developed
 	$(PYTEST) -m "not slow"

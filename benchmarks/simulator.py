@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar import read_bars, simulate
-from nextbar.data.fills import tradable_prices
+from nextbar.data.fills import FREE, tradable_prices
 
 COST_BPS = 5
 TOLERANCE = 1e-9
@@ -41,7 +41,9 @@ def difference_from_vectorbt(bars: pd.DataFrame, python: Path) -> float:
     dates = pd.Index(bars["date"].unique()).sort_values()
     row = pd.Series(dates.get_indexer(bars["date"])).groupby(bars["symbol"])
     unbroken = row.transform("max") - row.transform("min") + 1 == row.transform("size")
-    comparable = bars[unbroken & tradable_prices(bars).groupby("symbol")["fill_at_open"].transform("all")]
+    prices = tradable_prices(bars)
+    at_every_open = (prices["fill_at_open"] & (prices["open_block"] == FREE)).groupby(bars["symbol"]).transform("all")
+    comparable = bars[unbroken & at_every_open]
     weights = random_weights(comparable)
     with tempfile.TemporaryDirectory() as folder:
         bars_path, weights_path, equity_path = (Path(folder, name) for name in ("bars", "weights", "equity"))

@@ -129,6 +129,7 @@ class Backtest:
     notes: tuple[str, ...]
     attribution: Attribution
     hindsight: Hindsight | None = None  # None unless the symbols are survivors
+    is_simulated: bool = False  # the prices are those of the simulated demo
 
 
 @dataclass(frozen=True, eq=False)

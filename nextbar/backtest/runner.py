@@ -160,6 +160,7 @@ def analyse(
         ),
         attribution=attribution,
         hindsight=_hindsight(market, plan, book, holding),
+        is_simulated=market.data.is_simulated,
     )
 
 

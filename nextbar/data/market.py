@@ -55,6 +55,7 @@ class MarketData:
     delisting_return: float | str = 0.0  # a number, or the name of a column
     adjusted_for: AdjustedFor | None = None
     currencies: Currencies = field(default_factory=Currencies)
+    is_simulated: bool = False  # the demo with a planted edge, whose verdicts must say so
 
     @cached_property
     def prices(self) -> pd.DataFrame:

@@ -42,6 +42,11 @@ SURVIVORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "were largest late in the sample": lambda sizes: sizes[len(sizes) * 4 // 5],
 }
 
+DEMO_NOTE = (
+    "These prices are simulated, with a planted edge: each session undoes about 15% of the day before. "
+    "The results say nothing about any real market."
+)
+
 
 @dataclass(frozen=True)
 class SimulatedMarket:
@@ -157,6 +162,17 @@ def simulate_market(
         }
     )
     return SimulatedMarket(bars, signal.T.ravel())
+
+
+def simulated_demo() -> pd.DataFrame:
+    """The bars of `demo: simulated`, which `DEMO_NOTE` describes."""
+    bars = simulate_market(10, 2500, edge="linear", strength=0.15).bars
+    return bars.assign(symbol=bars["symbol"].str.replace("S000", "SIMULATED"))
+
+
+def on_simulated_prices(verdict: str) -> str:
+    """A verdict's sentence, labelled in its opening words so that it cannot be quoted as a real result."""
+    return verdict.replace(": ", " on simulated prices: ", 1)
 
 
 def simulate_survivors(

@@ -20,6 +20,7 @@ from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded
 from nextbar.data.market import MarketData
 from nextbar.data.rates import currencies_in, download_rates, read_rates
 from nextbar.data.remarks import Remarks
+from nextbar.data.simulated import DEMO_NOTE, simulated_demo
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
@@ -100,6 +101,7 @@ def read_market(
         fields=loaded.fields,
         delisting_return=study.delisting_return,
         currencies=Currencies(loaded.currencies or currencies_in(loaded.bars, must_be_constant=bool(study.currency))),
+        is_simulated=study.demo == "simulated" and not frames,
     )
     data, frames = (data if frames else _without_future(data)).between(study.start, end), frames or Frames()
     data = replace(data, bars=spill.spilled_frame(data.bars))
@@ -151,6 +153,8 @@ def _load_bars(
         kept = cache / "files" if cache else None
         loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, cache=kept, **reading)
         return loaded, some((Path(file).name for file in study.files), 3)
+    if study.demo == "simulated":
+        return Loaded(simulated_demo(), (DEMO_NOTE,)), "a simulated market"
     demo = load_demo()
     return replace(demo, bars=mark_indices(demo.bars, demo.bars["symbol"].unique())), "the demo"
 

@@ -54,6 +54,7 @@ class StoredMarket(BaseModel):
     currency: str | None = None  # of the account
     currencies: str | None = None
     rates: str | None = None
+    is_simulated: bool = False
 
     @classmethod
     def write(cls, data: MarketData, write_frame: Callable[[str, pd.DataFrame], str]) -> Self:
@@ -82,6 +83,7 @@ class StoredMarket(BaseModel):
             currency=data.currencies.account,
             currencies=write_frame(CURRENCIES, units) if quoted else None,
             rates=None if rates is None else write_frame(RATES, rates),
+            is_simulated=data.is_simulated,
         )
 
     def read(self, read_frame: Callable[[str], pd.DataFrame]) -> MarketData:
@@ -102,6 +104,7 @@ class StoredMarket(BaseModel):
             delisting_return=self.delisting_return,
             adjusted_for=self.adjusted_for,
             currencies=Currencies(quoted, read_frame(self.rates) if self.rates else None, self.currency),
+            is_simulated=self.is_simulated,
         )
 
     @classmethod

@@ -138,7 +138,7 @@ class Study(BaseModel):
 
     symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
     files: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
-    demo: bool = False
+    demo: Annotated[bool | Literal["simulated"], Keyword] = False
     start: OptionalDate = None
     end: OptionalDate = None
     columns: dict[Annotated[str, Keyword], str] = {}
@@ -252,7 +252,7 @@ class Study(BaseModel):
     def title(self) -> str:
         """The study's name or, if it has none, one made from its symbols or files."""
         if self.name or self.demo:
-            return self.name or "demo"
+            return self.name or ("simulated" if self.demo == "simulated" else "demo")
         parts = sorted(self.symbols) or sorted(_file_title(Path(file)) for file in self.files)
         return "-".join(parts) if len(parts) <= 4 else f"{parts[0]}-and-{len(parts) - 1}-more-{digest(parts)[:6]}"
 

@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 
 from joblib import cpu_count
 
+from nextbar.data.simulated import on_simulated_prices
 from nextbar.errors import InputError, NextbarError, unknown
 from nextbar.models.cache import FitCache
 from nextbar.models.captured_output import convergence_hook
@@ -165,5 +166,8 @@ def compare(
     members = {model.name: fitted[model.name] for model in models if model.is_blended}
     by_model = {model.name: blend_folds(members) if model.is_ensemble else fitted[model.name] for model in models}
     comparison = with_attribution(ready, judge_models(ready, by_model))
-    verdict = replace(comparison.verdict, sentence=" ".join([comparison.verdict.sentence, *ready.remarks.assumptions]))
+    sentence = " ".join([comparison.verdict.sentence, *ready.remarks.assumptions])
+    verdict = replace(
+        comparison.verdict, sentence=on_simulated_prices(sentence) if ready.data.is_simulated else sentence
+    )
     return TrainingResult(ready, replace(comparison, verdict=verdict), fitter)

@@ -10,6 +10,7 @@ from scipy import stats
 
 from nextbar.backtest.performance import NO_VARIATION, deflated_sharpe, period_sharpe
 from nextbar.backtest.results import Backtest, ProfitVerdict
+from nextbar.data.simulated import on_simulated_prices
 from nextbar.errors import InputError
 from nextbar.study.trading import CASH, choice_in, costs_in
 from nextbar.verdicts.bootstrap import DRAWS, max_test
@@ -55,6 +56,7 @@ def judge_profit(
         p_value = max(p_value, chance(net, hindsight.fair_benchmark) or 0)
         sentence = _among_survivors(backtest, net, sentence, by_hindsight=profitable and p_value >= PROFIT_LEVEL)
         profitable = profitable and p_value < PROFIT_LEVEL
+    sentence = on_simulated_prices(sentence) if backtest.is_simulated else sentence
     deflated = _deflate(backtest, trials, trial_sharpes)
     return ProfitVerdict(profitable, deflated, trials, sentence, p_value, backtest.benchmark_name, bool(hindsight))
 

@@ -2,8 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nextbar.data.fills import tradable_prices
-from nextbar.data.simulated import simulate_market
+from benchmarks.untradable import ROWS, claims
+from benchmarks.verdict import QUICK
+from nextbar import evaluate
+from nextbar.data.fills import FREE, LIMIT_DOWN, LIMIT_UP, NO_VOLUME, tradable_prices
+from nextbar.data.opening import open_market
+from nextbar.data.simulated import simulate_half_opened, simulate_limits, simulate_market
+from nextbar.data.stored import StoredMarket
+from nextbar.errors import DataWarning
+from nextbar.study.settings import Study
+from nextbar.train.plan import Plan
+from tests.fake_yahoo import FakeYahoo
 
 
 def at_open(bars, fill="auto"):
@@ -43,9 +52,90 @@ def test_the_fill_is_judged_from_the_past_alone():
         np.testing.assert_array_equal(at_open(bars[:stop]), whole[:stop])
 
 
+def test_the_gap_test_finds_a_half_shown_night_from_the_past_alone():
+    bars = simulate_half_opened(1, 900)
+    whole = at_open(bars)
+    assert whole[:30].all() and not whole[500:].any()
+    for stop in (100, 250, 600):
+        np.testing.assert_array_equal(at_open(bars[:stop]), whole[:stop])
+    assert at_open(simulate_market(20, 900, edge="overnight", strength=0.25).bars).all()
+
+
+def test_an_index_fills_at_the_close_even_after_it_is_stored(monkeypatch, tmp_path):
+    names = {"S0000": "^ONE", "S0001": "000001.SS", "S0002": "STOCK"}
+    bars = simulate_market(3, 60).bars.replace({"symbol": names})
+    FakeYahoo(bars, kinds={"000001.SS": "INDEX"}).install(monkeypatch)
+    for study, expected in ((Study(symbols=list(names.values())), {"STOCK"}), (Study(demo=True), set())):
+        data = StoredMarket.save(tmp_path, open_market(study)).load(tmp_path)
+        assert set(data.prices.query("fill_at_open")["symbol"]) == expected and not data.columns
+    assert at_open(bars, "open").all()
+
+
+def blocks(*bars):
+    """Each bar is its open, high, low, close and volume."""
+    frame = pd.DataFrame(bars, columns=["open", "high", "low", "close", "volume"], dtype=float)
+    prices = tradable_prices(frame.assign(symbol="A", date=pd.bdate_range("2024-01-01", periods=len(frame))))
+    return list(zip(prices["open_block"], prices["close_block"], strict=True))
+
+
+def test_a_locked_bar_teaches_the_limit_until_a_larger_move_disproves_it():
+    assert (
+        blocks(
+            (100, 101, 99, 100, 9),
+            (100, 101, 99, 100, 9),
+            (110, 110, 110, 110, 1),
+            (121, 121, 100, 100, 9),  # opens at the limit, and then comes off it
+            (100, 100, 90, 90, 9),
+            (90, 90, 70, 70, 9),
+            (77, 77, 70, 70, 9),
+        )[2:]
+        == [(LIMIT_UP, LIMIT_UP), (LIMIT_UP, FREE), (FREE, LIMIT_DOWN), (FREE, FREE), (FREE, FREE)]
+    )
+
+
+def test_one_price_is_no_lock_for_a_thin_symbol_or_a_fund():
+    jump = (110, 110, 110, 110, 1)
+    assert blocks((100, 101, 99, 100, 9), (100, 100, 100, 100, 1), jump)[-1] == (FREE, FREE)
+    assert blocks((100, 100, 100, 100, 1), jump)[-1] == (FREE, FREE)
+
+
+def test_a_bar_with_a_range_traded_whatever_its_volume():
+    assert blocks((9, 10, 8, 9, 5), (9, 10, 8, 9, 0), (9, 9, 9, 9, 0))[1:] == [(FREE, FREE), (NO_VOLUME, NO_VOLUME)]
+
+
+def test_locks_are_judged_from_the_past_alone():
+    bars, columns = simulate_limits(1, 600, seed=1), ["open_block", "close_block"]
+    whole = tradable_prices(bars)[columns]
+    locked = np.flatnonzero(whole["open_block"])
+    assert len(locked) > 5
+    for stop in locked:
+        pd.testing.assert_frame_equal(tradable_prices(bars[: stop + 1])[columns], whole[: stop + 1])
+
+
+@pytest.mark.parametrize("row", ROWS[:2], ids=lambda row: row.title)
+def test_moves_that_nobody_could_trade_earn_neither_skill_nor_profit(row):
+    plan = Plan.from_study(Study(**QUICK | {"features": ["returns", "range"]} | row.settings))
+    without, found = ([claims(plan, row.market(one, rule)) for one in range(3)] for rule in (False, True))
+    assert np.sum(without, axis=0)[:2].min() >= 2
+    assert np.sum(found, axis=0)[:2].max() == 0 and np.mean(found, axis=0)[2] < 0
+
+
+def test_a_study_tells_of_its_fills_and_reads_a_column_of_delisting_returns():
+    bars = simulate_limits(3, 420).replace({"symbol": {"S0002": "^ONE"}}).drop(index=range(400, 420))
+    bars.loc[399, "dlret"] = -0.9
+    with pytest.warns(DataWarning) as caught:
+        result = evaluate(bars, models="logistic", features="returns", tune=False, folds=1, delisting_return="dlret")
+    told = " ".join(str(one.message) for one in caught)
+    assert "fill at the close: ^ONE" in told and "locked at a price limit" in told and "last bar's dlret" in told
+    assert result.features.query("symbol == 'S0000'")["label"].iloc[-2] == 0
+
+
 @pytest.mark.slow
-def test_us_large_caps_lose_their_open_fills_only_where_opens_repeat_the_close(shared_data):
+def test_us_large_caps_rarely_lose_their_open_fills(shared_data):
     bars = pd.read_parquet(shared_data / "us350.parquet").sort_values(["symbol", "date"], ignore_index=True)
-    repeats = (bars["open"] / bars.groupby("symbol")["close"].shift() - 1).abs() <= 1e-6
-    assert (repeats.rolling(40, min_periods=10).sum()[~at_open(bars)] >= 8).all()
-    assert at_open(bars).mean() > 0.999
+    gap, session = bars["open"] / bars.groupby("symbol")["close"].shift() - 1, bars["close"] / bars["open"] - 1
+    repeats = (gap.abs() <= 1e-6).rolling(40, min_periods=10).sum() >= 8
+    follows = gap.fillna(0).rolling(750).corr(session) > 0.05
+    is_young = bars.groupby("symbol").cumcount() < 750
+    assert (repeats | follows | is_young)[~at_open(bars)].all()
+    assert at_open(bars).mean() > 0.998

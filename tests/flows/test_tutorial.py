@@ -43,7 +43,7 @@ def test_the_tutorials_commands_run_as_they_are_written(tmp_path, monkeypatch, p
     symbols = yaml.safe_load(Path("examples/tutorial.yaml").read_text())["symbols"]
     FakeYahoo(bars_up_to_today([*symbols, "^VIX"]), kinds={"^VIX": "INDEX"}).install(monkeypatch)
 
-    printed = {}  # by command, from its last use
+    printed, verdicts = {}, []  # `printed` is by command, from its last use
     for words in tutorial_commands():
         match words:
             case ["nextbar", "up", *flags]:  # It runs until it is stopped. test_up.py starts it.
@@ -52,6 +52,7 @@ def test_the_tutorials_commands_run_as_they_are_written(tmp_path, monkeypatch, p
                 result = CliRunner().invoke(main, [command, *flags], catch_exceptions=False)
                 assert result.exit_code == 0, f"{shlex.join(words)}\n{result.output}"
                 printed[command] = result.stdout
+                verdicts += [" ".join(result.stdout.split())] if command in ("run", "backtest") else []
             case ["cp", source, copy]:
                 shutil.copy(source, copy)
             case ["jupyter", "lab", notebook]:  # tests/api/test_notebook.py runs it.
@@ -60,8 +61,10 @@ def test_the_tutorials_commands_run_as_they_are_written(tmp_path, monkeypatch, p
                 assert words in (["source", ".venv/bin/activate"], ["pip", "install", "jupyterlab"])
 
     assert printed.keys() == {"check", "run", "runs", "compare", "backtest", "daily", "orders", "status"}
+    assert "No skill found:" in verdicts[0] and "Profitable" not in verdicts[1]
+    assert "Skill found on simulated prices:" in verdicts[2] and "Profitable on simulated prices:" in verdicts[3]
     assert "vix" in printed["check"]
-    assert all(name in printed["runs"] for name in ("demo", "stocks", "no-vix"))
+    assert all(name in printed["runs"] for name in ("demo", "simulated", "stocks", "no-vix"))
     assert "cash" in printed["backtest"].lower()
     for command in ("daily", "orders"):
         assert set(printed[command].split()) & set(symbols), printed[command]
