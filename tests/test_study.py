@@ -64,7 +64,7 @@ def test_model_parameters_keep_their_types(read):
         ("demo: true\nsymbols: [A]", "one source"),
         ("folds: 3\nFolds: 4", "set twice"),
         ("timezone: Mars", "zone name"),
-        ("format: 2", "upgrade"),
+        ("format: 3", "upgrade"),
         ("", "holds no settings"),
         ("symbols: [A", "not valid YAML"),
         ("name: caf\xe9".encode("cp1252"), "UTF-8"),

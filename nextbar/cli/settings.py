@@ -58,13 +58,14 @@ source_options = _options(
     click.option("--adjusted-for", metavar="nothing|splits|splits_and_dividends", help="What the closes allow for."),
     click.option("--currency", metavar="CODE", help="The account's currency, such as USD.  [default: not converted]"),
     click.option("--rates", metavar="FILE|yahoo", help="Exchange rates, in columns such as GBPUSD."),
+    click.option("--where", multiple=True, metavar="SERIES=EQ", help="Keep only rows with these values. Repeatable."),
 )
 
 
-def column_option(texts: tuple[str, ...], example: str) -> dict[str, str]:
-    """The headers that `--column` names, by field."""
+def column_option(texts: tuple[str, ...], example: str, flag: str = "--column") -> dict[str, str]:
+    """The NAME=VALUE pairs of `--column` or a similar flag."""
     if malformed := [text for text in texts if "=" not in text]:
-        raise InputError(f"--column cannot be {malformed[0]!r}. Write it as {example}.")
+        raise InputError(f"{flag} cannot be {malformed[0]!r}. Write it as {example}.")
     return dict(text.split("=", 1) for text in texts)
 
 
@@ -97,6 +98,8 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
         raise InputError(f"{files[0]} looks like a file, not a Yahoo symbol. Put --file before each, or quote a glob.")
     if "columns" in given:
         given["columns"] = column_option(given["columns"], "close=Last")
+    if "where" in given:
+        given["where"] = column_option(given["where"], "SERIES=EQ", "--where")
 
     if keyword(given.get("holdout")) == "none":
         given["holdout"] = None

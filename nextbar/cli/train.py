@@ -130,6 +130,7 @@ def check(workspace: str | None, **options: Any) -> Result:
         space = Workspace.open(workspace)
         if "holdout" not in study.model_fields_set:
             study = with_saved_seal(space, study, is_whole=bool(options["study_file"]))
+        study = space.with_saved_symbols(study)
         warn_if_unsealing(space, study, "The check reads them, but scores no model and saves nothing.")
     plan = Plan.from_study(study)
     downloads = study.symbols or any(table.symbol for table in study.tables.values())

@@ -18,8 +18,10 @@ from nextbar.data.fill_notes import mark_new_listings
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.data.remarks import FailedGate, Remarks
-from nextbar.data.resampling import resample
+from nextbar.data.resampling import resample, trades_weekends
+from nextbar.data.sessions import Sessions
 from nextbar.data.sources import read_market
+from nextbar.data.table_dates import look_ahead_remarks
 from nextbar.errors import InputError
 from nextbar.output import progress
 from nextbar.study.settings import Study
@@ -48,6 +50,7 @@ def open_market(
     4. Bring the bars to the study's interval. A week or month that had not ended before `today` is left out.
     5. Add each bar's rate to the account's currency.
     6. Mark each gap of over a year in a symbol's bars as a new listing.
+    7. Warn of tables whose dates show look-ahead.
     """
     data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
     data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
@@ -71,14 +74,15 @@ def open_market(
         # A weekly or monthly bar may be dated before the hold-out and close inside it. It is left out as unfinished.
         limits = (today or as_of or study.end or date.today(), study.holdout and day_before(study.holdout).date())
         now = pd.Timestamp(min(filter(None, limits)))
-        bars, told = resample(bars, data.timeline, _complete_through(bars, now) if checked.timeline.is_daily else now)
-        notes += told
+        through, of_holiday = _complete_through(bars, now, study, data) if checked.timeline.is_daily else (now, [])
+        bars, told = resample(bars, data.timeline, through)
+        notes += told + of_holiday
     currencies = data.currencies.with_settings(bars["symbol"].unique(), study.currency, study.currencies)
     bars, of_rates = with_rates(bars, currencies, data.timeline)
     bars, gaps = mark_new_listings(bars, data.timeline)
     guesses = (f"{checked.doubt} Until then, the likelier reading is used.",) if checked.doubt else ()
     data = replace(data, bars=spill.spilled_frame(bars), adjusted_for=study.adjusted_for, currencies=currencies)
-    return data.noting(Remarks((*notes, *of_rates, *guesses), assumptions=guesses) + gaps)
+    return data.noting(Remarks((*notes, *of_rates, *guesses), assumptions=guesses) + gaps + look_ahead_remarks(data))
 
 
 def before_holdout(data: MarketData, study: Study) -> MarketData:
@@ -93,10 +97,28 @@ def before_holdout(data: MarketData, study: Study) -> MarketData:
     return data.between(None, day_before(study.holdout).date()).noting(Remarks((note,)))
 
 
-def _complete_through(bars: pd.DataFrame, today: pd.Timestamp) -> pd.Timestamp:
-    """The day up to which daily bars are complete. One weekday without a bar is taken for a holiday."""
-    last = bars["date"].max()
-    return max(last, min(last + pd.offsets.BDay(), day_before(today)))
+def _complete_through(
+    bars: pd.DataFrame, today: pd.Timestamp, study: Study, data: MarketData
+) -> tuple[pd.Timestamp, list[str]]:
+    """The day up to which daily bars are complete, which is the eve of the next session, and a note if it is a guess.
+
+    With no calendar, one weekday without a bar is taken for a holiday, unless the market trades on weekends too.
+    """
+    last, yesterday = bars["date"].max(), day_before(today)
+    if yesterday <= last or (trades_weekends(bars) and not study.calendar):
+        return last, []
+    sessions = Sessions(
+        study, data.timezones, last.date(), (last + pd.offsets.Week()).tz_localize("UTC"), kinds=data.kinds
+    )
+    if sessions.calendar:
+        return min(day_before(sessions.next_open_day(last)), yesterday), []
+    following = last + pd.offsets.BDay()
+    if following > yesterday or following != data.timeline.last_weekdays(pd.DatetimeIndex([last]))[0]:
+        return min(following, yesterday), []
+    return following, [
+        f"Took {following:%F} for a holiday, so the last {data.timeline.name} ends on {last:%F}. If it was a trading "
+        "day, add its bars or set `calendar`."
+    ]
 
 
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:

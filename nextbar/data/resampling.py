@@ -8,14 +8,17 @@ from nextbar.data.prices import BREAKS, adjust, series_starts, splits_applied
 from nextbar.study.timeline import Timeline
 
 
+def trades_weekends(bars: pd.DataFrame) -> bool:
+    return bool((bars["date"].dt.day_of_week >= 5).mean() > 0.1)
+
+
 def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> tuple[pd.DataFrame, list[str]]:
     """One bar for each symbol and week or month, and notes. A period that had not ended by `through` is left out.
 
     All symbols' bars of a period take one date, the last on which any of them has a bar.
     """
     ends = timeline.keys(bars["date"])
-    trades_weekends = (bars["date"].dt.day_of_week >= 5).mean() > 0.1
-    due = ends if trades_weekends else timeline.last_weekdays(ends)
+    due = ends if trades_weekends(bars) else timeline.last_weekdays(ends)
     notes = []
     if (unfinished := due > through.to_datetime64()).any():
         which = f"the {timeline.name} to {pd.Timestamp(ends.max()):%F}"

@@ -28,7 +28,7 @@ from nextbar.output import progress
 from nextbar.study.inputs import YAHOO, RateSettings, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 
-_READER_SETTINGS = {"columns", "date_format", "decimal", "encoding"}
+_READER_SETTINGS = {"columns", "date_format", "decimal", "encoding", "where"}
 
 
 def load_demo() -> Loaded:
@@ -141,6 +141,7 @@ def _load_bars(
     study: Study, end: date | None, extra: Extra, cache: Path | None, frames: Frames | None
 ) -> tuple[Loaded, str]:
     reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
+    reading |= {"where": study.where, "prefer_permno": not study.prefer_ticker}
     if frames:
         return as_bars(frames.bars, decimal=study.decimal, **reading), "the frame"
     if study.symbols:
@@ -192,6 +193,7 @@ def load_table(
             settings.file if given is None else given,
             known=settings.known,
             extra=replace(extra, others=True),
+            prefer_permno=_are_numbered(bars),
             **settings.model_dump(include=_READER_SETTINGS),
         )
         rows, notes, origin = read.rows, list(read.notes), read.origin
@@ -232,7 +234,11 @@ def load_universe(settings: UniverseSettings, bars: pd.DataFrame, given: Any = N
         raise InputError("A universe of the `top` symbols goes by value traded, and the bars have no volume. Add it.")
     if not settings.file:
         return Universe(settings), []
-    read = read_members(settings.file if given is None else given, **settings.model_dump(include=_READER_SETTINGS))
+    read = read_members(
+        settings.file if given is None else given,
+        prefer_permno=_are_numbered(bars),
+        **settings.model_dump(include=_READER_SETTINGS),
+    )
     spells, notes = _with_the_bars_symbols(read.rows, bars, read.origin)
     universe = Universe(settings, spells, read.origin)
     if universe.share_without_bars(bars) == 1:
@@ -243,6 +249,11 @@ def load_universe(settings: UniverseSettings, bars: pd.DataFrame, given: Any = N
     return universe, [*read.notes, *notes]
 
 
+def _are_numbered(bars: pd.DataFrame) -> bool:
+    """Whether the symbols are numbers, so that a table with both a ticker and a PERMNO is matched by its PERMNO."""
+    return all(symbol.isdecimal() for symbol in bars["symbol"].unique())
+
+
 def _with_the_bars_symbols(rows: pd.DataFrame, bars: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, list[str]]:
     ours = pd.Index(bars["symbol"].unique())
     symbols, notes = respell(rows["symbol"], ours, origin)
@@ -251,6 +262,7 @@ def _with_the_bars_symbols(rows: pd.DataFrame, bars: pd.DataFrame, origin: str) 
         raise InputError(
             f"{origin} matches no symbol of the bars: it has {some(symbols.unique(), 3)}, and they have "
             f"{some(ours, 3)}. Spell them alike, or name its column, as in `columns: {{symbol: HEADER}}`."
+            + (" If the bars have tickers too, pass --column symbol=TICKER." if _are_numbered(bars) else "")
         )
     if len(absent):
         notes.append(f"{origin} has no row for {some(absent)}.")

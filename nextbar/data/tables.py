@@ -57,19 +57,24 @@ class SideTable:
         updates = self._updates
         if updates.empty:
             return np.full(len(bars), -1)
-        ours, theirs = np.zeros(len(bars), np.int64), np.zeros(len(updates), np.int64)
+        bar_codes = np.zeros(len(bars), np.int64)
+        row_codes = np.zeros(len(updates), np.int64)
         if "symbol" in updates:
-            theirs, symbols = pd.factorize(updates["symbol"])
-            ours = symbols.get_indexer(bars["symbol"])
+            row_codes, symbols = pd.factorize(updates["symbol"])
+            bar_codes = symbols.get_indexer(bars["symbol"])
         known_up_to = partial(timeline.known_up_to, bars["date"], series_starts=series_starts(bars))
         stamps = updates[self.dated_by].to_numpy("datetime64[D]")
-        order = np.argsort(keys := _sortable(theirs, stamps), kind="stable")
-        newest = keys[order].searchsorted(_sortable(ours, known_up_to(self.lag)), "right") - 1
-        found = order[newest]
-        usable = (newest >= 0) & (theirs[found] == ours)
+        order = np.argsort(keys := _sortable(row_codes, stamps), kind="stable")
+        newest = keys[order].searchsorted(_sortable(bar_codes, known_up_to(self.lag)), "right") - 1
+        known_rows = order[newest]
+        usable = (newest >= 0) & (row_codes[known_rows] == bar_codes)
         if self.settings.max_age is not None:
-            usable &= stamps[found] > known_up_to(self.lag + self.settings.max_age + 1)
-        return np.where(usable, updates.index.to_numpy()[found], -1)
+            usable &= stamps[known_rows] > known_up_to(self.lag + self.settings.max_age + 1)
+        if "symbol" in updates and "after_gap" in bars:
+            # A ticker that is listed anew may be another company's, so rows about the earlier listing do not count.
+            periods = updates["date" if "date" in updates else "published"].to_numpy()
+            usable &= ~(periods[known_rows] <= _end_of_earlier_listing(bars))
+        return np.where(usable, updates.index.to_numpy()[known_rows], -1)
 
     def timing(self, timeline: Timeline) -> str:
         """A phrase that tells the user when the table's values count as known."""
@@ -77,14 +82,20 @@ class SideTable:
             return "by symbol alone, so today's values stand for every date, which can flatter"
         bar = "bar" if timeline.is_daily else f"{timeline.adjective} bar"
         if self.settings.known:
-            known = f"known on the first {bar} after its date in {self.settings.known}"
+            arrival = f"known on the first {bar} after its date in {self.settings.known}"
         elif self.lag:
-            known = f"known {self.lag} {bar}{'s' * (self.lag > 1)} after its date"
+            arrival = f"known {self.lag} {bar}{'s' * (self.lag > 1)} after its date"
         else:
-            known = "known at the close of its date"
+            arrival = "known at the close of its date"
         age = self.settings.max_age
-        kept = "kept until the next" if age is None else f"missing after {age} more {bar}{'s' * (age != 1)}"
-        return f"by {'symbol and date' if 'symbol' in self.rows else 'date'}; a value is {known}, and {kept}"
+        lifetime = "kept until the next" if age is None else f"missing after {age} more {bar}{'s' * (age != 1)}"
+        return f"by {'symbol and date' if 'symbol' in self.rows else 'date'}; a value is {arrival}, and {lifetime}"
+
+
+def _end_of_earlier_listing(bars: pd.DataFrame) -> np.ndarray:
+    """For each bar, the date of its symbol's last bar before it was listed anew. NaT in a symbol's first listing."""
+    ends = bars["date"].shift().where(bars["after_gap"].to_numpy(bool))
+    return ends.groupby(np.cumsum(series_starts(bars[["symbol"]]))).ffill().to_numpy()
 
 
 def _sortable(codes: np.ndarray, days: np.ndarray) -> np.ndarray:

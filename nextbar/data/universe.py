@@ -33,8 +33,8 @@ class Universe:
         if self.settings.top:
             window = timeline.bars(self.settings.window)
             value = pd.Series(value_traded(bars)).groupby(np.cumsum(series_starts(bars)))
-            usual = value.rolling(window, min_periods=min(window, timeline.warm_up)).median().to_numpy()
-            places = pd.Series(np.where(inside & (usual > 0), usual, np.nan)).groupby(bars["date"].to_numpy())
+            medians = value.rolling(window, min_periods=min(window, timeline.warm_up)).median().to_numpy()
+            places = pd.Series(np.where(inside & (medians > 0), medians, np.nan)).groupby(bars["date"].to_numpy())
             inside = places.rank(method="first", ascending=False).to_numpy() <= self.settings.top
         return inside
 
@@ -43,13 +43,15 @@ class Universe:
         if self.spells is None:
             return None
         dates = np.sort(bars["date"].unique())
-        first, last = self.spells["first"].to_numpy(), self.spells["last"].fillna(pd.Timestamp.max).to_numpy()
+        first = self.spells["first"].to_numpy()
+        last = self.spells["last"].fillna(pd.Timestamp.max).to_numpy()
         member_days = int((dates.searchsorted(last, "right") - dates.searchsorted(first)).sum())
         return 1 - _in_a_spell(bars, self.spells).sum() / member_days if member_days else 1.0
 
     def rule(self) -> str:
         """A phrase that tells the user which symbols are in the universe."""
-        top, price = self.settings.top, self.settings.min_price
+        top = self.settings.top
+        price = self.settings.min_price
         parts = [
             self.spells is not None and f"the members in {self.origin} on each date",
             top and f"the top {top:,} by median value traded over the last {self.settings.window} trading days",
@@ -59,11 +61,12 @@ class Universe:
 
 
 def _in_a_spell(bars: pd.DataFrame, spells: pd.DataFrame) -> np.ndarray:
-    inside, dates = np.zeros(len(bars), bool), bars["date"].to_numpy()
+    inside = np.zeros(len(bars), bool)
+    dates = bars["date"].to_numpy()
     rows_of = bars.groupby("symbol", observed=True).indices
     lasts = spells["last"].fillna(pd.Timestamp.max).to_numpy()
     for symbol, first, last in zip(spells["symbol"], spells["first"].to_numpy(), lasts, strict=True):
         if (rows := rows_of.get(symbol)) is not None:
-            own = dates[rows[0] : rows[-1] + 1]
-            inside[rows[own.searchsorted(first) : own.searchsorted(last, "right")]] = True
+            symbol_dates = dates[rows[0] : rows[-1] + 1]
+            inside[rows[symbol_dates.searchsorted(first) : symbol_dates.searchsorted(last, "right")]] = True
     return inside

@@ -44,6 +44,7 @@ def train(
             # Read again: another run may have changed the study while we waited for the lock.
             if given and "holdout" not in given.model_fields_set:
                 given = with_saved_seal(space, given, is_whole=True)
+            given = given and space.with_saved_symbols(given)
             study = given or space.study(name)
             bounded = validated(
                 Study, study.model_dump() | {key: day for key, day in (("start", start), ("end", end)) if day}

@@ -14,6 +14,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.pipeline import Pipeline
 
 from nextbar.data.currencies import Currencies
+from nextbar.data.files import column_key
 from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
@@ -195,6 +196,9 @@ class Forecaster:
         """
         # The study's dates and expectations are about its own source, and not about bars that are handed to its model.
         cleared: dict[str, Any] = dict.fromkeys(("start", "end", "holdout", "universe"))
+        # Bars whose rows were already picked may lack the column that they were picked by.
+        headers = {column_key(str(header)) for header in getattr(bars, "columns", ())}
+        cleared["where"] = {name: kept for name, kept in self.card.study.where.items() if column_key(name) in headers}
         study = self.card.study.model_copy(update=cleared | {"expectations": (), "tables": {}, "delisting_return": 0.0})
         read = read_market(study.model_copy(update={"currency": None, "rates": None}), self.extra, frames=Frames(bars))
         # Screened first, so that the days of an unfinished week or month do not pass for later bars.

@@ -32,6 +32,16 @@ def _valid_code(text: str) -> str:
 CurrencyCode = Annotated[str, AfterValidator(_valid_code)]
 
 
+def _values(given: Any) -> Any:
+    """Accept one value, or `EQ, BE`, where a list is expected. Codes such as 10 become text."""
+    values = given.split(",") if isinstance(given, str) else [given] if isinstance(given, int) else given
+    return [str(value).strip() for value in values] if isinstance(values, list | tuple) else values
+
+
+# By header: the values of the rows to keep.
+Where = dict[str, Annotated[tuple[str, ...], BeforeValidator(_values), Field(min_length=1)]]
+
+
 class _Block(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -58,6 +68,7 @@ class TableSettings(_Block):
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+    where: Where = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -70,6 +81,8 @@ class TableSettings(_Block):
             raise ValueError("give either a `file` or a Yahoo `symbol`")
         if self.known and self.symbol:
             raise ValueError("Yahoo's bars have no publication date, so give `lag`")
+        if self.where and self.symbol:
+            raise ValueError("`where` picks rows of files, so leave it out")
         if self.known and self.lag is not None:
             raise ValueError("give `lag` or `known`, not both")
         return self
@@ -85,6 +98,7 @@ class UniverseSettings(_Block):
     top: int | None = Field(default=None, ge=1)
     min_price: float = Field(default=0.0, ge=0)
     window: int = Field(default=63, ge=1, le=2600)  # trading days
+    where: Where = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -95,6 +109,8 @@ class UniverseSettings(_Block):
     def _consistent(self) -> Self:
         if not (self.file or self.top or self.min_price):
             raise ValueError("give a `file` of members, or a rule such as {top: 500, min_price: 5}")
+        if self.where and not self.file:
+            raise ValueError("`where` picks rows of the `file` of members, so give one")
         return self
 
 

@@ -34,6 +34,7 @@ from nextbar.study.inputs import (
     RateSettings,
     TableSettings,
     UniverseSettings,
+    Where,
 )
 from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
 from nextbar.study.trading import optimiser_name
@@ -53,7 +54,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 _Settings = TypeVar("_Settings", bound=BaseModel)
-STUDY_FORMAT = 1
+STUDY_FORMAT = 2  # Format 1 took a file's TICKER for the symbol, even beside a PERMNO.
 MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
 DEFAULT_STYLES = ("size", "beta", "volatility", "momentum", "long_reversal")
@@ -189,6 +190,16 @@ class Study(BaseModel):
 
     styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed_or_none)] = DEFAULT_STYLES
     delisting_return: Annotated[float | str, BeforeValidator(return_or_column)] = 0.0
+    where: Where = {}
+    prefer_ticker: bool | None = None  # None: as the saved study of this name does, or else no
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or str(given.get("format")) != "1":
+            return given
+        reads_files = not given.get("symbols") and str(given.get("demo")).lower() != "true"
+        return {"prefer_ticker": reads_files or None, **given, "format": STUDY_FORMAT}
 
     @model_validator(mode="before")
     @classmethod
@@ -246,6 +257,8 @@ class Study(BaseModel):
             raise ValueError("a study has one source, so give symbols, or files, or demo")
         if self.rates and not self.currency:
             raise ValueError("rates convert to the account's currency, so give `currency` too, such as USD")
+        if self.where and (self.symbols or self.demo):
+            raise ValueError("`where` picks rows of files, so leave it out")
         return self
 
     @property

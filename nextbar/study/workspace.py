@@ -98,6 +98,12 @@ class Workspace:
             raise InputError(unknown("study", name, names))
         return read_study(self.folder(name or names[0]) / "study.yaml")
 
+    def with_saved_symbols(self, study: Study) -> Study:
+        """A study that is run again goes by ticker if the saved one does, or its champion would know no symbol."""
+        if study.prefer_ticker is not None or not (self.folder(study.title) / "study.yaml").exists():
+            return study
+        return study.model_copy(update={"prefer_ticker": self.study(study.title).prefer_ticker})
+
     def owner_of(self, run_id: str | None) -> str | None:
         """The name of the study that has a run whose id begins with `run_id`."""
         found = [run for run in self.root.glob("studies/*/runs/*") if run_id and run.name.startswith(run_id)]

@@ -39,6 +39,7 @@ _NEVER_IN_KEY = {
     "date_format",
     "decimal",
     "encoding",
+    "prefer_ticker",
     "calendar",
 }
 _NEVER_IN_KEY |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}

@@ -91,7 +91,7 @@ def test_a_file_that_has_grown_reads_as_it_would_afresh(tmp_path, monkeypatch, a
     afresh = read_file(file, "X.csv", Settings())
     assert (bool(reads), grown.notes, grown.excluded) == (is_read_again, afresh.notes, afresh.excluded)
     if afresh.parts:
-        assert_frame_equal(merge(grown.parts, []).bars, merge(afresh.parts, []).bars, check_exact=True)
+        assert_frame_equal(*(merge(one.parts, Settings(), []).bars for one in (grown, afresh)), check_exact=True)
 
 
 def test_a_study_reads_with_its_encoding_and_the_cache_that_it_is_given(tmp_path, monkeypatch):

@@ -102,7 +102,8 @@ def test_repeats_and_early_publication_are_told(saved):
     [
         (EARNINGS, {}, "line 3 and line 4 conflict: both have symbol KO, date 2023-12-31.*`known`"),
         (EARNINGS, {"known": "filed"}, "no column 'filed'.*`known`.*Reported"),
-        (EARNINGS.replace("2024-03-01", ""), {"known": "Reported"}, "line 3 has no date under 'Reported'"),
+        (EARNINGS.replace("2024-03-01", "soon"), {"known": "Reported"}, "line 3: 'soon' is not a date"),
+        ("date,filed,x\n2024-03-13,,1", {"known": "filed"}, "line 2 has no date under 'filed'"),
         (EARNINGS.replace("NA,", ","), {"known": "Reported"}, "line 2 has no symbol"),
         (EARNINGS, {"extra": Extra(numbers=("tone",))}, "line 2: 'good' under 'Tone' is not a number"),
         ("symbol,when,x\nKO,2024-03-13,1", {}, "dates under 'when'.*`columns` to {date: when}"),

@@ -20,6 +20,10 @@ ENOUGH, WINDOW, BEYOND = 12, 20, 1.001
 
 PLACEHOLDER = Check("placeholder", "warning", 0, "a symbol's bars with a value that stands for a missing one")
 REPEATED = Check("repeated_bar", "warning", 0, "a symbol's rows that are exact copies")
+_CONFLICT_MESSAGE = (
+    "Rows with the same date have different values. If they are several series, such as shares and bonds, pick one "
+    "with --where HEADER=VALUE (the setting where)."
+)
 CONFLICT = Check("conflicting_duplicate", "error", 0, "rows that share a date and differ")
 NON_POSITIVE = Check("non_positive_price", "error", 0, "bars in a row with a non-positive or infinite price")
 IMPOSSIBLE = Check("impossible_bar", "error", 0, "bars in a row whose prices cannot belong to one bar")
@@ -114,7 +118,7 @@ def set_aside_faults(panel: BarArrays, faults: BarFaults, off_interval: np.ndarr
         return f"These prices cannot belong to one bar: {listed}. Some may be in another unit, or unadjusted."
 
     return panel.without(faulty), [
-        panel.by_run(CONFLICT, shared & ~off_interval, lambda _: "Rows with the same date have different values."),
+        panel.by_run(CONFLICT, shared & ~off_interval, lambda _: _CONFLICT_MESSAGE),
         panel.by_run(NON_POSITIVE, non_positive, price),
         panel.by_run(IMPOSSIBLE, impossible, prices),
         measure_basis(panel, mixed),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.actions import Actions, apply_actions
-from nextbar.data.checks import dates, prices, rows
+from nextbar.data.checks import dates, futures, prices, rows
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.findings import Measured, as_findings, joined, judge, refusal_for
@@ -146,6 +146,7 @@ def _measure(
             prices.measure_flat_runs(sound, timeline),
             prices.measure_dividends(sound),
             prices.measure_doubts(sound, actions),
+            futures.measure_differences(panel),
             # Gaps beside wrongly spaced bars are already reported, so they do not count as missing days.
             dates.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
         ]

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from nextbar.data.files.dates import exchange_days, not_a_date, read_dates
 from nextbar.data.files.extra_columns import choose_extras, concat_tables, read_extras
-from nextbar.data.files.layouts import find_layouts, refuse_non_closes
+from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.names import clean_symbol, is_named, key, lookalike_notes, symbols_at
 from nextbar.data.files.numbers import Numbers, decimal_mark, not_a_number, numbers_at
+from nextbar.data.files.picking import read_picked, series_hint
 from nextbar.data.files.settings import FIELDS, Settings, check_limit
 from nextbar.data.files.table import Body, Layout, Selection, Series, Table, matches, quoted
+from nextbar.data.files.wide_tables import NOT_FOR, refuse_non_closes
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Exclusion, FieldSources, Loaded
 from nextbar.errors import InputError, counted, some
 
@@ -47,63 +49,73 @@ def read_table(table: Table, symbol: str, label: str, settings: Settings) -> lis
     if len(table.head) <= first.start:
         raise InputError("it has a header but no rows.")
     notes: list[str] = []
-    spare = first.other_headers()
+    other_headers = first.other_headers()
     if len(layouts) > 1:  # An extra column would have the dates of only one of the side-by-side tables.
         settings = replace(settings, extra=NO_EXTRA)
-    chosen = {name: choose_extras(headers, settings.extra, _RESERVED, notes) for name, headers in spare.items()}
-    others = {at for columns in chosen.values() for at in columns.values()}
-    keys = [at for layout in layouts for at in layout.keys]
-    values = [at for layout in layouts for at in layout.values]
+    extras = {name: choose_extras(headers, settings.extra, _RESERVED, notes) for name, headers in other_headers.items()}
+    others = {column for columns in extras.values() for column in columns.values()}
+    keys = [column for layout in layouts for column in layout.keys]
+    values = [column for layout in layouts for column in layout.values]
     first_close = min(fields["close"] for fields in first.series.values())
-    body = table.read(Selection(first.start, first.header, keys, [*values, *others], first.date, first_close))
+    selection = Selection(first.start, first.header, keys, [*values, *others], first.date, first_close)
+    body = read_picked(table, selection, settings)
     series = sum(len(layout.series) for layout in layouts)
     check_limit(len(body.columns[first.date]) * series, "rows")
-    parts = [_parse_bars(table, body, layout, chosen, symbol, settings) for layout in layouts]
-    read = {*keys, *values, *others}
-    left = [header for headers in spare.values() for at, header in headers.items() if at not in read]
-    unused = [header for header in dict.fromkeys(left) if is_named(header) and header not in _CHECK_COLUMNS]
+    parts = [_parse_bars(table, body, layout, extras, symbol, settings) for layout in layouts]
+    columns_read = {*keys, *values, *others}
+    unread_headers = [
+        header for headers in other_headers.values() for column, header in headers.items() if column not in columns_read
+    ]
+    unused = [header for header in dict.fromkeys(unread_headers) if is_named(header) and header not in _CHECK_COLUMNS]
     return [replace(part, notes=[*part.notes, *notes, *body.notes], unused=unused, label=label) for part in parts]
 
 
-def _parse_bars(table: Table, body: Body, layout: Layout, chosen: Series, symbol: str, settings: Settings) -> TableBars:
-    """Parses the columns of one layout. `chosen` has each symbol's extra columns."""
+def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol: str, settings: Settings) -> TableBars:
+    """Parses the columns of one layout. `extras` has each symbol's extra columns."""
     dates = read_dates(body.columns[layout.date], settings)
-    dated = ~np.isnat(dates.days)
+    has_date = ~np.isnat(dates.days)
     notes = [*layout.notes, *dates.notes]
     mark = decimal_mark(table, body, layout.values, settings, notes)
-    numbers = {at: _crsp_prices(numbers_at(body, at, mark or "."), layout.header[at], notes) for at in layout.values}
-    notes += _undated_notes(body, layout, dated, numbers, settings)
-    kept = _priced_rows(body, layout, dated, numbers, mark or ".", settings, notes)
+    numbers = {
+        column: _crsp_prices(numbers_at(body, column, mark or "."), layout.header[column], notes)
+        for column in layout.values
+    }
+    notes += _undated_notes(body, layout, has_date, numbers, settings)
+    kept_rows = _priced_rows(body, layout, has_date, numbers, mark or ".", settings, notes)
     if layout.wide:
         refuse_non_closes(layout, numbers, dates.days, settings)
 
     def gather(columns: list[np.ndarray]) -> np.ndarray:
-        return _concat([one if rows.all() else one[rows] for one, rows in zip(columns, kept.values(), strict=True)])
+        return _concat(
+            [one if rows.all() else one[rows] for one, rows in zip(columns, kept_rows.values(), strict=True)]
+        )
 
-    absent = np.broadcast_to(np.nan, len(dated))
-    series = [layout.series[name] for name in kept]
+    no_values = np.broadcast_to(np.nan, len(has_date))
+    series = [layout.series[name] for name in kept_rows]
     values = {
-        field: gather([numbers[fields[field]].values if field in fields else absent for fields in series])
+        field: gather([numbers[fields[field]].values if field in fields else no_values for fields in series])
         for field in VALUE_COLUMNS
         if any(field in fields for fields in series)
     }
-    layout = _without_currency_id(layout, body, kept, settings, notes)
-    lengths = [rows.sum() for rows in kept.values()]
+    layout = _without_currency_id(layout, body, kept_rows, settings, notes)
+    lengths = [rows.sum() for rows in kept_rows.values()]
     if layout.symbol is None:
-        symbols = [clean_symbol(name) or symbol for name in kept]
-        codes = np.repeat(np.arange(len(kept), dtype=np.int32), lengths)
+        symbols = [clean_symbol(name) or symbol for name in kept_rows]
+        codes = np.repeat(np.arange(len(kept_rows), dtype=np.int32), lengths)
     else:
-        codes, symbols = symbols_at(body, layout.symbol, kept[None])
-    days = exchange_days(gather([dates.days] * len(kept)), gather([dates.late] * len(kept)), codes, symbols, notes)
+        codes, symbols = symbols_at(body, layout.symbol, kept_rows[None])
+    days = exchange_days(
+        gather([dates.days] * len(kept_rows)), gather([dates.late] * len(kept_rows)), codes, symbols, notes
+    )
     extra = pd.DataFrame()
-    if any(chosen.values()):
+    if any(extras.values()):
         frames = [
-            read_extras(table, body.only(rows, chosen[name].values()), chosen[name], mark, settings, notes)
-            for name, rows in kept.items()
+            read_extras(table, body.only(rows, extras[name].values()), extras[name], mark, settings, notes)
+            for name, rows in kept_rows.items()
         ]
         extra = concat_tables(frames, lengths, notes)
-    named = layout.symbol is not None or None not in layout.series
-    return TableBars(days, codes, symbols, values, notes, dates.zone, named, extra, _field_sources(layout))
+    names_symbols = layout.symbol is not None or None not in layout.series
+    return TableBars(days, codes, symbols, values, notes, dates.zone, names_symbols, extra, _field_sources(layout))
 
 
 def _crsp_prices(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
@@ -117,95 +129,112 @@ def _crsp_prices(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
 
 
 def _without_currency_id(
-    layout: Layout, body: Body, kept: dict[str | None, np.ndarray], settings: Settings, notes: list[str]
+    layout: Layout, body: Body, kept_rows: dict[str | None, np.ndarray], settings: Settings, notes: list[str]
 ) -> Layout:
     """Ignores a `name` column that is one number throughout: CoinMarketCap puts the currency's id there."""
-    at = layout.symbol
-    if at is None or key(layout.header[at]) != "name" or "symbol" in settings.columns:
+    column = layout.symbol
+    if column is None or key(layout.header[column]) != "name" or "symbol" in settings.columns:
         return layout
-    names = body.text(at).filter(kept[None]).unique().to_pylist()
+    names = body.text(column).filter(kept_rows[None]).unique().to_pylist()
     if len(names) > 1 or not names[0].isdecimal():
         return layout
-    remedy = settings.remedy("columns", f"symbol={layout.header[at]}")
-    notes.append(f"{quoted(layout.header[at])} is {names[0]} on every row. Is that the symbol? {remedy}")
+    remedy = settings.remedy("columns", f"symbol={layout.header[column]}")
+    notes.append(f"{quoted(layout.header[column])} is {names[0]} on every row. Is that the symbol? {remedy}")
     return replace(layout, symbol=None)
 
 
 def _field_sources(layout: Layout) -> dict[str, str]:
-    def name(at: int) -> str:
-        return quoted(layout.header[at]) if layout.header[at] else f"column {at + 1}"
+    def name(column: int) -> str:
+        return quoted(layout.header[column]) if layout.header[column] else f"column {column + 1}"
 
     symbol, fields = next(iter(layout.series.items()))
-    alike = " and the like" if len(layout.series) > 1 else ""
-    unnamed = "the name of the file or sheet" if symbol is None else "the header"
+    and_others = " and the like" if len(layout.series) > 1 else ""
+    symbol_source = "the name of the file or sheet" if symbol is None else "the header"
     return {
         "date": name(layout.date),
-        "symbol": unnamed if layout.symbol is None else name(layout.symbol),
-        **{field: name(at) + alike for field, at in fields.items()},
+        "symbol": symbol_source if layout.symbol is None else name(layout.symbol),
+        **{field: name(column) + and_others for field, column in fields.items()},
     }
 
 
-def _undated_notes(body: Body, layout: Layout, dated: np.ndarray, numbers: _ByColumn, settings: Settings) -> list[str]:
+def _undated_notes(
+    body: Body, layout: Layout, has_date: np.ndarray, numbers: _ByColumn, settings: Settings
+) -> list[str]:
     """Notes on rows with no date, such as units. A price with no date is an error above the footer."""
-    rows = np.flatnonzero(~dated)
+    rows = np.flatnonzero(~has_date)
     if not len(rows):
         return []
-    texts = {at: body.columns[at].take(rows).cast(pa.string()) for at in layout.used}
-    priced = np.any([~np.isnan(numbers[fields["close"]].values[rows]) for fields in layout.series.values()], axis=0)
-    last = np.flatnonzero(dated)[-1] if dated.any() and not settings.in_memory else len(dated)
+    texts = {column: body.columns[column].take(rows).cast(pa.string()) for column in layout.used}
+    has_close = np.any([~np.isnan(numbers[fields["close"]].values[rows]) for fields in layout.series.values()], axis=0)
+    last = np.flatnonzero(has_date)[-1] if has_date.any() and not settings.in_memory else len(has_date)
     footer = (rows > last) & ~matches(texts[layout.date], r"[\d#]")
-    if (lost := rows[priced & ~footer]).size:
-        raise not_a_date(body, layout.date, lost[0], "a price but no date", settings)
-    written = rows[priced | np.any([matches(text, r"\S") for text in texts.values()], axis=0)]
-    if not len(written):
+    if (undated_bars := rows[has_close & ~footer]).size:
+        raise not_a_date(body, layout.date, undated_bars[0], "a price but no date", settings)
+    filled_rows = rows[has_close | np.any([matches(text, r"\S") for text in texts.values()], axis=0)]
+    if not len(filled_rows):
         return []
-    cells = (body.columns[column][written[0]].as_py() for column in layout.used)
+    cells = (body.columns[column][filled_rows[0]].as_py() for column in layout.used)
     example = quoted(next(filter(None, cells), ""))
-    return [f"skipped {counted(len(written), 'row')} with no date, starting with {body.place(written[0])}: {example}."]
+    first = body.place(filled_rows[0])
+    return [f"skipped {counted(len(filled_rows), 'row')} with no date, starting with {first}: {example}."]
 
 
 def _priced_rows(
-    body: Body, layout: Layout, dated: np.ndarray, numbers: _ByColumn, mark: str, settings: Settings, notes: list[str]
+    body: Body,
+    layout: Layout,
+    has_date: np.ndarray,
+    numbers: _ByColumn,
+    mark: str,
+    settings: Settings,
+    notes: list[str],
 ) -> dict[str | None, np.ndarray]:
     """For each symbol in the layout, a mask of the rows with a date and a close. Text in such a row is an error."""
-    kept, marked, remedy = {}, [], ""
+    kept_rows = {}
+    marked_cells: list[tuple[int, int]] = []
+    remedy = ""
     if layout.wide:
         remedy = (
             "No column is named as a close, so each was taken for one symbol's closes. "
-            "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER")
+            "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER") + NOT_FOR
         )
     for name, fields in layout.series.items():
-        rows = dated & ~np.isnan(numbers[fields["close"]].values)
-        for field, at in fields.items():
-            unreadable = numbers[at].unreadable
-            if (bad := unreadable[(dated if field == "close" else rows)[unreadable]]).size:
-                raise not_a_number(body, layout.header[at], at, bad[0], mark, settings, remedy)
-            marked += [(row, at) for row in numbers[at].marked[rows[numbers[at].marked]]]
-        kept[name] = rows
-    lacking = {name: np.flatnonzero(dated & ~rows) for name, rows in kept.items() if (dated & ~rows).any()}
-    if empty := [name for name, rows in kept.items() if not rows.any()]:
-        if len(empty) == len(kept):
+        rows = has_date & ~np.isnan(numbers[fields["close"]].values)
+        for field, column in fields.items():
+            unreadable = numbers[column].unreadable
+            if (bad := unreadable[(has_date if field == "close" else rows)[unreadable]]).size:
+                raise not_a_number(body, layout.header[column], column, bad[0], mark, settings, remedy)
+            marked_cells += [(row, column) for row in numbers[column].marked[rows[numbers[column].marked]]]
+        kept_rows[name] = rows
+    unpriced_rows = {
+        name: np.flatnonzero(has_date & ~rows) for name, rows in kept_rows.items() if (has_date & ~rows).any()
+    }
+    if empty_symbols := [name for name, rows in kept_rows.items() if not rows.any()]:
+        if len(empty_symbols) == len(kept_rows):
             raise InputError("no row has both a date and a close.")
-        notes.append(f"left out {some(empty)}, with no close on any date.")
-    if None in lacking:
-        places = some(map(body.place, lacking[None][:3])) + (" and others" if len(lacking[None]) > 3 else "")
-        notes.append(f"dropped {counted(len(lacking[None]), 'row')} with no close: {places}.")
-    elif gaps := {name: len(rows) for name, rows in lacking.items() if name not in empty}:
+        notes.append(f"left out {some(empty_symbols)}, with no close on any date.")
+    if None in unpriced_rows:
+        places = some(map(body.place, unpriced_rows[None][:3])) + (
+            " and others" if len(unpriced_rows[None]) > 3 else ""
+        )
+        notes.append(f"dropped {counted(len(unpriced_rows[None]), 'row')} with no close: {places}.")
+    elif gaps := {name: len(rows) for name, rows in unpriced_rows.items() if name not in empty_symbols}:
         counts = some(f"{name} ({count:,})" for name, count in gaps.items())
         notes.append(f"dropped {counted(sum(gaps.values()), 'row')} with no close: {counts}.")
-    if marked:
-        row, at = min(marked)
+    if marked_cells:
+        row, column = min(marked_cells)
         notes.append(
-            f"read {counted(len(marked), 'cell')} as missing, such as {quoted(body.columns[at][row])} "
-            f"under {quoted(layout.header[at])} in {body.place(row)}."
+            f"read {counted(len(marked_cells), 'cell')} as missing, such as {quoted(body.columns[column][row])} "
+            f"under {quoted(layout.header[column])} in {body.place(row)}."
         )
-    return {name: rows for name, rows in kept.items() if rows.any()}
+    return {name: rows for name, rows in kept_rows.items() if rows.any()}
 
 
-def merge(parts: Sequence[TableBars], notes: Sequence[str], excluded: Sequence[Exclusion] = ()) -> Loaded:
+def merge(
+    parts: Sequence[TableBars], settings: Settings, notes: Sequence[str], excluded: Sequence[Exclusion] = ()
+) -> Loaded:
     """Joins the parts into one frame, sorted by symbol and date, without exact duplicates."""
-    present = [{part.symbols[at] for at in np.flatnonzero(np.bincount(part.codes))} for part in parts]
-    symbols = sorted(set().union(*present))
+    symbols_by_part = [{part.symbols[code] for code in np.flatnonzero(np.bincount(part.codes))} for part in parts]
+    symbols = sorted(set().union(*symbols_by_part))
     check_limit(len(symbols), "symbols")
     ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
     codes = _concat([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
@@ -229,9 +258,11 @@ def merge(parts: Sequence[TableBars], notes: Sequence[str], excluded: Sequence[E
     extra = concat_tables([part.extra for part in parts], [len(part.days) for part in parts], all_notes)
     if len(extra.columns):
         bars = pd.concat([bars, extra.iloc[order].reset_index(drop=True)], axis=1)
-    bars, repeats = _drop_duplicates(bars, keys[order])
-    zones = {symbol: part.zone for part, held in zip(parts, present, strict=True) if part.zone for symbol in held}
+    zones = {
+        symbol: part.zone for part, held in zip(parts, symbols_by_part, strict=True) if part.zone for symbol in held
+    }
     unused = tuple(dict.fromkeys(header for part in parts for header in part.unused))
+    bars, repeats = _drop_duplicates(bars, keys[order], series_hint([*unused, *extra.columns], settings))
     all_notes += repeats + lookalike_notes(symbols)
     return Loaded(bars, tuple(all_notes), tuple(excluded), zones, unused, _by_layout(parts))
 
@@ -248,18 +279,25 @@ def _concat(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0].view() if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _drop_duplicates(bars: pd.DataFrame, keys: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
-    """Drops exact copies of rows. Rows that share a symbol and date but differ are left for the data checks."""
-    same = keys[1:] == keys[:-1]
-    if not same.any():
+def _drop_duplicates(bars: pd.DataFrame, keys: np.ndarray, hint: str) -> tuple[pd.DataFrame, list[str]]:
+    """Drops exact copies of rows. Rows that share a symbol and date but differ are left for the data checks.
+
+    Those rows get a note only if there is a `hint` at their cause.
+    """
+    repeats_key = keys[1:] == keys[:-1]
+    if not repeats_key.any():
         return bars, []
-    shared = bars[np.append(same, False) | np.append(False, same)]
-    copies = shared[shared.duplicated()]
+    sharing_rows = bars[np.append(repeats_key, False) | np.append(False, repeats_key)]
+    copies = sharing_rows[sharing_rows.duplicated()]
+    conflicts = sharing_rows[sharing_rows.duplicated(["symbol", "date"]) & ~sharing_rows.index.isin(copies.index)]
+    notes = []
+    if hint and len(conflicts):
+        notes.append(f"Rows of {some(conflicts['symbol'].unique())} share a date and differ. {hint}")
     if copies.empty:
-        return bars, []
+        return bars, notes
     first = copies.iloc[0]
     note = (
         f"Dropped {counted(len(copies), 'duplicate row')} of {some(copies['symbol'].unique())}, identical to rows that "
         f"were kept. The first is {first['symbol']} on {first['date']:%Y-%m-%d}."
     )
-    return bars.drop(index=copies.index).reset_index(drop=True), [note]
+    return bars.drop(index=copies.index).reset_index(drop=True), [note, *notes]

@@ -1,203 +1,36 @@
-"""Parses dates (text in many spellings, timestamps, Unix times, spreadsheet serial numbers) into trading days."""
+"""Parses a column of dates (text, timestamps, Unix times or spreadsheet serial numbers) into trading days."""
 
 import re
-import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from functools import lru_cache
-from itertools import islice, pairwise
-from statistics import median
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nextbar.data.files.names import key
+from nextbar.data.files.date_spellings import (
+    TIMESTAMP,
+    YEARS,
+    YYYYMMDD,
+    looks_like_date,
+    month_end,
+    parse_as,
+    parse_days,
+)
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.table import Body, Row, as_mask, distinct, matches, quoted
 from nextbar.errors import InputError, counted, some
 
-YEARS = range(1700, 2200)
-
-# A date with an optional time and zone. Both Python's and Arrow's regex engines must accept it.
-_TIMESTAMP = (
-    r"^(?P<day>.*?)(?:(?:T|,? +|_)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)?"
-    r" ?(?P<half>[AaPp][Mm])? ?(?P<zone>(?:[A-Z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?))?$"
-)
-_YYYYMMDD = r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-
-_CACHE_SIZE = 1 << 15  # Parsed cells are cached, since the files of a folder share their dates.
-_MONTH_NAMES = (
-    "january januar janvier janv enero ene janeiro gennaio gen",
-    "february februar février févr febrero fevereiro fev febbraio",
-    "march märz mrz mars marzo março",
-    "april avril abril aprile",
-    "may mai mayo maio maggio",
-    "june juni juin junio junho giugno",
-    "july juli juillet juil julio julho luglio",
-    "august août agosto",
-    "september sept septembre septiembre setembro settembre",
-    "october oktober octobre octubre outubro ottobre",
-    "november novembre noviembre novembro",
-    "december dezember décembre diciembre dezembro dicembre",
-)
-_MONTHS = {
-    key(spelling): number
-    for number, names in enumerate(_MONTH_NAMES, 1)
-    for name in names.split()
-    for spelling in (name, name[:3])
-    if spelling != "jui"
-}
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
-_PART = r"(\d{1,4}|[^\W\d_]{3,10})"
-_THREE_PARTS = re.compile(rf"{_PART}([-/., 年년]*){_PART}([-/., 月월]*){_PART}[.日일]?")
-_FORMATS = {"dmy": "%d/%m/%Y", "mdy": "%m/%d/%Y", "ymd": "%Y/%m/%d"}
 # Midnight in Auckland, the first large market to start a day, is 11:00 UTC in summer.
 _LATE_HOUR = 11
 _EVENING_HOUR = 18
 _SERIALS = (10_000, 80_000)  # spreadsheet serial numbers from 1927 to 2119
 _WEEKDAY_SHARE = 0.1  # Sundays must outnumber Fridays, or the reverse, by this share of a symbol's late stamps.
+_PERIOD_LABEL = re.compile(r"(?i)(FY ?)?(19|20)\d\d|FY.*|.*(Q[1-4]|H[12]).*")
 _Mask = np.ndarray | bool
-
-
-@lru_cache(_CACHE_SIZE)
-def looks_like_date(cell: str, date_format: str | None, bare_numbers: bool) -> bool:
-    """Whether a cell could be a date. 20240313 and Unix times count only if `bare_numbers` is true."""
-    cell = cell.strip()
-    if not 5 <= len(cell) <= 60:
-        return False
-    if date_format and _strptime(cell, date_format):
-        return True
-    if re.fullmatch(r"-?\d+([.,]\d*)?", cell):
-        return bare_numbers and re.fullmatch(rf"({_YYYYMMDD}|-?\d{{9,19}})(\.0+)?", cell) is not None
-    stamp = re.match(_TIMESTAMP, cell)
-    return stamp is not None and bool(_possible_dates(stamp["day"]))
-
-
-@lru_cache(_CACHE_SIZE)
-def _strptime(cell: str, date_format: str) -> datetime | None:
-    try:
-        moment = datetime.strptime(cell, date_format)
-    except ValueError:
-        return None
-    return moment if moment.year in YEARS else None
-
-
-def _parse_days(cells: list[str], settings: Settings) -> tuple[list[date | None], list[str]]:
-    """Parses distinct cells, given in the file's order. Returns each one's date (or None), and notes."""
-    readings = [_possible_dates(cell) for cell in cells]
-    kinds: dict[str, list[int]] = {}
-    for at, cell in enumerate(cells):
-        if readings[at]:
-            kinds.setdefault(_spelling_kind(cell), []).append(at)
-    days: list[date | None] = [None] * len(cells)
-    notes = []
-    for kind, members in kinds.items():
-        if settings.date_format and kind != "year first":
-            continue  # These do not fit `date_format`. Year-first dates, such as a workbook's, are always read.
-        order = _day_month_order([cells[at] for at in members], [readings[at] for at in members], settings)
-        for at in members:
-            days[at] = readings[at].get(order)
-        if not re.search(r"\d{4}", example := cells[members[0]]):
-            notes.append(f"years have two digits: {example} was read as {days[members[0]]}.")
-    _refuse_half_converted(kinds, cells, days)
-    return days, notes
-
-
-@lru_cache(_CACHE_SIZE)
-def _spelling_kind(cell: str) -> str:
-    if re.match(r"\d{4}", cell):
-        return "year first"
-    return "named month" if re.search(r"[^\W\d_]{3}", cell) else "numbers"
-
-
-@lru_cache(_CACHE_SIZE)
-def _possible_dates(cell: str) -> dict[str, date]:
-    """Every date that a cell could mean, keyed by the order of its parts: "dmy", "mdy" or "ymd"."""
-    text = _WEEKDAY.sub("", unicodedata.normalize("NFKC", cell).lower())
-    text = re.sub(r"(?<=\d)(st|nd|rd|th)\b| de(?= )", "", text)
-    if re.fullmatch(_YYYYMMDD, text):
-        parts = [text[:4], text[4:6], text[6:]]
-    elif found := _THREE_PARTS.fullmatch(text):
-        parts = [found[1], found[3], found[5]]
-        # Only a month's name can do without separators, as in 03JAN2023.
-        if parts[1].isdigit() and not (found[2] and found[4]):
-            return {}
-        if "," in (found[2], found[4]) and all(map(str.isdigit, parts)):
-            return {}
-    else:
-        return {}
-    readings = {}
-    for order in _FORMATS:
-        year, month, day = (parts[order.index(letter)] for letter in "ymd")
-        if not (year.isdigit() and len(year) in (2, 4) and day.isdigit() and len(day) <= 2):
-            continue
-        number = int(month) if month.isdigit() and len(month) <= 2 else _MONTHS.get(key(month), 0)
-        full = int(year)
-        if len(year) == 2:
-            full += 2000 if 2000 + full <= date.today().year + 1 else 1900
-        try:
-            if full in YEARS:
-                readings[order] = date(full, number, int(day))
-        except ValueError:
-            continue
-    return readings
-
-
-def _day_month_order(cells: list[str], readings: list[dict[str, date]], settings: Settings) -> str:
-    """The order of day, month and year that fits all the cells. It is an error if none fits, or if two disagree."""
-    fits = {order: sum(order in reading for reading in readings) for order in _FORMATS}
-    orders = [order for order, count in fits.items() if count == len(readings)]
-    if not orders:
-        best = max(fits, key=lambda order: fits[order])
-        odd = next(at for at, reading in enumerate(readings) if best not in reading)
-        usual = next((at for at, reading in enumerate(readings) if not reading.keys() & readings[odd].keys()), 0)
-        raise InputError(
-            f"the dates {cells[usual]} and {cells[odd]} do not put day and month in the same order. "
-            "Correct the dates, or export the file again."
-        )
-    if len(orders) == 1:
-        return orders[0]
-    if "ymd" in orders and len(readings) > 2 and settings.reads == "bars":
-        # With two-digit years, taking the day for the year makes neighbouring bars a year apart.
-        steps = {o: median(abs((b[o] - a[o]).days) for a, b in pairwise(readings)) for o in orders}
-        orders = [order for order in orders if steps[order] < 360] or orders
-    for cell, reading in zip(cells, readings, strict=True):
-        meanings = {reading[order]: order for order in reversed(orders)}
-        if len(meanings) > 1:
-            choices = [(day, _strftime_format(cell, order)) for day, order in reversed(meanings.items())]
-            raise InputError(
-                f"{cell} could be {' or '.join(f'{day.day} {day:%B %Y}' for day, _ in choices)}, and no other date "
-                "settles it. " + settings.remedy("date_format", " or ".join(f"'{form}'" for _, form in choices))
-            )
-    return orders[0]
-
-
-def _strftime_format(cell: str, order: str) -> str:
-    """The strftime format that reads a cell in this order."""
-    letters = iter(order)
-
-    def code(part: re.Match[str]) -> str:
-        letter = next(letters, "d")
-        return "%b" if part[0].isalpha() else "%Y" if len(part[0]) == 4 else f"%{letter}"
-
-    return re.sub(r"\d+|[^\W\d_]+", code, cell)
-
-
-def _refuse_half_converted(kinds: dict[str, list[int]], cells: list[str], days: list[date | None]) -> None:
-    """Refuses dates damaged by a spreadsheet, which swaps day and month up to the 12th and leaves the rest as text."""
-    converted, left = ([day for at in kinds.get(kind, []) if (day := days[at])] for kind in ("year first", "numbers"))
-    if not left or not converted or any(day.day > 12 for day in converted) or any(day.day <= 12 for day in left):
-        return
-    months = {(day.year, day.month) for day in left}
-    as_written = sum((day.year, day.month) in months for day in converted)
-    if sum((day.year, day.day) in months for day in converted) >= as_written:
-        raise InputError(
-            f"dates past the 12th are text, like {cells[kinds['numbers'][0]]}, and the others are true dates, like "
-            f"{converted[0]}: a spreadsheet has probably swapped their days and months. Use the original export."
-        )
 
 
 # LATE: at this time of day the exchange may already be on the next date. MAYBE_LATE: only if the time is in UTC.
@@ -224,72 +57,91 @@ def read_dates(column: pa.ChunkedArray, settings: Settings) -> Dates:
     return replace(dates, days=dates.days[codes], late=dates.late[codes])
 
 
-def _next_day_rows(days: np.ndarray, chosen: np.ndarray, symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two masks of the `chosen` rows: those that belong to the next day, and those whose weekdays cannot tell.
+def _next_day_rows(days: np.ndarray, is_late: np.ndarray, symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two masks of the `is_late` rows: those that belong to the next day, and those whose weekdays cannot tell.
 
     16:00 UTC is both midnight in Hong Kong and an afternoon in Europe. Only the first falls on Sundays, not Fridays.
     """
-    weekday = pd.DatetimeIndex(days[chosen]).day_of_week.to_numpy()
+    weekday = pd.DatetimeIndex(days[is_late]).day_of_week.to_numpy()
     stamps, fridays, sundays = (
-        np.bincount(symbols[chosen][which], minlength=symbols.max() + 1)
+        np.bincount(symbols[is_late][which], minlength=symbols.max() + 1)
         for which in (slice(None), weekday == 4, weekday == 6)
     )
-    clear = np.abs(sundays - fridays) > _WEEKDAY_SHARE * stamps
-    return chosen & (clear & (sundays > fridays))[symbols], chosen & ~clear[symbols]
+    is_clear = np.abs(sundays - fridays) > _WEEKDAY_SHARE * stamps
+    return is_late & (is_clear & (sundays > fridays))[symbols], is_late & ~is_clear[symbols]
 
 
-def _lateness(hours: np.ndarray, minutes: np.ndarray, western: _Mask, naive: _Mask) -> np.ndarray:
+def _lateness(hours: np.ndarray, minutes: np.ndarray, is_western: _Mask, is_naive: _Mask) -> np.ndarray:
     # With no offset, an afternoon may be the close in Riyadh or Cairo, and 23:59 the end of their day.
-    evening = naive & (hours >= _EVENING_HOUR) & (minutes % 30 == 0)
-    return np.select([hours < _LATE_HOUR, western | evening, naive], [0, LATE, MAYBE_LATE]).astype(np.int8)
+    evening = is_naive & (hours >= _EVENING_HOUR) & (minutes % 30 == 0)
+    return np.select([hours < _LATE_HOUR, is_western | evening, is_naive], [0, LATE, MAYBE_LATE]).astype(np.int8)
 
 
 def _midnights(times: np.ndarray) -> np.ndarray:
     days = times.astype("datetime64[D]")
-    known = (days >= np.datetime64(f"{YEARS.start}-01-01")) & (days < np.datetime64(f"{YEARS.stop}-01-01"))
-    return np.where(known, days, np.datetime64("NaT", "D")).astype("datetime64[ns]")
+    in_range = (days >= np.datetime64(f"{YEARS.start}-01-01")) & (days < np.datetime64(f"{YEARS.stop}-01-01"))
+    return np.where(in_range, days, np.datetime64("NaT", "D")).astype("datetime64[ns]")
 
 
 def _from_times(times: pd.DatetimeIndex) -> Dates:
     local = times.tz_localize(None)
     days = _midnights(local.to_numpy())
-    western = times.tz is not None and local <= times.tz_convert(None)
-    late = _lateness(local.hour.to_numpy(), local.minute.to_numpy(), western, times.tz is None)
+    is_western = times.tz is not None and local <= times.tz_convert(None)
+    lateness = _lateness(local.hour.to_numpy(), local.minute.to_numpy(), is_western, times.tz is None)
     zone = str(times.tz)
-    return Dates(days, late, zone=zone if "/" in zone and not zone.startswith("Etc/") else None)
+    return Dates(days, lateness, zone=zone if "/" in zone and not zone.startswith("Etc/") else None)
 
 
 def _from_text(cells: pa.Array, settings: Settings) -> Dates:
-    if (plain := _parse_iso(cells, settings)) is not None:
-        return Dates(_midnights(plain), np.zeros(len(plain), np.int8))
+    if (iso_days := _parse_iso(cells, settings)) is not None:
+        return Dates(_midnights(iso_days), np.zeros(len(iso_days), np.int8))
+    if not settings.date_format and (months := _from_months(cells)):
+        return months
     # 1.71029E+12 is not accepted: a spreadsheet has rounded its day away.
-    numeric = matches(cells, r"^-?\d{1,19}([.,]\d*|\.\d{9,}[eE]\+?\d\d?)?$")
-    numeric &= ~matches(cells, r"^0\d")  # 050109 is a date of six digits, not a serial number.
-    compact = matches(cells, rf"^{_YYYYMMDD}(\d{{4}}|\d{{6}}|\.0+| \d{{6}})?$")
+    is_numeric = matches(cells, r"^-?\d{1,19}([.,]\d*|\.\d{9,}[eE]\+?\d\d?)?$")
+    is_numeric &= ~matches(cells, r"^0\d")  # 050109 is a date of six digits, not a serial number.
+    is_compact = matches(cells, rf"^{YYYYMMDD}(\d{{4}}|\d{{6}}|\.0+| \d{{6}})?$")
     if not settings.date_format:
-        if compact.sum() * 2 > numeric.sum():
-            cells = pc.if_else(compact, pc.utf8_slice_codeunits(cells, 0, 8), cells)
-        elif numeric.sum() * 2 > matches(cells, r"\d").sum():
-            numbers = pc.replace_substring(pc.if_else(numeric, cells, None), ",", ".").cast(pa.float64())
+        if is_compact.sum() * 2 > is_numeric.sum():
+            cells = pc.if_else(is_compact, pc.utf8_slice_codeunits(cells, 0, 8), cells)
+        elif is_numeric.sum() * 2 > matches(cells, r"\d").sum():
+            numbers = pc.replace_substring(pc.if_else(is_numeric, cells, None), ",", ".").cast(pa.float64())
             return _from_numbers(numbers.to_numpy(zero_copy_only=False))
 
-    day, hour, minute, half, zone = pc.extract_regex(cells, _TIMESTAMP).flatten()
-    codes, spelled = distinct(pa.chunked_array([day.fill_null("")]))
-    known, notes = _calendar_days(spelled, settings)
-    days = _midnights(known)[codes]
+    day, hour, minute, half, zone = pc.extract_regex(cells, TIMESTAMP).flatten()
+    codes, spellings = distinct(pa.chunked_array([day.fill_null("")]))
+    distinct_days, notes = _calendar_days(spellings, settings)
+    days = _midnights(distinct_days)[codes]
     if settings.date_format and re.search("%[HIMTXc]", settings.date_format):
-        for at, cell in enumerate(cells.to_pylist()):
-            if time := _strptime(cell, settings.date_format):
-                days[at] = np.datetime64(time.date())
+        for position, cell in enumerate(cells.to_pylist()):
+            if time := parse_as(cell, settings.date_format):
+                days[position] = np.datetime64(time.date())
 
     hours, minutes = (
         pc.if_else(pc.equal(part, ""), None, part).cast(pa.int32()).fill_null(0).to_numpy() for part in (hour, minute)
     )
     twelve_hour = as_mask(pc.not_equal(half, ""))
     hours = np.where(twelve_hour, hours % 12 + 12 * as_mask(pc.equal(pc.utf8_lower(half), "pm")), hours)
-    western = matches(zone, r"^(Z|UTC|GMT)$|\+00(:?00)?$|-\d")
-    naive = as_mask(pc.equal(zone, "")) & (not settings.date_format)
-    return Dates(days, _lateness(hours, minutes, western, naive), notes)
+    is_western = matches(zone, r"^(Z|UTC|GMT)$|\+00(:?00)?$|-\d")
+    is_naive = as_mask(pc.equal(zone, "")) & (not settings.date_format)
+    return Dates(days, _lateness(hours, minutes, is_western, is_naive), notes)
+
+
+def _from_months(cells: pa.Array) -> Dates | None:
+    """Dates a column of years and months by each month's last day. None for any other column."""
+    texts = cells.filter(matches(cells, r"^\d|^\S+[-/ ]\d{4}$"))
+    if not len(texts) or not month_end(texts[0].as_py()):
+        return None
+    ends = [month_end(text) for text in texts.to_pylist()]
+    months = np.unique(np.array(list(filter(None, ends)), "datetime64[M]"))
+    # 200102 may also be 2 January 2020. Days would pass the 12th, and the first of each month would be a year apart.
+    if matches(texts, r"^\d{6}").all() and (None in ends or (len(months) > 1 and np.diff(months).min() >= 12)):
+        return None
+    if 2 * ends.count(None) > len(ends):
+        return None
+    days = np.array([month_end(text) for text in cells.to_pylist()], "datetime64[ns]")
+    note = f"the dates name months, and each was read as its last day: {texts[0]} as {ends[0]}."
+    return Dates(days, np.zeros(len(days), np.int8), [note])
 
 
 def _parse_iso(cells: pa.Array, settings: Settings) -> np.ndarray | None:
@@ -301,12 +153,14 @@ def _parse_iso(cells: pa.Array, settings: Settings) -> np.ndarray | None:
 
 
 def _calendar_days(cells: pa.Array, settings: Settings) -> tuple[np.ndarray, list[str]]:
-    if (plain := _parse_iso(cells, settings)) is not None:
-        return plain, []
+    if (iso_days := _parse_iso(cells, settings)) is not None:
+        return iso_days, []
     texts = cells.to_pylist()
-    stated = [_strptime(text, settings.date_format) if settings.date_format else None for text in texts]
-    found, notes = _parse_days([text if not time else "" for text, time in zip(texts, stated, strict=True)], settings)
-    days = [time.date() if time else day for time, day in zip(stated, found, strict=True)]
+    formatted_times = [parse_as(text, settings.date_format) if settings.date_format else None for text in texts]
+    inferred_days, notes = parse_days(
+        [text if not time else "" for text, time in zip(texts, formatted_times, strict=True)], settings
+    )
+    days = [time.date() if time else day for time, day in zip(formatted_times, inferred_days, strict=True)]
     return pa.array(days, pa.date32()).to_numpy(zero_copy_only=False), notes
 
 
@@ -317,10 +171,10 @@ def _from_numbers(numbers: np.ndarray) -> Dates:
     if largest < 1e8:
         serials = np.where((numbers >= _SERIALS[0]) & (numbers < _SERIALS[1]), np.floor(numbers), np.nan)
         dates = _from_times(pd.to_datetime(serials, unit="D", origin="1899-12-30"))
-        known = np.flatnonzero(~np.isnat(dates.days))[:1]
+        first_dated = np.flatnonzero(~np.isnat(dates.days))[:1]
         notes = [
-            f"the dates are spreadsheet serial numbers: {serials[at]:.0f} was read as {str(dates.days[at])[:10]}."
-            for at in known
+            f"the dates are spreadsheet serial numbers: {serials[row]:.0f} was read as {str(dates.days[row])[:10]}."
+            for row in first_dated
         ]
         return replace(dates, notes=notes)
     per_second = np.full(len(numbers), 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], largest))
@@ -337,28 +191,33 @@ def exchange_days(
         return days
 
     def named(rows: np.ndarray) -> str:
-        return some(symbols[at] for at in np.unique(codes[rows]))
+        return some(symbols[code] for code in np.unique(codes[rows]))
 
-    moved, unsure = _next_day_rows(days, late == LATE, codes)
-    unsure |= _next_day_rows(days, late == MAYBE_LATE, codes)[0]
-    if moved.any():
+    is_moved, is_unsure = _next_day_rows(days, late == LATE, codes)
+    is_unsure |= _next_day_rows(days, late == MAYBE_LATE, codes)[0]
+    if is_moved.any():
         notes.append(
-            f"dated {counted(moved.sum(), 'bar')} of {named(moved)} one day after their stamps, which fall from Sunday "
-            "to Thursday, when the exchange's next day begins. If that is wrong, write plain dates instead."
+            f"dated {counted(is_moved.sum(), 'bar')} of {named(is_moved)} one day after their stamps, which fall "
+            "from Sunday to Thursday, when the exchange's next day begins. If that is wrong, write plain dates instead."
         )
-    if unsure.any():
+    if is_unsure.any():
         notes.append(
-            f"the bars of {named(unsure)} are stamped late in the day, and keep the date of the stamp. "
+            f"the bars of {named(is_unsure)} are stamped late in the day, and keep the date of the stamp. "
             "If the exchange is by then on the next day, write plain dates instead."
         )
-    return days + moved * np.timedelta64(1, "D")
+    return days + is_moved * np.timedelta64(1, "D")
 
 
-def not_a_date(body: Body, at: int, row: int, lack: str, settings: Settings) -> InputError:
+def not_a_date(body: Body, column: int, row: int, lack: str, settings: Settings) -> InputError:
     """The error for a cell that is not a date. `lack` describes an empty one, as in "a price but no date"."""
-    cell = body.columns[at][row].as_py()
+    cell = body.columns[column][row].as_py()
     if cell is None:
         return InputError(f"{body.place(row)} has {lack}. Fill in the date or remove the row.")
+    if _PERIOD_LABEL.fullmatch(str(cell)):
+        return InputError(
+            f"{body.place(row)}: {quoted(cell)} is not a date. It names a period, but not the day on which the period "
+            "ends. Add a column of those days. " + settings.remedy("columns", "date=HEADER")
+        )
     form = f" in the form {settings.date_format!r}" if settings.date_format else ""
     example = "'%y%m%d' or '%d%m%y'" if re.fullmatch(r"\d{6}", str(cell)) else "'%d/%m/%Y' or the like"
     return InputError(
@@ -370,22 +229,25 @@ def not_a_date(body: Body, at: int, row: int, lack: str, settings: Settings) -> 
 def is_dated(row: Row, settings: Settings) -> bool:
     """Whether a row has a date and, beside it, a number."""
     date = date_cell(row, settings)
-    return date is not None and any(looks_like_number(cell) for at, cell in enumerate(row) if at != date)
+    return date is not None and any(looks_like_number(cell) for column, cell in enumerate(row) if column != date)
 
 
 def date_cell(row: Row, settings: Settings) -> int | None:
     # A number such as 20240313 counts as a date only in the first column: elsewhere it may be a volume.
-    return next((at for at, cell in enumerate(row) if looks_like_date(cell, settings.date_format, at == 0)), None)
+    days = (column for column, cell in enumerate(row) if looks_like_date(cell, settings.date_format, column == 0))
+    return next(days, 0 if row and month_end(row[0].strip()) else None)
 
 
 def date_columns(rows: list[Row], settings: Settings) -> list[int]:
     """The columns whose first cells are mostly dates."""
+    # A number of eight digits may be 20240313, but a longer one is as likely to be a company's value as a time.
+    return columns_of(rows, lambda cell: looks_like_date(cell, settings.date_format, bare_numbers=len(cell) == 8))
 
-    def is_date(cell: str) -> bool:
-        # A number of eight digits may be 20240313, but a longer one is as likely to be a company's value as a time.
-        return looks_like_date(cell, settings.date_format, bare_numbers=len(cell) == 8)
 
+def columns_of(rows: list[Row], fits: Callable[[str], object]) -> list[int]:
+    """The columns in which most of the first cells that have a digit pass the test `fits`."""
     columns = [
-        list(islice((cell for cell in column if any(map(str.isdigit, cell))), 5)) for column in zip(*rows, strict=True)
+        list(islice((cell for cell in cells_below if any(map(str.isdigit, cell))), 5))
+        for cells_below in zip(*rows, strict=True)
     ]
-    return [at for at, cells in enumerate(columns) if 2 * sum(map(is_date, cells)) > len(cells)]
+    return [column for column, cells in enumerate(columns) if 2 * len(list(filter(fits, cells))) > len(cells)]

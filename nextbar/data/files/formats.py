@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 import pyarrow.parquet as pq
 
-from nextbar.data.files.dates import is_dated, looks_like_date
+from nextbar.data.files.date_spellings import looks_like_date
+from nextbar.data.files.dates import is_dated
 from nextbar.data.files.names import field_of
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.paths import PARQUET, WORKBOOK
@@ -37,7 +38,8 @@ ZONES = "nextbar_timezones"
 
 def open_file(file: Path, settings: Settings) -> list[Table]:
     """A table for each sheet of a workbook, and one for any other file."""
-    suffix, size = file.suffix.lower(), file.stat().st_size
+    suffix = file.suffix.lower()
+    size = file.stat().st_size
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} files are not read. {_UNSUPPORTED[suffix]}")
     if not size:
@@ -51,17 +53,30 @@ def open_file(file: Path, settings: Settings) -> list[Table]:
 def open_text(path: Path, settings: Settings) -> Table:
     """Opens CSV or similar text. The separator is the one that fits the first lines best."""
     lines = _first_lines(path, settings)
+    _refuse_fixed_width(lines)
     text = "".join(lines)
     # Tab is always a candidate, so that a file with no separator is read as one column.
     candidates = [one for one in _SEPARATORS if one in text or one == _SEPARATORS[0]]
-    present = [one for one in candidates if one != " " and one in text]
+    separators = [one for one in candidates if one != " " and one in text]
     # If only one separator occurs, and it splits the last line, there is no need to score the candidates.
-    is_plain = len(present) == 1 and len(_split(lines[-1][:400], present[0])) > 1
-    separator = present[0] if is_plain else max(candidates, key=lambda one: _separator_score(lines, one, settings))
+    is_evident = len(separators) == 1 and len(_split(lines[-1][:400], separators[0])) > 1
+    separator = separators[0] if is_evident else max(candidates, key=lambda one: _separator_score(lines, one, settings))
     head = [_split(line, separator) for line in lines]
-    unquoted = None if any('"' in line for line in lines[len(lines) // 2 :]) else separator
-    read = partial(_text_body, path, separator, head, settings)
-    return Table(head, read, unquoted_separator=unquoted, lines=partial(_text_rows, path, separator, settings))
+    unquoted_separator = None if any('"' in line for line in lines[len(lines) // 2 :]) else separator
+    read_body = partial(_text_body, path, separator, head, settings)
+    return Table(
+        head, read_body, unquoted_separator=unquoted_separator, lines=partial(_text_rows, path, separator, settings)
+    )
+
+
+def _refuse_fixed_width(lines: list[str]) -> None:
+    """Refuses lines of one length whose numbers run together, as in B3's COTAHIST."""
+    records = [line for line in lines if re.search(r"\d{25}", line)]
+    if 2 * len(records) > len(lines) and len(set(map(len, records))) == 1 and not re.search(r"[\t;|,]", records[0]):
+        raise InputError(
+            "its fields have no separator, and fixed-width files are not read. "
+            "Convert it to CSV, as with pandas.read_fwf and the widths that its vendor gives."
+        )
 
 
 def _text_rows(path: Path, separator: str, settings: Settings) -> list[list[str]]:
@@ -107,69 +122,76 @@ def _separator_score(lines: list[str], separator: str, settings: Settings) -> tu
     """Scores a separator: whether it splits lines and is no space, then rows of bars, then rows of equal width."""
     rows = [_split(line[:400], separator) for line in lines]
     # A space also separates a date from its time, and a number from its currency.
-    whole = [row for row in rows if separator != " " or not re.search(r"[\t;|]|,.*,|\d:\d.*,", "".join(row))]
-    widths = Counter(len(row) for row in whole if len(row) > 1)
-    bars = sum(is_dated(row, settings) for row in whole[-20:])
+    whole_rows = [row for row in rows if separator != " " or not re.search(r"[\t;|]|,.*,|\d:\d.*,", "".join(row))]
+    widths = Counter(len(row) for row in whole_rows if len(row) > 1)
+    bars = sum(is_dated(row, settings) for row in whole_rows[-20:])
     return bool(widths) and separator != " ", bars, max(widths.values(), default=0)
 
 
-def _text_body(path: Path, separator: str, head: list[list[str]], settings: Settings, wanted: Selection) -> Body:
+def _text_body(path: Path, separator: str, head: list[list[str]], settings: Settings, selection: Selection) -> Body:
     """Reads the selected columns. A row whose cells have slipped out of their columns is an error."""
     _refuse_too_many_lines(path)
-    named = max(row_width(wanted.header), wanted.columns[-1] + 1)
-    widths = Counter(len(row) for row in head[wanted.start :] if len(row) >= named)
-    width = widths.most_common(1)[0][0] if widths else named
+    header_width = max(row_width(selection.header), selection.columns[-1] + 1)
+    widths = Counter(len(row) for row in head[selection.start :] if len(row) >= header_width)
+    width = widths.most_common(1)[0][0] if widths else header_width
     # Cells under no header are read too: they show that a row has slipped sideways.
-    spare = range(named, width)
-    columns = sorted({*wanted.columns, wanted.first_value, *spare, width - 1})
-    table, ragged = _read_csv(path, separator, wanted.start, width, columns, settings)
-    lines = np.arange(table.num_rows + len(ragged)) + wanted.start + 1
+    unheaded_columns = range(header_width, width)
+    columns = sorted({*selection.columns, selection.first_value, *unheaded_columns, width - 1})
+    table, ragged_lines = _read_csv(path, separator, selection.start, width, columns, settings)
+    lines = np.arange(table.num_rows + len(ragged_lines)) + selection.start + 1
 
     def misaligned(line: int, count: int) -> InputError:
-        cause = "Put quotes around values that hold the separator" if count > named else "It may have been cut short"
-        return InputError(f"line {line} has {count} cells where the header has {named}. {cause}: correct the line.")
+        cause = (
+            "Put quotes around values that hold the separator" if count > header_width else "It may have been cut short"
+        )
+        return InputError(
+            f"line {line} has {count} cells where the header has {header_width}. {cause}: correct the line."
+        )
 
-    if ragged:
-        rows = {line: _split(text, separator) for line, text in ragged.items()}
+    if ragged_lines:
+        rows = {line: _split(text, separator) for line, text in ragged_lines.items()}
         for line, row in rows.items():
             # A row that ends before its close, as Yahoo's dividend rows do, is dropped like any row with no close.
-            is_padded = len(row) >= named >= row_width(row)
-            if _is_data(row, wanted, settings) and len(row) > wanted.first_value and not is_padded:
+            is_padded = len(row) >= header_width >= row_width(row)
+            if _is_data(row, selection, settings) and len(row) > selection.first_value and not is_padded:
                 raise misaligned(line, len(row))
         patch = pa.table(
-            {str(at): [row[at] or None if at < len(row) else None for row in rows.values()] for at in columns},
+            {
+                str(column): [row[column] or None if column < len(row) else None for row in rows.values()]
+                for column in columns
+            },
             table.schema,
         )
-        regular = np.delete(lines, np.array(list(rows)) - lines[0])
-        table = pa.concat_tables([table, patch]).take(np.argsort(np.append(regular, list(rows)), kind="stable"))
+        regular_lines = np.delete(lines, np.array(list(rows)) - lines[0])
+        table = pa.concat_tables([table, patch]).take(np.argsort(np.append(regular_lines, list(rows)), kind="stable"))
     notes = []
-    for at in spare:
-        filled = matches(table[str(at)], _STARTS_WITH_DIGIT)
-        if not filled.any():
+    for column in unheaded_columns:
+        has_number = matches(table[str(column)], _STARTS_WITH_DIGIT)
+        if not has_number.any():
             continue
-        if at >= len(head[wanted.start - 1] if wanted.start else []):
-            raise misaligned(lines[filled.argmax()], width)
+        if column >= len(head[selection.start - 1] if selection.start else []):
+            raise misaligned(lines[has_number.argmax()], width)
         # The column's header is empty. If every row fills it, it is a real column. If only some do, those slipped.
-        if not filled[matches(table[str(wanted.first_value)], _STARTS_WITH_DIGIT)].all():
+        if not has_number[matches(table[str(selection.first_value)], _STARTS_WITH_DIGIT)].all():
             raise InputError(
-                f"line {lines[filled.argmax()]} has a number in column {at + 1}, which has no header. If the row has "
-                "slipped sideways, correct it. If not, give the column a header."
+                f"line {lines[has_number.argmax()]} has a number in column {column + 1}, which has no header. "
+                "If the row has slipped sideways, correct it. If not, give the column a header."
             )
-        notes.append(f"left out column {at + 1}, which has no header.")
+        notes.append(f"left out column {column + 1}, which has no header.")
     last = table[str(width - 1)]
     swallowed = matches(last, rf"[\r\n](.*[{separator}]){{{min(width - 1, 3)}}}")
     if swallowed.any():
-        at = int(swallowed.argmax())
-        raise InputError(f"line {lines[at]} opens a quote that it never closes: {quoted(last[at])}. Remove it.")
-    cells = {at: table[str(at)] for at in wanted.columns}
-    return Body(cells, lambda row: f"line {row + wanted.start + 1}", notes=tuple(notes))
+        column = int(swallowed.argmax())
+        raise InputError(f"line {lines[column]} opens a quote that it never closes: {quoted(last[column])}. Remove it.")
+    cells = {column: table[str(column)] for column in selection.columns}
+    return Body(cells, lambda row: f"line {row + selection.start + 1}", notes=tuple(notes))
 
 
-def _is_data(row: list[str], wanted: Selection, settings: Settings) -> bool:
+def _is_data(row: list[str], selection: Selection, settings: Settings) -> bool:
     """Whether a row is data, as opposed to a remark such as a footer."""
-    if wanted.date is None:
+    if selection.date is None:
         return len(row) > 1
-    date = row[wanted.date] if wanted.date < len(row) else ""
+    date = row[selection.date] if selection.date < len(row) else ""
     return looks_like_date(date, settings.date_format, True) or looks_like_number(date)
 
 
@@ -177,13 +199,13 @@ def _read_csv(
     path: Path, separator: str, skip: int, width: int, columns: list[int], settings: Settings
 ) -> tuple[pa.Table, dict[int, str]]:
     """The columns as text, and the text of each row that does not have `width` cells, by line number."""
-    ragged: dict[int, str] = {}
+    ragged_lines: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged[row.number] = row.text
+        ragged_lines[row.number] = row.text
         return "skip"
 
-    names = [str(at) for at in columns]
+    names = [str(column) for column in columns]
     schema = pa.schema(dict.fromkeys(names, pa.string()))
     try:
         with path.open("rb") as file:
@@ -195,7 +217,7 @@ def _read_csv(
                     block_size=min(4 * LIMITS["characters in a line"], 4 * path.stat().st_size),
                     encoding=settings.codec,
                     skip_rows=skip,
-                    column_names=[str(at) for at in range(width)],
+                    column_names=[str(column) for column in range(width)],
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=separator,
@@ -211,18 +233,21 @@ def _read_csv(
         raise _encoding_error(settings) from None
     except pa.ArrowInvalid as error:
         raise InputError(f"it cannot be read as CSV ({str(error)[:200]}). Export it again.") from None
-    return table, ragged
+    return table, ragged_lines
 
 
 def _refuse_too_many_lines(path: Path) -> None:
+    """Counts the lines before any is parsed, so that a file past the limit is refused quickly."""
+    # A line takes at least one byte, so a file with no more bytes than the limit on rows cannot pass that limit.
     if path.stat().st_size <= LIMITS["rows"]:
         return
-    feeds = returns = 0
+    newlines = carriage_returns = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
-            feeds += block.count(b"\n")
-            returns += 0 if feeds else block.count(b"\r")
-            check_limit(max(feeds, returns) - 1, "rows")
+            newlines += block.count(b"\n")
+            if not newlines:  # Excel on a Mac may end lines with a carriage return alone.
+                carriage_returns += block.count(b"\r")
+            check_limit(max(newlines, carriage_returns) - 1, "rows")
 
 
 def open_workbook(path: Path) -> list[Table]:
@@ -269,16 +294,17 @@ def _cell_text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def _xlsx_body(rows: list[list[Any]], wanted: Selection) -> Body:
-    columns, stored = {}, {}
-    for at in wanted.columns:
-        cells = [row[at] if at < len(row) else None for row in rows[wanted.start :]]
-        if at not in wanted.keys:
+def _xlsx_body(rows: list[list[Any]], selection: Selection) -> Body:
+    columns = {}
+    numeric_cells = {}
+    for column in selection.columns:
+        cells = [row[column] if column < len(row) else None for row in rows[selection.start :]]
+        if column not in selection.keys:
             # Numeric cells are kept as numbers, so that no decimal mark has to be inferred for them.
-            stored[at] = np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], float)
+            numeric_cells[column] = np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], float)
             cells = [None if type(cell) in (int, float) else cell for cell in cells]
-        columns[at] = pa.chunked_array([[_cell_text(cell) for cell in cells]], pa.string())
-    return Body(columns, lambda row: f"row {row + wanted.start + 1}", stored)
+        columns[column] = pa.chunked_array([[_cell_text(cell) for cell in cells]], pa.string())
+    return Body(columns, lambda row: f"row {row + selection.start + 1}", numeric_cells)
 
 
 def zones_of(frame: pd.DataFrame) -> dict[str, str]:
@@ -307,7 +333,9 @@ def open_parquet(path: Path, settings: Settings) -> Table:
 
 def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
     """Opens a DataFrame laid out like its CSV: the index first, and a header row for each level of columns."""
-    labels = [[str(label) for label in frame.columns.get_level_values(at)] for at in range(frame.columns.nlevels)]
+    labels = [
+        [str(label) for label in frame.columns.get_level_values(position)] for position in range(frame.columns.nlevels)
+    ]
     index = _index_columns(frame.index, labels[0] if len(labels) == 1 else [], settings)
     columns = [*index.values(), *(column for _, column in frame.items())]
     if len(labels) == 1:
@@ -317,8 +345,10 @@ def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
     samples = [column.iloc[:_SAMPLE_ROWS].tolist() for column in columns]
     rows = [[str(cell) for cell in row] for row in zip(*samples, strict=True)]
 
-    def read(wanted: Selection) -> Body:
-        return Body({at: _to_arrow(columns[at]) for at in wanted.columns}, lambda row: f"row {row + 1}")
+    def read(selection: Selection) -> Body:
+        return Body(
+            {position: _to_arrow(columns[position]) for position in selection.columns}, lambda row: f"row {row + 1}"
+        )
 
     return Table(header + rows, read, header_rows=len(header))
 
@@ -326,12 +356,12 @@ def open_frame(frame: pd.DataFrame, settings: Settings) -> Table:
 def _index_columns(index: pd.Index, labels: list[str], settings: Settings) -> dict[str, pd.Series]:
     """The index levels to treat as columns: dates and symbols that no column holds, and levels that are asked for."""
     taken = set(map(field_of, labels))
-    stated = {str(name) for name in settings.columns.values()}
+    stated_headers = {str(name) for name in settings.columns.values()}
     columns: dict[str, pd.Series] = {}
-    for at in range(index.nlevels):
-        level = index.get_level_values(at)
+    for position in range(index.nlevels):
+        level = index.get_level_values(position)
         name = str(level.name or "")
-        if name and name not in labels and (name in stated or settings.reads != "bars"):
+        if name and name not in labels and (name in stated_headers or settings.reads != "bars"):
             columns[name] = pd.Series(level)
             continue
         field = field_of(name)

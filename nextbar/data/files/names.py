@@ -18,7 +18,7 @@ _NAMES = {
         date, trade date, trading date, trading day, price date, TradDt, date1, datetime, date time, time open,
         timestamp, open time, time, dtyyyymmdd, observation date, Gmt time, local time, snapped at, DlyCalDt,
         Datum, Fecha, Data, Tarih, Tanggal, Ngày, Дата, 日期, 交易日期, 日付, 日付け, 날짜, 일자, dates, day, unix,
-        unix timestamp""",
+        unix timestamp, yyyymm, year month""",
     "symbol": """
         symbol, ticker, ticker symbol, TckrSymb, stock symbol, tic, symbols, tickers, Símbolo, Symbole, Simbolo,
         ts code, stock code, code, 股票代码, 代码, permno, instrument, security, stock, asset, pair, name""",
@@ -53,14 +53,35 @@ _PERIOD_DATES = """
     period, period end, period end date, period ending, period date, report period, quarter end, quarter end date,
     fiscal date, fiscal date ending, fiscal period, fiscal period end, fiscal quarter end, month end, year end,
     datadate, as of, as of date, week, month, quarter, fiscal quarter, year, fiscal year"""
+# In a table with publication dates and no other date, these name the end of the period that a row is about.
+_PERIOD_ENDS = "end, end date, report date, calendar date, ddate"
+_PERIOD_STARTS = "start, start date, period start, period start date"
 _MEMBER_DATES = {
     "first": """
         first, first date, first day, start, start date, from, from date, valid from, added, date added, entry,
-        entry date, joined, begin, begin date, in date, MbrStartDt""",
+        entry date, joined, begin, begin date, in date, MbrStartDt, opt-in""",
     "last": """
         last, last date, last day, end, end date, to, to date, valid to, removed, date removed, exit, exit date, left,
-        until, thru, through, ending, out date, MbrEndDt""",
+        until, thru, through, ending, out date, MbrEndDt, opt-out""",
 }
+_MEMBER_LISTS = {
+    "date": f"{_NAMES['date']}, effective date, as of, as of date",
+    "symbol": f"{_NAMES['symbol']}, members, constituents, components",
+    "added": "added, add, adds, additions, added ticker, added tickers, joined, in",
+    "removed": "removed, remove, removals, removed ticker, removed tickers, deleted, deletions, dropped, left, out",
+    "action": "action, change, event, type",
+}
+# Whether each word in a log's column of actions means that the symbol joins.
+MEMBER_ACTIONS = {
+    **dict.fromkeys(("add", "added", "addition", "join", "joined", "in"), True),
+    **dict.fromkeys(("remove", "removed", "removal", "delete", "deleted", "deletion", "drop", "dropped", "out"), False),
+}
+# Columns that tell apart several series of one symbol, each with its usual choice: NSE, Sharadar and Compustat.
+SERIES_HEADERS = {"series": "EQ", "sctysrs": "EQ", "dimension": "ARQ", "indfmt": "INDL"}
+# The headers that Polygon and Alpaca give beside o, h, l and c, in which letter case matters. "" is for no field.
+LETTER_HEADERS = {"t": "date", "T": "symbol", "S": "symbol", "n": "", "vw": "", "otc": ""}
+# How Ken French's data library writes a missing value.
+MISSING_CODES = (-99.99, -999.0)
 _HOLDING_NAMES = {
     "symbol": f"Ticker/ISIN, Symbol/ISIN, Symbol/CUSIP, trading symbol, {_NAMES['symbol']}, isin",
     "shares": """
@@ -102,8 +123,10 @@ _UNIT = re.compile(rf"[(\[][^)\]]*[)\]]\s*$|[ _](in )?({CURRENCIES})$", re.IGNOR
 @lru_cache(1 << 12)
 def key(header: str) -> str:
     """A header reduced for matching: `Adj. Close` becomes `adjclose`. A % stays, since `Close %` is not a close."""
-    plain = unicodedata.normalize("NFKD", re.sub(r"^\d[a-z]?\. ", "", header.strip())).casefold().replace("ı", "i")
-    return "".join(character for character in plain if character.isalnum() or character == "%")
+    folded_header = (
+        unicodedata.normalize("NFKD", re.sub(r"^\d[a-z]?\. ", "", header.strip())).casefold().replace("ı", "i")
+    )
+    return "".join(character for character in folded_header if character.isalnum() or character == "%")
 
 
 def is_named(header: str) -> bool:
@@ -115,12 +138,16 @@ Vocabulary = dict[str, tuple[str, int]]  # normalized header -> (field, rank amo
 
 
 def _vocabulary(**names: str) -> Vocabulary:
-    return {key(name): (field, rank) for field, known in names.items() for rank, name in enumerate(known.split(","))}
+    return {
+        key(name): (field, rank) for field, headers in names.items() for rank, name in enumerate(headers.split(","))
+    }
 
 
 PRICES = _vocabulary(**_NAMES)
 SIDE_TABLE = _vocabulary(date=f"{_NAMES['date']},{_PERIOD_DATES}", symbol=_NAMES["symbol"])
 MEMBERS = _vocabulary(symbol=_NAMES["symbol"], **_MEMBER_DATES)
+MEMBER_LISTS = _vocabulary(**_MEMBER_LISTS)
+PERIODS = _vocabulary(start=_PERIOD_STARTS, end=_PERIOD_ENDS, year="year", month="month", day="day")
 HOLDINGS = _vocabulary(**_HOLDING_NAMES)
 
 # The words of brokers' statements, as `key` reduces them.
@@ -152,16 +179,16 @@ CASH_FUND = re.compile(r"(?i:\b(sweep|money market)\b)|^(CASH|TOTAL)$")  # only 
 
 def match_header(header: str, vocabulary: Vocabulary = PRICES) -> tuple[str, int] | None:
     """The field that a header names, and the name's rank (lower wins). `Close (USD)` ranks after all exact names."""
-    if exact := vocabulary.get(key(header)):
-        return exact
-    if "%" not in header and (bare := vocabulary.get(key(_UNIT.sub("", header)))):
-        return bare[0], bare[1] + len(vocabulary)
+    if exact_match := vocabulary.get(key(header)):
+        return exact_match
+    if "%" not in header and (match_without_unit := vocabulary.get(key(_UNIT.sub("", header)))):
+        return match_without_unit[0], match_without_unit[1] + len(vocabulary)
     return None
 
 
 def field_of(header: str, vocabulary: Vocabulary = PRICES) -> str | None:
-    found = match_header(header, vocabulary)
-    return found[0] if found else None
+    match = match_header(header, vocabulary)
+    return match[0] if match else None
 
 
 def clean_symbol(cell: str | None) -> str:
@@ -173,49 +200,66 @@ def lookalike_notes(symbols: Iterable[str], what: str = "Symbols") -> list[str]:
     spellings: dict[str, list[str]] = {}
     for symbol in symbols:
         spellings.setdefault(symbol.casefold().rstrip("."), []).append(symbol)
-    alike = [" and ".join(group) for group in spellings.values() if len(group) > 1]
-    note = f"{what} that differ only in letter case or a final period were kept apart: {some(alike)}."
-    return [note] if alike else []
+    lookalikes = [" and ".join(group) for group in spellings.values() if len(group) > 1]
+    note = f"{what} that differ only in letter case or a final period were kept apart: {some(lookalikes)}."
+    return [note] if lookalikes else []
 
 
 def match_fields(header: Row, settings: Settings, vocabulary: Vocabulary = PRICES) -> dict[str, int]:
     """Each field's column: the one that the user named, or else the one whose header ranks first in `vocabulary`."""
     fields = {
-        field: _find_column(field, str(name), header, settings) for field, name in settings.columns.items() if name
+        field: find_column(str(name), header, f"to read as {field}", _setting_of(field, settings))
+        for field, name in settings.columns.items()
+        if name
     }
-    ranked: dict[str, list[tuple[int, int]]] = {}
-    for at, cell in enumerate(header):
-        found = match_header(cell, vocabulary)
-        if found and found[0] not in settings.columns and at not in fields.values():
-            ranked.setdefault(found[0], []).append((found[1], at))
-    for field, choices in ranked.items():
-        (rank, at), *others = sorted(choices)
+    candidates: dict[str, list[tuple[int, int]]] = {}
+    for column, cell in enumerate(header):
+        match = match_header(cell, vocabulary)
+        if match and match[0] not in settings.columns and column not in fields.values():
+            candidates.setdefault(match[0], []).append((match[1], column))
+    for field, choices in candidates.items():
+        (rank, column), *others = sorted(choices)
         if others and others[0][0] == rank:
+            rival = others[0][1]
             raise InputError(
-                f"columns {at + 1} ({quoted(header[at])}) and {others[0][1] + 1} ({quoted(header[others[0][1]])}) "
-                f"could both be the {field}. " + settings.remedy("columns", f"{field}={at + 1}")
+                f"columns {column + 1} ({quoted(header[column])}) and {rival + 1} ({quoted(header[rival])}) "
+                f"could both be the {field}. " + settings.remedy("columns", f"{field}={column + 1}")
             )
-        fields[field] = at
+        fields[field] = column
+    if settings.prefer_permno and (permno := permno_beside_tickers(header, fields, settings)) is not None:
+        fields["symbol"] = permno
     return fields
 
 
-def _find_column(field: str, name: str, header: Row, settings: Settings) -> int:
+def permno_beside_tickers(header: Row, fields: dict[str, int], settings: Settings) -> int | None:
+    """The column of CRSP's permanent numbers, if the table has tickers too and the user has not chosen between them."""
+    keys = [key(cell) for cell in header]
+    others = [name for name in keys if name != "permno" and field_of(name) == "symbol"]
+    is_chosen = "symbol" in settings.columns or "symbol" in others  # A column named `symbol` says which is meant.
+    return keys.index("permno") if "permno" in keys and "symbol" in fields and others and not is_chosen else None
+
+
+def _setting_of(field: str, settings: Settings) -> str:
+    return "--column (`columns`)" if settings.has_flags else "`known`" if field == "published" else "`columns`"
+
+
+def find_column(name: str, header: Row, purpose: str, setting: str) -> int:
+    """The column that the user named in `setting`, by its header or its number."""
     if name.strip() in header:
         return header.index(name.strip())
     if key(name) and key(name) in (keys := [key(cell) for cell in header]):
         return keys.index(key(name))
     if name.isdecimal() and 1 <= int(name) <= len(header):
         return int(name) - 1
-    setting = "--column (`columns`)" if settings.has_flags else "`known`" if field == "published" else "`columns`"
     raise InputError(
-        f"it has no column {name!r} to read as {field}. Correct {setting}: "
+        f"it has no column {name!r} {purpose}. Correct {setting}: "
         f"the file has {some(filter(None, header), 15) or counted(len(header), 'unnamed column')}."
     )
 
 
-def symbols_at(body: Body, at: int, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def symbols_at(body: Body, column: int, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """The symbols in a column: a code for each row in the mask `rows`, and the names that the codes index."""
-    codes, cells = distinct(body.columns[at])
+    codes, cells = distinct(body.columns[column])
     check_limit(len(cells), "symbols")
     names = [clean_symbol(cell) for cell in cells.cast(pa.string()).to_pylist()]
     if (nameless := rows & np.array([not name for name in names], bool)[codes]).any():

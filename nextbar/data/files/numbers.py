@@ -27,6 +27,7 @@ _DIGITS = {
     for mark, group in (".,", ",.")
 }
 _NUMBER_LIKE = re.compile(r"[-+−(]?(\D{0,3}[$€£¥₹₩] ?|[A-Z]{3} )?-?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\D{0,4}")
+_UNGROUPED_THOUSANDS = r"^\d{4}"  # a number that begins with four digits in a row
 _MARKS = {".": "point", ",": "comma"}
 
 
@@ -64,19 +65,20 @@ def read_numbers(column: pa.ChunkedArray, mark: str) -> Numbers:
     cells = _normalize(cells)
     parts = pc.extract_regex(cells, _PARTS)
     sign, inner, digits, exponent, suffix = parts.flatten()
-    readable = pc.match_substring_regex(digits, _DIGITS[mark])
+    is_readable = pc.match_substring_regex(digits, _DIGITS[mark])
     digits = pc.replace_substring(pc.replace_substring_regex(digits, rf"[^\d{mark}]", ""), mark, ".")
     # A suffix becomes an exponent, so that 1.15M is exactly 1,150,000.
     powers = pa.array([f"e{power}" for power in _POWERS.values()])
     power = powers.take(pc.index_in(suffix, pa.array(list(_POWERS))))
-    spelled = pc.binary_join_element_wise(digits, pc.coalesce(power, exponent), "")
-    values = pc.if_else(readable, spelled, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    spellings = pc.binary_join_element_wise(digits, pc.coalesce(power, exponent), "")
+    values = pc.if_else(is_readable, spellings, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     values = np.where(as_mask(pc.equal(sign, "-")) | as_mask(pc.equal(inner, "-")), -values, values)
     for word, value in (("inf", np.inf), ("-inf", -np.inf)):
         values[as_mask(pc.is_in(cells, pa.array([word, word + "inity"])))] = value
-    absent = matches(cells, _NO_VALUE)
-    unreadable, marked = np.isnan(values) & ~absent, absent & as_mask(pc.not_equal(cells, ""))
-    return Numbers(values[codes], np.flatnonzero(unreadable[codes]), np.flatnonzero(marked[codes]))
+    is_missing = matches(cells, _NO_VALUE)
+    is_unreadable = np.isnan(values) & ~is_missing
+    is_marker = is_missing & as_mask(pc.not_equal(cells, ""))
+    return Numbers(values[codes], np.flatnonzero(is_unreadable[codes]), np.flatnonzero(is_marker[codes]))
 
 
 def as_digits(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -115,8 +117,8 @@ def evident_mark(columns: list[pa.ChunkedArray]) -> str | None:
 def _first_ambiguous(column: pa.ChunkedArray) -> int | None:
     """The first row, such as 1.234, whose value depends on which mark is the decimal one."""
     codes, cells = distinct(column)
-    ambiguous = matches(_digits(cells), r"^[1-9]\d{0,2}[.,]\d{3}$")
-    return int(ambiguous[codes].argmax()) if ambiguous.any() else None
+    is_ambiguous = matches(_digits(cells), r"^[1-9]\d{0,2}[.,]\d{3}$")
+    return int(is_ambiguous[codes].argmax()) if is_ambiguous.any() else None
 
 
 def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
@@ -146,23 +148,21 @@ def decimal_mark(table: Table, body: Body, columns: Iterable[int], settings: Set
     """The stated or inferred decimal mark of these columns. None if both marks give the same values."""
     if settings.decimal:
         return settings.decimal
-    texts = {at: body.columns[at] for at in columns if is_text(body.columns[at])}
+    texts = {column: body.columns[column] for column in columns if is_text(body.columns[column])}
     if mark := evident_mark(list(texts.values())):
         return mark
-    ambiguous = {at: row for at, column in texts.items() if (row := _first_ambiguous(column)) is not None}
-    if not ambiguous:
+    ambiguous_rows = {column: row for column, cells in texts.items() if (row := _first_ambiguous(cells)) is not None}
+    if not ambiguous_rows:
         return None
     percents = [cell.strip()[:-1] for row in table.head for cell in row if cell.strip().endswith("%")]
     if mark := evident_mark([pa.chunked_array([percents], pa.string())]):
         return mark
-    at, row = next(iter(ambiguous.items()))
-    cell = quoted(texts[at][row])
-    # Software that groups digits with points also quotes its numbers or uses semicolons, and groups all of them.
-    ungrouped = any(not _all_match(column, r"^\d{0,3}(\D|$)") for column in texts.values())
-    plain = table.unquoted_separator == "," or (table.unquoted_separator in ("\t", " ", "|") and ungrouped)
+    column, row = next(iter(ambiguous_rows.items()))
+    cell = quoted(texts[column][row])
     # Prices all have decimals or none do. Whole and fractional numbers of shares are mixed.
     with_point = r"^[^,]*$" if settings.reads == "holdings" else r"\."
-    if plain and all(_all_match(texts[column], with_point) for column in ambiguous):
+    have_points = all(_all_match(texts[cells], with_point) for cells in ambiguous_rows)
+    if have_points and _rules_out_grouping(table.unquoted_separator, texts.values()):
         remedy = settings.remedy("decimal", "','")
         notes.append(f"took the point in {cell} for a decimal point. Does it group thousands? {remedy}")
         return "."
@@ -172,18 +172,31 @@ def decimal_mark(table: Table, body: Body, columns: Iterable[int], settings: Set
     )
 
 
-def numbers_at(body: Body, at: int, mark: str) -> Numbers:
-    numbers = read_numbers(body.columns[at], mark)
-    if at not in body.stored:
+def _rules_out_grouping(unquoted_separator: str | None, columns: Iterable[pa.ChunkedArray]) -> bool:
+    """Whether the file cannot come from software that groups digits with points.
+
+    Such software has decimal commas, so it puts numbers in quotes or separates them with something other than commas.
+    And it groups every number, so it never writes 1234.
+    """
+    if unquoted_separator in ("\t", " ", "|"):
+        return any(matches(_digits(column.unique()), _UNGROUPED_THOUSANDS).any() for column in columns)
+    return unquoted_separator == ","
+
+
+def numbers_at(body: Body, column: int, mark: str) -> Numbers:
+    numbers = read_numbers(body.columns[column], mark)
+    if column not in body.numeric_cells:
         return numbers
-    values = np.where(np.isnan(body.stored[at]), numbers.values, body.stored[at])
+    values = np.where(np.isnan(body.numeric_cells[column]), numbers.values, body.numeric_cells[column])
     return Numbers(values, numbers.unreadable, numbers.marked)
 
 
-def not_a_number(body: Body, name: str, at: int, row: int, mark: str, settings: Settings, hint: str = "") -> InputError:
-    where = f"{body.place(row)}: {quoted(body.columns[at][row])} under {quoted(name)}"
+def not_a_number(
+    body: Body, name: str, column: int, row: int, mark: str, settings: Settings, hint: str = ""
+) -> InputError:
+    where = f"{body.place(row)}: {quoted(body.columns[column][row])} under {quoted(name)}"
     other = "," if mark == "." else "."
-    if not read_numbers(body.columns[at].slice(row, 1), other).unreadable.size:
+    if not read_numbers(body.columns[column].slice(row, 1), other).unreadable.size:
         return InputError(
             f"{where} does not fit a decimal {_MARKS[mark]}. Write all numbers alike, or state the mark. "
             + settings.remedy("decimal", f"'{other}'")

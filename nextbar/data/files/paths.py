@@ -21,20 +21,20 @@ def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
     """The files to read, each once, and notes on the files of other kinds that were skipped."""
     files: dict[Path, Path] = {}
     notes = []
-    for given in paths:
-        if not isinstance(given, str | PathLike) or not str(given).strip():
+    for path in paths:
+        if not isinstance(path, str | PathLike) or not str(path).strip():
             raise InputError(
-                f"Expected the path of a file, a folder or a glob, not {type(given).__name__} {given!r:.40}."
+                f"Expected the path of a file, a folder or a glob, not {type(path).__name__} {path!r:.40}."
             )
         try:
-            found, others = _files_at(Path(given).expanduser())
+            found_files, others = _files_at(Path(path).expanduser())
         except LimitError as error:
-            raise InputError(f"{given}: {error}") from None
+            raise InputError(f"{path}: {error}") from None
         except (OSError, RuntimeError) as error:
-            raise InputError(f"{given!s:.200} cannot be opened: {getattr(error, 'strerror', error)}.") from None
+            raise InputError(f"{path!s:.200} cannot be opened: {getattr(error, 'strerror', error)}.") from None
         if others:
-            notes.append(f"{given}: skipped {counted(len(others), 'item')} of other kinds: {some(others)}.")
-        for file in found:
+            notes.append(f"{path}: skipped {counted(len(others), 'item')} of other kinds: {some(others)}.")
+        for file in found_files:
             files.setdefault(file.resolve(), file)
     if not files:
         raise InputError("No file was given. Name a file, a folder or a glob.")
@@ -77,14 +77,16 @@ def _files_at(path: Path) -> tuple[list[Path], list[str]]:
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
     # Excel keeps a ~$ file beside a workbook that is open.
-    hidden = re.compile(r"(^|/)(\.|~\$)")
+    hidden_name = re.compile(r"(^|/)(\.|~\$)")
     try:
-        entries = (entry for entry in folder.glob(pattern) if not hidden.search(entry.relative_to(folder).as_posix()))
-        shown = list(islice(entries, LIMITS["files"] + 1))
+        entries = (
+            entry for entry in folder.glob(pattern) if not hidden_name.search(entry.relative_to(folder).as_posix())
+        )
+        visible_entries = list(islice(entries, LIMITS["files"] + 1))
     except ValueError as error:
         raise InputError(f"{folder / pattern}: {error}.") from None
-    check_limit(len(shown), "files")
-    return sorted(shown)
+    check_limit(len(visible_entries), "files")
+    return sorted(visible_entries)
 
 
 def _is_price_file(path: Path) -> bool:
@@ -100,8 +102,8 @@ def file_labels(files: list[Path]) -> dict[Path, str]:
 def symbol_of(path: Path) -> str:
     """The file's name without its extension, or the value of a partition folder such as symbol=KO."""
     for folder in path.parent.parts[::-1]:
-        if found := re.fullmatch(r"(?:symbol|ticker)=(.+)", folder, re.IGNORECASE):
-            return clean_symbol(unquote(found[1]))
+        if match := re.fullmatch(r"(?:symbol|ticker)=(.+)", folder, re.IGNORECASE):
+            return clean_symbol(unquote(match[1]))
     name = re.sub(r"\.(csv|tsv|tab|txt|dat|prn|xls[xm]?|parquet|pq)$", "", path.name, flags=re.IGNORECASE)
     # Browsers save ^GSPC as %5EGSPC. Bytes that the locale could not decode would break every later step.
     return clean_symbol(unquote(name.encode(errors="surrogateescape").decode(errors="replace"))) or path.name

@@ -21,7 +21,7 @@ from nextbar.data.files.formats import ZONES, open_file, open_frame, zones_of
 from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.names import clean_symbol, key
 from nextbar.data.files.paths import expand, file_labels, symbol_of
-from nextbar.data.files.settings import FIELDS, LimitError, Settings, check_limit
+from nextbar.data.files.settings import FIELDS, LimitError, Settings, Where, check_limit
 from nextbar.data.files.table import NoTableError, Table, quoted
 from nextbar.data.loaded import ALL_EXTRA, CURRENCY, NO_EXTRA, Exclusion, Extra, Loaded
 from nextbar.errors import DataWarning, InputError, some
@@ -47,6 +47,7 @@ def read_bars(
     decimal: str | None = None,
     encoding: str | None = None,
     extra: Sequence[str] | str | None = None,
+    where: Where | None = None,
 ) -> pd.DataFrame:
     """Reads daily bars from CSV, TSV, text, xlsx or Parquet files.
 
@@ -61,6 +62,7 @@ def read_bars(
         encoding: The encoding of text files that are not UTF-8, such as `"shift_jis"`.
         extra: Other columns to keep, such as `["pe", "sector"]`, or `"all"`. A column that holds only numbers is
             returned as floats, and any other as text.
+        where: Keep only the rows with these values, such as `{"SERIES": "EQ"}` or `{"SHRCD": [10, 11]}`.
 
     Returns:
         A frame sorted by symbol and date, with `date`, `symbol`, `close`, and whichever of `open`, `high`, `low`,
@@ -74,9 +76,15 @@ def read_bars(
     names = [] if extra in (None, "all") else [extra] if isinstance(extra, str) else extra
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise InputError(f"extra must be a list of headers, like ['pe'], or 'all', not {extra!r}.")
-    wanted = ALL_EXTRA if extra == "all" else Extra(either=(*names, CURRENCY))
+    extra_columns = ALL_EXTRA if extra == "all" else Extra(either=(*names, CURRENCY))
     loaded = load_files(
-        paths, columns=columns, date_format=date_format, decimal=decimal, encoding=encoding, extra=wanted
+        paths,
+        columns=columns,
+        date_format=date_format,
+        decimal=decimal,
+        encoding=encoding,
+        extra=extra_columns,
+        where=where,
     )
     bars = _named_as_asked(loaded, names)
     if loaded.timezones:
@@ -87,13 +95,15 @@ def read_bars(
 
 
 def _named_as_asked(loaded: Loaded, names: Sequence[str]) -> pd.DataFrame:
-    found = {key(column): column for column in loaded.bars}
-    if lacking := [name for name in names if key(name) not in found]:
+    headers_by_key = {key(column): column for column in loaded.bars}
+    if missing_names := [name for name in names if key(name) not in headers_by_key]:
         raise InputError(
-            f"There is no column {lacking[0]!r} to keep. Correct `extra`: the columns are "
+            f"There is no column {missing_names[0]!r} to keep. Correct `extra`: the columns are "
             f"{some([*loaded.bars, *loaded.unused], 30)}."
         )
-    return loaded.bars.rename(columns={found[key(name)]: name for name in names if found[key(name)] not in FIELDS})
+    return loaded.bars.rename(
+        columns={headers_by_key[key(name)]: name for name in names if headers_by_key[key(name)] not in FIELDS}
+    )
 
 
 def as_bars(
@@ -103,12 +113,22 @@ def as_bars(
     date_format: str | None = None,
     decimal: str | None = None,
     extra: Extra = NO_EXTRA,
+    where: Where | None = None,
+    prefer_permno: bool = True,
 ) -> Loaded:
     """Converts a caller's DataFrame to the form of `Loaded.bars`, by the rules for files, without changing it."""
     if not isinstance(frame, pd.DataFrame):
         hint = " Read a file with nextbar.read_bars(path)." if isinstance(frame, str | Path) else ""
         raise InputError(f"Bars must be a pandas DataFrame with date and close, not {type(frame).__name__}.{hint}")
-    settings = Settings(columns or {}, date_format, decimal or ".", extra=extra, in_memory=True)
+    settings = Settings(
+        columns or {},
+        date_format,
+        decimal or ".",
+        extra=extra,
+        in_memory=True,
+        where=where or {},
+        prefer_permno=prefer_permno,
+    )
     settings = replace(settings, columns=_pending_renames(settings.columns, frame))
     table = open_frame(frame, settings)
     try:
@@ -117,7 +137,7 @@ def as_bars(
             types = {"date": "datetime64[ns]", "symbol": "str", **dict.fromkeys(fields, "float64")}
             return Loaded(pd.DataFrame(columns=list(types)).astype(types))
         parts = read_table(table, UNNAMED, "Bars", settings)
-        loaded = merge(parts, summarize_notes(notes_of(parts)))
+        loaded = merge(parts, settings, summarize_notes(notes_of(parts)))
         return replace(loaded, timezones=loaded.timezones or zones_of(frame))
     except InputError as error:
         raise InputError(f"Bars: {error}") from None
@@ -142,12 +162,16 @@ def load_files(
     encoding: str | None = None,
     extra: Extra = NO_EXTRA,
     cache: Path | None = None,
+    where: Where | None = None,
+    prefer_permno: bool = True,
 ) -> Loaded:
     """Like `read_bars`, but returns the notes and exclusions with the bars instead of warning.
 
     When there are many files, those that have not changed since the last call are taken from the folder `cache`.
     """
-    settings = Settings(columns or {}, date_format, decimal, encoding, extra)
+    settings = Settings(
+        columns or {}, date_format, decimal, encoding, extra, where=where or {}, prefer_permno=prefer_permno
+    )
     try:
         return _load(paths, settings, cache)
     except LimitError as error:  # `read_file` and `expand` report a limit that one file or folder passes by itself.
@@ -156,29 +180,30 @@ def load_files(
 
 def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None) -> Loaded:
     files, notes = expand(paths)
-    whole, rows = FileBars(), 0
+    all_files = FileBars()
+    rows = 0
     with closing(read_each(file_labels(files), settings, cache)) as readings:
         for reading in readings:
-            whole.parts += reading.parts
-            whole.notes += reading.notes
-            whole.excluded += reading.excluded
+            all_files.parts += reading.parts
+            all_files.notes += reading.notes
+            all_files.excluded += reading.excluded
             rows += sum(len(part.days) for part in reading.parts)
             check_limit(rows, "rows")
             capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
-    if not whole.parts:
-        causes = [each.reason for each in whole.excluded]
+    if not all_files.parts:
+        causes = [each.reason for each in all_files.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
         raise InputError("\n".join(count + causes[:_MOST_CAUSES]))
-    notes += summarize_notes(whole.notes)
-    unnamed = Counter(part.symbols[0] for part in whole.parts if not part.named)
-    if joined := [symbol for symbol, count in unnamed.items() if count > 1]:
-        notes.append(f"Files or sheets of the same name were joined into one symbol: {some(joined)}.")
+    notes += summarize_notes(all_files.notes)
+    unnamed_counts = Counter(part.symbols[0] for part in all_files.parts if not part.named)
+    if joined_symbols := [symbol for symbol, count in unnamed_counts.items() if count > 1]:
+        notes.append(f"Files or sheets of the same name were joined into one symbol: {some(joined_symbols)}.")
     # If other files supply the symbol of an unreadable file, the symbol stays and the file gets a note.
-    supplied = {symbol for part in whole.parts for symbol in part.symbols}
-    notes += [f"Left out {each.reason}" for each in whole.excluded if each.symbol in supplied]
-    excluded = [each for each in whole.excluded if each.symbol not in supplied]
+    supplied_symbols = {symbol for part in all_files.parts for symbol in part.symbols}
+    notes += [f"Left out {each.reason}" for each in all_files.excluded if each.symbol in supplied_symbols]
+    excluded = [each for each in all_files.excluded if each.symbol not in supplied_symbols]
     pa.default_memory_pool().release_unused()  # Arrow would otherwise keep the memory that held the files' text.
-    return merge(whole.parts, notes, excluded)
+    return merge(all_files.parts, settings, notes, excluded)
 
 
 @dataclass
@@ -210,7 +235,9 @@ def notes_of(parts: list[TableBars]) -> list[tuple[str, str]]:
 
 
 def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Settings) -> FileBars:
-    parts, skipped, failed = [], [], []
+    parts = []
+    skipped_sheets = []
+    failures = []
     for sheet in sheets:
         name = clean_symbol(sheet.sheet)
         where = f"{label}, sheet {name}"
@@ -219,22 +246,22 @@ def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Setting
         except LimitError:
             raise
         except NoTableError:
-            skipped += [name] if any(map(any, sheet.head)) else []
+            skipped_sheets += [name] if any(map(any, sheet.head)) else []
         except InputError as error:
-            failed.append(Exclusion(name, f"{where}: {error}"))
-    if not parts and not failed:
+            failures.append(Exclusion(name, f"{where}: {error}"))
+    if not parts and not failures:
         raise InputError(
             "no sheet has a table of dates and prices. "
             + settings.remedy("columns", "date=HEADER --column close=HEADER")
         )
     notes = notes_of(parts)
-    if skipped:
-        notes.append((label, f"skipped sheets with no table of prices: {some(skipped)}."))
-    if len(parts) == 1 and not failed and not parts[0].named:
+    if skipped_sheets:
+        notes.append((label, f"skipped sheets with no table of prices: {some(skipped_sheets)}."))
+    if len(parts) == 1 and not failures and not parts[0].named:
         parts = [replace(parts[0], symbols=[symbol])]
     elif by_sheet := [part.symbols[0] for part in parts if not part.named]:
         notes.append((label, f"took the sheets' names for symbols: {some(by_sheet)}."))
-    return FileBars(parts, notes, failed)
+    return FileBars(parts, notes, failures)
 
 
 def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -> Generator[FileBars, None, None]:
@@ -246,10 +273,10 @@ def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -
     from joblib.externals import loky
 
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-    read = partial(_read_cached, cache=cache, code=code.hexdigest()) if cache else read_file
+    read_one = partial(_read_cached, cache=cache, code=code.hexdigest()) if cache else read_file
     pool = loky.ProcessPoolExecutor(min(loky.cpu_count(), _MOST_WORKERS))
     try:
-        readings = pool.map(partial(read, settings=settings), labels, labels.values(), chunksize=10)
+        readings = pool.map(partial(read_one, settings=settings), labels, labels.values(), chunksize=10)
         for done, reading in enumerate(readings, 1):
             progress.count("Read", done, len(labels))
             yield reading
@@ -261,7 +288,8 @@ def _read_cached(file: Path, label: str, settings: Settings, cache: Path, code: 
     """`read_file` through a cache entry, which is valid until the file, the settings or the reader's code change."""
     entry = cache / hashlib.sha256(os.fsencode(file.absolute())).hexdigest()[:32]
     try:
-        content, rules = file.read_bytes(), (label, repr(settings), code)
+        content = file.read_bytes()
+        rules = (label, repr(settings), code)
     except OSError:
         return read_file(file, label, settings)
     with suppress(Exception):  # A missing or damaged entry only means that the file is read again.
@@ -269,8 +297,8 @@ def _read_cached(file: Path, label: str, settings: Settings, cache: Path, code: 
         begins_the_same = stamp == (hashlib.sha256(content[:size]).digest(), rules)
         if begins_the_same and size == len(content):
             return reading
-        if begins_the_same and (longer := _with_new_lines(reading, content, size, settings)):
-            return longer
+        if begins_the_same and (longer_reading := _with_new_lines(reading, content, size, settings)):
+            return longer_reading
     reading = read_file(file, label, settings)
     with suppress(OSError):
         if file.read_bytes() == content:  # It may have been written to meanwhile.
@@ -285,17 +313,18 @@ def summarize_notes(notes: list[tuple[str, str]]) -> list[str]:
         # Notes count as similar if their first three lower-case words are the same.
         kinds.setdefault(tuple(re.findall(r"(?<!\S)([a-z]+?)s?\b", note)[:3]), []).append((label, note))
     summary = []
-    for alike in kinds.values():
-        others = list(dict.fromkeys(label for label, _ in alike))[1:]
+    for similar_notes in kinds.values():
+        others = list(dict.fromkeys(label for label, _ in similar_notes))[1:]
         if len(others) < _MOST_SIMILAR_NOTES:
-            summary += [f"{label}: {note}" for label, note in alike]
+            summary += [f"{label}: {note}" for label, note in similar_notes]
         else:
-            label, note = alike[0]
+            label, note = similar_notes[0]
             summary.append(f"{label}: {note} {len(others):,} more have a note like this: {some(others, 3)}.")
     return summary
 
 
-_DAY, _NUMBER = re.compile(r"(19|20)\d\d-\d\d-\d\d"), re.compile(r"\d+(\.\d+)?")
+_DAY = re.compile(r"(19|20)\d\d-\d\d-\d\d")
+_NUMBER = re.compile(r"\d+(\.\d+)?")
 
 
 def _with_new_lines(reading: FileBars, content: bytes, size_read: int, settings: Settings) -> FileBars | None:
@@ -303,7 +332,8 @@ def _with_new_lines(reading: FileBars, content: bytes, size_read: int, settings:
 
     Returns None unless the file has one symbol, commas, ISO dates in order and a plain number in every cell.
     """
-    if reading.notes or reading.excluded or len(reading.parts) != 1 or settings.date_format or settings.decimal:
+    has_settings = settings.date_format or settings.decimal or settings.where
+    if reading.notes or reading.excluded or len(reading.parts) != 1 or has_settings:
         return None
     (part,) = reading.parts
     header = [quoted(cell) for cell in content[: content.index(b"\n")].decode(settings.codec).rstrip("\r").split(",")]
@@ -323,13 +353,13 @@ def _with_new_lines(reading: FileBars, content: bytes, size_read: int, settings:
     if not as_before or (days[1:] <= days[:-1]).any():
         return None
     rows_now = len(part.days) + len(days) - 1
-    longer = replace(
+    longer_part = replace(
         part,
         days=np.append(part.days, days[1:]),
         codes=np.resize(part.codes, rows_now),
         values={field: np.append(part.values[field], new[1:]) for field, new in values.items()},
     )
-    return FileBars([longer])
+    return FileBars([longer_part])
 
 
 def _parse_strictly(cells: tuple[str, ...], form: re.Pattern[str], dtype: np.dtype) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The options that say how to read an ambiguous file, and the limits on the size of the input."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
@@ -24,13 +24,15 @@ LIMITS = {
 HEAD_ROWS = 100  # The header and the first bar must be within this many rows of the top.
 FIELDS = ("date", "symbol", *VALUE_COLUMNS)
 TABLE_KEYS = ("date", "symbol", "published")
-_MEMBER_FIELDS = ("symbol", "first", "last")
+_MEMBER_FIELDS = ("symbol", "first", "last", "date", "added", "removed", "action")
 _HOLDING_FIELDS = ("symbol", "shares", "side")
 _FRAME_REMEDIES = {
     "columns": "Rename the frame's columns: bars need date and close.",
     "date_format": "Convert the column with pandas.to_datetime first.",
     "decimal": "Convert the column with pandas.to_numeric first.",
+    "where": "Filter the frame first.",
 }
+Where = Mapping[str, str | int | Sequence[str | int]]  # by header: the value, or the values, of the rows to keep
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Settings:
     extra: Extra = NO_EXTRA
     in_memory: bool = False  # whether the input is a DataFrame and not a file
     reads: Literal["bars", "table", "universe", "holdings"] = "bars"
+    where: Where = field(default_factory=dict)
+    prefer_permno: bool = False  # whether PERMNO is the symbol in a table that has tickers too
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping):
@@ -57,6 +61,8 @@ class Settings:
                 raise InputError(
                     f"{unknown('column', str(name), _MEMBER_FIELDS)} Put the field first: {{first: Added}}."
                 )
+        if not isinstance(self.where, Mapping) or not all(map(self.values_of, self.where)):
+            raise InputError(f"where must map headers to values, like {{'SERIES': 'EQ'}}: {self.where!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and not _is_full_date_format(self.date_format):
@@ -79,10 +85,15 @@ class Settings:
     def has_flags(self) -> bool:
         return self.reads in ("bars", "holdings")
 
+    def values_of(self, header: str) -> list[str]:
+        """The values that `where` allows under a header."""
+        values = self.where[header]
+        return [str(value) for value in (values if isinstance(values, list | tuple | set) else [values])]
+
     def remedy(self, setting: str, example: str) -> str:
         """A sentence that tells the user how to set an option. For `columns`, `example` is like "close=HEADER"."""
         if not self.has_flags:
-            example = f"{{{example.replace('=', ': ')}}}" if setting == "columns" else example
+            example = f"{{{example.replace('=', ': ')}}}" if setting in ("columns", "where") else example
             return f"Set the {self.reads}'s `{setting}` to {example}."
         if self.in_memory:
             return _FRAME_REMEDIES[setting]

@@ -63,9 +63,12 @@ class Layout:
         """For each symbol in `series`, the headers of the columns that hold no field, by column number."""
         used = set(self.used)
         if self.symbol_headers:
-            return {name: {at: own[at] for at in own if at not in used} for name, own in self.symbol_headers.items()}
-        shared = {at: name for at, name in enumerate(self.header) if at not in used}
-        return dict.fromkeys(self.series, shared)
+            return {
+                name: {column: headers[column] for column in headers if column not in used}
+                for name, headers in self.symbol_headers.items()
+            }
+        shared_headers = {column: name for column, name in enumerate(self.header) if column not in used}
+        return dict.fromkeys(self.series, shared_headers)
 
 
 @dataclass(frozen=True)
@@ -74,23 +77,24 @@ class Body:
 
     columns: dict[int, pa.ChunkedArray]
     place: Callable[[int], str]  # where a row is in the file, such as "line 7"
-    stored: dict[int, np.ndarray] = field(default_factory=dict)  # a workbook's numeric cells, NaN elsewhere
+    numeric_cells: dict[int, np.ndarray] = field(default_factory=dict)  # a workbook's numeric cells, NaN elsewhere
     notes: tuple[str, ...] = ()
 
     def only(self, rows: np.ndarray, columns: Collection[int]) -> "Body":
         """A copy with only `columns`, and only the rows where the mask `rows` is true."""
-        kept, place = np.flatnonzero(rows), self.place
+        kept_rows = np.flatnonzero(rows)
+        place = self.place
         return Body(
-            {at: self.columns[at].filter(rows) for at in columns},
-            lambda row: place(int(kept[row])),
-            {at: self.stored[at][rows] for at in columns if at in self.stored},
+            {column: self.columns[column].filter(rows) for column in columns},
+            lambda row: place(int(kept_rows[row])),
+            {column: self.numeric_cells[column][rows] for column in columns if column in self.numeric_cells},
         )
 
-    def text(self, at: int) -> pa.ChunkedArray:
+    def text(self, column: int) -> pa.ChunkedArray:
         """A column's cells as trimmed text, with "" for an empty cell."""
-        cells = self.columns[at].cast(pa.string())
-        if at in self.stored:
-            cells = pc.coalesce(cells, pa.array(self.stored[at], from_pandas=True).cast(pa.string()))
+        cells = self.columns[column].cast(pa.string())
+        if column in self.numeric_cells:
+            cells = pc.coalesce(cells, pa.array(self.numeric_cells[column], from_pandas=True).cast(pa.string()))
         return pc.utf8_trim_whitespace(cells.fill_null(""))
 
 
@@ -138,7 +142,7 @@ def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
 
 def row_width(row: Row) -> int:
     """The number of cells up to the last that is not empty."""
-    return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
+    return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
 
 
 def title_notes(above: list[Row]) -> list[str]:
