@@ -190,7 +190,10 @@ class Book:
             return self._rows(*at, fill=fill, price=price, shares=value / price, value=value, cost=cost)
 
         cost, grid = self.charges.of(self.traded)[filled], self.grid
-        trades = table(np.nonzero(filled), grid.at_open[filled], grid.fill_price[filled], self.traded[filled], cost)
+        (row, column), at_open = np.nonzero(filled), grid.at_open[filled]
+        if grid.same_close:
+            row, at_open = row - at_open, np.zeros_like(at_open)
+        trades = table((row, column), at_open, grid.fill_price[filled], self.traded[filled], cost)
         if not len(exits := self.exits):
             return trades
         kind = np.full(len(exits), kinds.index("barrier"))

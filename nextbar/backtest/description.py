@@ -7,7 +7,7 @@ import numpy as np
 from nextbar.backtest.account import Book
 from nextbar.backtest.lots import whole_lots
 from nextbar.backtest.market import VOLATILITY_DAYS
-from nextbar.backtest.results import BookShape
+from nextbar.backtest.results import SAME_CLOSE, BookShape
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BASIS_POINTS, BETA, ESTIMATE, BacktestSettings
 
@@ -160,5 +160,7 @@ def delisting_notes(book: Book, rerun: Callable[[float], Book]) -> list[str]:
 
 def fills_used(book: Book) -> str:
     """Where the trades filled, or would have filled if there were none."""
+    if book.grid.same_close:
+        return SAME_CLOSE
     at_open = book.grid.at_open[book.traded != 0 if book.traded.any() else book.grid.has_bar]
     return "next open" if at_open.all() else "next open or close" if at_open.any() else "next close"

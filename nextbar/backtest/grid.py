@@ -32,6 +32,7 @@ class PriceGrid:
     not_yet_listed: np.ndarray
     delisted: np.ndarray  # from the date after a listing's last bar, until a new listing
     cashed_out: np.ndarray  # the date after a listing's last bar, on which a position has become cash
+    same_close: bool = False  # an "open" is the close before it, at which its orders were decided
 
     @property
     def listed(self) -> np.ndarray:
@@ -60,7 +61,7 @@ class PriceGrid:
 
     def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
-        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "timeline")}
+        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "timeline", "same_close")}
         return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def at_next_bar(self, decided: np.ndarray) -> np.ndarray:
@@ -100,16 +101,19 @@ def lay_out(
     if repeated.any():
         raise InputError(f"More than one bar for {_places(bars[repeated])}. Keep one bar for each symbol and date.")
 
-    opens, close = prices["open"].to_numpy(), prices["close"].to_numpy()
+    close = prices["close"].to_numpy()
     starts, listing = series_starts(bars), listing_starts(bars)
     # The bar before decides where an order fills. A listing's first bar has none, so it decides for itself.
     decides = prices["fill_at_open"].to_numpy()
     wants_open = np.where(listing, decides, np.roll(decides, 1))
+    if fill == "same_close":
+        # An order that was decided on a date without a bar cannot go back to the close before.
+        wants_open &= np.diff(row, prepend=-1) == 1
     fills = fills_on(prices, np.arange(len(prices)), wants_open)
     at_open, fill_price = fills.at_open, fills.price
     # No return spans a break: a position comes out of it at the value with which it went in.
     last_close = np.where(starts, fill_price, np.roll(close, 1))
-    opening = np.where(at_open, opens, last_close)
+    opening = np.where(at_open, fill_price, last_close)
 
     cells = row * len(symbols) + column
 
@@ -140,6 +144,7 @@ def lay_out(
         not_yet_listed=np.arange(len(dates))[:, None] < row[first_bar],
         delisted=latest_row(cashed_out) > latest_row(has_bar),
         cashed_out=cashed_out,
+        same_close=fill == "same_close",
     )
 
 

@@ -11,6 +11,8 @@ import pandas as pd
 from nextbar.study.timeline import Timeline
 from nextbar.study.trading import BacktestSettings
 
+SAME_CLOSE = "close that they were decided on"
+
 
 @dataclass(frozen=True)
 class Statistics:
@@ -103,7 +105,7 @@ class Backtest:
     start: pd.Timestamp  # the first traded date
     end: pd.Timestamp
     periods_per_year: int
-    fills: str  # "next open", "next close" or "next open or close"
+    fills: str  # "next open", "next close", "next open or close" or SAME_CLOSE
     strategy: Statistics
     benchmark_name: str  # "buy and hold", "cash" or a symbol
     benchmark: Statistics  # cash has a Sharpe ratio of 0

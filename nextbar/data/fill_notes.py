@@ -30,6 +30,16 @@ def fill_remarks(data: MarketData) -> Remarks:
         notes.append(
             f"`fill: open` cannot apply to {lacking}, whose bars have no opens. Their orders fill at the close."
         )
+    if data.fill == "same_close":
+        assumptions.append(
+            "Orders are assumed to fill at the close that they are decided on (`fill: same_close`), as in the "
+            "literature. Nobody can quite do that, and `fill: close` shows what is left a bar later."
+        )
+    elif data.fill == "auto" and data.timeline.trading_days > 1 and prices["fill_at_open"].mean() < 0.5:
+        assumptions.append(
+            f"The bars have no usable opens, so orders fill at the next close, which skips a whole "
+            f"{data.timeline.name}. Set `fill: same_close` to trade at once, as the literature does."
+        )
 
     for blocks, what in (((LIMIT_UP, LIMIT_DOWN), "locked at a price limit"), ((NO_VOLUME,), "with no trade")):
         if (blocked := prices["open_block"].isin(blocks) | prices["close_block"].isin(blocks)).any():

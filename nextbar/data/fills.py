@@ -15,7 +15,9 @@ from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_star
 from nextbar.errors import InputError, some
 from nextbar.study.timeline import DAY, Timeline, elapsed_days
 
-Fill = Literal["auto", "open", "close"]
+Fill = Literal["auto", "open", "close", "same_close"]
+# With `same_close`, each bar counts as opening at the close before it. This column of the prices holds that close.
+LAST_CLOSE = "last_close"
 
 # A column of the bars that is True for an index whose symbol does not begin with ^. Stored bars keep it.
 OF_AN_INDEX = "of_an_index"
@@ -37,7 +39,7 @@ LIMIT_TOLERANCE = 0.1  # a move within this share of the limit is at the limit
 THIN_SHARE = 0.01  # a symbol with more one-priced quiet bars than this, per bar with a range, is thin and not locked
 
 HOLIDAY_DAYS = 7  # A symbol whose daily bars end this near to the last date may only be on holiday.
-_LEAST_LEFT = 1e-6  # of a delisted price, so that a total loss still has a logarithm
+LEAST_LEFT = 1e-6  # of a delisted price, so that a total loss still has a logarithm
 
 
 def mark_indices(bars: pd.DataFrame, indices: Collection[str]) -> pd.DataFrame:
@@ -83,6 +85,7 @@ def tradable_prices(
     - `fill_at_open`: whether an order decided at this bar's close fills at the next open, not the next close.
     - `open_block`, `close_block`: FREE, or what stops orders at that price.
     - `delisting_return`: on a listing's last bar, what a position earns after that close. NaN on every other bar.
+    - `LAST_CLOSE`, with `same_close` only: it stands in for the open, and `open_block` is then that close's block.
 
     `delisting_return` is one number or one for each bar. `last_date` is the market's, if it has other symbols too.
     """
@@ -101,10 +104,12 @@ def tradable_prices(
     after_last_close[:] = np.nan
     after_last_close[ends] = np.nan_to_num(np.broadcast_to(delisting_return, len(bars))[ends])
     spill.release()
+    columns = {**prices, **converted_prices(prices, bars)}
+    if fill == "same_close":
+        columns[LAST_CLOSE] = spill.spilled(np.where(starts, np.nan, np.roll(columns["close"], 1)))
+        at_open, open_block = np.ones(len(bars), bool), np.roll(close_block, 1)
     marks = {"fill_at_open": at_open, "open_block": open_block, "close_block": close_block}
-    return pd.DataFrame(
-        {**prices, **converted_prices(prices, bars), **marks, "delisting_return": after_last_close}, copy=False
-    )
+    return pd.DataFrame({**columns, **marks, "delisting_return": after_last_close}, copy=False)
 
 
 def stale_opens(bars: pd.DataFrame, prices: pd.DataFrame) -> np.ndarray:
@@ -234,9 +239,8 @@ def fills_on(prices: pd.DataFrame, row: np.ndarray, wants_open: np.ndarray) -> F
 
     `prices` are those of `tradable_prices`.
     """
-    opens, closes, open_block, close_block = (
-        prices[name].to_numpy()[row] for name in ("open", "close", "open_block", "close_block")
-    )
+    names = (LAST_CLOSE if LAST_CLOSE in prices else "open", "close", "open_block", "close_block")
+    opens, closes, open_block, close_block = (prices[name].to_numpy()[row] for name in names)
     at_open = wants_open & ~np.isnan(opens)
     return Fills(row, at_open, np.where(at_open, opens, closes), np.where(at_open, open_block, close_block))
 
@@ -281,7 +285,8 @@ def round_trips(
     wants_open, due = prices["fill_at_open"].to_numpy()[decided], decided + last
     entry, leaving = (fills_from(prices, row, wants_open, decided) for row in (decided + first, due))
     growth = leaving.price / entry.price
-    end = np.where(np.isnan(leaving.price), np.datetime64("NaT", "ns"), dates[leaving.row])
+    same_close = LAST_CLOSE in prices
+    end = np.where(np.isnan(leaving.price), np.datetime64("NaT", "ns"), dates[leaving.row - same_close])
 
     last_bars = np.flatnonzero(np.diff(series, append=-1))
     unusual = np.flatnonzero(np.isnan(growth) | (entry.row >= due))
@@ -290,7 +295,14 @@ def round_trips(
     cancelled = unusual[~is_opened & (due[unusual] <= last_bar)]
     entry.price[cancelled], growth[cancelled], end[cancelled] = np.nan, np.nan, dates[due[cancelled]]
 
-    left = np.maximum(1 + prices["delisting_return"].to_numpy()[last_bar], _LEAST_LEFT)
+    left = np.maximum(1 + prices["delisting_return"].to_numpy()[last_bar], LEAST_LEFT)
+    if same_close:
+        # An exit at the last close needs no later bar, unless a delisting return follows it.
+        is_free = prices["close_block"].to_numpy()[last_bar] == FREE
+        closed = is_opened & (due[unusual] == last_bar + 1) & is_free & (np.isnan(left) | (left == 1))
+        growth[unusual[closed]] = close[last_bar[closed]] / entry.price[unusual[closed]]
+        end[unusual[closed]] = dates[last_bar[closed]]
+        is_opened &= ~closed
     if (is_delisted := is_opened & ~np.isnan(left)).any():
         delisted, last_bar = unusual[is_delisted], last_bar[is_delisted]
         growth[delisted] = close[last_bar] * left[is_delisted] / entry.price[delisted]

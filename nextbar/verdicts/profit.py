@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from nextbar.backtest.performance import NO_VARIATION, deflated_sharpe, period_sharpe
-from nextbar.backtest.results import Backtest, ProfitVerdict
+from nextbar.backtest.results import SAME_CLOSE, Backtest, ProfitVerdict
 from nextbar.data.simulated import on_simulated_prices
 from nextbar.errors import InputError
 from nextbar.study.trading import CASH, choice_in, costs_in
@@ -56,6 +56,11 @@ def judge_profit(
         p_value = max(p_value, chance(net, hindsight.fair_benchmark) or 0)
         sentence = _among_survivors(backtest, net, sentence, by_hindsight=profitable and p_value >= PROFIT_LEVEL)
         profitable = profitable and p_value < PROFIT_LEVEL
+    if backtest.fills == SAME_CLOSE and None not in (now := backtest.strategy.sharpe, late := backtest.day_late.sharpe):
+        sentence += (
+            " Orders were assumed to fill at the close that they are decided on (`fill: same_close`). "
+            f"A bar later, the Sharpe ratio goes from {now:.2f} to {late:.2f}."
+        )
     sentence = on_simulated_prices(sentence) if backtest.is_simulated else sentence
     deflated = _deflate(backtest, trials, trial_sharpes)
     return ProfitVerdict(profitable, deflated, trials, sentence, p_value, backtest.benchmark_name, bool(hindsight))

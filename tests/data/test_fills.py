@@ -79,18 +79,16 @@ def blocks(*bars):
 
 
 def test_a_locked_bar_teaches_the_limit_until_a_larger_move_disproves_it():
-    assert (
-        blocks(
-            (100, 101, 99, 100, 9),
-            (100, 101, 99, 100, 9),
-            (110, 110, 110, 110, 1),
-            (121, 121, 100, 100, 9),  # opens at the limit, and then comes off it
-            (100, 100, 90, 90, 9),
-            (90, 90, 70, 70, 9),
-            (77, 77, 70, 70, 9),
-        )[2:]
-        == [(LIMIT_UP, LIMIT_UP), (LIMIT_UP, FREE), (FREE, LIMIT_DOWN), (FREE, FREE), (FREE, FREE)]
+    found = blocks(
+        (100, 101, 99, 100, 9),
+        (100, 101, 99, 100, 9),
+        (110, 110, 110, 110, 1),
+        (121, 121, 110, 110, 9),  # opens at the limit, and then comes off it
+        (110, 110, 99, 99, 9),
+        (99, 99, 70, 70, 9),
+        (77, 77, 70, 70, 9),
     )
+    assert found[2:] == [(LIMIT_UP, LIMIT_UP), (LIMIT_UP, FREE), (FREE, LIMIT_DOWN), (FREE, FREE), (FREE, FREE)]
 
 
 def test_one_price_is_no_lock_for_a_thin_symbol_or_a_fund():
