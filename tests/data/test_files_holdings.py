@@ -140,4 +140,7 @@ def test_an_unclear_ticker_or_no_match_at_all_stops_the_orders(read):
     ],
 )
 def test_exports_in_brokers_layouts(shared_data, name, expected):
-    assert shares(read_holdings(shared_data / "traps" / f"holdings_{name}.csv")) == expected
+    held = read_holdings(shared_data / "traps" / f"holdings_{name}.csv")
+    assert shares(held) == expected
+    notes = {"cash_and_total": "'Cash & Sweep', 'Account Total'", "money_fund": "'MMKT**'", "isin": "ISINs"}
+    assert name not in notes or notes[name] in " ".join(held.notes)

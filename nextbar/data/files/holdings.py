@@ -109,7 +109,8 @@ def _read_sheet(table: Table, settings: Settings, notes: list[str]) -> pd.DataFr
     notes += title_notes(rows[: listings[0].at])
     listing = _positions(listings, place, settings, notes)
     held = {at: row for at, row in listing.rows.items() if not _is_no_position(listing, row)}
-    if others := [next(filter(None, row)) for at, row in listing.rows.items() if at not in held]:
+    skipped = [row for at, row in listing.rows.items() if at not in held]
+    if others := [listing.cell(row, "symbol") or next(filter(None, row)) for row in skipped]:
         notes.append(f"skipped {counted(len(others), 'row')} of cash, totals or remarks: {some(map(quoted, others))}.")
     named = row_width(listing.header)
     for at, row in held.items():
