@@ -1,6 +1,7 @@
 """The forecast ledger: a SQLite file per study, to which rows are only ever added.
 
 A `line` is what is being predicted, as `Study.target` names it. Each line has its own forecasts and model versions.
+A `date` is a day, or the instant in UTC at which a bar within the day closes.
 """
 
 import json
@@ -19,7 +20,8 @@ from nextbar.output.storage import atomic
 from nextbar.study.workspace import require_format
 
 # 2 adds corrections, definitions and inputs, and its days' snapshots may be deltas. 3 adds revisions and readings.
-LEDGER_FORMAT = 3
+# In 4 a date may have a time of day.
+LEDGER_FORMAT = 4
 _FORECAST = """line TEXT, date TEXT, symbol TEXT, probability REAL NOT NULL, model_version INTEGER NOT NULL,
     data_hash TEXT NOT NULL, made_at TEXT NOT NULL, after_the_fact INTEGER NOT NULL"""
 _TABLES = {
@@ -51,7 +53,7 @@ class Reading:
     snapshots: dict[str, str]  # their hashes, by the names that `StoredMarket` gives its frames
 
     def as_row(self, line: str) -> dict[str, Any]:
-        dates = {"date": self.date, "last_bar": f"{self.last_bar:%F}"}
+        dates = {"date": self.date, "last_bar": _as_text(self.last_bar)}
         return {"line": line, **dates, "snapshots": json.dumps(self.snapshots)}
 
 
@@ -100,7 +102,7 @@ class Ledger:
             LEFT JOIN (SELECT *, max(rowid) FROM corrections GROUP BY line, date, symbol) AS latest
                 USING (line, date, symbol)
             ORDER BY line, date, symbol, revision"""
-        ).astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
+        ).pipe(_typed)
         in_time_last = table.sort_values("after_the_fact", ascending=False, kind="stable")
         return table.assign(counts=~in_time_last.duplicated(_KEY, keep="last"))
 
@@ -116,9 +118,9 @@ class Ledger:
             """SELECT symbol, date, probability, model_version, after_the_fact, max(revision) AS revision
             FROM every_row WHERE line = ? AND date >= ? GROUP BY date, symbol ORDER BY date, symbol""",
             line,
-            f"{since:%F}",
+            _as_text(since),
         ).drop(columns="revision")
-        return table.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
+        return _typed(table)
 
     def last_reading(self, line: str) -> Reading | None:
         """The data as it stands, as far as the daily runs know."""
@@ -153,7 +155,7 @@ class Ledger:
         days = self._query(
             "SELECT * FROM days WHERE line = ? AND date <= ? ORDER BY date DESC, rowid DESC LIMIT 1",
             line,
-            f"{up_to:%F}",
+            _as_text(up_to),
         )
         if days.empty:
             return None
@@ -167,12 +169,22 @@ class Ledger:
         """Add rows to tables, all or none. A row that is already there stays as it is."""
         with self._transaction(writes=True) as database:
             for table, frame in rows.items():
-                dated = frame.assign(date=frame["date"].dt.strftime("%F")) if "date" in frame and len(frame) else frame
+                dated = frame.assign(date=frame["date"].map(_as_text)) if "date" in frame and len(frame) else frame
                 columns, marks = ", ".join(frame.columns), ", ".join("?" * frame.shape[1])
                 database.executemany(
                     f"INSERT INTO {table} ({columns}) VALUES ({marks}) ON CONFLICT DO NOTHING",
                     dated.astype(object).itertuples(index=False),
                 )
+
+
+def _as_text(date: pd.Timestamp) -> str:
+    """Midnight is written as its day alone, as in every earlier format. The texts then sort as the instants do."""
+    return f"{date:%F %T}".removesuffix(" 00:00:00")
+
+
+def _typed(forecasts: pd.DataFrame) -> pd.DataFrame:
+    forecasts = forecasts.assign(date=pd.to_datetime(forecasts["date"], format="ISO8601"))
+    return forecasts.astype({"date": "datetime64[ns]", "symbol": "str", "probability": float, "after_the_fact": bool})
 
 
 def _upgrade(database: sqlite3.Connection, path: Path, *, writes: bool) -> None:
@@ -183,6 +195,7 @@ def _upgrade(database: sqlite3.Connection, path: Path, *, writes: bool) -> None:
         raise sqlite3.DatabaseError("it is empty")
     if found < LEDGER_FORMAT:
         _add_missing_tables(database, writes=writes)
+    if found < 3:
         _add_last_readings(database)
     database.execute(
         """CREATE TEMPORARY VIEW every_row AS

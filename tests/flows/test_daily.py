@@ -150,7 +150,7 @@ def test_the_ledger_is_append_only_exports_and_refuses_a_newer_format(user):
         for change in ("DELETE FROM forecasts", "UPDATE forecasts SET probability = 1"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):
                 database.execute(change)
-        database.execute("PRAGMA user_version = 4")
+        database.execute("PRAGMA user_version = 99")
     assert "newer nextbar" in user.refused("daily", "--as-of", NEXT[1])
 
 

@@ -11,6 +11,7 @@ from nextbar.tracking.ledger import Ledger, Reading
 LINE, DAY = "direction-1", pd.Timestamp("2024-01-02")
 KEY = {"line": LINE, "date": DAY, "symbol": "A"}
 ADDED_SINCE = {1: ("corrections", "definitions", "inputs", "revisions", "readings"), 2: ("revisions", "readings")}
+HOURS = pd.date_range("2024-01-02 22:00", periods=5, freq="h", unit="ns")
 
 
 def row(probability, *, late=False, version=1):
@@ -70,3 +71,35 @@ def test_an_older_ledger_is_read_unchanged_and_migrates_when_written(tmp_path, o
     for table in ("corrections", "revisions", "readings"):
         with pytest.raises(sqlite3.IntegrityError, match="append-only"):
             run_sql(ledger, f"DELETE FROM {table}")
+
+
+@pytest.mark.parametrize("old_format", [1, 2, 3, 4])
+def test_each_bar_within_a_day_has_its_own_row_beside_older_days(tmp_path, old_format):
+    ledger, hourly = Ledger(tmp_path), "direction-1-1h"
+    readings = pd.DataFrame([Reading(DAY, DAY + pd.Timedelta(days=1), {"bars": "read"}).as_row(LINE)])
+    ledger.append(forecasts=row(0.5), outcomes=outcome("up"), days=day(DAY, "read"), readings=readings)
+    drops = "".join(f"DROP TABLE {table};" for table in ADDED_SINCE.get(old_format, ()))
+    run_sql(ledger, f"{drops} PRAGMA user_version = {old_format}")
+    before = ledger.rows(), ledger.last_reading(LINE)
+    assert (before[1].last_bar > DAY) == (old_format >= 3)
+
+    for number, hour in enumerate(HOURS):
+        own, reading = {"line": hourly, "date": hour}, Reading(hour, hour, {"bars": str(number)})
+        ledger.append(
+            forecasts=row(number / 10).assign(**own),
+            outcomes=outcome("down").assign(**own)[: number % 2],
+            days=day(hour, str(number)).assign(line=hourly, drift="[]", restated="[]"),
+            readings=pd.DataFrame([reading.as_row(hourly)]),
+        )
+    entries = ledger.entries().query("line == @hourly")
+    assert entries["date"].tolist() == ledger.days(hourly) == HOURS.tolist()
+    assert entries["outcome"].notna().tolist() == [False, True, False, True, False]
+    for number, hour in enumerate(HOURS):
+        assert ledger.latest(hourly, hour)["date"].tolist() == HOURS[number:].tolist()
+        assert ledger.last_day(hourly, hour)["data_hash"] == str(number)
+    assert (ledger.first_day(hourly), ledger.last_reading(hourly)) == (HOURS[0], reading)
+
+    pd.testing.assert_frame_equal(ledger.rows().query("line == @LINE"), before[0])
+    assert ledger.last_reading(LINE) == before[1]
+    with closing(sqlite3.connect(ledger.path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (4,)
