@@ -19,6 +19,8 @@ SESSIONS = {
     "CRYPTOCURRENCY": ("UTC", 0, 24 - 1 / 60),
 }
 CENTURY = 100 * 365.25 * 86_400
+# By interval: how many days back Yahoo serves, and how many in one request.
+INTRADAY_LIMITS = {"1m": (30, 8), "2m": (60, 60), "5m": (60, 60), "15m": (60, 60), "1h": (730, 730)}
 
 
 def chart_error(code, description):
@@ -35,6 +37,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     - `kinds`: {symbol: instrumentType}. The rest are equities in `timezone`, which trade from 09:30 to 16:00.
     - `currencies`: {symbol: currency}. The rest are in USD.
     - `session_end`: when the current session closes. By default that is on the symbol's last date.
+    - `intraday`: {interval: bars whose `date` is their start, with a zone}. Those that have begun are served.
     - `last_trade`: the time of the latest quote. By default that is now, or the session's close once it is over.
 
     `requests` counts all that was asked. `charts` lists (symbol, first date asked for) for each request for bars.
@@ -43,7 +46,7 @@ class FakeYahoo(requests.adapters.BaseAdapter):
     def __init__(self, bars=None, *, replies=None, timezone="America/New_York", kinds=None):
         super().__init__()
         self.bars, self.replies, self.timezone = bars, replies or {}, timezone
-        self.kinds, self.currencies = kinds or {}, {}
+        self.kinds, self.currencies, self.intraday = kinds or {}, {}, {}
         self.offline = self.down = False
         self.before_reply = self.session_end = self.last_trade = None
         self.rate_limited = self.requests = 0
@@ -97,7 +100,12 @@ class FakeYahoo(requests.adapters.BaseAdapter):
             return 422, chart_error("Unprocessable Entity", "Only 100 years worth of day granularity data are allowed")
         if symbol in self.replies:
             return self.replies[symbol]
-        if self.bars is None or (bars := self.bars[self.bars["symbol"] == symbol]).empty:
+        if limits := INTRADAY_LIMITS.get(query["interval"]):
+            first, last = int(query["period1"]), int(query["period2"])
+            if time.time() - first > limits[0] * 86_400 or last - first > limits[1] * 86_400:
+                return 422, chart_error("Unprocessable Entity", f"{query['interval']} data not available")
+        every = self.intraday.get(query["interval"]) if limits else self.bars
+        if every is None or (bars := every[every["symbol"] == symbol]).empty:
             return 404, chart_error("Not Found", "No data found, symbol may be delisted")
         return 200, {"chart": {"result": [self._chart(symbol, bars, query)], "error": None}}
 
@@ -105,9 +113,13 @@ class FakeYahoo(requests.adapters.BaseAdapter):
         kind = self.kinds.get(symbol, "EQUITY")
         timezone, start, end = SESSIONS.get(kind, (self.timezone, 9.5, 16))
         length = round((end - start) * 3600)
-        opens = (pd.DatetimeIndex(bars["date"]) + pd.Timedelta(hours=start)).tz_localize(timezone)
-        bars = bars.set_axis(opens.as_unit("s").asi8)
-        closes = int(self.session_end.timestamp() if self.session_end else bars.index[-1] + length)
+        dates = pd.DatetimeIndex(bars["date"])
+        if is_intraday := query["interval"] in INTRADAY_LIMITS:
+            bars = bars.set_axis(dates.as_unit("s").asi8).loc[: int(time.time())]
+            dates = dates[: len(bars)].tz_convert(timezone).tz_localize(None).normalize().unique()
+        opens = (dates + pd.Timedelta(hours=start)).tz_localize(timezone).as_unit("s").asi8
+        bars = bars if is_intraday else bars.set_axis(opens)
+        closes = int(self.session_end.timestamp() if self.session_end else opens[-1] + length)
         session = {"timezone": "LOCAL", "start": closes - length, "end": closes, "gmtoffset": 0}
         meta = {
             "symbol": symbol,
@@ -118,6 +130,8 @@ class FakeYahoo(requests.adapters.BaseAdapter):
             "currentTradingPeriod": dict.fromkeys(("pre", "regular", "post"), session),
             "validRanges": ["1d", "5d", "max"],
         }
+        if is_intraday:
+            meta["tradingPeriods"] = [[session | {"start": one, "end": one + length}] for one in opens.tolist()]
         bars = bars.loc[int(query["period1"]) : int(query["period2"])] if "period1" in query else bars.iloc[-1:]
         if bars.empty:
             return {"meta": meta, "indicators": {"quote": [{}], "adjclose": [{}]}}
@@ -140,6 +154,6 @@ class FakeYahoo(requests.adapters.BaseAdapter):
             "events": {kind: listed for kind, listed in actions.items() if listed},
             "indicators": {
                 "quote": [{name: column(name) for name in ("open", "high", "low", "close", "volume")}],
-                "adjclose": [{"adjclose": column("adj_close")}],
+                **({} if is_intraday else {"adjclose": [{"adjclose": column("adj_close")}]}),
             },
         }

@@ -22,7 +22,7 @@ def size(path: Path) -> int:
 
 def unfinished_writes(workspace: Workspace) -> list[Path]:
     """The temporary files of atomic writes, whether their process was killed or is still writing."""
-    places = ("", "snapshots/", "prefect/", "studies/**/", "cache/fits/**/", "cache/yahoo/", "cache/files/")
+    places = ("", "snapshots/", "prefect/", "studies/**/", "cache/fits/**/", "cache/yahoo/**/", "cache/files/")
     return [file for place in places for file in workspace.root.glob(f"{place}.*.partial*")]
 
 
@@ -48,6 +48,7 @@ def disk_usage(workspace: Workspace) -> dict[str, tuple[list[Path], list[Path]]]
         "cached fits": (fits, fits),
         "cached price files": (read, read),
         "cached downloads": (downloads, [file for file in downloads if not file.with_suffix(".keep").exists()]),
+        "downloaded bars within the day": (list(workspace.cache.glob("yahoo/*/*.parquet")), []),
         "snapshots": (snapshots, [file for file in snapshots if file not in needed]),
         "copies of run files": (
             [run for own in runs for run in own],

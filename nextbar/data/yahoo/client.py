@@ -10,6 +10,7 @@ from http import HTTPStatus
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import yfinance as yf
 from yfinance.cache import get_tz_cache
@@ -29,6 +30,7 @@ SETTLING_TIME = 20 * 60  # Quotes are delayed, and closing auctions end after th
 # By time zone: how long an exchange trades after the close that Yahoo states, which is 15:00 and 17:00 for these two.
 LATE_CLOSES = {"Asia/Seoul": 30 * 60, "America/Sao_Paulo": 60 * 60}
 
+DAILY = "1d"
 MOST_FAULTS_IN_A_ROW = 25  # symbols
 _PROBE_SYMBOL = "SPY"  # If Yahoo fails for this one too, it is down.
 _LATEST = {"range": "1d", "interval": "1d"}
@@ -75,14 +77,14 @@ class Client:
         self._answered = False
         self._faults_in_a_row = 0
 
-    def fetch(self, symbol: str, start: date) -> History:
-        """The bars from `start` to now, with retries. Raises NextbarError if the whole download should stop."""
+    def fetch(self, symbol: str, start: date, end: date | None = None, interval: str = DAILY) -> History:
+        """The bars from `start` until now or the eve of `end`. Raises NextbarError if the whole download must stop."""
         limits, faults = iter(RATE_LIMIT_WAITS), iter(RETRY_WAITS)
         offline = iter(RETRY_WAITS[:1])
         while True:
             self._wait_for_rate_limit()
             try:
-                history = _request(symbol, start)
+                history = _request(symbol, start, end, interval)
             except YFRateLimitError as error:
                 if (wait := next(limits, None)) is None:
                     raise NextbarError("Yahoo is still rate-limiting requests. Try again in an hour.") from error
@@ -126,7 +128,7 @@ def _is_working() -> bool:
     return True
 
 
-def _request(symbol: str, start: date) -> History:
+def _request(symbol: str, start: date, end: date | None, interval: str) -> History:
     YfData.cache_get.cache_clear()  # yfinance caches failed replies too, which would defeat a retry.
     asked = time.time()
     if not get_tz_cache().lookup(symbol):
@@ -135,8 +137,9 @@ def _request(symbol: str, start: date) -> History:
         get_tz_cache().store(symbol, timezone or "UTC")
     try:
         ticker = yf.Ticker(symbol)
-        frame = ticker.history(start=start.isoformat(), auto_adjust=False, keepna=True, timeout=TIMEOUT)
-        return _finished_bars(frame, ticker.get_history_metadata(), start, asked)
+        span = {"start": start.isoformat(), "end": end and end.isoformat()}
+        frame = ticker.history(interval=interval, **span, auto_adjust=False, keepna=True, timeout=TIMEOUT)
+        return _finished_bars(frame, ticker.get_history_metadata(), start, interval, asked)
     except YFRateLimitError:
         raise
     except Exception as error:
@@ -144,7 +147,7 @@ def _request(symbol: str, start: date) -> History:
         replied = isinstance(error, ValueError) or getattr(getattr(error, "response", None), "status_code", None)
         if isinstance(error, OSError) and not replied:
             raise
-        raise _diagnose(symbol, start, error) from error
+        raise _diagnose(symbol, start, end, interval, error) from error
 
 
 def _chart(symbol: str, params: Mapping[str, object]) -> dict[str, Any]:
@@ -164,10 +167,14 @@ def _chart(symbol: str, params: Mapping[str, object]) -> dict[str, Any]:
     return result
 
 
-def _diagnose(symbol: str, start: date, error: Exception) -> Exception:
+def _diagnose(symbol: str, start: date, end: date | None, interval: str, error: Exception) -> Exception:
     """yfinance reports an unknown symbol and an outage alike, so ask again and read the status."""
-    since = int(pd.Timestamp(start).timestamp())
-    result = _chart(symbol, {"period1": since, "period2": max(int(time.time()), since + 1), "interval": "1d"})
+    zone = "UTC" if interval == DAILY else get_tz_cache().lookup(symbol)
+    since, until = (
+        int(pd.Timestamp(day).tz_localize(zone, True, "shift_forward").timestamp() if day else time.time())
+        for day in (start, end)
+    )
+    result = _chart(symbol, {"period1": since, "period2": max(until, since + 1), "interval": interval})
     if not result.get("timestamp"):
         return NoBarsError(f"Yahoo has no bars for it from {start} on.")
     if isinstance(error, LookupError | TypeError | AttributeError):
@@ -175,42 +182,74 @@ def _diagnose(symbol: str, start: date, error: Exception) -> Exception:
     return _UnavailableError(type(error).__name__)
 
 
-def _finished_bars(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, now: float) -> History:
-    """Converts yfinance's frame to a `History` of finished bars, and works out when the next bar can be finished."""
-    timezone = metadata["exchangeTimezoneName"]
+def _finished_bars(frame: pd.DataFrame, metadata: Mapping[str, Any], start: date, interval: str, now: float) -> History:
+    """Converts yfinance's frame to a `History` of finished bars."""
     bars = frame.rename(columns=lambda name: _COLUMNS.get(name, name.lower()))[list(VALUE_COLUMNS)].astype(float)
-    bars.index = pd.DatetimeIndex(frame.index.tz_localize(None).normalize().to_numpy("datetime64[ns]"), name="date")
-
-    def local_day(seconds: float) -> pd.Timestamp:
-        return pd.Timestamp(seconds, unit="s", tz=timezone).tz_localize(None).normalize()
-
-    first_unfinished, current_until = local_day(now), now
-    if regular := metadata.get("currentTradingPeriod", {}).get("regular"):
-        stated_close = regular["end"].timestamp()
-        session, closes = local_day(stated_close - 1), stated_close + LATE_CLOSES.get(timezone, 0)
-        # On any exchange, a trade after the stated close shows that the session went on.
-        if (last_trade := metadata.get("regularMarketTime")) and local_day(last_trade.timestamp()) == session:
-            closes = max(closes, last_trade.timestamp())
-        if now < closes + SETTLING_TIME:
-            first_unfinished = session
-            # If the previous session's bar is missing it may only be late, so the next run must ask again.
-            if session - pd.offsets.BDay() in bars.index:
-                current_until = closes + SETTLING_TIME
-        else:
-            # A row dated after the session, such as a Saturday's, is a quote and not a bar.
-            first_unfinished = session + pd.Timedelta(days=1)
-            if session in bars["close"].dropna().index:
-                current_until = first_unfinished.tz_localize(timezone, True, "shift_forward").timestamp()
-
-    live = bars.index >= first_unfinished
-    unfinished = f"{bars.index[live][0]:%Y-%m-%d}" if live.any() else None
+    if interval == DAILY:
+        bars.index = pd.DatetimeIndex(frame.index.tz_localize(None).normalize().to_numpy("datetime64[ns]"), name="date")
+        first_unfinished, current_until = _first_unfinished_day(bars, metadata, now)
+        live = bars.index >= first_unfinished
+    else:
+        bars.index = pd.DatetimeIndex(frame.index, name="date", freq=None).as_unit("ns")
+        live, current_until = _unfinished_within_the_day(bars.index, bar_length(interval), metadata, now), now
     return History(
         bars[~live],
-        timezone,
+        metadata["exchangeTimezoneName"],
         start,
         now,
         current_until,
-        unfinished,
+        bars.index[live][0].strftime("%F" if interval == DAILY else "%F %R") if live.any() else None,
         metadata["instrumentType"],
         currency_code(metadata.get("currency") or ""),
     )
+
+
+def bar_length(interval: str) -> pd.Timedelta:
+    return pd.Timedelta(interval.replace("m", "min"))
+
+
+def _local_day(seconds: float, metadata: Mapping[str, Any]) -> pd.Timestamp:
+    return pd.Timestamp(seconds, unit="s", tz=metadata["exchangeTimezoneName"]).tz_localize(None).normalize()
+
+
+def _current_session(metadata: Mapping[str, Any]) -> tuple[pd.Timestamp, float] | None:
+    """The date of the session that Yahoo states, and when it closes."""
+    if not (regular := metadata.get("currentTradingPeriod", {}).get("regular")):
+        return None
+    stated_close = regular["end"].timestamp()
+    session = _local_day(stated_close - 1, metadata)
+    closes = stated_close + LATE_CLOSES.get(metadata["exchangeTimezoneName"], 0)
+    # On any exchange, a trade after the stated close shows that the session went on.
+    if (last_trade := metadata.get("regularMarketTime")) and _local_day(last_trade.timestamp(), metadata) == session:
+        closes = max(closes, last_trade.timestamp())
+    return session, closes
+
+
+def _first_unfinished_day(bars: pd.DataFrame, metadata: Mapping[str, Any], now: float) -> tuple[pd.Timestamp, float]:
+    """The first date whose bar is not finished, and the time before which no later bar can be."""
+    if not (current := _current_session(metadata)):
+        return _local_day(now, metadata), now
+    session, closes = current
+    if now < closes + SETTLING_TIME:
+        # If the previous session's bar is missing it may only be late, so the next run must ask again.
+        return session, closes + SETTLING_TIME if session - pd.offsets.BDay() in bars.index else now
+    # A row dated after the session, such as a Saturday's, is a quote and not a bar.
+    following = session + pd.Timedelta(days=1)
+    midnight = following.tz_localize(metadata["exchangeTimezoneName"], True, "shift_forward").timestamp()
+    return following, midnight if session in bars["close"].dropna().index else now
+
+
+def _unfinished_within_the_day(
+    starts: pd.DatetimeIndex, length: pd.Timedelta, metadata: Mapping[str, Any], now: float
+) -> np.ndarray:
+    """A bar is finished once Yahoo has a trade from its end on, or has had the time to show one.
+
+    The clock alone cannot tell, since many exchanges' quotes are 15 or 20 minutes late.
+    """
+    begins = starts.as_unit("s").asi8
+    ends = begins + length.total_seconds()
+    last_trade = metadata["regularMarketTime"].timestamp() if metadata.get("regularMarketTime") else 0
+    closes = current[1] if (current := _current_session(metadata)) else np.inf
+    has_settled = np.where(begins < closes, np.minimum(ends, closes), ends) + SETTLING_TIME <= now
+    is_quote = begins % 60 != 0  # Yahoo adds a row that is stamped with the latest trade.
+    return is_quote | ~(has_settled | (ends <= min(last_trade, now)))

@@ -14,13 +14,13 @@ import pandas as pd
 from nextbar.data.loaded import Exclusion, Loaded
 from nextbar.data.sessions import Instrument
 from nextbar.data.yahoo.client import Client, NoBarsError, SymbolFaultError, UnknownSymbolError
-from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, write_history
+from nextbar.data.yahoo.history import OVERLAP_BARS, History, mark_withdrawn, read_history, read_kept, write_history
+from nextbar.data.yahoo.intraday import Limits, fetch_intraday, limits_for, traded_bars
 from nextbar.errors import InputError, NextbarError, some
 from nextbar.study.settings import MOST_SYMBOLS
 
 DEFAULT_START = date(2000, 1, 1)
 THREADS = 4
-MAX_AGE = 7 * 86_400  # seconds. Yahoo also restates bars that are older than any overlap.
 FURTHEST_BACK = timedelta(days=99 * 365)  # Yahoo refuses a request for a century of days.
 _SYMBOL = re.compile(r"[A-Z0-9^][A-Z0-9.=&_-]{0,31}")
 _RESPELLINGS = {
@@ -55,12 +55,15 @@ def load_yahoo(
     end: date | None,
     cache: Path,
     progress: Callable[[int, int], None] | None = None,
+    bar_length: pd.Timedelta | None = None,
 ) -> Loaded:
-    """Finished daily bars from `start` to `end`, both inclusive. Symbols come back in upper case.
+    """Finished bars from `start` to `end`, both inclusive. Symbols come back in upper case.
 
     `progress` is called in the caller's thread with the number of symbols done and the number in all.
+    The bars are daily, unless `bar_length` asks for bars within the day. Those are of the length that `limits_for`
+    gives, and `date` is their start in UTC.
     """
-    start = start or DEFAULT_START
+    has_start, start = start is not None, start or DEFAULT_START
     names = sorted({symbol.strip().upper() for symbol in symbols} - {""})
     if not 0 < len(names) <= MOST_SYMBOLS:
         raise InputError(f"Give from 1 to {MOST_SYMBOLS:,} symbols, such as AAPL MSFT; {len(names):,} were given.")
@@ -68,17 +71,20 @@ def load_yahoo(
         last = f"the end, {end}" if end else "today"
         raise InputError(f"The start, {start}, is after {last}. Set an earlier --start.")
 
-    notes = []
-    if start < _earliest():
+    notes, limits = [], limits_for(bar_length) if bar_length else None
+    if start < _earliest() and not limits:
         notes.append(f"Yahoo serves 99 years at most, so bars were asked for from {_earliest()}, not {start}.")
         start = _earliest()
 
     outcomes: dict[str, _Outcome] = {}
-    for symbol, outcome in _load_each(names, start, end, cache):
+    for symbol, outcome in _load_each(names, start, end, cache / limits.interval if limits else cache, limits):
         outcomes[symbol] = outcome
         if progress:
             progress(len(outcomes), len(names))
-    return _assemble({symbol: outcomes[symbol] for symbol in names}, start, end, notes)
+    first = min((one.history.start for one in outcomes.values() if one.history), default=start)
+    if limits and start < first and (has_start or first >= limits.earliest):
+        notes.append(f"{limits} The history begins on {first}, and grows as a workspace keeps each download.")
+    return _assemble({symbol: outcomes[symbol] for symbol in names}, start, end, notes, limits)
 
 
 def cached_instruments(symbols: Sequence[str], cache: Path) -> set[Instrument]:
@@ -91,11 +97,15 @@ def _earliest() -> date:
     return date.today() - FURTHEST_BACK
 
 
-def _load_each(symbols: list[str], start: date, end: date | None, cache: Path) -> Iterator[tuple[str, _Outcome]]:
+def _load_each(
+    symbols: list[str], start: date, end: date | None, cache: Path, limits: Limits | None
+) -> Iterator[tuple[str, _Outcome]]:
     pending: list[tuple[str, History | None]] = []
     for symbol in symbols:
         if not _SYMBOL.fullmatch(symbol):  # It could not go into the path of a request as it is.
             yield symbol, _Outcome(None, unknown_reason(symbol))
+        elif limits:  # Asked for even if the kept bars reach `end`: what is not fetched in time is lost.
+            pending.append((symbol, read_kept(cache, symbol)))
         elif (cached := read_history(cache, symbol)) and _is_complete(cached, end) and _is_reusable(cached, start):
             yield symbol, _Outcome(cached)
         else:
@@ -109,7 +119,7 @@ def _load_each(symbols: list[str], start: date, end: date | None, cache: Path) -
         try:
             # One symbol goes ahead alone: it gets the cookie, and finds out whether there is a network.
             for wave in (pending[:1], pending[1:]):
-                jobs = {pool.submit(_refresh, client, cache, name, old, start): name for name, old in wave}
+                jobs = {pool.submit(_refresh, client, cache, name, old, start, limits): name for name, old in wave}
                 for job in as_completed(jobs):
                     yield jobs[job], job.result()
                     done += 1
@@ -122,8 +132,7 @@ def _load_each(symbols: list[str], start: date, end: date | None, cache: Path) -
 
 
 def _is_reusable(cached: History, start: date) -> bool:
-    is_recent = 0 <= time.time() - cached.fetched < MAX_AGE
-    return bool(cached.start <= start and is_recent and cached.kind and not cached.has_suspect_bars())
+    return bool(cached.start <= start and cached.is_recent and cached.kind and not cached.has_suspect_bars())
 
 
 def _is_complete(cached: History, end: date | None) -> bool:
@@ -131,11 +140,13 @@ def _is_complete(cached: History, end: date | None) -> bool:
     return cached.currency is not None and (reaches_end or time.time() < cached.current_until)
 
 
-def _refresh(client: Client, cache: Path, symbol: str, cached: History | None, start: date) -> _Outcome:
+def _refresh(
+    client: Client, cache: Path, symbol: str, cached: History | None, start: date, limits: Limits | None
+) -> _Outcome:
     """Fetches one symbol and updates its cache file. If the fetch fails, any cached bars are kept and returned."""
     held = cached.bars["close"].count() if cached else 0
     try:
-        history = _fetch(client, symbol, cached, start)
+        history = fetch_intraday(client, symbol, cached, limits) if limits else _fetch(client, symbol, cached, start)
     except SymbolFaultError as error:
         return _Outcome(cached if held else None, str(error), is_temporary=True)
     except UnknownSymbolError:
@@ -163,12 +174,15 @@ def _fetch(client: Client, symbol: str, cached: History | None, start: date) -> 
     return client.fetch(symbol, max(min(start, cached.start), _earliest()) if cached else start)
 
 
-def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, notes: list[str]) -> Loaded:
+def _assemble(
+    outcomes: dict[str, _Outcome], start: date, end: date | None, notes: list[str], limits: Limits | None
+) -> Loaded:
     frames, histories, excluded = [], {}, []
     nulls: list[str] = []
     unfinished: list[str] = []
     withdrawn: list[str] = []
     failing: list[str] = []
+    gaps: list[str] = []
     for symbol, outcome in outcomes.items():
         if not (history := outcome.history):
             excluded.append(Exclusion(symbol, outcome.failure))
@@ -176,14 +190,15 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
         asked = history.bars[start.isoformat() : end.isoformat() if end else None]
         is_null = asked["close"].isna()
         if is_null.all():
-            excluded.append(Exclusion(symbol, outcome.failure or _out_of_range_reason(history, start, end)))
+            excluded.append(Exclusion(symbol, outcome.failure or _out_of_range_reason(history, start, end, limits)))
             continue
-        frames.append(asked[~is_null].reset_index().assign(symbol=symbol))
+        frames.append(traded_bars(asked, symbol) if limits else asked[~is_null].reset_index().assign(symbol=symbol))
         histories[symbol] = history
         nulls += [f"{symbol} {day}" for day in asked.index[is_null].date]
+        gaps += [f"{symbol} {gap}" for gap in history.gaps]
         if outcome.failure:
             (failing if outcome.is_temporary else withdrawn).append(f"{symbol} to {asked.index[~is_null][-1]:%F}")
-        elif history.unfinished and (end is None or history.unfinished <= end.isoformat()):
+        elif history.unfinished and (end is None or history.unfinished[:10] <= end.isoformat()):
             unfinished.append(f"{symbol} {history.unfinished}")
 
     if not frames:
@@ -197,6 +212,7 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
         "Left out bars not yet finished": unfinished,
         "Kept the cached bars of symbols that Yahoo no longer serves, as after a delisting": withdrawn,
         "Used the cached bars of symbols that Yahoo fails for": failing,
+        "Yahoo had dropped bars before they were fetched, which leaves gaps": gaps,
     }
     bars = pd.concat(frames, ignore_index=True)
     bars.insert(1, "symbol", bars.pop("symbol"))
@@ -212,10 +228,10 @@ def _assemble(outcomes: dict[str, _Outcome], start: date, end: date | None, note
     )
 
 
-def _out_of_range_reason(history: History, start: date, end: date | None) -> str:
+def _out_of_range_reason(history: History, start: date, end: date | None, limits: Limits | None) -> str:
     later = history.bars["close"][start.isoformat() :].first_valid_index()
     remedy = f"The next is on {later:%Y-%m-%d}: set a later --end." if later else "Try an earlier --start."
-    return f"Yahoo has no finished bars for it from {start} to {end or 'today'}. {remedy}"
+    return f"Yahoo has no finished bars for it from {start} to {end or 'today'}. {remedy} {limits or ''}".strip()
 
 
 def spelling_hint(symbol: str) -> str:

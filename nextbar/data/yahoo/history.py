@@ -1,6 +1,7 @@
 """Keeps one symbol's downloaded bars in a cache file, and appends new bars if the old prices still hold."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from nextbar.output.storage import atomic
 
 FORMAT = 1
 OVERLAP_BARS = 5
+MAX_AGE = 7 * 86_400  # seconds. Yahoo also restates bars that are older than any overlap.
 SAME_PRICE = 1e-5  # Yahoo's adjusted closes differ in the seventh digit from one reply to the next.
 _NEARBY = 10  # bars
 _JUMP, _JUMP_BY_A_SPLIT = 1.8, 1.2  # The smallest ratios of one close to the next that the checks can call errors.
@@ -24,14 +26,20 @@ _JUMP, _JUMP_BY_A_SPLIT = 1.8, 1.2  # The smallest ratios of one close to the ne
 class History:
     """One symbol's bars, all adjusted for the same splits and dividends. Times are Unix seconds."""
 
-    bars: pd.DataFrame  # `VALUE_COLUMNS` by date: only finished bars, including Yahoo's null rows
+    # `VALUE_COLUMNS` by date or, within the day, by their start in `timezone`. Only finished bars, with the null rows.
+    bars: pd.DataFrame
     timezone: str
     start: date  # the first date asked for
-    fetched: float  # when the oldest of these bars was fetched
+    fetched: float  # when all that Yahoo serves was last fetched
     current_until: float  # no later bar can be finished before this
     unfinished: str | None  # the date of a bar that was left out because its market was open
     kind: str = ""  # Yahoo's `instrumentType`; older files lack it
     currency: str | None = None  # of the prices, or "" if Yahoo states none; None in older files
+    gaps: list[str] = field(default_factory=list)  # spans that Yahoo had dropped before they could be fetched
+
+    @property
+    def is_recent(self) -> bool:
+        return 0 <= time.time() - self.fetched < MAX_AGE
 
     def has_suspect_bars(self) -> bool:
         """Whether the bars have a fault that Yahoo may since have corrected: a recent null, a jump or a bad price."""
@@ -75,6 +83,16 @@ def read_history(cache: Path, symbol: str) -> History | None:
         return History(bars[list(VALUE_COLUMNS)], **{**facts, "start": date.fromisoformat(facts["start"])})
     except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):
         return None
+
+
+def read_kept(folder: Path, symbol: str) -> History | None:
+    """A symbol's bars within the day. A file that cannot be read is never replaced: Yahoo may no longer have them."""
+    if (history := read_history(folder, symbol)) or not (file := _file(folder, symbol)).exists():
+        return history
+    raise NextbarError(
+        f"{file} is damaged, or a newer nextbar wrote it. It may hold bars that Yahoo no longer serves. "
+        "Restore it, or move it away to start again from what Yahoo has."
+    )
 
 
 def write_history(cache: Path, symbol: str, history: History) -> None:
