@@ -176,6 +176,8 @@ def evaluate(
     currencies: str | Mapping[str, str] | None = None,
     rates: Any = None,
     styles: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
+    bar_timezone: str | None = None,
+    stamps: str | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
@@ -196,7 +198,9 @@ def evaluate(
         preset: A bundle of settings, such as "selection".
         tables: Side tables by name, each as {"file": frame_or_path, "lag": 1} or {"file": ..., "known": "published"}.
         universe: A frame or file of symbol, first date and last date; or a rule such as {"top": 500, "min_price": 5}.
-        interval: "day", "week" or "month".
+        interval: The length of a bar: from "1m" to "12h", "day", "week" or "month". Shorter bars are resampled.
+        bar_timezone: The zone of intraday stamps that have none, such as "UTC" or "America/New_York".
+        stamps: Which edge of an intraday bar its stamp names: "start", the default, or "end".
         fill: Where in the next bar orders fill: "auto", "open" or "close".
         start: The first bar.
         end: The last bar.

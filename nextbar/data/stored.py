@@ -16,7 +16,7 @@ from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.study.inputs import AdjustedFor, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
-from nextbar.study.timeline import TIMELINES, IntervalName
+from nextbar.study.timeline import IntervalName, timeline_of
 
 BARS, MEMBERS, TABLE = "bars", "members", "table:"
 CURRENCIES, RATES = "currencies", "rates"
@@ -98,7 +98,7 @@ class StoredMarket(BaseModel):
             bars,
             tables,
             universe,
-            TIMELINES[self.interval],
+            timeline_of(self.interval).measured_on(bars),
             self.timezones,
             fill=self.fill,
             delisting_return=self.delisting_return,

@@ -36,7 +36,7 @@ from nextbar.study.inputs import (
     UniverseSettings,
     Where,
 )
-from nextbar.study.timeline import TIMELINES, IntervalName, Timeline
+from nextbar.study.timeline import IntervalName, Timeline, interval_name, timeline_of
 from nextbar.study.trading import optimiser_name
 
 # Named bundles of settings. Any setting that a study gives overrides its preset's.
@@ -148,7 +148,7 @@ class Study(BaseModel):
     encoding: str | None = None
     calendar: str | None = None
     on_error: Annotated[Literal["exclude", "drop", "stop"], Keyword] = "drop"
-    interval: Annotated[IntervalName, Keyword] = "day"
+    interval: Annotated[IntervalName, BeforeValidator(interval_name)] = "day"
     fill: Annotated[Literal["auto", "open", "close"], Keyword] = "auto"
     tables: Annotated[dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], TableSettings], Field(max_length=100)] = {}
     universe: UniverseSettings | None = None
@@ -193,6 +193,9 @@ class Study(BaseModel):
     where: Where = {}
     prefer_ticker: bool | None = None  # None: as the saved study of this name does, or else no
 
+    bar_timezone: str | None = None
+    stamps: Annotated[Literal["start", "end"], Keyword] = "start"
+
     @model_validator(mode="before")
     @classmethod
     def _upgraded(cls, given: Any) -> Any:
@@ -235,9 +238,11 @@ class Study(BaseModel):
             raise ValueError("use visible characters on one line")
         return name and name.strip()
 
-    @field_validator("timezone")
+    @field_validator("timezone", "bar_timezone")
     @classmethod
-    def _known_zone(cls, zone: str) -> str:
+    def _known_zone(cls, zone: str | None) -> str | None:
+        if zone is None:
+            return None
         spellings = _zone_spellings()
         if zone.lower() not in spellings:
             raise ValueError("use a zone name such as America/New_York or Europe/London")
@@ -280,7 +285,7 @@ class Study(BaseModel):
 
     @property
     def timeline(self) -> Timeline:
-        return TIMELINES[self.interval]
+        return timeline_of(self.interval)
 
     def anchored(self, folder: Path) -> Self:
         """The study with each relative path made absolute, starting from `folder`."""

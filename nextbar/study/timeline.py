@@ -1,28 +1,37 @@
 """Time, for bars of one length: what identifies a bar, when it ends, and how many bars make a span.
 
 Code that needs any of these asks a study's `Timeline`, and does no calendar arithmetic of its own.
+
+An intraday bar's `date` is the instant at which it closes, in UTC with no zone attached. It has two more columns:
+`session`, the date of its session, and `session_close`, the instant at which that session is scheduled to close.
 """
 
+import math
+import re
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-IntervalName = Literal["day", "week", "month"]
+IntervalName = str  # as `interval_name` spells it: day, week, month, or such as 5m and 1h
+SESSION, SESSION_CLOSE = "session", "session_close"
+LONGEST_INTRADAY_MINUTES = 720
+_US_SESSION_MINUTES = 390
 DAYS_A_YEAR, TRADING_DAYS_A_YEAR = 365.25, 252
-_DAY = pd.Timedelta(days=1)
+_DAY, _MINUTE = pd.Timedelta(days=1), pd.Timedelta(minutes=1)
 LONGEST_HALT = 365 * _DAY  # A symbol that returns after a longer gap counts as a new listing.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Timeline:
-    """The length of a bar, and all that follows from it. The whole numbers but `trading_days` count bars."""
+    """The length of a bar, and all that follows from it. The whole numbers count bars."""
 
     name: IntervalName
     adjective: str
-    trading_days: int  # in one bar
+    trading_days: float  # in one bar: for intraday bars, the share of a session
     length: pd.Timedelta  # the most calendar time that one bar covers
     longest_gap: pd.Timedelta  # between two bars of a symbol; a longer one is a halt, or comes before a new listing
     warm_up: int  # a symbol's first bars, which get no prediction because its volatility is not yet known
@@ -37,19 +46,62 @@ class Timeline:
     def is_daily(self) -> bool:
         return self.name == "day"
 
-    def bars(self, trading_days: int, least: int = 1) -> int:
+    @property
+    def is_intraday(self) -> bool:
+        return self.length < _DAY
+
+    @property
+    def bars_a_session(self) -> int:
+        """1 for daily and longer bars. Intraday bars are taken to keep US hours until they are `measured_on`."""
+        return self.bars(1)
+
+    @property
+    def unit(self) -> str:
+        """What to call one bar in a sentence: `day`, `week`, `month`, or such as `5-minute bar`."""
+        return f"{self.adjective} bar" if self.is_intraday else self.name
+
+    def measured_on(self, bars: pd.DataFrame) -> "Timeline":
+        """This timeline for a market whose sessions are as long as those of `bars`, which have its length."""
+        if not (self.is_intraday and len(bars) and has_sessions(bars)):
+            return self
+        first_rows = ~bars["date"].duplicated().to_numpy()
+        counts = bars[SESSION][first_rows].value_counts()
+        # The upper quartile, since half days and the two ends of the data are short.
+        usual = min(int(counts.quantile(0.75, interpolation="higher")), math.ceil(_DAY / self.length))
+        return _intraday(self.length // _MINUTE, usual)
+
+    def text(self, moment: pd.Timestamp) -> str:
+        """A bar's date for a sentence, such as `2024-03-28` or `2024-03-28 14:30 UTC`."""
+        return f"{moment:%F %H:%M} UTC" if self.is_intraday else f"{moment:%F}"
+
+    def iso(self, moment: pd.Timestamp) -> str:
+        """A bar's date for JSON, such as `2024-03-28` or `2024-03-28T14:30:00+00:00`."""
+        return f"{moment:%FT%T}+00:00" if self.is_intraday else f"{moment:%F}"
+
+    def zoned(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A result as users get it: for intraday bars, with the UTC zone on its index and columns of instants."""
+        if not self.is_intraday:
+            return table
+        instants = [name for name, kind in table.dtypes.items() if name != SESSION and _is_naive(kind)]
+        table = table.assign(**{str(name): table[name].dt.tz_localize("UTC") for name in instants})
+        return table.tz_localize("UTC") if _is_naive(table.index.dtype) else table
+
+    def bars(self, trading_days: float, least: int = 1) -> int:
         """The number of bars that spans about this many trading days."""
         return max(round(trading_days / self.trading_days), least)
 
     def block_length(self, horizon: int) -> int:
-        """The dates in one block of a bootstrap: enough that the labels of different blocks hardly overlap."""
+        """The bars in one block of a bootstrap: enough that the labels of different blocks hardly overlap."""
         return max(self.block, 4 * horizon)
 
     def keys(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         """What identifies each date's bar: the last calendar day of its day, week (a Sunday) or month.
 
         A weekly bar's own date cannot identify it, since that date moves if Friday's prices arrive late.
+        An intraday bar is identified by the instant at which it closes.
         """
+        if self.is_intraday:
+            return np.asarray(dates, "datetime64[ns]")
         days = np.asarray(dates, "datetime64[D]")
         if self.name == "month":
             days = (days.astype("datetime64[M]") + 1).astype("datetime64[D]") - 1
@@ -58,7 +110,9 @@ class Timeline:
         return days.astype("datetime64[ns]")
 
     def first_days(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
-        """The first calendar day of each date's day, week or month."""
+        """The first calendar day of each date's day, week or month. For an intraday bar, the UTC day of its start."""
+        if self.is_intraday:
+            return DAY.keys(self.keys(dates) - self.length.to_timedelta64())
         if self.name == "month":
             return np.asarray(dates, "datetime64[M]").astype("datetime64[ns]")
         return self.keys(dates) - (self.length - _DAY).to_timedelta64()
@@ -68,7 +122,9 @@ class Timeline:
         return np.busday_offset(self.keys(dates).astype("datetime64[D]"), 0, roll="backward").astype("datetime64[ns]")
 
     def next_close(self, bar: pd.Timestamp) -> pd.Timestamp:
-        """The first date on which the bar after this one can be finished."""
+        """The first date on which the bar after this one can be finished. A session's short last bar ends sooner."""
+        if self.is_intraday:
+            return bar + self.length
         following = self.keys(pd.DatetimeIndex([bar])) + _DAY
         return pd.Timestamp((following if self.is_daily else self.last_weekdays(following))[0])
 
@@ -113,7 +169,7 @@ class Timeline:
         row = np.arange(len(days))
         first, wanted = np.maximum.accumulate(np.where(series_starts, row, 0)), row - (lag - 1)
         # Before a symbol's first bar, weekdays stand in for the bars that it does not have.
-        short = np.maximum(first - wanted, 0) * self.trading_days
+        short = np.maximum(first - wanted, 0) * round(self.trading_days)
         reached = days[np.maximum(wanted, first)]
         reached[short > 0] = np.busday_offset(reached[short > 0], -short[short > 0], roll="forward")
         return reached - 1
@@ -128,6 +184,20 @@ class Timeline:
         # A long gap in every symbol's bars is not part of any year of trading.
         steps = steps[steps <= max(self.longest_gap / _DAY, 3 * np.median(steps))]
         return max(round(DAYS_A_YEAR / steps.mean()), 1)
+
+
+def _is_naive(kind: Any) -> bool:
+    return isinstance(kind, np.dtype) and kind.kind == "M"
+
+
+def has_sessions(bars: pd.DataFrame) -> bool:
+    """Whether these are intraday bars, with the columns `session` and `session_close`."""
+    return SESSION in bars and SESSION_CLOSE in bars
+
+
+def session_dates(bars: pd.DataFrame) -> pd.Series:
+    """The day to which each bar belongs: an intraday bar's session, or any other bar's own date."""
+    return bars[SESSION if has_sessions(bars) else "date"]
 
 
 def elapsed_days(dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
@@ -198,3 +268,58 @@ MONTH = Timeline(
     fewest_to_judge=48,
 )
 TIMELINES: dict[str, Timeline] = {timeline.name: timeline for timeline in (DAY, WEEK, MONTH)}
+
+_SPELLINGS = {
+    "minute": ("m", "min", "mins", "minute", "minutes", "minutely", "t"),
+    "hour": ("h", "hr", "hrs", "hour", "hours", "hourly"),
+    "day": ("d", "day", "days", "daily"),
+    "week": ("w", "wk", "week", "weeks", "weekly"),
+    "month": ("mo", "mn", "mon", "month", "months", "monthly"),
+}
+_UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings}
+
+
+def interval_name(given: Any) -> IntervalName:
+    """The one name of an interval that is spelled as `60m`, `1H`, `5 min`, `M15` or `1d`. Raises ValueError."""
+    text = re.sub(r"[\s_-]+", "", given) if isinstance(given, str) else ""
+    if text in ("M", "1M", "3M", "6M", "12M"):
+        raise ValueError("M means months to some vendors and minutes to others, so write such as 1m, or month")
+    found = re.fullmatch(r"(\d{0,4})([a-z]+)", re.sub(r"^([a-z]+)(\d+)$", r"\2\1", text.lower()), re.ASCII)
+    count, unit = (int(found[1] or 1), _UNITS.get(found[2])) if found else (0, None)
+    minutes = count * {"minute": 1, "hour": 60}.get(unit or "", 0)
+    if 1 <= minutes <= LONGEST_INTRADAY_MINUTES:
+        return f"{minutes}m" if minutes % 60 else f"{minutes // 60}h"
+    if minutes == 24 * 60:
+        return "day"
+    if unit and unit in TIMELINES and count == 1:
+        return unit
+    raise ValueError("give minutes or hours from 1m to 12h, or day, week or month")
+
+
+def timeline_of(interval: IntervalName) -> Timeline:
+    """The timeline of an interval, spelled as `interval_name` spells it."""
+    if interval in TIMELINES:
+        return TIMELINES[interval]
+    minutes = int(interval[:-1]) * (60 if interval.endswith("h") else 1)
+    return _intraday(minutes, math.ceil(_US_SESSION_MINUTES / minutes))
+
+
+@cache
+def _intraday(minutes: int, a_session: int) -> Timeline:
+    """Each count is the daily one, or a number of sessions if that is more: a session's bars share their news."""
+    hours = "hourly" if minutes == 60 else f"{minutes // 60}-hour"
+    return Timeline(
+        name=interval_name(f"{minutes}m"),
+        adjective=f"{minutes}-minute" if minutes % 60 else hours,
+        trading_days=1 / a_session,
+        length=minutes * _MINUTE,
+        longest_gap=DAY.longest_gap,
+        # It is part of the features' formulas, so it cannot depend on the market.
+        warm_up=max(DAY.warm_up, math.ceil(_US_SESSION_MINUTES / minutes)),
+        block=max(DAY.block, 2 * a_session),
+        trailing=max(DAY.trailing, 20 * a_session),
+        fewest_trailing=max(DAY.fewest_trailing, a_session),
+        fewest_to_train=max(DAY.fewest_to_train, 10 * a_session),
+        fewest_in_fold=max(DAY.fewest_in_fold, a_session),
+        fewest_to_judge=max(DAY.fewest_to_judge, 30 * a_session),
+    )

@@ -18,7 +18,7 @@ from nextbar.train.plan import Plan
 DRIFTED_FEATURES, DRIFT_REST_DAYS = 2, 5
 MOST_ABSENT = 0.1  # the share of symbols that a retrain may lack
 _SOURCE = ("name", "symbols", "files", "demo", "columns", "date_format", "decimal", "encoding", "calendar", "end")
-_SOURCE += ("adjusted_for", "where", "prefer_ticker")
+_SOURCE += ("adjusted_for", "where", "prefer_ticker", "bar_timezone", "stamps")
 
 
 @dataclass(frozen=True, eq=False)
