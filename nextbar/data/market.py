@@ -21,7 +21,7 @@ from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
 from nextbar.errors import InputError, some
 from nextbar.study.inputs import AdjustedFor
-from nextbar.study.timeline import DAY, Timeline
+from nextbar.study.timeline import DAY, SESSION, SESSION_CLOSE, Timeline, has_sessions, session_dates
 
 _BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *DERIVED_COLUMNS, OF_AN_INDEX)
 
@@ -85,7 +85,8 @@ class MarketData:
     @property
     def columns(self) -> list[Column]:
         """The user's own columns: those of the bars that are not prices or volume, and those of the tables."""
-        own = [Column(header) for header in self.bars if header not in _BAR_FIELDS]
+        fields = (*_BAR_FIELDS, SESSION, SESSION_CLOSE) if has_sessions(self.bars) else _BAR_FIELDS
+        own = [Column(header) for header in self.bars if header not in fields]
         return own + [Column(header, table) for table in self.tables for header in table.columns]
 
     def find(self, name: str) -> Column:
@@ -121,8 +122,22 @@ class MarketData:
         spill.release()
 
     def as_of(self, day: pd.Timestamp) -> "MarketData":
-        """The data without anything that is dated or published after `day`."""
-        kept = (self.bars["date"] <= day).to_numpy()
+        """The data without anything that is dated or published after `day`, which for intraday bars is an instant."""
+        return self._cut((self.bars["date"] <= day).to_numpy(), self.last_day_known(day))
+
+    def last_day_known(self, moment: pd.Timestamp) -> pd.Timestamp:
+        """The latest date of a daily value that can be known at a bar's close. A session's own waits for its close."""
+        if not has_sessions(self.bars):
+            return moment
+        so_far = (self.bars["date"] <= moment).to_numpy()
+        if not so_far.any():
+            return moment.normalize() - DAY.length
+        sessions, closes = (self.bars[name].to_numpy()[so_far] for name in (SESSION, SESSION_CLOSE))
+        latest = sessions.max()
+        return pd.Timestamp(latest) - DAY.length * int(closes[sessions == latest].min() > moment)
+
+    def _cut(self, kept: np.ndarray, day: pd.Timestamp) -> "MarketData":
+        """Only the `kept` bars, which are each symbol's first ones, and the other inputs as of `day`."""
         bars = self.bars if kept.all() else self.bars[kept].reset_index(drop=True)
         if "split" in bars and (self.bars["split"][~kept] > 0).any():
             after_end = pd.Series(later_splits(self.bars)[kept]).groupby(bars["symbol"]).transform("last").round(9)
@@ -136,15 +151,20 @@ class MarketData:
         )
 
     def between(self, start: date | None, end: date | None) -> "MarketData":
-        """The bars from `start` to `end`, both included, and the other inputs as they were known at `end`."""
+        """The bars from `start` to `end`, both included, and the other inputs as they were known at `end`.
+
+        Intraday bars go by the dates of their sessions.
+        """
         if not (start or end):
             return self
-        data = self.as_of(pd.Timestamp(end)) if end else self
+        days = session_dates(self.bars)
+        data = self._cut((days <= pd.Timestamp(end)).to_numpy(), pd.Timestamp(end)) if end else self
         if start:
-            data = replace(data, bars=data.bars[data.bars["date"] >= pd.Timestamp(start)].reset_index(drop=True))
+            begun = session_dates(data.bars) >= pd.Timestamp(start)
+            data = replace(data, bars=data.bars[begun].reset_index(drop=True))
         span = f"between {start or 'the start'} and {end or 'the end'}"
         if data.bars.empty:
-            first, last = self.bars["date"].agg(["min", "max"])
+            first, last = days.agg(["min", "max"])
             raise InputError(f"No bars lie {span}: they run from {first:%F} to {last:%F}. Choose dates in that range.")
         outside = sorted(set(self.bars["symbol"].unique()) - set(data.bars["symbol"].unique()))
         return data.noting(Remarks(excluded=tuple(Exclusion(one, f"It has no bars {span}.") for one in outside)))

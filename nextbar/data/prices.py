@@ -1,11 +1,14 @@
 """Adjusted prices, and the unbroken runs of bars over which returns may be taken."""
 
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.study.timeline import SESSION, SESSION_CLOSE, has_sessions
 
 UNCHANGED = 1e-6
 # Columns that mark the first bar after faulty bars were dropped, and the first after a long gap.
@@ -27,11 +30,42 @@ def series_starts(bars: pd.DataFrame) -> np.ndarray:
     return np.logical_or.reduce([starts, *(bars[flag].to_numpy(dtype=bool) for flag in BREAKS if flag in bars)])
 
 
+def session_starts(bars: pd.DataFrame) -> np.ndarray:
+    """True on each symbol's first intraday bar of a session."""
+    sessions = bars[SESSION].to_numpy()
+    return series_starts(bars[["symbol"]]) | (sessions != np.roll(sessions, 1))
+
+
+@dataclass(frozen=True)
+class ClosedSessions:
+    """Joins daily facts to intraday bars: a bar knows what a daily bar knew at the latest close of a session."""
+
+    days: pd.DataFrame  # a row for each symbol and session: symbol, date (the session's) and after_gap
+    first_rows: np.ndarray  # of each of `days`, among the bars
+    latest: np.ndarray  # for each bar, the row of `days` that closed last, or -1 before the listing's first close
+
+    @classmethod
+    def of(cls, bars: pd.DataFrame, early: np.timedelta64 | None = None) -> Self:
+        """With `early`, a session counts as closed from that long before its close."""
+        starts = session_starts(bars)
+        first_rows, own = np.flatnonzero(starts), np.cumsum(starts) - 1
+        days = bars.filter(["symbol", SESSION, "after_gap"]).take(first_rows).reset_index(drop=True)
+        dates = bars["date"].to_numpy()
+        is_closed = (dates if early is None else dates + early) >= bars[SESSION_CLOSE].to_numpy()
+        latest = np.where(is_closed, own, np.where(series_starts(days)[own], -1, own - 1))
+        return cls(days.rename(columns={SESSION: "date"}), first_rows, latest)
+
+    def spread(self, daily: np.ndarray, missing: float) -> np.ndarray:
+        """For each bar, the value of `daily` that it knows."""
+        return np.append(daily, np.array(missing, daily.dtype))[self.latest]
+
+
 def adjust(bars: pd.DataFrame) -> pd.DataFrame:
     """Adjusted float64 prices, row for row, of bars sorted by symbol and date.
 
     Columns: date, symbol, open, high, low, close and volume (NaN where the source has none), and `series`, which
     numbers the unbroken runs of prices. No return may span two of them. Volume allows for `SPLITS_APPLIED`.
+    Intraday bars keep `session` and `session_close`.
     """
     dates, starts = bars["date"].to_numpy(dtype="datetime64[ns]"), series_starts(bars)
     absent = np.broadcast_to(np.nan, len(bars))
@@ -50,6 +84,8 @@ def adjust(bars: pd.DataFrame) -> pd.DataFrame:
     if SPLITS_APPLIED in bars:
         volume = volume / splits_applied(bars)
     columns = {"date": dates, "symbol": bars["symbol"].array, **prices, "volume": volume}
+    if has_sessions(bars):
+        columns |= {name: bars[name].to_numpy(dtype="datetime64[ns]") for name in (SESSION, SESSION_CLOSE)}
     spill.release()
     return pd.DataFrame(columns | {"series": series}, copy=False)
 

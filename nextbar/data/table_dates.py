@@ -7,7 +7,7 @@ from nextbar.data.market import MarketData
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.errors import counted
-from nextbar.study.timeline import MONTH, Timeline
+from nextbar.study.timeline import MONTH, Timeline, session_dates
 
 _NEARLY_ALL = 0.9
 _PERIODS = {1: "month", 3: "quarter", 6: "half-year", 12: "year"}  # by their length in months
@@ -20,7 +20,7 @@ def look_ahead_remarks(data: MarketData) -> Remarks:
     tables = [table for table in data.tables if table.dated_by and len(table.rows)]
     if not tables:
         return Remarks()
-    bar_dates = np.sort(data.bars["date"].unique()).astype("datetime64[D]")
+    bar_dates = np.sort(session_dates(data.bars).unique()).astype("datetime64[D]")
     found = (
         _published_at_period_end(table)
         if table.settings.known
@@ -67,7 +67,7 @@ def _inside_its_period(table: SideTable, bar_dates: np.ndarray) -> str | None:
 
 def _too_soon_after_a_quarter(table: SideTable, timeline: Timeline) -> str | None:
     """For companies' figures that are dated by the last day of their quarter or year."""
-    if "symbol" not in table.rows or table.lag * timeline.trading_days > _SOONEST_REPORT:
+    if "symbol" not in table.rows or table.lag * max(timeline.trading_days, 1) > _SOONEST_REPORT:
         return None
     at_the_end = _near_a_months_end(table.rows["date"].to_numpy("datetime64[D]"))
     if at_the_end.mean() < _NEARLY_ALL or (length := _months_in_a_period(table)) < 3:

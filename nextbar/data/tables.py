@@ -6,11 +6,14 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import ClosedSessions, series_starts
 from nextbar.study.inputs import TableSettings
-from nextbar.study.timeline import Timeline
+from nextbar.study.timeline import DAY, Timeline, has_sessions
 
 KEYS = ("symbol", "date", "published")
+# A date of publication names no hour or zone. Half a day before the next session's close, that date is over even for a
+# market that trades through the night.
+_PUBLISHED_BEFORE_CLOSE = np.timedelta64(12, "h")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,9 @@ class SideTable:
         updates = self._updates
         if updates.empty:
             return np.full(len(bars), -1)
+        if has_sessions(bars):
+            sessions = ClosedSessions.of(bars, _PUBLISHED_BEFORE_CLOSE if self.settings.known else None)
+            return sessions.spread(self.positions(sessions.days, DAY), -1)
         bar_codes = np.zeros(len(bars), np.int64)
         row_codes = np.zeros(len(updates), np.int64)
         if "symbol" in updates:
@@ -80,11 +86,12 @@ class SideTable:
         """A phrase that tells the user when the table's values count as known."""
         if not self.dated_by:
             return "by symbol alone, so today's values stand for every date, which can flatter"
-        bar = "bar" if timeline.is_daily else f"{timeline.adjective} bar"
+        bar = "session" if timeline.is_intraday else "bar" if timeline.is_daily else f"{timeline.adjective} bar"
         if self.settings.known:
             arrival = f"known on the first {bar} after its date in {self.settings.known}"
         elif self.lag:
-            arrival = f"known {self.lag} {bar}{'s' * (self.lag > 1)} after its date"
+            when = "at the close " * timeline.is_intraday
+            arrival = f"known {when}{self.lag} {bar}{'s' * (self.lag > 1)} after its date"
         else:
             arrival = "known at the close of its date"
         age = self.settings.max_age

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import RATE_AT_OPEN, converted_close, later_splits, series_starts, value_traded
+from nextbar.data.prices import RATE_AT_OPEN, ClosedSessions, converted_close, later_splits, series_starts, value_traded
 from nextbar.study.inputs import UniverseSettings
-from nextbar.study.timeline import Timeline
+from nextbar.study.timeline import DAY, Timeline, has_sessions
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,14 +25,29 @@ class Universe:
         return replace(self, spells=begun.assign(last=begun["last"].where(begun["last"] < day)))
 
     def members(self, bars: pd.DataFrame, timeline: Timeline) -> np.ndarray:
-        """For each bar, whether its symbol is in the universe at that close."""
+        """For each bar, whether its symbol is in the universe at that close.
+
+        Intraday bars go by the latest close of a session, since a day's members may have been picked by that day.
+        """
+        # The price as it was traded: on adjusted prices, a minimum would know which stocks later split.
+        price = converted_close(bars, RATE_AT_OPEN) * later_splits(bars) if self.settings.min_price else None
+        traded = value_traded(bars) if self.settings.top else None
+        if not has_sessions(bars):
+            return self._members(bars, price, traded, timeline)
+        sessions = ClosedSessions.of(bars)
+        price = None if price is None else price[np.append(sessions.first_rows[1:], len(bars)) - 1]
+        traded = None if traded is None else np.add.reduceat(np.nan_to_num(traded), sessions.first_rows)
+        return sessions.spread(self._members(sessions.days, price, traded, DAY), False)
+
+    def _members(
+        self, bars: pd.DataFrame, price: np.ndarray | None, traded: np.ndarray | None, timeline: Timeline
+    ) -> np.ndarray:
         inside = np.ones(len(bars), bool) if self.spells is None else _in_a_spell(bars, self.spells)
-        if self.settings.min_price:
-            # The price as it was traded: on adjusted prices, a minimum would know which stocks later split.
-            inside &= converted_close(bars, RATE_AT_OPEN) * later_splits(bars) >= self.settings.min_price
+        if price is not None and self.settings.min_price:
+            inside &= price >= self.settings.min_price
         if self.settings.top:
             window = timeline.bars(self.settings.window)
-            value = pd.Series(value_traded(bars)).groupby(np.cumsum(series_starts(bars)))
+            value = pd.Series(traded).groupby(np.cumsum(series_starts(bars)))
             medians = value.rolling(window, min_periods=min(window, timeline.warm_up)).median().to_numpy()
             places = pd.Series(np.where(inside & (medians > 0), medians, np.nan)).groupby(bars["date"].to_numpy())
             inside = places.rank(method="first", ascending=False).to_numpy() <= self.settings.top
@@ -42,6 +57,7 @@ class Universe:
         """The share of member-days, within the bars' dates, that have no bar. None without a member list."""
         if self.spells is None:
             return None
+        bars = ClosedSessions.of(bars).days if has_sessions(bars) else bars
         dates = np.sort(bars["date"].unique())
         first = self.spells["first"].to_numpy()
         last = self.spells["last"].fillna(pd.Timestamp.max).to_numpy()

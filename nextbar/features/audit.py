@@ -58,8 +58,9 @@ def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list
     if leaks:
         first, cut = next(iter(leaks.items()))
         raise InputError(
-            f"Look-ahead in {some(leaks)}: {first} changes on or before {cut:%Y-%m-%d} when only later data changes. "
-            "Use trailing windows alone: no negative shift, centred window, back-fill or whole-sample statistic."
+            f"Look-ahead in {some(leaks)}: {first} changes on or before {data.timeline.text(cut)} when only later "
+            "data changes. Use trailing windows alone: no negative shift, centred window, back-fill or whole-sample "
+            "statistic."
         )
     return [price_level_warning(name) for name in levels]
 
@@ -202,9 +203,10 @@ def audit_label(name: str, compute: Callable[[MarketData], pd.DataFrame], data: 
                 same = (again == ended).assign(weight=np.isclose(again["weight"], ended["weight"]))
                 if not same.all(axis=None):
                     row, column = same.all(axis=1).idxmin(), str(same.all().idxmin()).removeprefix("label_")
+                    decided, end = map(data.timeline.text, (one.bars["date"][row], ended["label_end"][row]))
                     raise InputError(
-                        f"Look-ahead in the label function {name}: for {symbol} on {one.bars['date'][row]:%F}, "
-                        f"`{column}` changes with bars after its end, {ended['label_end'][row]:%F}. "
+                        f"Look-ahead in the label function {name}: for {symbol} on {decided}, "
+                        f"`{column}` changes with bars after its end, {end}. "
                         "Return as `end` the last bar that it depends on, and use no whole-sample statistic."
                     )
 
@@ -238,14 +240,14 @@ def _rewritten(data: MarketData, cut: pd.Timestamp, rng: np.random.Generator, di
         if not column.table
     }
 
-    tables = []
+    tables, last_day = [], data.last_day_known(cut)
     for table in data.tables:
         rows = table.rows
         if table.dated_by:
-            after = (rows[table.dated_by] > cut).to_numpy()
+            after = (rows[table.dated_by] > last_day).to_numpy()
             rows = rows.assign(**{name: _scrambled(rows[name], after, rng, direction) for name in table.columns})
         tables.append(replace(table, rows=rows))
-    universe = data.universe and data.universe.as_of(cut)
+    universe = data.universe and data.universe.as_of(last_day)
     # A scrambled column of delisting returns would be refused, and nothing that is audited depends on them.
     return replace(data, bars=bars.assign(**changed), tables=tuple(tables), universe=universe, delisting_return=0.0)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from nextbar.data.loaded import Exclusion
 from nextbar.output.formats import records
 from nextbar.study.settings import Study
-from nextbar.study.timeline import IntervalName
+from nextbar.study.timeline import IntervalName, timeline_of
 from nextbar.study.workspace import require_format
 
 if TYPE_CHECKING:
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 SUMMARY_FORMAT = 2
 MOST_FINDINGS = 200
-_BARS = {"day": "trading day", "week": "week", "month": "month"}
 # The event of each label in 0.1.0, which did not store it.
 FIRST_EVENTS = {"direction": "rises", "beats_median": "beats the median symbol"}
 
 
 def outcome(event: str, horizon: int, interval: IntervalName) -> str:
     """For example `a symbol rises over the next 5 trading days`, where `event` is `rises`."""
-    span = _BARS[interval] if horizon == 1 else f"{horizon} {_BARS[interval]}s"
+    bar = "trading day" if interval == "day" else timeline_of(interval).unit
+    span = bar if horizon == 1 else f"{horizon} {bar}s"
     return f"a symbol {event} over the next {span}"
 
 
