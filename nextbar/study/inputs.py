@@ -1,4 +1,4 @@
-"""The settings of a study's other inputs: side tables, the universe, currencies and expectations on the data."""
+"""The settings of a study's other inputs: returns, side tables, the universe, currencies and expectations."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -40,6 +40,9 @@ def _values(given: Any) -> Any:
 
 # By header: the values of the rows to keep.
 Where = dict[str, Annotated[tuple[str, ...], BeforeValidator(_values), Field(min_length=1)]]
+
+
+_LOWER_CASE = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 
 
 class _Block(BaseModel):
@@ -114,6 +117,32 @@ class UniverseSettings(_Block):
         return self
 
 
+class ReturnSettings(_Block):
+    """A column of returns that stands in for prices."""
+
+    column: Annotated[str, Field(min_length=1)]
+    period: Annotated[Literal["past", "next"], _LOWER_CASE] = "past"  # the period up to a row's date, or after it
+    unit: Annotated[Literal["fraction", "percent"] | None, _LOWER_CASE] = None  # None: as the values show
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_words(cls, given: Any) -> Any:
+        """Accept `ret`, or `ret,next,percent`."""
+        if not isinstance(given, str):
+            return given
+        column, *words = (word.strip() for word in given.split(","))
+        return {"column": column} | {"period" if word.lower() in ("past", "next") else "unit": word for word in words}
+
+    @model_validator(mode="after")
+    def _period_is_plain(self) -> Self:
+        if "period" not in self.model_fields_set and re.search("lead|next|fwd|forward|future", self.column, re.I):
+            raise ValueError(
+                f"{self.column} sounds like the coming period's return, so give its `period` too: `next` or `past`, "
+                f"as in --returns {self.column},next"
+            )
+        return self
+
+
 class RateSettings(_Block):
     """Where exchange rates come from: a table, or Yahoo if `file` is `YAHOO`."""
 
@@ -137,6 +166,4 @@ class Expectation(_Block):
     on: str = "bars"
     type: str
     kwargs: dict[str, Any] = {}
-    severity: Annotated[
-        Literal["critical", "warning", "info"], BeforeValidator(lambda text: str(text).strip().lower())
-    ] = "critical"
+    severity: Annotated[Literal["critical", "warning", "info"], _LOWER_CASE] = "critical"

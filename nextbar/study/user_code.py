@@ -88,7 +88,7 @@ def anchor(path: str, folder: Path) -> str:
     """Make a path to a file in `folder` absolute, so that a scheduled run finds it from anywhere."""
     if prefix := RULE_PREFIX.match(path):
         return prefix[0] + anchor_feature(path[prefix.end() :], folder)
-    if not is_import_path(path):
+    if not is_import_path(path) or COLUMN_PREFIX.match(path):
         return path
     file = folder / (source_file(path) or _split(path)[0].replace(".", "/") + ".py")
     return with_file(path, file.resolve()) if file.is_file() else path
@@ -98,7 +98,7 @@ def anchor_feature(setting: str, folder: Path) -> str:
     """Like `anchor`, for a feature, whose path may follow prefixes such as `rank:`."""
     if prefix := PEERS_PREFIX.match(setting):
         return prefix[0] + anchor_feature(setting[prefix.end() :], folder)
-    return setting if COLUMN_PREFIX.match(setting) else anchor(setting, folder)
+    return anchor(setting, folder)
 
 
 def short_name(path: str) -> str:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from nextbar.data import spill
 from nextbar.data.files.dates import exchange_days, not_a_date, read_dates
 from nextbar.data.files.extra_columns import choose_extras, concat_tables, read_extras
 from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.names import clean_symbol, is_named, key, lookalike_notes, symbols_at
-from nextbar.data.files.numbers import Numbers, decimal_mark, not_a_number, numbers_at
+from nextbar.data.files.numbers import Numbers, as_digits, decimal_mark, not_a_number, numbers_at
 from nextbar.data.files.picking import read_picked, series_hint
 from nextbar.data.files.settings import FIELDS, Settings, check_limit
-from nextbar.data.files.table import Body, Layout, Selection, Series, Table, matches, quoted
+from nextbar.data.files.table import Body, Layout, Selection, Series, Table, is_text, matches, quoted
 from nextbar.data.files.wide_tables import NOT_FOR, refuse_non_closes
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Exclusion, FieldSources, Loaded
 from nextbar.errors import InputError, counted, some
@@ -59,6 +61,9 @@ def read_table(table: Table, symbol: str, label: str, settings: Settings) -> lis
     first_close = min(fields["close"] for fields in first.series.values())
     selection = Selection(first.start, first.header, keys, [*values, *others], first.date, first_close)
     body = read_picked(table, selection, settings)
+    if settings.returns:
+        in_percent = settings.returns.unit == "percent"
+        body = replace(body, columns=body.columns | {one: _as_returns(body.columns[one], in_percent) for one in values})
     series = sum(len(layout.series) for layout in layouts)
     check_limit(len(body.columns[first.date]) * series, "rows")
     parts = [_parse_bars(table, body, layout, extras, symbol, settings) for layout in layouts]
@@ -116,6 +121,14 @@ def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol
         extra = concat_tables(frames, lengths, notes)
     names_symbols = layout.symbol is not None or None not in layout.series
     return TableBars(days, codes, symbols, values, notes, dates.zone, names_symbols, extra, _field_sources(layout))
+
+
+def _as_returns(column: pa.ChunkedArray, in_percent: bool) -> pa.ChunkedArray:
+    """A % sign makes a fraction, unless the returns stay in percent. CRSP writes a letter for a missing return."""
+    if not is_text(column):
+        return column
+    column = pc.replace_substring_regex(column, r"^\s*[A-EPST]\s*$", "n/a")
+    return pc.replace_substring(column, "%", "") if in_percent else as_digits(column)
 
 
 def _crsp_prices(numbers: Numbers, header: str, notes: list[str]) -> Numbers:
@@ -198,7 +211,9 @@ def _priced_rows(
             "Correct the cell, or name the close. " + settings.remedy("columns", "close=HEADER") + NOT_FOR
         )
     for name, fields in layout.series.items():
-        rows = has_date & ~np.isnan(numbers[fields["close"]].values)
+        # A row of a panel has other columns, and its next return may not be known yet.
+        keeps_every_row = settings.returns is not None and name is None
+        rows = has_date & (keeps_every_row | ~np.isnan(numbers[fields["close"]].values))
         for field, column in fields.items():
             unreadable = numbers[column].unreadable
             if (bad := unreadable[(has_date if field == "close" else rows)[unreadable]]).size:
@@ -257,7 +272,9 @@ def merge(
     all_notes = list(notes)
     extra = concat_tables([part.extra for part in parts], [len(part.days) for part in parts], all_notes)
     if len(extra.columns):
-        bars = pd.concat([bars, extra.iloc[order].reset_index(drop=True)], axis=1)
+        # A column at a time, since a wide panel would not fit in memory twice.
+        ordered = {name: spill.spilled_series(column.iloc[order]) for name, column in extra.items()}
+        bars = pd.DataFrame({**bars, **ordered}, copy=False)
     zones = {
         symbol: part.zone for part, held in zip(parts, symbols_by_part, strict=True) if part.zone for symbol in held
     }

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from nextbar.data import spill
 from nextbar.data.files.names import clean_symbol, is_named, key, lookalike_notes
 from nextbar.data.files.numbers import as_digits, decimal_mark, evident_mark, not_a_number, numbers_at
 from nextbar.data.files.settings import Settings
@@ -68,7 +69,7 @@ def read_extras(
                     f"{quoted(body.columns[column][row])} in {body.place(row)}."
                     for row in parsed_numbers.marked[:1]
                 ]
-                columns[name] = parsed_numbers.values
+                columns[name] = spill.spilled(np.require(parsed_numbers.values, requirements=["O", "W"]))
         except InputError as error:
             # A column that nobody asked for as numbers must not stop the reading.
             if key(name) in numbers:
@@ -76,7 +77,7 @@ def read_extras(
             notes.append(f"read {quoted(name)} as text, since {error}")
         if name not in columns:
             columns[name] = _categories(body.text(column), name, notes)
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _holds_numbers(body: Body, name: str, column: int, notes: list[str]) -> bool:

@@ -34,6 +34,7 @@ _FLAT_NAMES = [
         rf"(\(')?(?P<symbol>[^ ']+?)([ _.]|', '){_FLAT_FIELD}('\))?",
     )
 ]
+_RETURNS = re.compile(r"(?<![a-z])(mth|dly|ex)?ret(x|urns?)?(?![a-z])", re.IGNORECASE)
 _TICKER_LABELS = ("ticker", "tickers", "symbol", "symbols")
 
 
@@ -135,6 +136,12 @@ def _headerless_layout(row: Row, start: int, settings: Settings) -> Layout:
 
 
 def _missing_column(field: str, header: Row, settings: Settings) -> InputError:
+    if field == "close" and (returns := next((cell for cell in header if _RETURNS.search(cell)), None)):
+        return InputError(
+            f"no close column among {some(filter(None, header), 15)}. If {quoted(returns)} holds returns in place of "
+            f"prices, pass --returns {returns} (`returns` in a study or in Python). Otherwise name the close. "
+            + settings.remedy("columns", "close=HEADER")
+        )
     has_prices = any(field_of(cell) in VALUE_COLUMNS for cell in header)
     return InputError(
         f"no {field} column among {some(filter(None, header), 15)}. "

@@ -207,8 +207,14 @@ def lookalike_notes(symbols: Iterable[str], what: str = "Symbols") -> list[str]:
 
 def match_fields(header: Row, settings: Settings, vocabulary: Vocabulary = PRICES) -> dict[str, int]:
     """Each field's column: the one that the user named, or else the one whose header ranks first in `vocabulary`."""
+    read_as = {"close": "returns"} if settings.returns else {}
     fields = {
-        field: find_column(str(name), header, f"to read as {field}", _setting_of(field, settings))
+        field: find_column(
+            str(name),
+            header,
+            f"to read as {read_as.get(field, field)}",
+            _setting_of(field, settings),
+        )
         for field, name in settings.columns.items()
         if name
     }
@@ -240,6 +246,8 @@ def permno_beside_tickers(header: Row, fields: dict[str, int], settings: Setting
 
 
 def _setting_of(field: str, settings: Settings) -> str:
+    if settings.returns and field == "close":
+        return "--returns (`returns`)"
     return "--column (`columns`)" if settings.has_flags else "`known`" if field == "published" else "`columns`"
 
 

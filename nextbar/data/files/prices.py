@@ -27,6 +27,7 @@ from nextbar.data.loaded import ALL_EXTRA, CURRENCY, NO_EXTRA, Exclusion, Extra,
 from nextbar.errors import DataWarning, InputError, some
 from nextbar.output import capacity, progress
 from nextbar.output.storage import write_bytes
+from nextbar.study.inputs import ReturnSettings
 
 UNNAMED = "SYMBOL"  # the symbol of a DataFrame that names none
 
@@ -115,6 +116,7 @@ def as_bars(
     extra: Extra = NO_EXTRA,
     where: Where | None = None,
     prefer_permno: bool = True,
+    returns: ReturnSettings | None = None,
 ) -> Loaded:
     """Converts a caller's DataFrame to the form of `Loaded.bars`, by the rules for files, without changing it."""
     if not isinstance(frame, pd.DataFrame):
@@ -129,7 +131,7 @@ def as_bars(
         where=where or {},
         prefer_permno=prefer_permno,
     )
-    settings = replace(settings, columns=_pending_renames(settings.columns, frame))
+    settings = replace(settings, columns=_pending_renames(settings.columns, frame), returns=returns)
     table = open_frame(frame, settings)
     try:
         if not len(frame):
@@ -164,13 +166,21 @@ def load_files(
     cache: Path | None = None,
     where: Where | None = None,
     prefer_permno: bool = True,
+    returns: ReturnSettings | None = None,
 ) -> Loaded:
     """Like `read_bars`, but returns the notes and exclusions with the bars instead of warning.
 
     When there are many files, those that have not changed since the last call are taken from the folder `cache`.
     """
     settings = Settings(
-        columns or {}, date_format, decimal, encoding, extra, where=where or {}, prefer_permno=prefer_permno
+        columns or {},
+        date_format,
+        decimal,
+        encoding,
+        extra,
+        where=where or {},
+        prefer_permno=prefer_permno,
+        returns=returns,
     )
     try:
         return _load(paths, settings, cache)

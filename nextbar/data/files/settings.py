@@ -8,6 +8,7 @@ from typing import Literal
 
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Extra
 from nextbar.errors import InputError, unknown
+from nextbar.study.inputs import ReturnSettings
 from nextbar.study.settings import MOST_SYMBOLS
 
 LIMITS = {
@@ -48,6 +49,7 @@ class Settings:
     reads: Literal["bars", "table", "universe", "holdings"] = "bars"
     where: Where = field(default_factory=dict)
     prefer_permno: bool = False  # whether PERMNO is the symbol in a table that has tickers too
+    returns: ReturnSettings | None = None  # the column to read as `close`, in place of all prices
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping):
@@ -61,6 +63,9 @@ class Settings:
                 raise InputError(
                     f"{unknown('column', str(name), _MEMBER_FIELDS)} Put the field first: {{first: Added}}."
                 )
+        if self.returns:
+            in_place_of_prices = dict.fromkeys(VALUE_COLUMNS, "") | {"close": self.returns.column}
+            object.__setattr__(self, "columns", {**self.columns, **in_place_of_prices})
         if not isinstance(self.where, Mapping) or not all(map(self.values_of, self.where)):
             raise InputError(f"where must map headers to values, like {{'SERIES': 'EQ'}}: {self.where!r}.")
         if self.decimal not in (None, ".", ","):
