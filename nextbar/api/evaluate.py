@@ -178,6 +178,7 @@ def evaluate(
     styles: _Feature | Sequence[_Feature] | Mapping[str, _Feature] | None = None,
     bar_timezone: str | None = None,
     stamps: str | None = None,
+    extended_hours: bool | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
@@ -201,6 +202,7 @@ def evaluate(
         interval: The length of a bar: from "1m" to "12h", "day", "week" or "month". Shorter bars are resampled.
         bar_timezone: The zone of intraday stamps that have none, such as "UTC" or "America/New_York".
         stamps: Which edge of an intraday bar its stamp names: "start", the default, or "end".
+        extended_hours: Whether to keep intraday bars outside the regular session of the `calendar`. Default: no.
         fill: Where in the next bar orders fill: "auto", "open" or "close".
         start: The first bar.
         end: The last bar.

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nextbar.study.workspace import Workspace
 
 _SOURCES = {"symbols": (), "files": (), "demo": False}
+_FILE = r"\.((csv|tsv|txt)(\.\w+)?|xlsx|parquet|feather|zip)$"
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -49,6 +50,8 @@ source_options = _options(
     click.option("--date-format", metavar="FORMAT", help="The files' date format, such as %d/%m/%Y."),
     click.option("--bar-timezone", metavar="ZONE", help="The zone of intraday stamps that have none, such as UTC."),
     click.option("--stamps", metavar="start|end", help="Which edge of a bar its stamp names.  [default: start]"),
+    click.option("--calendar", metavar="NAME", help="The exchange's calendar, such as XNYS.  [default: the bars' own]"),
+    click.option("--extended-hours/--regular-hours", default=None, help="Keep bars outside the calendar's sessions."),
     click.option("--decimal", metavar=".|,", help="The files' decimal mark."),
     click.option("--encoding", metavar="NAME", help="The files' text encoding, such as shift_jis.  [default: UTF-8]"),
     click.option("--universe", metavar="FILE", help="Universe membership, as rows of symbol, first date, last date."),
@@ -96,7 +99,7 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if not given.get("demo"):
         given.pop("demo", None)
-    if files := [text for text in given.get("symbols", ()) if re.search(r"\.(csv|tsv|txt|xlsx|parquet)$", text, re.I)]:
+    if files := [text for text in given.get("symbols", ()) if re.search(_FILE, text, re.I)]:
         raise InputError(f"{files[0]} looks like a file, not a Yahoo symbol. Put --file before each, or quote a glob.")
     if "columns" in given:
         given["columns"] = column_option(given["columns"], "close=Last")

@@ -62,7 +62,7 @@ class Loaded:
 
     `bars` has `date` (naive datetime64[ns] at midnight), `symbol` (str), `close`, and whichever other
     `VALUE_COLUMNS` the source has, as float64, then any `Extra` columns under their headers. It is sorted by symbol
-    and date, with a range index.
+    and date, with a range index. Intraday bars are as `intraday` describes them.
     """
 
     bars: pd.DataFrame
@@ -73,3 +73,4 @@ class Loaded:
     fields: tuple[FieldSources, ...] = ()
     kinds: dict[str, str] = field(default_factory=dict)  # by symbol: the kind of instrument, where the source says
     currencies: dict[str, str] = field(default_factory=dict)  # by symbol, where the source says
+    lengths: dict[str, int] = field(default_factory=dict)  # of intraday bars, by symbol, in nanoseconds

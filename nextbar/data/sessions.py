@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar.errors import InputError, unknown
+from nextbar.data.trading_hours import require_calendar
+from nextbar.errors import InputError
 from nextbar.study.settings import Study
 
 NEW_YORK = "America/New_York"
@@ -60,10 +61,7 @@ class ForecastDay:
 
 def check_calendar(study: Study) -> None:
     if study.calendar:
-        import exchange_calendars
-
-        if study.calendar not in exchange_calendars.get_calendar_names():
-            raise InputError(unknown("calendar", study.calendar, exchange_calendars.get_calendar_names(False)))
+        require_calendar(study.calendar)
 
 
 class Sessions:

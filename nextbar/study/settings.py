@@ -195,6 +195,7 @@ class Study(BaseModel):
 
     bar_timezone: str | None = None
     stamps: Annotated[Literal["start", "end"], Keyword] = "start"
+    extended_hours: bool = False
 
     @model_validator(mode="before")
     @classmethod

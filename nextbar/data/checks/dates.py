@@ -5,7 +5,8 @@ import pandas as pd
 
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.findings import Check, Measured
-from nextbar.errors import InputError, counted, some, unknown
+from nextbar.data.trading_hours import calendar_for_years
+from nextbar.errors import counted, some
 from nextbar.study.timeline import DAY, MONTH, TIMELINES, WEEK, Timeline
 
 # The fewest calendar days between two bars of each length. A holiday can shorten a week, and February a month.
@@ -119,19 +120,8 @@ def _skipped(panel: BarArrays, trading_days: np.ndarray) -> np.ndarray:
 
 
 def _exchange_days(panel: BarArrays, name: str) -> np.ndarray:
-    import exchange_calendars
-
-    names = exchange_calendars.get_calendar_names()
-    if name not in names:
-        raise InputError(unknown("calendar", name, exchange_calendars.get_calendar_names(include_aliases=False)))
-    # Some calendars know their holidays only between two years.
-    known = exchange_calendars.get_calendar(name)
-    start = max(pd.Timestamp(panel.bars["date"].min().year, 1, 1), known.bound_min() or pd.Timestamp.min)
-    end = min(pd.Timestamp(panel.bars["date"].max().year, 12, 31), known.bound_max() or pd.Timestamp.max)
-    if start >= end:
-        return np.array([], int)
-    covering = known if known.first_session <= start and end <= known.last_session else type(known)(start, end)
-    return covering.sessions.to_numpy("datetime64[D]").astype(int)
+    calendar = calendar_for_years(name, panel.bars["date"].min().year, panel.bars["date"].max().year)
+    return calendar.sessions.to_numpy("datetime64[D]").astype(int) if calendar else np.array([], int)
 
 
 def _skipped_without_calendar(panel: BarArrays) -> np.ndarray:
