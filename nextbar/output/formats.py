@@ -8,8 +8,10 @@ import pandas as pd
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Return one dict for each row, with dates as YYYY-MM-DD and missing values as None."""
+    """Return one dict for each row, with dates as YYYY-MM-DD, instants in UTC, and missing values as None."""
     dates = {column: table[column].dt.strftime("%F") for column in table.select_dtypes("datetime")}
+    for column in table.select_dtypes("datetimetz"):
+        dates[column] = table[column].dt.tz_convert("UTC").dt.strftime("%FT%T+00:00")
     return table.assign(**dates).astype(object).where(table.notna(), None).to_dict("records")
 
 
