@@ -5,18 +5,23 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
 
 from nextbar.models.calibration import ScoreScaler
 from nextbar.models.scores import raw_scores
 
 
-def classifiers_in(classifier: Any) -> list[Any]:
-    """The members of a blend, or else the classifier itself."""
-    return [one for one, _ in classifier.members] if isinstance(classifier, Blend) else [classifier]
+def estimators_in(estimator: Any) -> list[Any]:
+    """The members of a blend and the steps of a pipeline, or else the estimator itself."""
+    if isinstance(estimator, Blend):
+        return [part for member, _ in estimator.members for part in estimators_in(member)]
+    if isinstance(estimator, Pipeline):
+        return [part for _, step in estimator.steps for part in estimators_in(step)]
+    return [estimator]
 
 
 class Blend(ClassifierMixin, BaseEstimator):
-    """Averages the scores of fitted classifiers. Each of `members` is a classifier and the scaler of its scores."""
+    """Averages the scores of fitted estimators. Each of `members` is an estimator and the scaler of its scores."""
 
     classes_ = np.array([0, 1])
 

@@ -35,7 +35,7 @@ class FitCache:
         self._context.append(max(study.most_rows.values(), default=0))
 
     def _path(self, model: Model, fold: Fold) -> Path | None:
-        # A user's classifier may import code or read files that the hash cannot cover, so it is never cached.
+        # A user's estimator may import code or read files that the hash cannot cover, so it is never cached.
         if model.is_users and not model.key.startswith("sklearn."):
             return None
         library = model.name in OPTIONAL and import_module(model.name).__version__

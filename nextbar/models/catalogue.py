@@ -11,25 +11,30 @@ from typing import Any
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.errors import InputError, unknown
 from nextbar.features.feature import Feature
-from nextbar.models.blend import Blend
+from nextbar.features.labels import Label
+from nextbar.models.blend import Blend, estimators_in
+from nextbar.models.boosters import require_known_parameters, usual_name
 from nextbar.models.conditional import ConditionalRidge
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
+from nextbar.models.targets import FIT_ON, kind_of, targets_for
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
 
 BOOSTED_ROWS = 200_000
 EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
 ROWS_PER_TREE = 10_000
+NETWORK_BATCH = 1024
 MOST_COMBINATIONS = 200
 BASELINE = "baseline"
 _UNKNOWN_COST = 9
@@ -58,7 +63,7 @@ def _histogram_boosting(params: Params, shape: Shape) -> Any:
 
 def _lightgbm(params: Params, shape: Shape) -> Any:
     fixed = {"min_child_samples": _smallest_leaf(shape), "max_bin": 31, "deterministic": True, "force_col_wise": True}
-    fixed |= {"n_jobs": 1, "verbose": -1, "random_state": shape.seed}
+    fixed |= {"n_jobs": 1, "verbosity": -1, "random_state": shape.seed}
     return import_module("lightgbm").LGBMClassifier(**fixed | params)
 
 
@@ -123,6 +128,14 @@ def _knn(params: Params, shape: Shape) -> Any:
     return KNeighborsClassifier(**params | {"n_neighbors": min(params["n_neighbors"], max(shape.rows // 4, 1))})
 
 
+def _neural_network(params: Params, shape: Shape) -> Any:
+    # Tuning fits on part of the rows, which must still fill a batch.
+    batch = min(NETWORK_BATCH, max(shape.rows // 4, 1))
+    # It stops once its training loss levels off. Early stopping would validate on shuffled rows.
+    fixed = {"batch_size": batch, "tol": 0.001, "n_iter_no_change": 5, "max_iter": 300}
+    return MLPRegressor(**fixed | {"random_state": shape.seed} | params)
+
+
 _MODELS = (
     Model("naive_bayes", lambda params, _: GaussianNB(**params)),
     Model("logistic", _logistic, {"C": 0.001}, {"C": [0.0001, 0.001, 0.1]}, cost=2),
@@ -185,26 +198,42 @@ _MODELS = (
     ),
     Model("knn", _knn, {"n_neighbors": 100}, {"n_neighbors": [25, 100, 250]}, most_rows=20_000, cost=8),
 )
+_REGRESSORS = (
+    Model("ridge", lambda params, _: Ridge(**params), {"alpha": 4_000}, {"alpha": [40, 4_000, 80_000]}, cost=2),
+    Model(
+        "neural_network",
+        _neural_network,
+        {"hidden_layer_sizes": [32], "alpha": 10.0, "learning_rate_init": 0.003},
+        {"alpha": [3.0, 10.0]},
+        most_rows=200_000,
+        cost=6,
+        draws_by_weight=True,
+    ),
+)
+REGRESSORS = {model.name: model for model in _REGRESSORS}
 CATALOGUE = {model.name: model for model in (*_MODELS, GRADIENT_BOOSTING)}
 # Also those that need another package, or other models.
-SHORT_NAMES = CATALOGUE | OPTIONAL | {"ensemble": Model("ensemble", lambda params, _: Blend(), is_ensemble=True)}
+SHORT_NAMES = (
+    CATALOGUE | REGRESSORS | OPTIONAL | {"ensemble": Model("ensemble", lambda params, _: Blend(), is_ensemble=True)}
+)
 
 
-def approximation(classifier: Any) -> str | None:
-    """How a built classifier departs from the exact one, for the run's record."""
-    if isinstance(getattr(classifier, "steps", [(None, None)])[0][1], Nystroem):
-        return f"kernel approximated by a Nyström map of {classifier[0].n_components} components"
-    if isinstance(classifier, RandomForestClassifier) and classifier.max_samples:
-        return f"each tree draws {classifier.max_samples:,} {'rows' if classifier.max_samples > 1 else 'of the rows'}"
-    if isinstance(classifier, SGDClassifier):
+def approximation(estimator: Any) -> str | None:
+    """How a built estimator departs from the exact one, for the run's record."""
+    if isinstance(getattr(estimator, "steps", [(None, None)])[0][1], Nystroem):
+        return f"kernel approximated by a Nyström map of {estimator[0].n_components} components"
+    if isinstance(estimator, RandomForestClassifier) and estimator.max_samples:
+        return f"each tree draws {estimator.max_samples:,} {'rows' if estimator.max_samples > 1 else 'of the rows'}"
+    if isinstance(estimator, SGDClassifier):
         return "solved by averaged stochastic gradient descent"
-    if isinstance(classifier, ConditionalRidge) and not classifier.states:
+    if isinstance(estimator, ConditionalRidge) and not estimator.states:
         return "its slopes are fixed, since `features` has none of the group market_state"
     return None
 
 
 def choose_models(
     study: Study,
+    label: Label,
     named: Mapping[str, Any] | None = None,
     sources: Mapping[str, bytes] | None = None,
     inputs: Sequence[Feature] = (),
@@ -228,7 +257,7 @@ def choose_models(
         if user_code.RULE_PREFIX.match(name) and callable(given) and not hasattr(given, "fit"):
             return _from_rule(Rule.of(name, study, function=given), name)
         setting, model = _named(name, given) if named else (name, _from_setting(name, sources or {}))
-        return _configured(model, setting, study)
+        return _configured(model, setting, study, label)
 
     models = tuple(chosen(name, given) for name, given in (named or {name: name for name in study.models}).items())
     names = [model.name for model in models]
@@ -260,7 +289,7 @@ def _from_setting(setting: str, sources: Mapping[str, bytes]) -> Model:
     if setting in SHORT_NAMES:
         return SHORT_NAMES[setting]
     if not user_code.is_import_path(setting):
-        raise InputError(unknown("model", setting, SHORT_NAMES) + " Or name a classifier as package.module:Class.")
+        raise InputError(unknown("model", setting, SHORT_NAMES) + " Or name your own as package.module:Class.")
     code = user_code.load(setting, sources.get(setting))
     return Model(code.name, partial(_from_class, code.target), cost=_UNKNOWN_COST, code=code)
 
@@ -281,13 +310,13 @@ def _from_estimator(estimator: Any, params: Params, shape: Shape) -> Any:
     return _seeded(clone(estimator).set_params(**params), shape)
 
 
-def _seeded(classifier: Any, shape: Shape) -> Any:
-    settings = classifier.get_params()
+def _seeded(estimator: Any, shape: Shape) -> Any:
+    settings = estimator.get_params()
     seeds = {key: shape.seed for key, value in settings.items() if key.endswith("random_state") and value is None}
-    return classifier.set_params(**seeds)
+    return estimator.set_params(**seeds)
 
 
-def _configured(model: Model, setting: str, study: Study) -> Model:
+def _configured(model: Model, setting: str, study: Study, label: Label) -> Model:
     def own(by_model: Mapping[str, Any]) -> Any:
         return by_model.get(keyword(model.name), by_model.get(setting))
 
@@ -305,26 +334,67 @@ def _configured(model: Model, setting: str, study: Study) -> Model:
     model = replace(
         model, defaults=model.defaults | fixed, space=space, most_rows=own(study.most_rows) or model.most_rows
     )
-    for params in model.grid:
-        _check(model, params)
-    return model if study.tune else replace(model, space={})
+    estimator = [_checked_estimator(model, params) for params in model.grid][-1]
+    model = _with_target(model, estimator, label)
+    model = model if study.tune else replace(model, space={})
+    return _without_overridden(model, estimator, [*fixed, *model.space])
 
 
-def _check(model: Model, params: Params) -> None:
+def _checked_estimator(model: Model, params: Params) -> Any:
     try:
         # Both sizes, because kernel SVMs are built differently for each.
         for rows in (100, MOST_ROWS):
             with user_code.without_exit():
-                classifier = model.classifier(params, Shape(rows, 10, 0))
-            for _, step in getattr(classifier, "steps", [(None, classifier)]):
+                estimator = model.estimator(params, Shape(rows, 10, 0))
+            for step in estimators_in(estimator):
+                require_known_parameters(step)
                 if hasattr(step, "_parameter_constraints"):
                     step._validate_params()
+        kind = kind_of(estimator)
     except Exception as error:
         given = model.defaults | params
         raise InputError(
             f"{model.name} cannot be built with {given or 'no parameters'}: {str(error).rstrip('.')}. "
-            "Correct `params` or `search`, and name a scikit-learn-compatible classifier."
+            "Correct `params` or `search`, and name a scikit-learn-compatible estimator."
         ) from error
-    can_score = hasattr(classifier, "predict_proba") or hasattr(classifier, "decision_function")
-    if not (hasattr(classifier, "fit") and can_score):
-        raise InputError(f"{model.name} is not a classifier: it needs fit, and predict_proba or decision_function.")
+    if not kind:
+        raise InputError(
+            f"{model.name} gives no score. A classifier needs fit, and predict_proba or decision_function. "
+            "A regressor or a ranker needs fit and predict."
+        )
+    return estimator
+
+
+def _without_overridden(model: Model, estimator: Any, given: list[str]) -> Model:
+    """Drop the defaults that the study gives under another name, so that the record shows only what was used."""
+    spelt: dict[str, str] = {}
+    for name in given:
+        if (first := spelt.setdefault(usual_name(estimator, name), name)) != name:
+            raise InputError(f"For {model.name}, {first} and {name} are one parameter. Keep one of them.")
+    kept = {name: value for name, value in model.defaults.items() if spelt.get(name, name) == name}
+    return replace(model, defaults=kept)
+
+
+def _with_target(model: Model, estimator: Any, label: Label) -> Model:
+    """Give a regressor or a ranker its default `fit_on`, and refuse one that does not suit the label."""
+    kind = kind_of(estimator)
+    asked = [*model.space.get(FIT_ON, []), *([model.defaults[FIT_ON]] if FIT_ON in model.defaults else [])]
+    if kind == "classifier":
+        if asked:
+            raise InputError(
+                f"{model.name} is a classifier, which is always fitted on the label. "
+                f"Remove its `{FIT_ON}`, or use a regressor such as ridge."
+            )
+        return model
+    if kind == "ranker" and label.question != "selection":
+        raise InputError(
+            f"{model.name} is a ranker, which orders the symbols of a date, and the label {label.name} does not "
+            "compare symbols. Set `label: beats_median`, or use a regressor."
+        )
+    suitable = [one for one in targets_for(label) if (kind, one) != ("ranker", "return")]
+    if wrong := [one for one in asked if one not in suitable]:
+        raise InputError(
+            f"With the label {label.name}, the {kind} {model.name} cannot be fitted on {wrong[0]!r}. "
+            f"Set `{FIT_ON}` to {' or '.join(suitable)}."
+        )
+    return replace(model, defaults={FIT_ON: suitable[0]} | model.defaults)

@@ -21,7 +21,7 @@ from nextbar.models.importance import fit_facts, group_importance, permutation_i
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.rules import NormalScores, SignedScore
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
-from nextbar.models.training import Combination, choose_rows, search, train
+from nextbar.models.training import Combination, choose_rows, search, train, training_targets
 from nextbar.study.user_code import without_exit
 
 SCALED_ROWS, AUDITED_ROWS, CALIBRATION_ROWS = 5_000, 200, 200_000
@@ -43,7 +43,7 @@ class Fit:
     facts: dict[str, float]
     pipeline: Pipeline | None  # kept for the last test fold, to explain, and for the refit
     seconds: float
-    unconverged: tuple[str, ...]  # the classifier's convergence warnings
+    unconverged: tuple[str, ...]  # the estimator's convergence warnings
     output: str  # the end of what it printed
     group_importance: pd.DataFrame | None = None
 
@@ -90,21 +90,22 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
     searched = search(model, prepared, shape)
     best = max(searched, key=lambda combination: combination.merit).params if searched else {}
     captured.unconverged.clear()  # Combinations that lost need not have converged.
-    classifier = model.classifier(best, shape)
-    train(model, classifier, features, labels, weights, seed)
-    common_scores = raw_scores(classifier, prepared.train[sample(len(prepared.labels), SCALED_ROWS, seed)])
+    estimator = model.estimator(best, shape)
+    wanted = training_targets(estimator, model.defaults | best, prepared)[rows]
+    bags = train(model, estimator, features, wanted, weights, seed, prepared.dates[rows])
+    common_scores = raw_scores(estimator, prepared.train[sample(len(prepared.labels), SCALED_ROWS, seed)])
     # Rows drawn by weight are not typical ones.
     training_scores = common_scores
     if not (isinstance(rows, slice) or model.draws_by_weight):
-        training_scores = raw_scores(classifier, features[sample(len(labels), SCALED_ROWS, seed)])
+        training_scores = raw_scores(estimator, features[sample(len(labels), SCALED_ROWS, seed)])
     scaler = ScoreScaler.of(training_scores)
 
     parts = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(prepared.test), ROWS_AT_ONCE))
-    test_scores = np.concatenate([np.empty(0), *(raw_scores(classifier, prepared.read_test(part)) for part in parts)])
+    test_scores = np.concatenate([np.empty(0), *(raw_scores(estimator, prepared.read_test(part)) for part in parts)])
     if model.is_users:
-        _require_independent_rows(classifier, prepared, test_scores, scaler, seed)
+        _require_independent_rows(estimator, prepared, test_scores, scaler, seed)
 
-    shortcuts = [note] if (note := approximation(classifier)) else []
+    shortcuts = [note] if (note := approximation(estimator)) else []
     if len(labels) < prepared.available_rows:
         shortcuts.append(f"fitted on a seeded sample of {len(labels):,} rows")
     if prepared.weights is not None and model.draws_by_weight:
@@ -120,10 +121,10 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
         params=model.defaults | best,
         searched=searched,
         shortcuts=shortcuts,
-        importance=permutation_importance(classifier, prepared, seed) if shuffles else None,
-        group_importance=group_importance(classifier, prepared, seed) if shuffles else None,
-        facts=fit_facts(classifier, features, labels, seed) if explain and is_last else {},
-        pipeline=Pipeline([*prepared.steps, ("classify", classifier)]) if is_last or fold.role == "refit" else None,
+        importance=permutation_importance(estimator, prepared, seed) if shuffles else None,
+        group_importance=group_importance(estimator, prepared, seed) if shuffles else None,
+        facts=fit_facts(estimator, features, labels, seed, bags) if explain and is_last else {},
+        pipeline=Pipeline([*prepared.steps, ("classify", estimator)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,
         unconverged=tuple(dict.fromkeys(captured.unconverged)),
         output=captured.printed.getvalue()[-MOST_OUTPUT:],
@@ -135,11 +136,11 @@ def fit_rule(data: FoldData, sign: int, fold: Fold) -> Fit:
     started, dataset, seed = time.perf_counter(), data.dataset, data.study.seed
     rows = fold.training_rows(dataset.keys)
     past = dataset.take(rows[sample(len(rows), SCALER_ROWS, seed)])
-    classifier = SignedScore(sign)
-    pipeline = Pipeline([("normalise", NormalScores().fit(past)), ("classify", classifier)])
+    estimator = SignedScore(sign)
+    pipeline = Pipeline([("normalise", NormalScores().fit(past)), ("classify", estimator)])
 
     def scores(values: np.ndarray) -> np.ndarray:
-        return raw_scores(classifier, pipeline["normalise"].transform(values))
+        return raw_scores(estimator, pipeline["normalise"].transform(values))
 
     # Normal scores are standard already. Scaling by a rare flag's small spread would squash later values into ties.
     scaler = ScoreScaler(0.0, 1.0)
@@ -164,11 +165,11 @@ def fit_rule(data: FoldData, sign: int, fold: Fold) -> Fit:
 
 
 def _require_independent_rows(
-    classifier: Any, fold: FoldArrays, scores: np.ndarray, scaler: ScoreScaler, seed: int
+    estimator: Any, fold: FoldArrays, scores: np.ndarray, scaler: ScoreScaler, seed: int
 ) -> None:
-    """A fold's test rows are scored in one batch, so a classifier that looks across its rows sees the future."""
+    """A fold's test rows are scored in one batch, so an estimator that looks across its rows sees the future."""
     rows = np.random.default_rng(seed).permutation(len(scores) // 2)[:AUDITED_ROWS]
-    alone = raw_scores(classifier, fold.read_test(rows))
+    alone = raw_scores(estimator, fold.read_test(rows))
     if not np.allclose(alone, scores[rows], rtol=1e-4, atol=1e-3 * scaler.spread):
         raise ValueError(
             "look-ahead: its score for a row changes with the other rows that it is given. Score each row alone."
@@ -182,7 +183,7 @@ def blend(members: Mapping[str, Fit]) -> Fit:
     common = np.mean([fit.common_scores for fit in fits], axis=0)
     # Models that disagree cancel out, so the mean is scaled anew.
     scaler = ScoreScaler.of(common)
-    classifier = Blend([(fit.pipeline[-1], fit.scaler) for fit in fits if fit.pipeline])
+    estimator = Blend([(fit.pipeline[-1], fit.scaler) for fit in fits if fit.pipeline])
     shuffled = [fit.importance for fit in fits if fit.importance is not None]
     by_group = [fit.group_importance for fit in fits if fit.group_importance is not None]
     return replace(
@@ -197,7 +198,7 @@ def blend(members: Mapping[str, Fit]) -> Fit:
         importance=pd.concat(shuffled).groupby(level=0).mean() if shuffled else None,
         group_importance=pd.concat(by_group).groupby(level=0).mean() if by_group else None,
         facts={},
-        pipeline=first.pipeline and Pipeline([*first.pipeline.steps[:-1], ("classify", classifier)]),
+        pipeline=first.pipeline and Pipeline([*first.pipeline.steps[:-1], ("classify", estimator)]),
         seconds=0.0,
         unconverged=(),
         output="",

@@ -1,4 +1,4 @@
-"""Permutation importance (Breiman, 2001): the AUC that a fitted classifier loses when features are shuffled.
+"""Permutation importance (Breiman, 2001): the AUC that a fitted estimator loses when features are shuffled.
 
 Each fold gives a frame with a column a feature and a row a block of test dates. A column's mean is the AUC lost, and
 its spread gives the standard error, which so counts both the sampling of rows and the luck of the dates.
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression, SGDClassifier
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.svm import SVC, LinearSVC
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.svm import SVC, SVR, LinearSVC
 
 from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
@@ -21,26 +21,27 @@ from nextbar.models.training import out_of_bag_error
 
 # The shuffled rows that a fold scores in all, for single features and for groups. More features take no longer.
 ROW_BUDGET, GROUP_ROW_BUDGET = 120_000, 60_000
-LINEAR_MULTIPLE, SLOW_MULTIPLE = 15, 0.1  # of the budget, for the classifiers that score fastest and slowest
+LINEAR_MULTIPLE, SLOW_MULTIPLE = 15, 0.1  # of the budget, for the estimators that score fastest and slowest
 FEWEST_ROWS, MOST_ROWS = 200, 100_000  # for one feature
 MARGIN_ROWS = 10_000
-_LINEAR, _SLOW = (LogisticRegression, LinearSVC, SGDClassifier), (SVC, KNeighborsClassifier)
+_LINEAR = (LogisticRegression, LinearSVC, SGDClassifier, Ridge)
+_SLOW = (SVC, SVR, KNeighborsClassifier, KNeighborsRegressor)
 _LEVEL = 0.05
 
 
-def permutation_importance(classifier: Any, fold: FoldArrays, seed: int) -> pd.DataFrame:
+def permutation_importance(estimator: Any, fold: FoldArrays, seed: int) -> pd.DataFrame:
     """By block of dates, the AUC lost when each feature is shuffled. The columns are the features' positions."""
-    return _auc_lost(classifier, fold, [[column] for column in range(fold.test.shape[1])], ROW_BUDGET, seed)
+    return _auc_lost(estimator, fold, [[column] for column in range(fold.test.shape[1])], ROW_BUDGET, seed)
 
 
-def group_importance(classifier: Any, fold: FoldArrays, seed: int) -> pd.DataFrame | None:
+def group_importance(estimator: Any, fold: FoldArrays, seed: int) -> pd.DataFrame | None:
     """By block of dates, the AUC lost when a group's features are shuffled together. None with only one group."""
     # The columns after the features' own are the regimes.
     groups = pd.Series(fold.groups).reindex(range(fold.test.shape[1]), fill_value="regimes")
     columns = groups.groupby(groups, sort=False).indices
     if len(columns) < 2:
         return None
-    return _auc_lost(classifier, fold, list(columns.values()), GROUP_ROW_BUDGET, seed).set_axis(list(columns), axis=1)
+    return _auc_lost(estimator, fold, list(columns.values()), GROUP_ROW_BUDGET, seed).set_axis(list(columns), axis=1)
 
 
 def importance_table(by_fold: Sequence[pd.DataFrame | None], shuffled: str) -> pd.DataFrame:
@@ -65,32 +66,32 @@ def importance_table(by_fold: Sequence[pd.DataFrame | None], shuffled: str) -> p
     return pd.DataFrame(table).rename_axis(shuffled).reset_index()
 
 
-def _auc_lost(classifier: Any, fold: FoldArrays, shuffled: list[Any], budget: float, seed: int) -> pd.DataFrame:
+def _auc_lost(estimator: Any, fold: FoldArrays, shuffled: list[Any], budget: float, seed: int) -> pd.DataFrame:
     """Blocks of dates × the sets of columns in `shuffled`: the AUC lost by shuffling each set."""
-    budget *= LINEAR_MULTIPLE if type(classifier) in _LINEAR else SLOW_MULTIPLE if isinstance(classifier, _SLOW) else 1
+    budget *= LINEAR_MULTIPLE if type(estimator) in _LINEAR else SLOW_MULTIPLE if isinstance(estimator, _SLOW) else 1
     rng = np.random.default_rng(seed)
     # In random order, so that the first so many rows are a random sample.
     rows = rng.permutation(np.flatnonzero(~np.isnan(fold.test_labels)))[: int(min(MOST_ROWS, budget))]
     counts = np.full(len(shuffled), len(rows))
     if counts.sum() > budget and len(rows) > FEWEST_ROWS:
-        counts = _share_out(_variances(classifier, fold.read_test(rows[:FEWEST_ROWS]), shuffled), len(rows), budget)
+        counts = _share_out(_variances(estimator, fold.read_test(rows[:FEWEST_ROWS]), shuffled), len(rows), budget)
     rows = rows[: counts.max()]
     features, labels, blocks = fold.read_test(rows), fold.test_labels[rows] == 1, fold.test_blocks[rows]
-    scores, lost = raw_scores(classifier, features), np.zeros((fold.test_blocks.max() + 1, len(shuffled)))
+    scores, lost = raw_scores(estimator, features), np.zeros((fold.test_blocks.max() + 1, len(shuffled)))
     for count in np.unique(counts):
         sets, first = np.flatnonzero(counts == count), slice(count)
         donors = _donors(labels[first], blocks[first], rng)
         before = _auc_by_block(scores[first], labels[first], blocks[first], len(lost))
-        changed = _shuffled_scores(classifier, features[first], scores[first], donors, [shuffled[at] for at in sets])
+        changed = _shuffled_scores(estimator, features[first], scores[first], donors, [shuffled[at] for at in sets])
         for at, after in zip(sets, changed, strict=True):
             lost[:, at] = before - _auc_by_block(after, labels[first], blocks[first], len(lost))
     return pd.DataFrame(lost)
 
 
-def _variances(classifier: Any, features: np.ndarray, shuffled: list[Any]) -> np.ndarray:
+def _variances(estimator: Any, features: np.ndarray, shuffled: list[Any]) -> np.ndarray:
     """How far shuffling each set moves the rows' ranks. The variance of the AUC lost is about this / the rows."""
-    scores = raw_scores(classifier, features)
-    changed = _shuffled_scores(classifier, features, scores, np.roll(np.arange(len(scores)), 1), shuffled)
+    scores = raw_scores(estimator, features)
+    changed = _shuffled_scores(estimator, features, scores, np.roll(np.arange(len(scores)), 1), shuffled)
     return np.array([np.var(stats.rankdata(after) - stats.rankdata(scores)) for after in changed])
 
 
@@ -117,12 +118,12 @@ def _donors(labels: np.ndarray, blocks: np.ndarray, rng: np.random.Generator) ->
 
 
 def _shuffled_scores(
-    classifier: Any, features: np.ndarray, scores: np.ndarray, donors: np.ndarray, shuffled: list[Any]
+    estimator: Any, features: np.ndarray, scores: np.ndarray, donors: np.ndarray, shuffled: list[Any]
 ) -> Iterator[np.ndarray]:
     """The scores when each set of columns in turn takes the `donors`' values."""
-    if type(classifier) in _LINEAR:
+    if type(estimator) in _LINEAR:
         changes = np.asfortranarray(features[donors] - features)
-        yield from (scores + changes[:, columns] @ classifier.coef_[0, columns] for columns in shuffled)
+        yield from (scores + changes[:, columns] @ estimator.coef_.ravel()[columns] for columns in shuffled)
         return
     # Many copies in one call: a forest's fixed cost per call exceeds its cost for a few thousand rows.
     mixed, at_once = features[donors], max(ROWS_AT_ONCE // len(features), 1)
@@ -131,7 +132,7 @@ def _shuffled_scores(
         copies = np.tile(features, (len(sets), 1, 1))
         for copy, columns in zip(copies, sets, strict=True):
             copy[:, columns] = mixed[:, columns]
-        yield from raw_scores(classifier, copies.reshape(-1, features.shape[1])).reshape(len(sets), -1)
+        yield from raw_scores(estimator, copies.reshape(-1, features.shape[1])).reshape(len(sets), -1)
 
 
 def _auc_by_block(scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray, count: int) -> np.ndarray:
@@ -151,15 +152,17 @@ def _auc_by_block(scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray, co
     return np.asarray(auc + count * np.bincount(blocks, influence, count))
 
 
-def fit_facts(classifier: Any, features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
-    """Figures that only some kinds of model have, from the rows that it was fitted on."""
-    if isinstance(classifier, RandomForestClassifier) and classifier.bootstrap:
-        return {"out_of_bag_error": out_of_bag_error(classifier, features, labels, seed)}
-    if isinstance(classifier, SVC):
-        return {"support_vector_share": len(classifier.support_) / len(labels)}
-    last_step = classifier[-1] if hasattr(classifier, "steps") else classifier
+def fit_facts(
+    estimator: Any, features: np.ndarray, labels: np.ndarray, seed: int, bags: Sequence[np.ndarray] = ()
+) -> dict[str, float]:
+    """Figures that only some kinds of model have, from the rows that it was fitted on. `bags` are those of `train`."""
+    if isinstance(estimator, RandomForestClassifier) and estimator.bootstrap:
+        return {"out_of_bag_error": out_of_bag_error(estimator, features, labels, seed, bags)}
+    if isinstance(estimator, SVC):
+        return {"support_vector_share": len(estimator.support_) / len(labels)}
+    last_step = estimator[-1] if hasattr(estimator, "steps") else estimator
     if getattr(last_step, "loss", "") in ("hinge", "squared_hinge"):
         rows = sample(len(labels), MARGIN_ROWS, seed)
-        margins = (2 * labels[rows] - 1) * raw_scores(classifier, features[rows])
+        margins = (2 * labels[rows] - 1) * raw_scores(estimator, features[rows])
         return {"support_vector_share": float((margins <= 1).mean())}
     return {}

@@ -1,4 +1,4 @@
-"""`Model`: the recipe for one classifier, with its default parameters, its search space and its bound on rows."""
+"""`Model`: the recipe for one estimator, with its default parameters, its search space and its bound on rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,9 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid
 
+from nextbar.models.boosters import without_aliases
 from nextbar.models.rules import Rule
+from nextbar.models.targets import FIT_ON
 from nextbar.study.user_code import UserCode
 
 MOST_ROWS = 1_000_000
@@ -61,6 +63,7 @@ class Model:
     def grid(self) -> list[Params]:
         return list(ParameterGrid(dict(self.space)))
 
-    def classifier(self, params: Params, shape: Shape) -> Any:
-        """Build an unfitted classifier. `params` override the model's defaults."""
-        return self.build(self.defaults | params, shape)
+    def estimator(self, params: Params, shape: Shape) -> Any:
+        """Build an unfitted estimator. `params` override the model's defaults."""
+        own = {name: value for name, value in (self.defaults | params).items() if name != FIT_ON}
+        return without_aliases(self.build(own, shape))

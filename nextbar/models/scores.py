@@ -1,4 +1,4 @@
-"""A classifier's raw scores, and how well probabilities match labels."""
+"""An estimator's raw scores, and how well probabilities match labels."""
 
 from typing import Any
 
@@ -10,15 +10,17 @@ from scipy.special import logit
 ROWS_AT_ONCE = 50_000
 
 
-def raw_scores(classifier: Any, features: np.ndarray) -> np.ndarray:
-    """Higher means up: the decision function, or else the log odds."""
+def raw_scores(estimator: Any, features: np.ndarray) -> np.ndarray:
+    """Higher means up: a classifier's decision function or log odds, or a regressor's or ranker's prediction."""
     parts = [np.empty(0)]
     for start in range(0, len(features), ROWS_AT_ONCE):
         rows = features[start : start + ROWS_AT_ONCE]
-        if hasattr(classifier, "decision_function"):
-            parts.append(classifier.decision_function(rows))
+        if hasattr(estimator, "decision_function"):
+            parts.append(estimator.decision_function(rows))
+        elif hasattr(estimator, "predict_proba"):
+            parts.append(logit(np.clip(estimator.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))
         else:
-            parts.append(logit(np.clip(classifier.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))
+            parts.append(np.reshape(estimator.predict(rows), len(rows)))
     scores = np.concatenate(parts)
     if not np.isfinite(scores).all():
         raise ValueError("it returned scores that are not finite")

@@ -1,13 +1,13 @@
-"""Trains a classifier on one fold: chooses its rows, passes on their weights, and tunes it on a purged split."""
+"""Trains an estimator on one fold: chooses its rows, passes on their weights, and tunes it on a purged split."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from nextbar.models.calibration import ScoreScaler
 from nextbar.models.catalogue import ROWS_PER_TREE
@@ -15,6 +15,7 @@ from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.scores import auc, raw_scores
+from nextbar.models.targets import FIT_ON, fit_parameter, group_sizes, kind_of, targets
 
 TUNING_ROWS, OUT_OF_BAG_ROWS = 50_000, 10_000
 POOL_ROWS, TREES_PER_POOL = 4 * ROWS_PER_TREE, 5
@@ -23,7 +24,7 @@ POOL_ROWS, TREES_PER_POOL = 4 * ROWS_PER_TREE, 5
 def choose_rows(
     model: Model, count: int, weights: np.ndarray | None, most: int, seed: int
 ) -> tuple[np.ndarray | slice, np.ndarray | None]:
-    """At most `most` of `count` positions, and the weights that are left for the classifier to apply."""
+    """At most `most` of `count` positions, and the weights that are left for the estimator to apply."""
     if weights is not None and model.draws_by_weight:
         return draw_by_weight(weights, min(count, most), seed), None
     rows = sample(count, most, seed)
@@ -39,26 +40,42 @@ def draw_by_weight(weights: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def takes_weights(model: Model) -> bool:
-    return model.is_ensemble or _weight_parameter(model.classifier(model.grid[0], Shape(100, 10, 0))) is not None
+    return model.is_ensemble or _weight_parameter(model.estimator(model.grid[0], Shape(100, 10, 0))) is not None
 
 
-def _weight_parameter(classifier: Any) -> str | None:
-    if isinstance(classifier, Pipeline):
-        name, last = classifier.steps[-1]
-        return (inner := _weight_parameter(last)) and f"{name}__{inner}"
-    return "sample_weight" if has_fit_parameter(classifier, "sample_weight") else None
+def _weight_parameter(estimator: Any) -> str | None:
+    # XGBoost's ranker, which alone takes `qid`, weighs whole groups and not rows.
+    return None if fit_parameter(estimator, "qid") else fit_parameter(estimator, "sample_weight")
+
+
+def training_targets(estimator: Any, params: Params, fold: FoldArrays) -> np.ndarray:
+    """What the estimator is fitted on, for each of the fold's training rows."""
+    kind = kind_of(estimator)
+    if kind not in ("regressor", "ranker"):
+        return fold.labels
+    return targets(
+        params[FIT_ON], kind, fold.labels, fold.returns, fold.dates if fold.question == "selection" else None
+    )
 
 
 def train(
-    model: Model, classifier: Any, features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, seed: int
-) -> None:
-    """Fit the classifier, with the weights if it takes them."""
-    if type(classifier) is RandomForestClassifier:
-        grow(classifier, features, labels, seed, weights)
-        return
-    # A classifier may write to its inputs. Built-in ones never write to the features, which are costly to copy.
-    weighting = {name: weights.copy()} if weights is not None and (name := _weight_parameter(classifier)) else {}
-    classifier.fit(features.copy() if model.is_users else features, labels.copy(), **weighting)
+    model: Model,
+    estimator: Any,
+    features: np.ndarray,
+    wanted: np.ndarray,
+    weights: np.ndarray | None,
+    seed: int,
+    dates: np.ndarray,
+) -> list[np.ndarray]:
+    """Fit the estimator to `wanted`, with the weights if it takes them. Returns the bags of `grow`, or none."""
+    if type(estimator) is RandomForestClassifier:
+        return grow(estimator, features, wanted, seed, weights)
+    # An estimator may write to its inputs. Built-in ones never write to the features, which are costly to copy.
+    others = {name: weights.copy()} if weights is not None and (name := _weight_parameter(estimator)) else {}
+    if kind_of(estimator) == "ranker":
+        others[str(fit_parameter(estimator, "group"))] = group_sizes(dates)
+    estimator.fit(features.copy() if model.is_users else features, wanted.copy(), **others)
+    return []
 
 
 def _pools(forest: RandomForestClassifier, rows: int, seed: int) -> list[np.ndarray]:
@@ -75,23 +92,32 @@ def grow(
     labels: np.ndarray,
     seed: int,
     weights: np.ndarray | None = None,
-) -> None:
-    """Fit a forest on small pools of rows. scikit-learn scans all rows for each tree, so this halves the time."""
-    trees, pools = forest.n_estimators, _pools(forest, len(labels), seed)
+) -> list[np.ndarray]:
+    """Fit a forest on small pools of rows. scikit-learn scans all rows for each tree, so this halves the time.
+
+    Returns each tree's bag: the positions of the rows that it drew. Empty if the forest was fitted in one piece.
+    """
+    trees, pools, bags = forest.n_estimators, _pools(forest, len(labels), seed), list[np.ndarray]()
     if not pools:
         forest.fit(features, labels, weights)
     for number, pool in enumerate(pools, 1):
         forest.set_params(warm_start=number > 1, n_estimators=min(number * TREES_PER_POOL, trees))
         forest.fit(features[pool], labels[pool], None if weights is None else weights[pool])
+        # A forest redraws its bags from the weights of its latest fit, so they are right only for the newest trees.
+        newest = copy(forest)
+        newest.estimators_ = forest.estimators_[len(bags) :]
+        bags += [pool[bag] for bag in newest.estimators_samples_]
+    return bags
 
 
-def out_of_bag_error(forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int) -> float:
+def out_of_bag_error(
+    forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int, bags: Sequence[np.ndarray]
+) -> float:
     """As scikit-learn's `oob_score`, on a sample: with bounded trees nearly every row is out of every bag."""
     rows = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
-    sampled, pools = features[rows], _pools(forest, len(labels), seed)
-    votes, voters = np.zeros(len(rows)), np.zeros(len(rows))
-    for number, (tree, bag) in enumerate(zip(forest.estimators_, forest.estimators_samples_, strict=True)):
-        unseen = ~np.isin(rows, pools[number // TREES_PER_POOL][bag] if pools else bag, kind="table")
+    sampled, votes, voters = features[rows], np.zeros(len(rows)), np.zeros(len(rows))
+    for tree, bag in zip(forest.estimators_, bags or forest.estimators_samples_, strict=True):
+        unseen = ~np.isin(rows, bag, kind="table")
         votes += unseen * tree.predict_proba(sampled)[:, 1]
         voters += unseen
     return float(((votes > voters / 2) != labels[rows])[voters > 0].mean())
@@ -130,9 +156,10 @@ def search(model: Model, fold: FoldArrays, shape: Shape) -> list[Combination]:
     selects = fold.question == "selection"
     searched = []
     for params in model.grid:
-        classifier = model.classifier(model.while_tuning | params, shape)
-        train(model, classifier, past, fold.labels[fit], weights, shape.seed)
-        scores = raw_scores(classifier, held_out)
+        estimator = model.estimator(model.while_tuning | params, shape)
+        wanted = training_targets(estimator, model.defaults | params, fold)[fit]
+        train(model, estimator, past, wanted, weights, shape.seed, fold.dates[fit])
+        scores = raw_scores(estimator, held_out)
         correlation = rank_correlation(fold.dates[validate], scores, fold.returns[validate]) if selects else None
         searched.append(Combination(params, auc(fold.labels[validate], scores), correlation))
     return searched

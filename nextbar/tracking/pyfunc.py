@@ -5,7 +5,7 @@ import hashlib
 import io
 import zipfile
 from functools import cache
-from importlib.metadata import distribution, version
+from importlib.metadata import distribution, packages_distributions, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,14 +16,15 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 import nextbar
-from nextbar.models.blend import classifiers_in
+from nextbar.models.blend import estimators_in
+from nextbar.models.boosters import library_of
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.storage import write_bytes
 
 FORECASTER_FOLDER = Path("data", "forecaster")
 _LIBRARIES = ("mlflow", "scikit-learn", "numpy", "scipy", "pandas", "cloudpickle")
-# Each is pinned only if the model uses one of its classifiers.
-_CLASSIFIER_LIBRARIES = ("lightgbm", "xgboost", "catboost")
+# Each is pinned only if the model uses one of its estimators.
+_ESTIMATOR_LIBRARIES = ("lightgbm", "xgboost", "catboost")
 
 
 class _BarsToForecasts:
@@ -52,8 +53,9 @@ def _load_pyfunc(data_path: str) -> _BarsToForecasts:
 def save_model(forecaster: Forecaster, folder: Path) -> None:
     outputs: list[Any] = [ColSpec("datetime", "date"), ColSpec("string", "symbol"), ColSpec("double", "probability")]
     features = forecaster.features
-    libraries = {type(one).__module__.partition(".")[0] for one in classifiers_in(forecaster.pipeline[-1])}
-    pinned = (*_LIBRARIES, *sorted(libraries.intersection(_CLASSIFIER_LIBRARIES)))
+    used = {library_of(one) for one in estimators_in(forecaster.pipeline[-1])}.intersection(_ESTIMATOR_LIBRARIES)
+    # A package may be installed under another name: `xgboost` comes from xgboost-cpu too.
+    pinned = (*_LIBRARIES, *sorted({name for library in used for name in packages_distributions()[library]}))
     with TemporaryDirectory() as scratch:
         forecaster.save(data := Path(scratch, FORECASTER_FOLDER.name))
         mlflow.pyfunc.save_model(

@@ -82,7 +82,7 @@ class Plan:
         check_expectations(study.expectations, study.tables)
         BacktestSettings(**study.trading)
         outcome = function_label(study.label, label, study) if label else choose_label(study, sources)
-        compared = choose_models(study, models, sources, chosen.features)
+        compared = choose_models(study, outcome, models, sources, chosen.features)
         named = [feature for feature in chosen.features if feature.name in (features or {})]
         return cls(study, chosen, outcome, compared, styles_of(study, named, styles, sources))
 

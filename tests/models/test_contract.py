@@ -6,17 +6,19 @@ import pytest
 
 from nextbar import InputError
 from nextbar.data.simulated import simulate_market
-from nextbar.models.catalogue import CATALOGUE
+from nextbar.models.catalogue import CATALOGUE, REGRESSORS
 from nextbar.tracking.pyfunc import save_model
 from tests.stages import plan_of, ready_of, result_of
 
 # Past the size at which kernel SVMs stop being exact in the last fold, and under it in the first.
 BARS = simulate_market(4, 900, edge="linear", strength=0.5, seed=3).bars
 VARIANTS = [
-    *((name, {}) for name in CATALOGUE),
+    *((name, {}) for name in CATALOGUE | REGRESSORS),
     ("linear_svm", {"loss": "hinge"}),
     ("decision_tree", {"criterion": "entropy"}),
     ("sklearn.ensemble:ExtraTreesClassifier", {"n_estimators": 20, "max_depth": 5}),
+    ("ridge", {"fit_on": "return"}),
+    ("sklearn.ensemble:ExtraTreesRegressor", {"n_estimators": 20, "max_depth": 5}),
 ]
 
 
@@ -50,7 +52,7 @@ def test_an_approximation_is_recorded_only_past_its_size():
     [
         ({"models": ["logistik"]}, "Did you mean 'logistic'"),
         ({"models": ["no.such:Model"]}, "does not load"),
-        ({"models": ["sklearn.linear_model:Ridge"]}, "not a classifier"),
+        ({"models": ["sklearn.cluster:KMeans"]}, "gives no score"),
         ({"search": {"logistic": {"C": []}}}, "no values for C"),
         ({"search": {"logistic": {"C": [-1]}}}, "logistic cannot be built"),
         ({"search": {"logistic": {"depth": [1]}}}, "depth"),

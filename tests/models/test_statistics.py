@@ -60,11 +60,13 @@ def test_out_of_bag_error_agrees_with_scikit_learn():
     assert fit_facts(forest, features, labels, 0)["out_of_bag_error"] == pytest.approx(1 - forest.oob_score_)
 
 
-def test_a_pooled_forest_is_out_of_bag_on_the_right_rows():
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_pooled_forest_is_out_of_bag_on_the_right_rows(weighted):
     rng = np.random.default_rng(0)
     features, labels = rng.normal(size=(50_000, 1)).astype(np.float32), rng.integers(2, size=50_000)
     forest = RandomForestClassifier(12, max_samples=10_000, random_state=0)
-    grow(forest, features, labels, 0)
+    bags = grow(forest, features, labels, 0, rng.exponential(size=50_000) if weighted else None)
     # Its trees memorise noise, so a row that was wrongly taken for unseen would lower the error.
     assert len(forest.estimators_) == 12 and 1 - forest.score(features, labels) < 0.4
-    assert fit_facts(forest, features, labels, 0)["out_of_bag_error"] == pytest.approx(0.5, abs=0.02)
+    assert [len(set(bag)) for bag in bags] == [tree.tree_.n_node_samples[0] for tree in forest.estimators_]
+    assert fit_facts(forest, features, labels, 0, bags)["out_of_bag_error"] == pytest.approx(0.5, abs=0.02)

@@ -68,8 +68,8 @@ def test_a_model_follows_the_heavy_rows(model, rows):
     heavy = np.arange(rows) % 3 == 0
     labels = ((features[:, 0] > 0) == heavy).astype(int)
     chosen, weights = choose_rows(model, rows, np.where(heavy, 2.9, 0.05), rows, 0)
-    classifier = model.classifier({}, Shape(rows, 2, 0))
-    train(model, classifier, features[chosen], labels[chosen], weights, 0)
+    classifier = model.estimator({}, Shape(rows, 2, 0))
+    train(model, classifier, features[chosen], labels[chosen], weights, 0, np.zeros(rows))
     follows = spearmanr(raw_scores(classifier, features), features[:, 0])[0] > 0
     assert follows == takes_weights(model) == (model.name != "knn")
 
@@ -115,7 +115,6 @@ def test_an_ensemble_of_other_models_is_another_model():
 
 @pytest.mark.parametrize("name", ["lightgbm", "xgboost"])
 def test_an_installed_booster_learns(name):
-    pytest.importorskip(name)
     result = result_of(ready_of(BARS, models=name, weights="size", **QUICK | {"tune": True}))
     assert result.comparison.leaderboard["auc"][0] > 0.6
     assert len(result.forecaster().predict(BARS)) == 6 * (500 - 21)
