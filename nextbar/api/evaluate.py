@@ -179,6 +179,7 @@ def evaluate(
     bar_timezone: str | None = None,
     stamps: str | None = None,
     extended_hours: bool | None = None,
+    returns: str | Mapping[str, str] | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
@@ -191,8 +192,8 @@ def evaluate(
         models: Names, import paths or scikit-learn-compatible estimators, in a list or by name. "rule:FEATURE" uses a
             feature as the score, and "rule:-FEATURE" reverses it. {"rule:NAME": function} makes a function a rule.
         features: Groups, single features, "column:NAME", "category:NAME" or functions of one symbol's bars, in a list
-            or by name. Default: "all".
-        label: What to predict, by name or as a function of one symbol's bars. Default: "direction".
+            or by name. "column:*" is every numeric column. Default: "all".
+        label: What to predict, by name, as "column:NAME" or as a function of one symbol's bars. Default: "direction".
         horizon: The bars that a label spans. Default: 1.
         dead_band: Moves within this fraction get no label.
         weights: How much a training row counts: by any of "size", "uniqueness" and "age". Default: all alike.
@@ -203,7 +204,7 @@ def evaluate(
         bar_timezone: The zone of intraday stamps that have none, such as "UTC" or "America/New_York".
         stamps: Which edge of an intraday bar its stamp names: "start", the default, or "end".
         extended_hours: Whether to keep intraday bars outside the regular session of the `calendar`. Default: no.
-        fill: Where in the next bar orders fill: "auto", "open" or "close".
+        fill: Where orders fill: "auto", the next bar's "open" or "close", or the "same_close" that they are decided on.
         start: The first bar.
         end: The last bar.
         holdout: Seal this date and all later ones.
@@ -226,6 +227,8 @@ def evaluate(
         currency: The account's currency, to which returns and value traded are converted.
         currencies: Each symbol's currency, such as {"*.L": "GBp"}. Default: the bars' `currency` column.
         rates: A frame or file of exchange rates, with dates and a column such as GBPUSD for each pair; or "yahoo".
+        returns: A column of returns that stands in for prices, such as {"column": "ret", "period": "past"}. With the
+            period "next", a row holds the coming bar's return. A "unit" may be "fractions" or "percent".
         settings: Any other setting of a study file, such as `columns`, `calendar`, `trading` or `barrier`.
     """
     given = {

@@ -55,7 +55,8 @@ source_options = _options(
     click.option("--decimal", metavar=".|,", help="The files' decimal mark."),
     click.option("--encoding", metavar="NAME", help="The files' text encoding, such as shift_jis.  [default: UTF-8]"),
     click.option("--universe", metavar="FILE", help="Universe membership, as rows of symbol, first date, last date."),
-    click.option("--fill", metavar="auto|open|close", help="Where in the next bar orders fill.  [default: auto]"),
+    click.option("--fill", metavar="auto|open|close|same_close", help="Where orders fill.  [default: auto]"),
+    click.option("--returns", metavar="COLUMN[,next][,percent]", help="A column of returns, in place of prices."),
     click.option("--holdout", metavar="DATE|none", help="Seal this date and all later ones.  [default: as saved]"),
     click.option(
         "--column", "columns", multiple=True, metavar="close=Last", help="Map a field to a column. Repeatable."

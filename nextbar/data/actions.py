@@ -82,6 +82,11 @@ def apply_actions(bars: pd.DataFrame, adjusted_for: AdjustedFor | None = None) -
     notes = [
         *history.sentence("Applied {}, which the prices did not allow for", splits[is_raw], dividends[is_owed]),
         *history.sentence("The prices already allow for {}", splits[~is_raw], dividends[~is_owed & ~is_small]),
+        *history.sentence(
+            "Rescaled {} by the later splits, which the prices allow for and the amounts seem not to",
+            splits[:0],
+            dividends[is_owed & (amounts != history.column("dividend")[dividends])],
+        ),
         *history.sentence(f"Without `adjusted_for`, returns may lack {{}} {small}", splits[:0], dividends[is_small]),
         *history.sentence(
             f"The setting was followed, though the prices contradict `adjusted_for: {adjusted_for}` at {{}}",

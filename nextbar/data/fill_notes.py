@@ -54,6 +54,8 @@ def _delisting_rule(data: MarketData, ends: pd.Series) -> str:
         return "A position then ends at the last close. Set `delisting_return` if a delisting paid more or less."
     if not isinstance(data.delisting_return, str):
         return f"A position then ends at the last close, and earns {data.delisting_return:+.0%} more."
+    if not data.has_prices:
+        return f"Their last returns include {data.delisting_return}."
     missing = np.isnan(np.asarray(data.delisting_returns)[ends]).sum()
     rule = f"A position then ends at the last close, and earns the last bar's {data.delisting_return}."
     return rule + f" That is missing for {missing:,} of them, and was taken as 0." * bool(missing)

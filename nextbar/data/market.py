@@ -15,7 +15,7 @@ from nextbar.data.currencies import Currencies
 from nextbar.data.files import column_key as key
 from nextbar.data.fills import OF_AN_INDEX, Fill, checked_delisting_returns, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
-from nextbar.data.prices import DERIVED_COLUMNS, RATE_AT_CLOSE, SPLITS_AFTER_END, later_splits
+from nextbar.data.prices import DERIVED_COLUMNS, IN_PANEL, RATE_AT_CLOSE, SPLITS_AFTER_END, later_splits
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
@@ -24,6 +24,7 @@ from nextbar.study.inputs import AdjustedFor
 from nextbar.study.timeline import DAY, SESSION, SESSION_CLOSE, Timeline, has_sessions, session_dates
 
 _BAR_FIELDS = ("date", "symbol", *VALUE_COLUMNS, *DERIVED_COLUMNS, OF_AN_INDEX)
+_OF_THE_LABEL = "(the label) "  # begins the header of a column that is hidden from features
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,22 @@ class MarketData:
         """What a position would earn after each bar's close, if the listing ended there."""
         if not isinstance(name := self.delisting_return, str):
             return name
-        return checked_delisting_returns(name, self.column(name))
+        # A panel's column of delisting returns is already part of its returns.
+        return checked_delisting_returns(name, self.column(name)) if self.has_prices else 0.0
+
+    @property
+    def has_prices(self) -> bool:
+        """False if the closes were compounded from returns, so that only their ratios mean anything."""
+        return IN_PANEL not in self.bars
+
+    def hiding_label(self, name: str) -> "MarketData":
+        """With this column of the bars left out of `columns`, so that only `label_values` finds it."""
+        hidden = {header: _OF_THE_LABEL + key(name) for header in self.bars if key(header) == key(name)}
+        return replace(self, bars=self.bars.rename(columns=hidden))
+
+    def label_values(self, name: str) -> pd.Series | None:
+        """A column of the bars, hidden or not. None if there is none."""
+        return self.hiding_label(name).bars.get(_OF_THE_LABEL + key(name))
 
     def as_quoted(self) -> "MarketData":
         """With each symbol's prices in its own currency, as features read them. Value traded stays converted."""
@@ -76,7 +92,8 @@ class MarketData:
     @cached_property
     def members(self) -> np.ndarray:
         """Whether the symbol is in the universe at that close."""
-        return self.universe.members(self.bars, self.timeline) if self.universe else np.ones(len(self.bars), bool)
+        members = self.universe.members(self.bars, self.timeline) if self.universe else np.ones(len(self.bars), bool)
+        return members if self.has_prices else members & self.bars[IN_PANEL].to_numpy(dtype=bool)
 
     @cached_property
     def _table_rows(self) -> dict[str, np.ndarray]:
@@ -86,7 +103,7 @@ class MarketData:
     def columns(self) -> list[Column]:
         """The user's own columns: those of the bars that are not prices or volume, and those of the tables."""
         fields = (*_BAR_FIELDS, SESSION, SESSION_CLOSE) if has_sessions(self.bars) else _BAR_FIELDS
-        own = [Column(header) for header in self.bars if header not in fields]
+        own = [Column(header) for header in self.bars if header not in fields and not header.startswith(_OF_THE_LABEL)]
         return own + [Column(header, table) for table in self.tables for header in table.columns]
 
     def find(self, name: str) -> Column:
@@ -182,7 +199,8 @@ class MarketData:
     @property
     def inputs(self) -> list[str]:
         """A sentence for each input and its timing."""
-        sentences = [f"{self.timeline.adjective.capitalize()} bars from {self.origin}, each known at its close."]
+        kind = "bars" if self.has_prices else "returns"
+        sentences = [f"{self.timeline.adjective.capitalize()} {kind} from {self.origin}, each known at its close."]
         if own := [column.header for column in self.columns if not column.table]:
             sentences.append(f"Columns of the bars ({some(own, 10)}), each taken as known at its bar's close.")
         sentences += [
@@ -201,7 +219,7 @@ class MarketData:
         """What the returns of opened data leave out: dividends, or the moves of exchange rates."""
         mixture = self.currencies.mixture(self.currencies.quoted)
         notes = [f"Returns leave out the exchange rates between {mixture}. Set `currency`."] if mixture else []
-        return [*without_dividends(self.bars, self.adjusted_for), *notes]
+        return [*without_dividends(self.bars, self.adjusted_for), *notes] if self.has_prices else notes
 
     def universe_notes(self) -> list[str]:
         if not self.universe:

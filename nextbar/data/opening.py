@@ -16,7 +16,7 @@ from nextbar.data.checks import check_tables, refusal_for, screen_bars
 from nextbar.data.currencies import with_rates
 from nextbar.data.fill_notes import mark_new_listings
 from nextbar.data.market import MarketData
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import AFTER_MISSING, series_starts
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample, trades_weekends
 from nextbar.data.sessions import Sessions
@@ -51,6 +51,7 @@ def open_market(
     5. Add each bar's rate to the account's currency.
     6. Mark each gap of over a year in a symbol's bars as a new listing.
     7. Warn of tables whose dates show look-ahead.
+    8. Hide the label's column, if it has one, from features.
     """
     data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
     data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
@@ -69,7 +70,7 @@ def open_market(
     if refusal := checked.refusal or refusal_for(of_tables) or (checked.doubt if refuse_doubt else None):
         raise FailedGate(refusal, data.remarks)
 
-    bars, notes = checked.bars, []
+    bars, notes = _broken_at_missing_returns(checked.bars), []
     if not data.timeline.is_daily:
         # A weekly or monthly bar may be dated before the hold-out and close inside it. It is left out as unfinished.
         limits = (today or as_of or study.end or date.today(), study.holdout and day_before(study.holdout).date())
@@ -82,7 +83,16 @@ def open_market(
     bars, gaps = mark_new_listings(bars, data.timeline)
     guesses = (f"{checked.doubt} Until then, the likelier reading is used.",) if checked.doubt else ()
     data = replace(data, bars=spill.spilled_frame(bars), adjusted_for=study.adjusted_for, currencies=currencies)
+    data = data.hiding_label(study.label_column) if study.label_column else data
     return data.noting(Remarks((*notes, *of_rates, *guesses), assumptions=guesses) + gaps + look_ahead_remarks(data))
+
+
+def _broken_at_missing_returns(bars: pd.DataFrame) -> pd.DataFrame:
+    """A missing return breaks a symbol's history, as dropped bars do."""
+    if AFTER_MISSING not in bars:
+        return bars
+    is_break = (bars["after_drop"] | bars[AFTER_MISSING]) & ~series_starts(bars[["symbol"]])
+    return bars.drop(columns=AFTER_MISSING).assign(after_drop=is_break)
 
 
 def before_holdout(data: MarketData, study: Study) -> MarketData:

@@ -19,7 +19,10 @@ SPLITS_AFTER_END = "splits_after_end"
 SPLITS_APPLIED = "splits_applied"
 # What one unit of a bar's prices is worth in the account's currency, as known at its open and at its close.
 RATE_AT_OPEN, RATE_AT_CLOSE = "exchange_rate_at_open", "exchange_rate_at_close"
-DERIVED_COLUMNS = (*BREAKS, SPLITS_AFTER_END, SPLITS_APPLIED, RATE_AT_OPEN, RATE_AT_CLOSE)
+# Only closes that were compounded from returns have these: False on a bar that was added to end a return on, and
+# True where the return from the bar before is unknown.
+IN_PANEL, AFTER_MISSING = "is_in_the_panel", "after_missing_return"
+DERIVED_COLUMNS = (*BREAKS, SPLITS_AFTER_END, SPLITS_APPLIED, RATE_AT_OPEN, RATE_AT_CLOSE, IN_PANEL, AFTER_MISSING)
 _PRICES = ("open", "high", "low", "close")
 _ROWS_AT_ONCE = 50_000
 

@@ -20,6 +20,7 @@ from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded
 from nextbar.data.market import MarketData
 from nextbar.data.rates import currencies_in, download_rates, read_rates
 from nextbar.data.remarks import Remarks
+from nextbar.data.returns import WITHOUT_PRICES, compound
 from nextbar.data.simulated import DEMO_NOTE, simulated_demo
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
@@ -88,7 +89,10 @@ def read_market(
     """
     end = min(filter(None, (as_of, study.end)), default=None)
     with_currency = replace(extra, either=(*extra.either, CURRENCY)) if study.currency else extra
-    loaded, origin = _load_bars(study, end, with_currency, cache, frames)
+    with_outcomes = replace(with_currency, either=(*with_currency.either, *study.outcome_columns))
+    loaded, origin = _load_bars(study, end, with_outcomes, cache, frames)
+    if study.returns:
+        loaded = _compounded(loaded, study)
     unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
     data = MarketData(
         mark_indices(loaded.bars, [symbol for symbol, kind in loaded.kinds.items() if kind == "INDEX"]),
@@ -120,6 +124,13 @@ def read_market(
     return load_rates(study, data, frames.rates, cache).between(None, end)
 
 
+def _compounded(loaded: Loaded, study: Study) -> Loaded:
+    assert study.returns is not None
+    delisting = study.delisting_return if isinstance(study.delisting_return, str) else None
+    bars, notes = compound(loaded.bars, study.returns, delisting) if len(loaded.bars) else (loaded.bars, [])
+    return replace(loaded, bars=bars, notes=(*loaded.notes, *notes, WITHOUT_PRICES))
+
+
 def load_rates(study: Study, data: MarketData, given: Any = None, cache: Path | None = None) -> MarketData:
     """The data with the exchange rates that the study needs. `given` replaces their file."""
     bars, symbols = data.bars, data.bars["symbol"].unique().tolist()
@@ -141,7 +152,7 @@ def _load_bars(
     study: Study, end: date | None, extra: Extra, cache: Path | None, frames: Frames | None
 ) -> tuple[Loaded, str]:
     reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
-    reading |= {"where": study.where, "prefer_permno": not study.prefer_ticker}
+    reading |= {"where": study.where, "prefer_permno": not study.prefer_ticker, "returns": study.returns}
     if frames:
         return as_bars(frames.bars, decimal=study.decimal, **reading), "the frame"
     if study.symbols:

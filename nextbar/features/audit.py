@@ -255,5 +255,7 @@ def _rewritten(data: MarketData, cut: pd.Timestamp, rng: np.random.Generator, di
 def _scrambled(values: pd.Series, later: np.ndarray, rng: np.random.Generator, direction: int) -> pd.Series:
     if not pd.api.types.is_numeric_dtype(values):
         return values.mask(later, values.to_numpy()[rng.permutation(len(values))])
+    if values.dropna().isin([0, 1]).all():  # It may be a label, which can only be 0 or 1.
+        return values.mask(later, 1 - values.fillna(0) if direction > 0 else rng.integers(2, size=len(values)))
     size = np.nan_to_num(values.abs().mean()) or 1.0
     return values.mask(later, values.fillna(0) + direction * rng.normal(0, 10 * size, len(values)))

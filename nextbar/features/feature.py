@@ -60,7 +60,8 @@ class FeatureInputs:
         edges = np.append(np.flatnonzero(np.diff(data.prices["series"].to_numpy(), prepend=-1)), len(data.bars))
         warm_up = data.timeline.warm_up
         self.spans = [slice(start, stop) for start, stop in pairwise(edges) if stop - start > warm_up]
-        self.warmed_up = np.zeros(len(data.bars), bool)
+        # The rows of a panel of returns bring features of their own, so none is held back.
+        self.warmed_up = np.full(len(data.bars), not data.has_prices)
         for span in self.spans:
             self.warmed_up[span.start + warm_up : span.stop] = True
 

@@ -1,8 +1,7 @@
 """Resolves a study's `features` setting to a `FeatureSet`, which computes them for training and for forecasts."""
 
 import re
-import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -14,6 +13,7 @@ import pandas as pd
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.catalogue import BUNDLES, GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
+from nextbar.features.columns import EVERY_COLUMN, category_feature, column_feature
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.functions import function_feature
 from nextbar.features.matrix import FeatureMatrix, Spread, compute_matrix, in_threads
@@ -86,6 +86,15 @@ class FeatureSet:
     def across_symbols(self) -> bool:
         return any(feature.across_symbols for feature in self.features)
 
+    def with_columns(self, names: Sequence[str], timeline: Timeline) -> "FeatureSet":
+        """A copy in which each `column:*` is replaced by these columns, under the same prefixes."""
+        expanded: dict[str, Feature] = {}
+        for feature in self.features:
+            settings = [feature.key.removesuffix(EVERY_COLUMN) + name for name in names]
+            found = self.of(settings, timeline).features if EVERY_COLUMN in feature.numbers else (feature,)
+            expanded |= {one.name: one for one in found}
+        return replace(self, features=tuple(expanded.values()))
+
     def supported_by(self, data: MarketData) -> tuple["FeatureSet", list[str]]:
         """The features that this data can support, and notes on the rest."""
         bars = data.bars
@@ -99,6 +108,8 @@ class FeatureSet:
             (left_out if lacks else kept).append(feature)
         # With one symbol the group `market` is always left out. Say so only if the study named that group.
         unsaid = {feature.group for feature in kept} | ({"market"} - set(self.asked_for))
+        if not data.has_prices:  # One note has already said what needs prices.
+            unsaid |= {feature.group for feature in left_out if feature.needs}
         groups = ", ".join(dict.fromkeys(feature.group for feature in left_out if feature.group not in unsaid))
         notes = [f"Feature groups left out, as these bars cannot support them: {groups}."] if groups else []
         if not kept:
@@ -192,16 +203,6 @@ def _market_suffix(symbol: str) -> str:
     return found[0] if found else ""
 
 
-def column_feature(column: str) -> Feature:
-    name = f"column:{column}"
-    return Feature(name, "columns", partial(_numbers, column), numbers=(column,), setting=name)
-
-
-def category_feature(column: str) -> Feature:
-    name = f"category:{column}"
-    return Feature(name, "columns", partial(_codes, column), categories=(column,), is_category=True, setting=name)
-
-
 def among_peers(how: str, feature: Feature, within: str | None) -> Feature:
     """`feature`'s rank among its peers, their mean, or its value net of that mean.
 
@@ -235,33 +236,3 @@ def _compared(
     if isinstance(computed, Mapping):
         return {suffix: compare(column) for suffix, column in computed.items()}
     return compare(computed)
-
-
-def _numbers(name: str, inputs: FeatureInputs) -> np.ndarray:
-    column = inputs.data.find(name)
-    values = inputs.data.values(column)
-    if not pd.api.types.is_numeric_dtype(values):
-        origin = column.table.origin if column.table else inputs.data.origin
-        words = values[pd.to_numeric(values, errors="coerce").isna()].dropna()
-        example = f", such as {words.iloc[0]!r:.40}" if len(words) else ""
-        raise InputError(
-            f"{origin}: the column {column.header} holds text{example}. "
-            f"Correct those cells or leave them empty; or, if they are categories, write category:{name}."
-        )
-    return values.to_numpy(float)
-
-
-def _codes(name: str, inputs: FeatureInputs) -> np.ndarray:
-    """A number for each category: a hash of its text, so that new categories do not change the codes of old ones."""
-    positions, categories = pd.factorize(inputs.data.column(name))
-    # 24 bits: a float32 holds them exactly.
-    return np.array([*(zlib.crc32(_spelling(one).encode()) >> 8 for one in categories), np.nan])[positions]
-
-
-def _spelling(category: object) -> str:
-    """One spelling of a category, whether it was read as text or a number: 010 and 10.0 are 10, and true is 1."""
-    text = str(category).casefold()
-    try:
-        return f"{float({'true': '1', 'false': '0'}.get(text, text)):.15g}"
-    except ValueError:
-        return text

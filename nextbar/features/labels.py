@@ -11,7 +11,7 @@ import pandas as pd
 from nextbar.data.fills import FREE, round_trips
 from nextbar.data.market import MarketData
 from nextbar.data.prices import UNCHANGED
-from nextbar.errors import InputError, unknown
+from nextbar.errors import InputError, some, unknown
 from nextbar.features.audit import audit_label
 from nextbar.features.functions import from_function
 from nextbar.features.windows import change, realised
@@ -160,7 +160,9 @@ class Label:
         """Raise InputError if the label's probabilities cannot become positions."""
         if not self.directional:
             remedy = "Use them to size positions, or trade a study with another label."
-            if self.function:
+            if self.study.label_column:
+                remedy = "To trade a column of coming returns, give it as `returns`, with `period: next`."
+            elif self.function:
                 remedy = "If its 1 means a rise, set the function's attribute `directional` to True."
             raise InputError(
                 f"The label {self.name} does not say which way a price goes, so its forecasts are not traded. {remedy}"
@@ -195,6 +197,29 @@ def _large_move(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataF
     size = study.large_move or LARGE_DAILY_MOVE * np.sqrt(study.horizon * data.timeline.trading_days)
     move = moves["forward_return"]
     return moves.assign(label=(move.abs() > size).astype(float).where(move.notna()))
+
+
+def _from_column(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.DataFrame:
+    """The user's 0/1 column. A value is known `horizon` dates later, even if its symbol has no more bars by then."""
+    if (values := data.label_values(str(study.label_column))) is None:
+        own = some((column.header for column in data.columns if not column.table), 20)
+        raise InputError(
+            f"The label is the column {study.label_column}, and {data.origin} has none of that name. "
+            + (f"Choose from: {own}." if own else "Add it to the bars.")
+        )
+    if len(others := values[values.notna() & ~values.isin([0, 1])]):
+        raise InputError(
+            f"The label's column {study.label_column} holds {some(others.unique(), 3)}. Use 1 and 0, and leave a cell "
+            f"empty where there is no label. For coming returns, set `returns: {{column: {study.label_column}, "
+            "period: next}` instead."
+        )
+    day, dates = pd.factorize(data.prices["date"], sort=True)
+    end = pd.Series(dates).shift(-study.horizon).to_numpy()[day]
+    return moves.assign(
+        label=values.astype(float).where(~np.isnat(end)),
+        label_end=end,
+        forward_return=moves["forward_return"].where(~np.isnat(end)),
+    )
 
 
 def _check_function(label: Label, keys: pd.DataFrame, data: MarketData) -> list[str]:
@@ -296,11 +321,14 @@ def function_label(name: str, function: Callable[..., Any], study: Study) -> Lab
 
 def choose_label(study: Study, sources: Mapping[str, bytes] | None = None) -> Label:
     """The label that a study names. `sources` holds stored copies of users' files, which replace those on disk."""
+    if study.label_column:
+        event = f"gets a 1 in the column {study.label_column}"
+        return Label(study.label, "timing", event, _from_column, directional=False, study=study)
     if user_code.is_import_path(study.label):
         code = user_code.load(study.label, (sources or {}).get(study.label))
         return replace(function_label(code.name, code.target, study), code=code)
     if study.label not in LABELS:
-        raise InputError(unknown("label", study.label, LABELS) + " Or name a function as file.py:name.")
+        raise InputError(unknown("label", study.label, LABELS) + " Or give column:NAME, or a function as file.py:name.")
     if LABELS[study.label].is_size_of_return and "size" in study.weights:
         raise InputError(
             f"Weights by size would favour the label {study.label}'s own 1s. Leave `size` out of `weights`."

@@ -16,9 +16,10 @@ from nextbar.data.market import MarketData
 from nextbar.data.prices import value_traded
 from nextbar.errors import InputError, some
 from nextbar.features.catalogue import catalogue
+from nextbar.features.columns import category_feature
 from nextbar.features.cross_section import SPANS
 from nextbar.features.feature import Feature, FeatureInputs
-from nextbar.features.feature_set import FeatureSet, NamedFeatures, category_feature
+from nextbar.features.feature_set import FeatureSet, NamedFeatures
 from nextbar.features.style_regression import REST, Term
 from nextbar.features.windows import LogBars, moving
 from nextbar.study.settings import DEFAULT_STYLES, Study, keyword

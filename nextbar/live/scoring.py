@@ -110,14 +110,14 @@ def _known_outcomes(
     rows: pd.DataFrame, study: Study, code: bytes | None, data: MarketData, gaps: pd.DataFrame
 ) -> pd.DataFrame:
     """The forecasts in `rows` whose outcome is known and that no missing bar could change, with that `outcome`."""
+    if (data.fill, data.delisting_return) != (study.fill, study.delisting_return):
+        data = replace(data, fill=study.fill, delisting_return=study.delisting_return)
     try:
         label = choose_label(study, {study.label: code} if code else None)
+        moves = label.compute(data)[["label", "label_end"]]
     except InputError as error:
         warn(f"The forecasts of {study.target} cannot be scored. {error}")
         return rows[:0].assign(outcome="", label_end=rows["date"][:0])
-    if (data.fill, data.delisting_return) != (study.fill, study.delisting_return):
-        data = replace(data, fill=study.fill, delisting_return=study.delisting_return)
-    moves = label.compute(data)[["label", "label_end"]]
     moves = moves.assign(period=data.timeline.keys(data.bars["date"]), symbol=data.bars["symbol"])
     rows = rows.assign(period=data.timeline.keys(rows["date"]))
     rows = rows.merge(moves[moves["period"] >= rows["period"].min()], how="left", on=["period", "symbol"])

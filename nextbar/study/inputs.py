@@ -122,7 +122,7 @@ class ReturnSettings(_Block):
 
     column: Annotated[str, Field(min_length=1)]
     period: Annotated[Literal["past", "next"], _LOWER_CASE] = "past"  # the period up to a row's date, or after it
-    unit: Annotated[Literal["fraction", "percent"] | None, _LOWER_CASE] = None  # None: as the values show
+    unit: Annotated[Literal["fractions", "percent"] | None, _LOWER_CASE] = None  # None: as the values show
 
     @model_validator(mode="before")
     @classmethod

@@ -32,6 +32,7 @@ from nextbar.study.inputs import (
     CurrencyCode,
     Expectation,
     RateSettings,
+    ReturnSettings,
     TableSettings,
     UniverseSettings,
     Where,
@@ -149,7 +150,7 @@ class Study(BaseModel):
     calendar: str | None = None
     on_error: Annotated[Literal["exclude", "drop", "stop"], Keyword] = "drop"
     interval: Annotated[IntervalName, BeforeValidator(interval_name)] = "day"
-    fill: Annotated[Literal["auto", "open", "close"], Keyword] = "auto"
+    fill: Annotated[Literal["auto", "open", "close", "same_close"], Keyword] = "auto"
     tables: Annotated[dict[Annotated[str, Field(pattern=r"^\w[\w -]*$")], TableSettings], Field(max_length=100)] = {}
     universe: UniverseSettings | None = None
     expectations: Annotated[tuple[Expectation, ...], Field(max_length=200)] = ()
@@ -196,6 +197,7 @@ class Study(BaseModel):
     bar_timezone: str | None = None
     stamps: Annotated[Literal["start", "end"], Keyword] = "start"
     extended_hours: bool = False
+    returns: ReturnSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -214,6 +216,13 @@ class Study(BaseModel):
         if str(preset) not in PRESETS:
             raise ValueError(unknown("preset", str(preset), PRESETS))
         return PRESETS[preset] | dict(given)
+
+    @model_validator(mode="after")
+    def _returns_fill_at_once(self) -> Self:
+        """A next return is the stated outcome of its row. Waiting for another close would skip a week or a month."""
+        if self.returns and self.fill == "auto" and (self.returns.period == "next" or not self.timeline.is_daily):
+            object.__setattr__(self, "fill", "same_close")
+        return self
 
     @field_validator("format")
     @classmethod
@@ -263,6 +272,10 @@ class Study(BaseModel):
             raise ValueError("a study has one source, so give symbols, or files, or demo")
         if self.rates and not self.currency:
             raise ValueError("rates convert to the account's currency, so give `currency` too, such as USD")
+        if self.returns and (self.symbols or self.demo or self.timeline.is_intraday):
+            raise ValueError("`returns` names a column of daily, weekly or monthly files, so leave it out")
+        if self.returns and (self.adjusted_for or (self.universe and self.universe.min_price)):
+            raise ValueError("`adjusted_for` and `min_price` need prices, so leave them out with `returns`")
         if self.where and (self.symbols or self.demo):
             raise ValueError("`where` picks rows of files, so leave it out")
         return self
@@ -283,6 +296,17 @@ class Study(BaseModel):
         size = {"triple_barrier": self.barrier, "large_move": self.large_move}.get(self.label)
         band += f"-at-{size:g}" if size else ""
         return f"{label}-{self.horizon}{band}" + ("" if self.interval == "day" else f"-{self.interval}")
+
+    @property
+    def label_column(self) -> str | None:
+        """The NAME of `label: column:NAME`."""
+        prefix = user_code.COLUMN_PREFIX.match(self.label)
+        return self.label[prefix.end() :].strip() if prefix and prefix["kind"].lower() == "column" else None
+
+    @property
+    def outcome_columns(self) -> tuple[str, ...]:
+        """The user's columns that outcomes are made from, which are read whatever the features."""
+        return tuple(name for name in (self.label_column, self.delisting_return) if isinstance(name, str))
 
     @property
     def timeline(self) -> Timeline:

@@ -27,8 +27,8 @@ class Inspection:
         losses[f"errors and repeats in the bars (on_error: {study.on_error}){also}"] = reached.unsealed_bars - kept
         if screened and reached.dataset:
             members = int(screened.members.sum())
-            if screened.universe:
-                losses["outside the universe"] = kept - members
+            if screened.universe or kept > members:
+                losses["outside the universe" if screened.universe else "added to end a return on"] = kept - members
             losses[f"warm-up: the first {screened.timeline.warm_up} bars of each symbol"] = members - len(
                 reached.dataset.keys
             )

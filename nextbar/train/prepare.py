@@ -15,6 +15,7 @@ from nextbar.data.rates import currency_header
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.errors import InputError, some
 from nextbar.features.audit import audit_features, foresight_warnings
+from nextbar.features.columns import EVERY_COLUMN, copies_of_the_outcome, every_column, refuse_outcomes
 from nextbar.features.dataset import Dataset, build_dataset, dataset_remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.matrix import Spread, in_threads
@@ -75,6 +76,7 @@ def prepare(
     """
     study, log = plan.study, log or PrepareLog(data.remarks)
     log.unsealed_bars = int((data.bars["date"] < pd.Timestamp(study.holdout or pd.Timestamp.max)).sum())
+    refuse_outcomes(plan.features_and_styles.features, study)
     if checked:
         require_room(log.unsealed_bars, plan)
         try:
@@ -88,6 +90,7 @@ def prepare(
 
     # Before the features, whose own refusal of one symbol would suggest a remedy that cannot help.
     plan.label.require_symbols(data)
+    plan = _with_the_users_columns(plan, data, log)
     supported, notes = plan.features.supported_by(data)
     features = supported.settled_on(data)
     dataset = log.dataset = build_dataset(data, features, plan.label, spread)
@@ -118,11 +121,29 @@ def prepare(
             rules[model.name] = own, FoldData(values, study, folds.folds)
             log.remarks += _not_yet_said(remarks, log.remarks)
     styles = compute_styles(plan.styles, data) if plan.label.question == "selection" else None
-    if styles:
+    if styles and data.has_prices:
         log.remarks += Remarks(styles.notes)
     if checked and (own_styles := tuple(style for style in plan.styles.features if style.function)):
         audit_features(data, replace(plan.styles, features=own_styles), seed=study.seed)
     return TrainingData(plan, data, features, folds, log.remarks, rules, styles)
+
+
+def _with_the_users_columns(plan: Plan, data: MarketData, log: PrepareLog) -> Plan:
+    """Spell out `column:*`. In a panel of returns, refuse a feature that is the coming return under another name."""
+    named = [name for name in plan.all_features.numbers if name != EVERY_COLUMN and not data.has_prices]
+    named = [name for name in named if pd.api.types.is_numeric_dtype(data.column(name))]
+    if not named and EVERY_COLUMN not in plan.features.numbers:
+        return plan
+    labels = plan.label.compute(data)["label"]
+    if copies := copies_of_the_outcome(named, data, labels):
+        raise InputError(
+            f"{some(copies)} holds the coming return or the label, so it cannot be a feature. Leave it out."
+        )
+    if EVERY_COLUMN not in plan.features.numbers:
+        return plan
+    names, notes = every_column(data, labels)
+    log.remarks += Remarks(tuple(notes))
+    return replace(plan, features=plan.features.with_columns(names, data.timeline))
 
 
 def _prepare_rule(

@@ -97,6 +97,8 @@ def claim_rate(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Rate:
     """How often skill is claimed. With `survivors`, the markets keep symbols with hindsight, in each way in turn."""
+    if plan.study.label_column:
+        raise InputError("selfcheck simulates prices, and cannot simulate a column of labels. Choose another --label.")
     too_short = InputError(f"{days:,} days are too few to judge this study. Raise --days.")
     if plan.study.timeline.bars(days) < 2 * fewest_dates(plan.study):
         raise too_short

@@ -73,7 +73,10 @@ def test_a_triple_barrier_study_trades_to_its_labels_exits():
 def test_a_setting_that_the_strategy_ignores_is_told_and_changes_nothing(result):
     with pytest.warns(nextbar.DataWarning) as told:
         plain, with_top_k = result.backtest(), result.backtest(top_k=2)
-    note = "top_k was ignored, because it does not apply to the strategy rank. Leave it out, or choose top_bottom."
+    note = (
+        "top_k was ignored, because it does not apply to the strategy rank. "
+        "Leave it out, or choose top_bottom or long_top."
+    )
     assert with_top_k.notes == (note, *plain.notes)
     assert note in [str(one.message) for one in told]
     assert with_top_k.sharpe == plain.sharpe

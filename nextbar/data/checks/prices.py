@@ -15,7 +15,7 @@ from nextbar.data.actions import SMALLEST_YIELD, Actions
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.findings import Check, Measured
 from nextbar.data.fills import stale_opens
-from nextbar.data.prices import SPLITS_APPLIED
+from nextbar.data.prices import IN_PANEL, SPLITS_APPLIED
 from nextbar.errors import counted
 from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline
 
@@ -88,7 +88,13 @@ def measure_jumps(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline) ->
     def cases(check: Check, chosen: np.ndarray, why: str | None = None) -> Measured:
         jumps = np.flatnonzero(chosen)
         close = prices["close"].to_numpy()
-        name = "adjusted close" if "adj_close" in panel.bars else "close"
+        name = (
+            "adjusted close"
+            if "adj_close" in panel.bars
+            else "value of 1 invested"
+            if IN_PANEL in panel.bars
+            else "close"
+        )
 
         def describe(case: int) -> str:
             jump = jumps[case]
@@ -127,12 +133,14 @@ def _gather_evidence(panel: BarArrays, prices: pd.DataFrame, timeline: Timeline)
     covered = np.fmin(high / move, low / move)
     volume = np.where(panel.column("volume") > 0, panel.column("volume"), np.nan)
     usual_volume = typical(volume, before)
+    # Returns already allow for splits and have no unit to switch, so their jumps are only ever large moves.
+    overnight = ~(covered < 0.75) & (IN_PANEL not in panel.bars)
     return _Evidence(
         rows=rows,
         move=move,
         size=size,
-        overnight=~(covered < 0.75),
-        sudden=~(covered < 0.75) & (np.isfinite(covered) | timeline.is_daily),
+        overnight=overnight,
+        sudden=overnight & (np.isfinite(covered) | timeline.is_daily),
         calm=~(np.fmax(typical(returns, before), typical(returns, after)) > size / 20),
         split_like=np.fmin(_distance(size, SPLIT_RATIOS), _distance(np.abs(opens), SPLIT_RATIOS)) < 0.04,
         declared=_declared_split(panel, rows, move, timeline),
