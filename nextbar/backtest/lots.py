@@ -47,4 +47,5 @@ def trade_in_lots(wanted: np.ndarray, held: np.ndarray, lot: np.ndarray) -> np.n
     the last lot.
     """
     target = whole_lots(held + wanted, lot)
-    return np.where(target == 0, -held, np.round((target - held) / lot) * lot)
+    lots = ((target - held) / lot).round(6).round()  # Twice, so that no rounding error decides a half.
+    return np.where(target == 0, -held, lots * lot)

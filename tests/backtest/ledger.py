@@ -127,7 +127,7 @@ def ledger(bars, weights, cost_bps, borrow_bps, settings=None, tranches=1, exits
         if not (size := round_lot(bar)):
             return count
         wanted = int(round((shares[bar.symbol] + count) / size, 6))
-        return round(wanted - shares[bar.symbol] / size) * size if wanted else -shares[bar.symbol]
+        return round(round(wanted - shares[bar.symbol] / size, 6)) * size if wanted else -shares[bar.symbol]
 
     def fill(bar, price, before_costs):
         symbol = bar.symbol

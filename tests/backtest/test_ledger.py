@@ -132,9 +132,11 @@ def as_traded(seed):
     is_later = bars["symbol"].duplicated()
     split = pd.Series(rng.choice([1, 4, 1.5, 0.2], len(bars), p=[0.94, 0.02, 0.02, 0.02])).where(is_later, 1)
     shares = split.groupby(bars["symbol"]).cumprod()
-    scale = 1 / shares / bars["symbol"].map(units).map(rates.iloc[0])
+    pays = is_later & (rng.random(len(bars)) < 0.1)
+    fallen = (1 / (1 + 0.02 * pays)).groupby(bars["symbol"]).cumprod()
+    scale = fallen / shares / bars["symbol"].map(units).map(rates.iloc[0])
     bars[PRICES] = bars[PRICES].mul(scale, axis=0)
-    dividend = 0.02 * bars["close"] * (is_later & (rng.random(len(bars)) < 0.1))
+    dividend = 0.02 * bars["close"] * pays
     actions = {"split": split.where(split != 1, 0), "dividend": dividend, "volume": bars["volume"] * shares}
     return bars.assign(**actions, currency=bars["symbol"].map(units)), rates
 

@@ -64,11 +64,13 @@ def test_bars_that_are_too_long_are_refused_with_the_remedy(bars, interval, word
 
 
 def test_faults_are_found_in_monthly_bars_and_a_crash_is_not_one():
+    unadjusted = from_row(100, 0.25, CLOSES).assign(split=4.0 * (CLOSES.index == 100))
     cases = {
         "crash": (from_row(100, 0.1, CLOSES), ["large_move"]),
         "crash and rebound": (from_row(101, 4.5, from_row(100, 0.22, CLOSES)), ["large_move"] * 2),
         "pence": (from_row(100, 100, CLOSES), ["unit_switch"]),
-        "split missed": (from_row(100, 0.25, CLOSES).assign(split=4.0 * (CLOSES.index == 100)), ["bad_split"]),
+        "split applied": (unadjusted, []),
+        "split missed": (unadjusted.assign(adj_close=unadjusted["close"]), ["bad_split"]),
         "rally and split": (from_row(100, 2.4, CLOSES).assign(split=2.0 * (CLOSES.index == 100)), ["large_move"]),
         "flat": (CLOSES.assign(close=CLOSES["close"].mask(CLOSES.index.isin([51, 52, 53])).ffill()), ["flat_run"]),
         "gaps": (CLOSES.drop([50, 51, 90]), ["missing_days"]),
@@ -77,7 +79,7 @@ def test_faults_are_found_in_monthly_bars_and_a_crash_is_not_one():
     bars = pd.concat([bars.assign(symbol=name) for name, (bars, _) in sorted(cases.items())], ignore_index=True)
     findings = screen_bars(bars, timeline=MONTH).findings.replace("possible_split", "large_move")
     assert findings.groupby("symbol")["check"].agg(list).to_dict() == {
-        name: found for name, (_, found) in cases.items()
+        name: found for name, (_, found) in cases.items() if found
     }
     assert "No bar for 3 months" in findings.set_index("symbol")["message"]["gaps"]
 

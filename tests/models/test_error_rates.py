@@ -70,7 +70,10 @@ def test_the_benchmark_reaches_the_verdict_of_a_whole_run(settings):
     row = Row("whole", settings=settings, days=700)
     (plan,) = row.plans()
     comparison = compare(prepare(row.market(0), plan, checked=False)).comparison
-    assert comparison.verdict == claim([plan], row.market(0))[1].verdict
+    short = claim([plan], row.market(0))[1].verdict
+    # A whole run goes on to speak of rules and styles, which do not decide the verdict.
+    assert replace(comparison.verdict, sentence=short.sentence, p_value_beyond_styles=None) == short
+    assert comparison.verdict.sentence.startswith(short.sentence)
     baseline = comparison.leaderboard.set_index("name").loc["baseline"]
     assert baseline[["auc", "auc_low", "auc_high"]].tolist() == [0.5] * 3
 
