@@ -28,6 +28,16 @@ def unknown(kind: str, given: str, known: Iterable[str], *, also: Iterable[str] 
     return f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(choices) or '(none yet)'}."
 
 
+def unsupported(library: str, part: str) -> NextbarError:
+    """The error for a release of a library that has moved a private `part` on which nextbar relies."""
+    from importlib.metadata import version
+
+    return NextbarError(
+        f"In {library} {version(library)}, nextbar cannot find {part}. Install the tested release with "
+        f"`pip install --constraint constraints.txt {library}`, or upgrade nextbar."
+    )
+
+
 def some(names: Iterable[object], most: int = 5) -> str:
     """The first few names, and a count of the rest."""
     listed = [str(name) for name in names]

@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 
 # Keeps a flat run from dividing by zero. Far below the daily volatility of any traded price.
 QUIET = 1e-5
+_ROUNDING = 1e-15  # what a running sum of squared returns may keep of moves that have left its window
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ def moving(statistic: str, values: np.ndarray, bars: int, least: int | None = No
     needed = least or bars - bars // 4
     if len(values) < needed:
         return np.full(len(values), np.nan)
-    return getattr(bottleneck, f"move_{statistic}")(values, min(bars, len(values)), needed)
+    found = getattr(bottleneck, f"move_{statistic}")(values, min(bars, len(values)), needed)
+    # Running sums leave a flat window a deviation of up to about 1e-6 of the earlier values, which a rank would order.
+    if statistic == "std" and (found < 1e-5 * np.fmax.reduce(np.abs(values))).any():
+        width = moving("max", values, bars, least) - moving("min", values, bars, least)
+        found[width <= 1e-12 * np.fmax.accumulate(np.abs(values))] = 0
+    return found
 
 
 def covariance(first: np.ndarray, second: np.ndarray, bars: int, least: int | None = None) -> np.ndarray:
@@ -82,7 +88,8 @@ def denoised(values: np.ndarray) -> np.ndarray:
 
 def realised(returns: np.ndarray, bars: int) -> np.ndarray:
     """Realised volatility: sqrt(mean(return^2)) over the last `bars` bars."""
-    return np.sqrt(np.maximum(moving("mean", returns**2, bars), 0)) + QUIET
+    variance = moving("mean", returns**2, bars)
+    return np.sqrt(np.where(variance < _ROUNDING, 0, variance)) + QUIET
 
 
 def ewma(values: np.ndarray, span: int) -> np.ndarray:

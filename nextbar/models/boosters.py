@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nextbar.errors import unknown
+from nextbar.errors import unknown, unsupported
 
 LIBRARIES = ("lightgbm", "xgboost")
 _XGBOOST_ALIASES = {
@@ -65,9 +65,7 @@ def _lightgbm_names() -> dict[str, str]:
     try:  # LightGBM has no public list of its parameters.
         spellings: Iterable[list[str]] = lightgbm.basic._ConfigAliases._get_all_param_aliases().values()
     except AttributeError as error:
-        raise ValueError(
-            f"nextbar cannot list the parameters of LightGBM {lightgbm.__version__}. Run `pip install 'lightgbm<4.8'`"
-        ) from error
+        raise unsupported("lightgbm", "the list of its parameters") from error
     own = lightgbm.LGBMModel().get_params()
     return {name: next((one for one in names if one in own), names[0]) for names in spellings for name in names}
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nextbar.errors import NextbarError
+from nextbar.errors import NextbarError, unsupported
+from nextbar.output import progress
 from nextbar.study.ports import HOST, free_port
 from nextbar.study.workspace import Workspace
 
@@ -156,10 +157,14 @@ def bound_history(database: Path) -> dict[str, str]:
     """
     if any(name.endswith("DATABASE_CONNECTION_URL") or "_DB_VACUUM_" in name for name in os.environ):
         return {}
-    # If another server is writing, leave the deletion to a later start.
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
-        connection.execute("PRAGMA foreign_keys = ON")
-        with connection:
+    # Prefect's own clean-up runs only in a long-running server, and its API cannot delete logs or events.
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection, connection:
+            connection.execute("PRAGMA foreign_keys = ON")
             for table, (column, days) in _RETENTION.items():
                 connection.execute(f"DELETE FROM {table} WHERE {column} < datetime('now', '-{days} days')")
+    except sqlite3.Error as error:
+        # Other errors mean that there is no database yet, or that another server is writing: a later start will do.
+        if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
+            progress.warn(f"Old flow runs are not deleted. {unsupported('prefect', f'its history ({error})')}")
     return {_VACUUM_SETTING: "events,flow_runs"}

@@ -4,14 +4,17 @@ import os
 import sqlite3
 from contextlib import closing, nullcontext
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import FileLock
 
-from nextbar.errors import InputError, NextbarError
+from nextbar.errors import InputError, NextbarError, unsupported
 from nextbar.output.storage import atomic
 from nextbar.study.workspace import Workspace
 
+_MIGRATIONS = "mlflow.store.db_migrations"
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -39,6 +42,8 @@ def ready_database(workspace: Workspace) -> str:
             code = getattr(getattr(error, "orig", error), "sqlite_errorcode", None)
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise _unusable(path, "damaged") from error
+            if code == sqlite3.SQLITE_ERROR and isinstance(error, sqlite3.DatabaseError):  # No such table or column.
+                raise unsupported("mlflow", f"the paths in its database ({error})") from error
             raise
     return f"sqlite:///{path}"
 
@@ -52,28 +57,26 @@ def _unusable(path: Path, how: str) -> NextbarError:
 
 
 def _create(path: Path) -> None:
-    from mlflow.store.db import utils
-    from sqlalchemy import NullPool, create_engine
-
     if any(path.parent.glob("artifacts/*/*")):
         # A new database would silently lose the runs and models that these artifacts belong to.
         raise _unusable(path, "missing")
-    # Built under another name, because MLflow cannot resume an interrupted migration.
-    with atomic(path) as partial:
-        engine = create_engine(f"sqlite:///{partial}", creator=lambda: _unsynced(partial), poolclass=NullPool)
-        utils._initialize_tables(engine)
+    # Built in memory: MLflow cannot resume an interrupted migration, and on disk each of its steps waits for a write.
+    in_memory = f"file:{uuid4()}?mode=memory&cache=shared"
+    with closing(sqlite3.connect(in_memory, uri=True)) as built:
+        _upgrade(f"sqlite:///{in_memory}&uri=true")
+        with atomic(path) as partial, closing(sqlite3.connect(partial)) as copy:
+            built.backup(copy)
 
 
 def _migrate(path: Path) -> None:
-    from alembic.script import ScriptDirectory
-    from mlflow.store.db import utils
+    from alembic.migration import MigrationContext
     from sqlalchemy import NullPool, create_engine
 
-    found = utils._get_schema_version(create_engine(f"sqlite:///{path}", poolclass=NullPool))
-    known = [one.revision for one in ScriptDirectory.from_config(utils._get_alembic_config("")).walk_revisions()]
+    with create_engine(f"sqlite:///{path}", poolclass=NullPool).connect() as connection:
+        found = MigrationContext.configure(connection).get_current_revision()
     if found is None:
         raise _unusable(path, "damaged")
-    if found not in known:
+    if found not in (known := _revisions()):
         raise InputError(
             f"{path} was written by a newer MLflow than this one ({version('mlflow')}). "
             "Upgrade it: pip install --upgrade mlflow. Nothing was changed."
@@ -83,13 +86,25 @@ def _migrate(path: Path) -> None:
         with atomic(path) as partial:
             with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as copy:
                 source.backup(copy)
-            utils._upgrade_db(create_engine(f"sqlite:///{partial}", poolclass=NullPool))
+            _upgrade(f"sqlite:///{partial}")
 
 
-def _unsynced(path: object) -> sqlite3.Connection:
-    connection = sqlite3.connect(str(path))
-    connection.execute("PRAGMA synchronous = OFF")
-    return connection
+def _upgrade(url: str) -> None:
+    """Run `mlflow db upgrade`, which also creates the tables of an empty database."""
+    from mlflow.db import commands
+
+    commands.main(["upgrade", url], standalone_mode=False)
+
+
+def _revisions() -> list[str]:
+    """The installed MLflow's schema revisions, newest first. It has no public list of them."""
+    from alembic.script import ScriptDirectory
+
+    try:
+        scripts = ScriptDirectory(str(files(_MIGRATIONS)))
+    except ModuleNotFoundError as error:
+        raise unsupported("mlflow", "the migrations of its database") from error
+    return [one.revision for one in scripts.walk_revisions()]
 
 
 def _follow_move(workspace: Workspace) -> None:

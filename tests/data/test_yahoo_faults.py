@@ -115,3 +115,10 @@ def test_a_cache_file_with_no_kind_is_fetched_again(yahoo, load, tmp_path):
     history.write_history(tmp_path, "AAA", replace(history.read_history(tmp_path, "AAA"), kind=""))
     assert load("AAA", end=date(2000, 2, 1)).kinds == {"AAA": "MUTUALFUND"}
     assert [one.kind for one in download.cached_instruments(["AAA", "BBB"], tmp_path)] == ["MUTUALFUND"]
+
+
+@pytest.mark.parametrize("part", ["_session", "cache_get"])
+def test_a_yfinance_whose_private_parts_have_moved_is_named(yahoo, load, monkeypatch, part):
+    monkeypatch.delattr(client.YfData() if part == "_session" else client.YfData, part)
+    with pytest.raises(NextbarError, match=r"In yfinance 1.*cannot find its session.*pip install"):
+        load("AAA")

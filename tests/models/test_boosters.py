@@ -89,7 +89,7 @@ def test_parameters_beyond_the_constructors_own_are_accepted(name, params):
 def test_a_lightgbm_without_its_list_of_parameters_is_named(monkeypatch):
     boosters._lightgbm_names.cache_clear()
     monkeypatch.delattr(lightgbm.basic._ConfigAliases, "_get_all_param_aliases")
-    with pytest.raises(InputError, match=r"cannot list the parameters of LightGBM .*pip install"):
+    with pytest.raises(InputError, match=r"cannot find the list of its parameters.*pip install"):
         model_of("lightgbm", {})
 
 

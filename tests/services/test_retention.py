@@ -26,3 +26,14 @@ def test_prefects_old_runs_are_deleted_with_their_tasks_and_recent_ones_stay(pre
             copy.execute("UPDATE flow_run SET end_time = datetime('now', '-91 days') WHERE id = ?", [old])
         bound_history(tmp_path / "prefect.db")
         assert held("flow_run", "id") == held("task_run", "flow_run_id") == {recent}
+
+
+def test_a_prefect_with_other_tables_is_named_and_a_missing_database_is_not(tmp_path, monkeypatch):
+    told = []
+    monkeypatch.setattr("nextbar.output.progress.warn", told.append)
+    bound_history(tmp_path / "prefect.db")
+    assert not told
+    with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+        database.execute("CREATE TABLE flow_run (ended)")
+    bound_history(tmp_path / "prefect.db")
+    assert "Old flow runs are not deleted. In prefect 3" in told[0] and "no such column: end_time" in told[0]

@@ -11,6 +11,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.data.snapshots import load_snapshot, save_day, save_snapshot
 from nextbar.errors import InputError, NextbarError
 from nextbar.study.workspace import Workspace
+from nextbar.tracking import database
 from nextbar.tracking.database import ready_database
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.prune import prune, sweep
@@ -38,8 +39,8 @@ def ledger_naming(workspace, data_hash):
 
 
 def run_sql(path, script):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
+    with closing(sqlite3.connect(path)) as opened:
+        opened.executescript(script)
 
 
 def test_reading_makes_no_ledger(tmp_path):
@@ -99,3 +100,34 @@ def test_a_newer_mlflow_schema_is_refused_unchanged(workspace):
     with pytest.raises(InputError, match="newer MLflow"):
         ready_database(workspace)
     assert path.read_bytes() == stored
+
+
+def test_an_older_mlflow_schema_is_migrated_to_that_of_a_new_database(workspace, tmp_path_factory):
+    from alembic import command
+    from mlflow.store.db import utils
+    from sqlalchemy import create_engine
+
+    def revision(folder):
+        with closing(sqlite3.connect(folder / "mlflow.db")) as opened:
+            return opened.execute("SELECT version_num FROM alembic_version").fetchone()[0]
+
+    newest, older = database._revisions()[:2]
+    url = f"sqlite:///{workspace.root}/mlflow.db"
+    utils.InitialBase.metadata.create_all(create_engine(url))
+    command.upgrade(utils._get_alembic_config(url), older)
+    assert revision(workspace.root) == older
+    new = Workspace.open(tmp_path_factory.mktemp("new"), create=True)
+    for one in (workspace, new):
+        ready_database(one)
+        assert revision(one.root) == newest
+        assert sorted(path.name for path in one.root.glob("*mlflow.db*")) == ["mlflow.db"]
+
+
+def test_an_mlflow_whose_private_parts_have_moved_is_named(workspace, monkeypatch):
+    script = "CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('{}')"
+    run_sql(workspace.root / "mlflow.db", script.format(database._revisions()[0]))
+    with pytest.raises(NextbarError, match=r"In mlflow 3.*paths in its database \(no such table.*pip install"):
+        ready_database(workspace)
+    monkeypatch.setattr(database, "_MIGRATIONS", "mlflow.store.elsewhere")
+    with pytest.raises(NextbarError, match="cannot find the migrations of its database"):
+        ready_database(workspace)

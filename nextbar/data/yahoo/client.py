@@ -19,7 +19,7 @@ from yfinance.exceptions import YFRateLimitError
 
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.data.yahoo.history import History
-from nextbar.errors import NextbarError
+from nextbar.errors import NextbarError, unsupported
 from nextbar.study.inputs import currency_code
 
 # Seconds.
@@ -69,6 +69,9 @@ class Client:
 
     def __init__(self, timezones: Mapping[str, str]) -> None:
         """`timezones` has the symbols' known time zones, which saves one request for each."""
+        # yfinance has no public way to reach its session, or to forget a failed reply.
+        if not (hasattr(YfData(), "_session") and hasattr(getattr(YfData, "cache_get", None), "cache_clear")):
+            raise unsupported("yfinance", "its session and its cache of replies")
         _configure_yfinance()
         for symbol, timezone in timezones.items():
             get_tz_cache().store(symbol, timezone)
