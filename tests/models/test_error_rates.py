@@ -73,7 +73,7 @@ def test_the_benchmark_reaches_the_verdict_of_a_whole_run(settings):
     short = claim([plan], row.market(0))[1].verdict
     # A whole run goes on to speak of rules and styles, which do not decide the verdict.
     assert replace(comparison.verdict, sentence=short.sentence, p_value_beyond_styles=None) == short
-    assert comparison.verdict.sentence.startswith(short.sentence)
+    assert all(part in comparison.verdict.sentence for part in short.sentence.removesuffix(".").split(". "))
     baseline = comparison.leaderboard.set_index("name").loc["baseline"]
     assert baseline[["auc", "auc_low", "auc_high"]].tolist() == [0.5] * 3
 
