@@ -59,10 +59,11 @@ def claims(plan, data):
     # The strategy trades ranks, which calibration would not change.
     predictions = ready.dataset.keys[tested].assign(probability=0.5 + scores["logistic"] / 10, up_rate=0.5)
     trial = (predictions, BacktestSettings(**plan.study.trading))
-    # The break-even costs and the intervals are half of a backtest's time, and the verdict reads neither.
+    # These are most of a backtest's time, and none decides the verdict.
     with (
         patch.object(OrderPlan, "break_even_costs", return_value=[None, None]),
         patch.object(runner, "sharpe_intervals", return_value=(None, None)),
+        patch.object(runner, "attribute"),
     ):
         traded = runner.sweep(data, {"logistic": trial}, horizon=plan.study.horizon).backtest
     profit = [
