@@ -15,7 +15,7 @@ MARKET = 20_000_000
 
 def test_a_run_that_cannot_fit_is_refused_before_any_check(monkeypatch):
     monkeypatch.setenv("NEXTBAR_MEMORY_GB", "0.5")
-    monkeypatch.setattr(prepare, "screen", lambda *_, **__: pytest.fail("The bars were checked."))
+    monkeypatch.setattr(prepare, "open_market", lambda *_, **__: pytest.fail("The bars were checked."))
     with pytest.raises(nextbar.InputError, match=r"1,600 bars .* 0\.7 GB of memory, and there is 0\.5 GB.*`start`"):
         nextbar.evaluate(simulate_market(2, 800).bars)
 
