@@ -15,6 +15,7 @@ from nextbar.data.currencies import Currencies
 from nextbar.data.files import column_key as key
 from nextbar.data.fills import OF_AN_INDEX, Fill, checked_delisting_returns, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
+from nextbar.data.periods import table_values
 from nextbar.data.prices import DERIVED_COLUMNS, IN_PANEL, RATE_AT_CLOSE, SPLITS_AFTER_END, later_splits
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
@@ -57,6 +58,7 @@ class MarketData:
     adjusted_for: AdjustedFor | None = None
     currencies: Currencies = field(default_factory=Currencies)
     is_simulated: bool = False  # the demo with a planted edge, whose verdicts must say so
+    shows_traded: bool = True  # whether users' functions get the close and the volume as traded
 
     @cached_property
     def prices(self) -> pd.DataFrame:
@@ -104,7 +106,9 @@ class MarketData:
         """The user's own columns: those of the bars that are not prices or volume, and those of the tables."""
         fields = (*_BAR_FIELDS, SESSION, SESSION_CLOSE) if has_sessions(self.bars) else _BAR_FIELDS
         own = [Column(header) for header in self.bars if header not in fields and not header.startswith(_OF_THE_LABEL)]
-        return own + [Column(header, table) for table in self.tables for header in table.columns]
+        return own + [
+            Column(header, table) for table in self.tables for header in (*table.columns, *table.settings.derived)
+        ]
 
     def find(self, name: str) -> Column:
         """The column that a study means by `pe`, `earnings.eps`, a table's own name, or `sector` for GICS Sector."""
@@ -132,7 +136,7 @@ class MarketData:
     def values(self, column: Column) -> pd.Series:
         if column.table is None:
             return self.bars[column.header]
-        return column.table.rows[column.header].reindex(self._table_rows[column.table.name]).set_axis(self.bars.index)
+        return table_values(column.table, column.header, self.bars, self.timeline, self._table_rows[column.table.name])
 
     def release_memory(self) -> None:
         """Free the memory of large arrays that are backed by files. They are read again when next used."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.prices import ClosedSessions, series_starts
+from nextbar.errors import some
 from nextbar.study.inputs import TableSettings
 from nextbar.study.timeline import DAY, Timeline, has_sessions
 
@@ -70,8 +71,8 @@ class SideTable:
             bar_codes = symbols.get_indexer(bars["symbol"])
         known_up_to = partial(timeline.known_up_to, bars["date"], series_starts=series_starts(bars))
         stamps = updates[self.dated_by].to_numpy("datetime64[D]")
-        order = np.argsort(keys := _sortable(row_codes, stamps), kind="stable")
-        newest = keys[order].searchsorted(_sortable(bar_codes, known_up_to(self.lag)), "right") - 1
+        order = np.argsort(keys := sortable(row_codes, stamps), kind="stable")
+        newest = keys[order].searchsorted(sortable(bar_codes, known_up_to(self.lag)), "right") - 1
         known_rows = order[newest]
         usable = (newest >= 0) & (row_codes[known_rows] == bar_codes)
         if self.settings.max_age is not None:
@@ -96,7 +97,13 @@ class SideTable:
             arrival = "known at the close of its date"
         age = self.settings.max_age
         lifetime = "kept until the next" if age is None else f"missing after {age} more {bar}{'s' * (age != 1)}"
-        return f"by {'symbol and date' if 'symbol' in self.rows else 'date'}; a value is {arrival}, and {lifetime}"
+        keys = "symbol and date" if "symbol" in self.rows else "date"
+        phrase = f"by {keys}; a value is {arrival}, and {lifetime}"
+        if per_share := self.settings.per_share:
+            phrase += f"; {some(per_share)} restated for the splits on later bars"
+        if derived := self.settings.derived:
+            phrase += f"; {some(derived)} derived by the {self.settings.period}, from the rows known at each bar"
+        return phrase
 
 
 def _end_of_earlier_listing(bars: pd.DataFrame) -> np.ndarray:
@@ -105,6 +112,6 @@ def _end_of_earlier_listing(bars: pd.DataFrame) -> np.ndarray:
     return ends.groupby(np.cumsum(series_starts(bars[["symbol"]]))).ffill().to_numpy()
 
 
-def _sortable(codes: np.ndarray, days: np.ndarray) -> np.ndarray:
+def sortable(codes: np.ndarray, days: np.ndarray) -> np.ndarray:
     """One integer that sorts by symbol, then by date."""
     return (codes.astype(np.int64) << 32) + days.view(np.int64)

@@ -48,6 +48,7 @@ class Card(BaseModel):
     data_end: date | None = None
     up_rate: float | None = None  # the share of 1s in the training labels, and the default threshold for orders
     functions_see_columns: bool = True  # False for 0.1.0, whose feature functions got prices and volume alone
+    functions_see_traded: bool = False  # whether they got `traded_close` and `traded_volume`, as they do since 0.3.0
 
     @classmethod
     def load(cls, folder: Path) -> Self:

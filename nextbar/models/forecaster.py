@@ -79,6 +79,7 @@ class Forecaster:
             latest_symbols=tuple(keys.loc[keys["date"] == keys["date"].iloc[-1], "symbol"]),
             data_end=keys["date"].iloc[-1].date(),
             up_rate=refit.up_rate,
+            functions_see_traded=True,
         )
         return cls(card, refit.pipeline, features, sources, data.tables, data.universe, data.currencies)
 
@@ -157,6 +158,8 @@ class Forecaster:
         if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
         window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
+        if not self.card.functions_see_traded and self.features.has_functions:
+            data = replace(data, shows_traded=False)
         if not self.card.functions_see_columns:
             own = [column.header for column in data.columns if not column.table]
             data = replace(data, bars=data.bars.drop(columns=own), tables=(), delisting_return=0.0)

@@ -1,7 +1,7 @@
 """The settings of a study's other inputs: returns, side tables, the universe, currencies and expectations."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -59,6 +59,34 @@ class _Block(BaseModel):
         return settings
 
 
+PERIOD_DAYS = {"week": 7.0, "month": 30.44, "quarter": 91.31, "half_year": 182.62, "year": 365.25}
+MOST_STEPS, MOST_PERIODS = 2, 60
+_STEP = re.compile(r"\s*(?P<kind>sum|prior|growth)\s*(?:\(\s*(?P<count>\d+)\s*\))?\s*:", re.IGNORECASE)
+
+
+class Step(NamedTuple):
+    """One prefix of a derived figure: `sum(4):` is the sum over 4 periods."""
+
+    kind: str
+    periods: int
+
+
+def parse_derived(text: str) -> tuple[list[Step], str]:
+    """The steps of a figure such as `growth(4):sum(4):revenue`, outermost first, and its column."""
+    steps, rest = [], text
+    while prefix := _STEP.match(rest):
+        kind = prefix["kind"].lower()
+        if kind == "sum" and not prefix["count"]:
+            raise ValueError(f"{text!r} does not say how many periods to add. Write it as in sum(4):eps")
+        steps.append(Step(kind, int(prefix["count"] or 1)))
+        rest = rest[prefix.end() :]
+    if not (0 < len(steps) <= MOST_STEPS and rest.strip()):
+        raise ValueError(f"write {text!r} as a column after one or two of sum(N):, prior(N): and growth(N):")
+    if not all(1 <= step.periods <= MOST_PERIODS for step in steps):
+        raise ValueError(f"in {text!r}, give from 1 to {MOST_PERIODS} periods")
+    return steps, rest.strip()
+
+
 class TableSettings(_Block):
     """Where a side table comes from, and when each of its rows became known."""
 
@@ -72,6 +100,9 @@ class TableSettings(_Block):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     where: Where = {}
+    period: Literal["week", "month", "quarter", "half_year", "year"] | None = None  # what one row covers
+    derived: dict[str, str] = {}  # further columns by name, each as `parse_derived` reads it
+    per_share: Annotated[tuple[str, ...], BeforeValidator(_values)] = ()  # the columns that a split divides
 
     @model_validator(mode="before")
     @classmethod
@@ -88,6 +119,10 @@ class TableSettings(_Block):
             raise ValueError("`where` picks rows of files, so leave it out")
         if self.known and self.lag is not None:
             raise ValueError("give `lag` or `known`, not both")
+        if bool(self.derived) != bool(self.period):
+            raise ValueError("`derived` counts in the table's `period`, such as quarter, so give both or neither")
+        for text in self.derived.values():
+            parse_derived(text)
         return self
 
 
