@@ -34,7 +34,7 @@ UTC_OFFSET = "utc_offset_minutes"
 LONGEST_BAR = 12 * HOUR
 _SECOND = 10**9
 _FEWEST_STEPS = 20  # A thin symbol with fewer steps of one length is taken to have the others' length.
-_FEWEST_DAILY = 3  # bars, all over 12 hours apart, that show a symbol to be daily
+FEWEST_DAILY = 3  # bars, all over 12 hours apart, that show a symbol to be daily
 _DOUBTFUL_SHARE = 1 / 3  # of the volume outside the regular session
 
 
@@ -114,7 +114,7 @@ def with_sessions(loaded: Loaded, clock: Clock, length: pd.Timedelta | None = No
     excluded = list(loaded.excluded)
 
     for symbol, rows in rows_by_symbol(stamped):
-        if symbol not in lengths and not is_closed and len(np.unique(stamps[rows])) >= _FEWEST_DAILY:
+        if symbol not in lengths and not is_closed and len(np.unique(stamps[rows])) >= FEWEST_DAILY:
             excluded.append(Exclusion(symbol, "Its bars are over 12 hours apart, and the others are intraday."))
             kept[rows] = False
             continue

@@ -34,7 +34,7 @@ def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> t
 
     series = np.cumsum(series_starts(bars))
     begins = series_starts(bars) | (ends != np.roll(ends, 1))
-    result, last = _combine(bars, begins)
+    result, last = combine(bars, begins)
     result["date"] = result["date"].groupby(ends[last]).transform("max")
     # A break inside a period leaves two parts. The later stays, so that no return spans the break.
     kept = ~result.duplicated(["symbol", "date"], keep="last").to_numpy()
@@ -48,7 +48,7 @@ def resample(bars: pd.DataFrame, timeline: Timeline, through: pd.Timestamp) -> t
     return result, notes
 
 
-def _combine(bars: pd.DataFrame, begins: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+def combine(bars: pd.DataFrame, begins: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
     """One bar for each run of rows that `begins` marks, and the last row of each run, whose date it has."""
     period = np.cumsum(begins) - 1
     first, last = np.flatnonzero(begins), np.flatnonzero(np.roll(begins, -1))
@@ -82,7 +82,7 @@ def at_interval(loaded: Loaded, timeline: Timeline, clock: Clock) -> Loaded:
     if not has_sessions(loaded.bars):
         if timeline.is_intraday and len(loaded.bars):
             raise InputError(
-                f"The bars are daily or longer, and the interval is {timeline.name}. Give bars with a time of day, "
+                f"Most bars are daily or longer, and the interval is {timeline.name}. Give bars with a time of day, "
                 "naming a separate column of times with --column time=HEADER, or pass --interval day."
             )
         return loaded
@@ -99,7 +99,7 @@ def at_interval(loaded: Loaded, timeline: Timeline, clock: Clock) -> Loaded:
     dates, latest = nanoseconds(bars["date"]), bars["date"].max()
     # Rows that share a stamp stay apart, so that the checks report the conflict.
     begins = series_starts(bars) | (ends != np.roll(ends, 1)) | (dates == np.roll(dates, 1))
-    result, last = _combine(bars, begins)
+    result, last = combine(bars, begins)
     result["date"] = ends[last].view("M8[ns]")
     if not timeline.is_intraday:
         result = result.drop(columns=[SESSION, SESSION_CLOSE])

@@ -239,7 +239,7 @@ def test_only_identical_duplicates_are_dropped(read):
     assert loaded.notes[0].startswith("Dropped 1 duplicate row of X")
 
 
-def test_intraday_bars_become_repeated_dates(read):
+def test_two_stamps_of_one_day_do_not_make_bars_intraday(read):
     assert days(read({"Date": ["2024-03-13 09:30", "2024-03-13 10:30"], "Close": [1, 2]})) == ["2024-03-13"] * 2
 
 

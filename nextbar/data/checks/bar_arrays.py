@@ -10,6 +10,7 @@ import pandas as pd
 from nextbar.data.checks.findings import Check, Measured
 from nextbar.data.prices import series_starts
 from nextbar.errors import counted
+from nextbar.study.timeline import elapsed_days, has_sessions, session_dates
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class BarArrays:
 
     @cached_property
     def days(self) -> np.ndarray:
-        """Each bar's date, in days since 1970."""
-        return self.bars["date"].to_numpy("datetime64[D]").astype(np.int32)
+        """Each bar's date, or an intraday bar's session, in days since 1970."""
+        return session_dates(self.bars).to_numpy("datetime64[D]").astype(np.int32)
 
     @cached_property
     def weekdays(self) -> np.ndarray:
@@ -40,6 +41,8 @@ class BarArrays:
     @cached_property
     def steps(self) -> np.ndarray:
         """The calendar days since the same symbol's previous bar. NaN on its first bar."""
+        if has_sessions(self.bars):
+            return np.where(self.starts, np.nan, elapsed_days(self.bars["date"])).astype(np.float32)
         return (self.days - self.previous(self.days)).astype(np.float32)
 
     @cached_property
@@ -52,6 +55,8 @@ class BarArrays:
         return self.bars[name].to_numpy(float) if name in self.bars else np.broadcast_to(np.nan, len(self.bars))
 
     def day(self, row: int) -> str:
+        if has_sessions(self.bars):
+            return f"{self.bars['date'].iloc[row]:%F %R} UTC"
         return str(np.datetime64(int(self.days[row]), "D"))
 
     def without(self, rows: np.ndarray) -> "BarArrays":

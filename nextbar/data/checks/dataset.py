@@ -125,7 +125,7 @@ def _of_keys(failed: Outcome, keys: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
     rows = keys.take(failed.rows)
     if failed.rule is UNIQUE_KEYS:
         repeats = rows[rows.duplicated(["symbol", "date"])]
-        yield from by_symbol("duplicate_key", repeats, "a repeated date. Keep one bar a day.")
+        yield from by_symbol("duplicate_key", repeats, "a repeated date. Keep one bar a date.")
     elif failed.rule is LABELS:
         yield from by_symbol("bad_label", rows, "a label that is not 0, 1 or missing.")
     elif failed.rule is BALANCE:

@@ -47,7 +47,7 @@ def measure_spacing(panel: BarArrays, flagged: np.ndarray, timeline: Timeline, w
         usual = np.median(panel.steps[row + 1 : max(last_of[row], row + 1) + 1])
         seen = [name for name, days in FEWEST_DAYS.items() if usual >= days][-1]
         if seen == "intraday":
-            return f"Most dates have several bars, as in intraday data. Use {wanted.adjective} bars."
+            return "Most dates have several bars, as in intraday data. Give every symbol bars of one length."
         if seen == "quarterly":
             return f"The bars are about {usual:.0f} days apart. The longest interval that can be used is a month."
         cause = f"The bars look {seen}, and {timeline.adjective} ones are expected."

@@ -38,6 +38,16 @@ class Measured:
     failed: Iterable[int] = ()  # the positions of the cases above the limit, once `judge` has found them
 
 
+def chosen_cases(*choices: tuple[Measured, np.ndarray]) -> Measured:
+    """Join measurements of one check that have spans, keeping the cases that each one's mask chooses."""
+    cases = [(measured, case) for measured, chosen in choices for case in np.flatnonzero(chosen)]
+    joined_values = {
+        name: np.concatenate([getattr(measured, name)[chosen] for measured, chosen in choices])
+        for name in ("symbols", "dates", "values", "spans")
+    }
+    return Measured(choices[0][0].check, message=lambda at: cases[at][0].message(cases[at][1]), **joined_values)
+
+
 def judge(measurements: Sequence[Measured]) -> tuple[list[Measured], list[Outcome]]:
     """Return the measurements that exceed their check's limit, and every check's outcome for Data Docs."""
     measurements = [measured for measured in measurements if len(measured.values)]

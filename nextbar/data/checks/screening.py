@@ -10,17 +10,19 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.actions import Actions, apply_actions
-from nextbar.data.checks import dates, futures, prices, rows
+from nextbar.data.checks import dates, futures, intraday, prices, rows
 from nextbar.data.checks.bar_arrays import BarArrays
 from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.findings import Measured, as_findings, joined, judge, refusal_for
 from nextbar.data.checks.validation import write_docs
 from nextbar.data.files import as_bars
-from nextbar.data.loaded import Exclusion
+from nextbar.data.intraday import LONGEST_BAR, Clock, bar_lengths
+from nextbar.data.loaded import Exclusion, Loaded
 from nextbar.data.prices import adjust
+from nextbar.data.trading_hours import MINUTE
 from nextbar.errors import DataWarning, InputError, counted, some, unknown
 from nextbar.study.inputs import AdjustedFor, Expectation
-from nextbar.study.timeline import DAY, Timeline
+from nextbar.study.timeline import DAY, Timeline, has_sessions, interval_name, timeline_of
 
 OnError = Literal["exclude", "drop", "stop"]
 
@@ -42,27 +44,54 @@ class Screened:
     doubt: str | None = None  # which declared splits or dividends were decided on too little evidence
 
 
-def check_bars(bars: pd.DataFrame, *, adjusted_for: AdjustedFor | None = None) -> pd.DataFrame:
-    """Find errors and doubtful values in daily bars, such as unadjusted splits, duplicates and missing days.
+def check_bars(
+    bars: pd.DataFrame,
+    *,
+    adjusted_for: AdjustedFor | None = None,
+    bar_timezone: str | None = None,
+    stamps: Literal["start", "end"] = "start",
+    calendar: str | None = None,
+    extended_hours: bool = False,
+) -> pd.DataFrame:
+    """Find errors and doubtful values in daily or intraday bars, such as unadjusted splits, duplicates and gaps.
 
     Args:
         bars: A row for each symbol and date, with a `close` and optionally `open`, `high`, `low`, `adj_close` and
             `volume`. The frame is not changed.
         adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
             "splits_and_dividends". Default: worked out from the declared splits and dividends, as in a study.
+        bar_timezone: The zone of intraday stamps that have none, such as "America/New_York".
+        stamps: Which edge of an intraday bar its stamp names, "start" or "end".
+        calendar: The exchange's calendar, such as "XNYS". Intraday bars outside its sessions are not checked.
+        extended_hours: Whether to check those bars too.
 
     Returns:
         A row for each finding, errors first: `symbol`, `date`, `check`, `severity` ("error" or "warning") and
-        `message`. It is empty for clean bars.
+        `message`. It is empty for clean bars. An intraday bar's `date` is the instant at which it closes, in UTC.
 
     Raises:
         InputError: If the frame cannot be read as bars.
     """
-    loaded = as_bars(bars)
-    for note in loaded.notes:
+    loaded = as_bars(bars, clock=Clock(bar_timezone, stamps, calendar, extended_hours))
+    for note in (*loaded.notes, *map(str, loaded.excluded)):
         warnings.warn(note, DataWarning, stacklevel=2)
-    faults = rows.validate_bars(loaded.bars, describe=False)
-    return as_findings(judge(_measure(loaded.bars, faults, None, DAY, DAY, adjusted_for)[1])[0])
+    findings = []
+    for timeline, part in _by_length(loaded):
+        faults = rows.validate_bars(part, describe=False)
+        measurements = _measure(part, faults, calendar, timeline, timeline, adjusted_for)[1]
+        findings.append(as_findings(judge(measurements)[0]))
+    return timeline.zoned(joined(*findings))
+
+
+def _by_length(loaded: Loaded) -> list[tuple[Timeline, pd.DataFrame]]:
+    """Intraday bars in a group for each length, since no study says which to expect. Other bars should be daily."""
+    bars = loaded.bars
+    if not has_sessions(bars):
+        return [(DAY, bars)]
+    lengths = loaded.lengths or bar_lengths(bars)
+    minutes = bars["symbol"].map({symbol: max(length // MINUTE, 1) for symbol, length in lengths.items()})
+    groups = bars.groupby(minutes.fillna(LONGEST_BAR // MINUTE).astype(int))
+    return [(timeline_of(interval_name(f"{length}m")), part.reset_index(drop=True)) for length, part in groups]
 
 
 def screen_bars(
@@ -85,7 +114,9 @@ def screen_bars(
     """
     if on_error not in get_args(OnError):
         raise InputError(unknown("on_error policy", on_error, get_args(OnError)))
-    own = DAY if timeline.is_daily else min(timeline, dates.bars_interval(bars), key=lambda one: one.trading_days)
+    # Intraday bars were brought to the study's interval, or to days, when they were read.
+    is_long = timeline.length > DAY.length
+    own = min(timeline, dates.bars_interval(bars), key=lambda one: one.trading_days) if is_long else timeline
     faults, asked = rows.validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
     tidied, measurements, actions = _measure(bars, faults, calendar, own, timeline, adjusted_for)
     failures, patterns = judge(measurements)
@@ -93,7 +124,7 @@ def screen_bars(
         write_docs(docs / "bars", {"bars": [*faults.outcomes, *asked, *patterns]})
     found, unmet = as_findings(failures), as_own_findings(asked, "bars")
     findings, errors = joined(found, unmet), found[found["severity"] == "error"]
-    reasons = _reasons(errors)
+    reasons = _reasons(errors, own)
     notes = [*_tidying_notes(failures), *actions.notes]
 
     refusal = refusal_for(unmet)
@@ -104,7 +135,7 @@ def screen_bars(
 
     if on_error == "drop":
         kept = _drop_spans(tidied, len(bars), failures)
-        notes += _dropping_notes(tidied, kept, reasons)
+        notes += _dropping_notes(tidied, kept, reasons, own)
     else:
         kept = (tidied[~tidied["symbol"].isin(reasons)] if reasons else tidied).assign(after_drop=False)
     left = set(kept["symbol"].unique()) if reasons else set()
@@ -130,26 +161,30 @@ def _measure(
         panel, placeholders = rows.blank_placeholders(BarArrays(bars.reset_index(drop=True)), faults)
         panel, repeats = rows.remove_repeats(panel, faults)
         panel, closed_days = dates.remove_fillers(panel, calendar)
-        off = dates.off_interval(panel, timeline)
+        if timeline.is_intraday:
+            off, spacing = intraday.longer_stretches(panel, timeline)
+        else:
+            off = dates.off_interval(panel, timeline)
+            spacing = dates.measure_spacing(panel, off, timeline, wanted)
         sound, errors = rows.set_aside_faults(panel, faults, off)
-        actions = apply_actions(sound.bars, adjusted_for)
+        actions = (intraday.apply_by_session if timeline.is_intraday else apply_actions)(sound.bars, adjusted_for)
         sound = BarArrays(sound.bars.assign(**actions.columns)) if actions.columns else sound
-        adjusted = adjust(sound.bars)
-        measurements = [
-            placeholders,
-            repeats,
-            closed_days,
-            dates.measure_spacing(panel, off, timeline, wanted),
-            *errors,
-            *prices.measure_jumps(sound, adjusted, timeline),
-            prices.measure_stale_opens(sound, adjusted),
-            prices.measure_flat_runs(sound, timeline),
-            prices.measure_dividends(sound),
-            prices.measure_doubts(sound, actions),
-            futures.measure_differences(panel),
-            # Gaps beside wrongly spaced bars are already reported, so they do not count as missing days.
-            dates.measure_missing_days(panel, calendar, ~off & ~np.roll(off, 1), timeline),
-        ]
+        # Gaps beside wrongly spaced bars are already reported, so they do not count as missing.
+        judged = ~off & ~np.roll(off, 1)
+        if timeline.is_intraday:
+            history = intraday.measure_prices(sound, timeline)
+            gaps = intraday.measure_gaps(panel, calendar, judged, timeline)
+        else:
+            adjusted = adjust(sound.bars)
+            history = [
+                *prices.measure_jumps(sound, adjusted, timeline),
+                prices.measure_stale_opens(sound, adjusted),
+                prices.measure_flat_runs(sound, timeline),
+            ]
+            gaps = [dates.measure_missing_days(panel, calendar, judged, timeline)]
+        of_actions = [prices.measure_dividends(sound), prices.measure_doubts(sound, actions)]
+        of_rows = [placeholders, repeats, closed_days, spacing, *errors]
+        measurements = [*of_rows, *history, *of_actions, futures.measure_differences(panel), *gaps]
     return panel.bars.assign(**actions.columns), measurements, actions
 
 
@@ -164,11 +199,11 @@ def _drop_spans(bars: pd.DataFrame, source_rows: int, failures: list[Measured]) 
     return kept.assign(after_drop=broken & ~BarArrays(kept).starts)
 
 
-def _reasons(errors: pd.DataFrame) -> dict[str, str]:
+def _reasons(errors: pd.DataFrame, timeline: Timeline) -> dict[str, str]:
     """Each faulty symbol's first error."""
     counts = errors["symbol"].value_counts()
     return {
-        symbol: f"{date:%Y-%m-%d}: {message}"
+        symbol: f"{timeline.text(date)}: {message}"
         + (f" It has {counted(counts[symbol] - 1, 'more error')}." if counts[symbol] > 1 else "")
         for symbol, date, message in errors.drop_duplicates("symbol")[["symbol", "date", "message"]].to_numpy()
     }
@@ -200,7 +235,9 @@ def _tidying_notes(failures: list[Measured]) -> list[str]:
     return notes + [dates.filler_note(one) for one in failures if one.check == dates.FILLER]
 
 
-def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str, str]) -> list[str]:
+def _dropping_notes(
+    before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str, str], timeline: Timeline
+) -> list[str]:
     """Say what `drop` removed: a note for each symbol that keeps some bars, or one summary if they are many."""
     if not reasons:
         return []
@@ -216,7 +253,7 @@ def _dropping_notes(before: pd.DataFrame, after: pd.DataFrame, reasons: dict[str
             f"and keep {has[symbols].sum():,}. Their histories restart {counted(len(restarts), 'time')}; no return "
             "or label spans that. `nextbar check` lists the errors."
         ]
-    breaks = restarts.groupby("symbol")["date"].agg(lambda days: some(days.dt.date))
+    breaks = restarts.groupby("symbol")["date"].agg(lambda days: some(map(timeline.text, days)))
     return [
         f"{symbol}: {counted(lost[symbol], 'bar')} dropped and {has[symbol]:,} kept."
         + (f" Its history restarts on {breaks[symbol]}; no return or label spans that." if symbol in breaks else "")

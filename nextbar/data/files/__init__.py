@@ -3,6 +3,7 @@
 1. `paths` expands folders and globs into files, and `formats` opens each file as a `table.Table` of cells.
 2. `layouts` and `wide_tables` find the header and decide which column holds which field, by the headers in `names`.
 3. `picking` keeps the rows that the user asked for, and `dates`, `numbers` and `extra_columns` parse their cells.
+   `stamps` adds the time of day, and tells intraday bars from daily ones.
 4. `bars` keeps the rows that have a date and a close, and merges all tables into one sorted frame.
 
 `prices` runs these steps for bars. `side_tables` and `members` read their inputs through `keyed_tables`, and

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,16 @@ from nextbar.data.files.extra_columns import choose_extras, concat_tables, read_
 from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.names import clean_symbol, is_named, key, lookalike_notes, symbols_at
 from nextbar.data.files.numbers import Numbers, as_digits, decimal_mark, not_a_number, numbers_at
+from nextbar.data.files.paths import split_bar_length, symbol_of
 from nextbar.data.files.picking import read_picked, series_hint
 from nextbar.data.files.settings import FIELDS, Settings, check_limit
+from nextbar.data.files.stamps import Stamps, TimeColumns, find_time_columns, intraday_symbols, read_stamps
 from nextbar.data.files.table import Body, Layout, Selection, Series, Table, is_text, matches, quoted
 from nextbar.data.files.wide_tables import NOT_FOR, refuse_non_closes
+from nextbar.data.intraday import UTC_OFFSET, with_sessions
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Exclusion, FieldSources, Loaded
 from nextbar.errors import InputError, counted, some
+from nextbar.study.timeline import SESSION, SESSION_CLOSE
 
 # The data checks add these columns to bars, so a file's columns of the same names are not read.
 _CHECK_COLUMNS = ("after_drop", "after_gap")
@@ -42,6 +47,12 @@ class TableBars:
     sources: dict[str, str]  # for each field, the header that it came from
     unused: Sequence[str] = ()  # the headers of the columns that were not read
     label: str = ""  # the table's name in messages
+    stamps: Stamps | None = None  # unless the bars are plainly daily or longer
+
+    @property
+    def held(self) -> set[str]:
+        """The symbols that have a bar."""
+        return {self.symbols[code] for code in np.flatnonzero(np.bincount(self.codes))}
 
 
 def read_table(table: Table, symbol: str, label: str, settings: Settings) -> list[TableBars]:
@@ -56,18 +67,19 @@ def read_table(table: Table, symbol: str, label: str, settings: Settings) -> lis
         settings = replace(settings, extra=NO_EXTRA)
     extras = {name: choose_extras(headers, settings.extra, _RESERVED, notes) for name, headers in other_headers.items()}
     others = {column for columns in extras.values() for column in columns.values()}
+    times = find_time_columns(first, table.first_rows()[first.start], settings) if len(layouts) == 1 else TimeColumns()
     keys = [column for layout in layouts for column in layout.keys]
     values = [column for layout in layouts for column in layout.values]
     first_close = min(fields["close"] for fields in first.series.values())
-    selection = Selection(first.start, first.header, keys, [*values, *others], first.date, first_close)
+    selection = Selection(first.start, first.header, keys, [*values, *others, *times.all], first.date, first_close)
     body = read_picked(table, selection, settings)
     if settings.returns:
         in_percent = settings.returns.unit == "percent"
         body = replace(body, columns=body.columns | {one: _as_returns(body.columns[one], in_percent) for one in values})
     series = sum(len(layout.series) for layout in layouts)
     check_limit(len(body.columns[first.date]) * series, "rows")
-    parts = [_parse_bars(table, body, layout, extras, symbol, settings) for layout in layouts]
-    columns_read = {*keys, *values, *others}
+    parts = [_parse_bars(table, body, layout, times, extras, symbol, settings) for layout in layouts]
+    columns_read = {*keys, *values, *others, *(times.all if parts[0].stamps and parts[0].stamps.intraday else ())}
     unread_headers = [
         header for headers in other_headers.values() for column, header in headers.items() if column not in columns_read
     ]
@@ -75,7 +87,9 @@ def read_table(table: Table, symbol: str, label: str, settings: Settings) -> lis
     return [replace(part, notes=[*part.notes, *notes, *body.notes], unused=unused, label=label) for part in parts]
 
 
-def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol: str, settings: Settings) -> TableBars:
+def _parse_bars(
+    table: Table, body: Body, layout: Layout, times: TimeColumns, extras: Series, symbol: str, settings: Settings
+) -> TableBars:
     """Parses the columns of one layout. `extras` has each symbol's extra columns."""
     dates = read_dates(body.columns[layout.date], settings)
     has_date = ~np.isnat(dates.days)
@@ -87,8 +101,6 @@ def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol
     }
     notes += _undated_notes(body, layout, has_date, numbers, settings)
     kept_rows = _priced_rows(body, layout, has_date, numbers, mark or ".", settings, notes)
-    if layout.wide:
-        refuse_non_closes(layout, numbers, dates.days, settings)
 
     def gather(columns: list[np.ndarray]) -> np.ndarray:
         return _concat(
@@ -109,9 +121,24 @@ def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol
         codes = np.repeat(np.arange(len(kept_rows), dtype=np.int32), lengths)
     else:
         codes, symbols = symbols_at(body, layout.symbol, kept_rows[None])
-    days = exchange_days(
-        gather([dates.days] * len(kept_rows)), gather([dates.late] * len(kept_rows)), codes, symbols, notes
-    )
+
+    def of_each_bar(column: np.ndarray) -> np.ndarray:
+        return gather([column] * len(kept_rows))
+
+    stamps = read_stamps(body, dates, times, of_each_bar, codes, settings, notes)
+    days, sources = of_each_bar(dates.days), _field_sources(layout)
+    if layout.wide:
+        moments = dates.days
+        if stamps and stamps.intraday:
+            moments = np.full(len(has_date), np.datetime64("NaT", "ns"))
+            moments[of_each_bar(np.arange(len(has_date)))] = stamps.instants.view("M8[ns]")
+        refuse_non_closes(layout, numbers, moments, settings)
+    if stamps and stamps.intraday:
+        extras = {name: _without_times(own, times, notes) for name, own in extras.items()}
+        if times.time is not None and not dates.has_times:
+            sources["date"] += f" and {quoted(layout.header[times.time])}"
+    else:
+        days = exchange_days(days, of_each_bar(dates.late), codes, symbols, notes)
     extra = pd.DataFrame()
     if any(extras.values()):
         frames = [
@@ -120,7 +147,15 @@ def _parse_bars(table: Table, body: Body, layout: Layout, extras: Series, symbol
         ]
         extra = concat_tables(frames, lengths, notes)
     names_symbols = layout.symbol is not None or None not in layout.series
-    return TableBars(days, codes, symbols, values, notes, dates.zone, names_symbols, extra, _field_sources(layout))
+    return TableBars(days, codes, symbols, values, notes, dates.zone, names_symbols, extra, sources, stamps=stamps)
+
+
+def _without_times(extras: dict[str, int], times: TimeColumns, notes: list[str]) -> dict[str, int]:
+    """The extra columns of intraday bars, which have a `session` and a `session_close` of their own."""
+    others = {header: column for header, column in extras.items() if column not in times.all}
+    if taken := [header for header in others if header in (SESSION, SESSION_CLOSE, UTC_OFFSET)]:
+        notes.append(f"left out {some(map(quoted, taken))}, a name that intraday bars use. To keep it, rename it.")
+    return {header: column for header, column in others.items() if header not in taken}
 
 
 def _as_returns(column: pa.ChunkedArray, in_percent: bool) -> pa.ChunkedArray:
@@ -248,14 +283,85 @@ def merge(
     parts: Sequence[TableBars], settings: Settings, notes: Sequence[str], excluded: Sequence[Exclusion] = ()
 ) -> Loaded:
     """Joins the parts into one frame, sorted by symbol and date, without exact duplicates."""
-    symbols_by_part = [{part.symbols[code] for code in np.flatnonzero(np.bincount(part.codes))} for part in parts]
+    if not _are_intraday(parts):
+        return _join(parts, [], settings, notes, excluded)
+    parts, notes, excluded = _only_intraday(parts, list(notes), excluded)
+    stamps = [part.stamps for part in parts if part.stamps]
+    if unzoned := [part.label for part in parts if part.stamps and part.stamps.lacks_zone]:
+        cause = f"The stamps of {some(dict.fromkeys(unzoned), 3)} have no time zone"
+        remedy = "--bar-timezone (`bar_timezone`), such as UTC or America/New_York."
+        if settings.clock.calendar:
+            raise InputError(f"{cause}, so they cannot be held to a calendar. State it with {remedy}")
+        notes.append(f"{cause}, and were taken as UTC. State it with {remedy}")
+    if len({bool(one.sessions) for one in stamps}) > 1:
+        raise InputError(
+            f"Some tables have `{SESSION_CLOSE}`, so their dates are the bars' closes, and the others have a vendor's "
+            "stamps. Read them apart with nextbar.read_bars, and join the frames."
+        )
+    return with_sessions(_join(parts, stamps, settings, notes, excluded), settings.clock)
+
+
+def _are_intraday(parts: Sequence[TableBars]) -> bool:
+    """Whether most symbols are. A few intraday symbols among daily ones keep their dates, and fail the checks."""
+    stamps = [part.stamps for part in parts if part.stamps]
+    if not stamps:
+        return False
+    intraday = {part.symbols[code] for part in parts if part.stamps for code in part.stamps.intraday}
+    symbols = set().union(*(part.held for part in parts))
+    if intraday or len(stamps) < len(parts):
+        return 2 * len(intraday) > len(symbols) or any(one.sessions for one in stamps)
+    # Each table may hold one moment of the day.
+    codes = _codes(parts, sorted(symbols))
+    return 2 * len(intraday_symbols(codes, _concat([one.instants for one in stamps]))) > len(symbols)
+
+
+def _only_intraday(
+    parts: Sequence[TableBars], notes: list[str], excluded: Sequence[Exclusion]
+) -> tuple[list[TableBars], list[str], list[Exclusion]]:
+    """Leaves out the daily tables, and takes the length of bar out of the symbols that files' names gave."""
+    kept, lengths = [], dict[str, dict[str, str]]()
+    for part in (part for part in parts if part.stamps):
+        kept.append(part if part.named else replace(part, symbols=[split_bar_length(part.symbols[0])[0]]))
+        if length := split_bar_length(symbol_of(Path(part.label)))[1]:
+            for symbol in kept[-1].held:
+                lengths.setdefault(symbol, {})[length.lower()] = part.label
+    for symbol, labels in lengths.items():
+        if len(labels) > 1:
+            raise InputError(
+                f"{some(labels.values())} hold bars of different lengths for {symbol}. "
+                f"Give the files of one length, as with the glob '*{next(iter(labels))}*'."
+            )
+    held = set().union(*(part.held for part in kept))
+    reason = "its bars are daily or longer, and the others are intraday."
+    left_out = [Exclusion(split_bar_length(one.symbol)[0], one.reason) for one in excluded]
+    left_out += [
+        Exclusion(name, f"{one.label}: {reason}") for one in parts if not one.stamps for name in sorted(one.held)
+    ]
+    notes = notes + [f"Left out {one.reason}" for one in left_out if one.symbol in held]
+    return kept, list(dict.fromkeys(notes)), [one for one in left_out if one.symbol not in held]
+
+
+def _codes(parts: Sequence[TableBars], symbols: list[str]) -> np.ndarray:
+    ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
+    return _concat([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
+
+
+def _join(
+    parts: Sequence[TableBars],
+    stamps: Sequence[Stamps],
+    settings: Settings,
+    notes: Sequence[str],
+    excluded: Sequence[Exclusion],
+) -> Loaded:
+    """With each part's `stamps`, the dates are those instants. With none, they are days."""
+    symbols_by_part = [part.held for part in parts]
     symbols = sorted(set().union(*symbols_by_part))
     check_limit(len(symbols), "symbols")
-    ranks = {symbol: rank for rank, symbol in enumerate(symbols)}
-    codes = _concat([np.array([ranks.get(name, -1) for name in part.symbols], np.int32)[part.codes] for part in parts])
-    days = _concat([part.days for part in parts])
-    # One integer sorts by symbol, then date: every date is within 2**19 days of 1970.
-    keys = (codes.astype(np.int64) << 20) + days.astype("datetime64[D]").view(np.int64)
+    codes = _codes(parts, symbols)
+    days = _concat([one.instants.view("M8[ns]") for one in stamps] or [part.days for part in parts])
+    # One integer sorts by symbol, then date.
+    moments = pd.factorize(days, sort=True)[0] if stamps else days.astype("datetime64[D]").view(np.int64)
+    keys = (codes.astype(np.int64) << 32) + moments
     order = slice(None) if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
 
     def in_order(values: np.ndarray) -> np.ndarray:
@@ -267,6 +373,11 @@ def merge(
         for field in VALUE_COLUMNS
         if any(field in part.values for part in parts)
     }
+    if stamps and stamps[0].sessions:
+        for at, name in enumerate((SESSION, SESSION_CLOSE)):
+            columns[name] = in_order(_concat([one.sessions[at] for one in stamps]).view("M8[ns]"))
+    elif any(one.offsets.any() for one in stamps):
+        columns[UTC_OFFSET] = in_order(_concat([one.offsets for one in stamps]))
     names = pd.array(symbols, dtype="str").take(codes[order])
     bars = pd.DataFrame({"date": in_order(days), "symbol": names, **columns}, copy=False)
     all_notes = list(notes)
@@ -315,6 +426,6 @@ def _drop_duplicates(bars: pd.DataFrame, keys: np.ndarray, hint: str) -> tuple[p
     first = copies.iloc[0]
     note = (
         f"Dropped {counted(len(copies), 'duplicate row')} of {some(copies['symbol'].unique())}, identical to rows that "
-        f"were kept. The first is {first['symbol']} on {first['date']:%Y-%m-%d}."
+        f"were kept. The first is {first['symbol']} on {f'{first.date:%F %R} UTC'.removesuffix(' 00:00 UTC')}."
     )
     return bars.drop(index=copies.index).reset_index(drop=True), [note, *notes]

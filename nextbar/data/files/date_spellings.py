@@ -16,7 +16,7 @@ YEARS = range(1700, 2200)
 
 # A date with an optional time and zone. Both Python's and Arrow's regex engines must accept it.
 TIMESTAMP = (
-    r"^(?P<day>.*?)(?:(?:T|,? +|_)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)?"
+    r"^(?P<day>.*?)(?:(?:T|,? +|_)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" ?(?P<half>[AaPp][Mm])? ?(?P<zone>(?:[A-Z]{1,4})? ?(?:[-+]\d\d?(?::?\d\d)?)?))?$"
 )
 YYYYMMDD = r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"

@@ -1,8 +1,9 @@
-"""Parses a column of dates (text, timestamps, Unix times or spreadsheet serial numbers) into trading days."""
+"""Parses a column of dates (text, timestamps, Unix times or spreadsheet serial numbers) into days and times."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from itertools import islice
 
 import numpy as np
@@ -22,6 +23,7 @@ from nextbar.data.files.date_spellings import (
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.settings import Settings
 from nextbar.data.files.table import Body, Row, as_mask, distinct, matches, quoted
+from nextbar.data.trading_hours import DAY, HOUR, MINUTE, nanoseconds
 from nextbar.errors import InputError, counted, some
 
 # Midnight in Auckland, the first large market to start a day, is 11:00 UTC in summer.
@@ -30,6 +32,7 @@ _EVENING_HOUR = 18
 _SERIALS = (10_000, 80_000)  # spreadsheet serial numbers from 1927 to 2119
 _WEEKDAY_SHARE = 0.1  # Sundays must outnumber Fridays, or the reverse, by this share of a symbol's late stamps.
 _PERIOD_LABEL = re.compile(r"(?i)(FY ?)?(19|20)\d\d|FY.*|.*(Q[1-4]|H[12]).*")
+_A_MINUTE = timedelta(minutes=1)
 _Mask = np.ndarray | bool
 
 
@@ -43,6 +46,19 @@ class Dates:
     late: np.ndarray  # LATE, MAYBE_LATE or 0
     notes: list[str] = field(default_factory=list)
     zone: str | None = None  # such as Asia/Tokyo, if the timestamps name one
+    times: np.ndarray | None = None  # nanoseconds since midnight, as written. None for a column of plain dates.
+    offsets: np.ndarray | None = None  # of the times, in minutes ahead of UTC. NaN for a time with no zone.
+
+    @property
+    def has_times(self) -> bool:
+        return self.times is not None and bool(self.times.any())
+
+    @property
+    def instants(self) -> np.ndarray:
+        """In nanoseconds. A time with no zone is taken as UTC."""
+        if self.times is None or self.offsets is None:
+            return nanoseconds(self.days)
+        return nanoseconds(self.days) + self.times - np.nan_to_num(self.offsets).astype(np.int64) * MINUTE
 
 
 def read_dates(column: pa.ChunkedArray, settings: Settings) -> Dates:
@@ -51,10 +67,16 @@ def read_dates(column: pa.ChunkedArray, settings: Settings) -> Dates:
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         dates = _from_times(pd.DatetimeIndex(cells.to_pandas(date_as_object=False)))
     else:
-        if pa.types.is_floating(cells.type):  # Whole numbers, so that none is written with an exponent.
+        # Whole numbers, so that none is written with an exponent. A serial number's fraction is its time of day.
+        if pa.types.is_floating(cells.type) and not _SERIALS[0] <= (pc.max(cells).as_py() or 0) < _SERIALS[1]:
             cells = pc.if_else(pc.is_finite(cells), cells, None).cast(pa.int64(), safe=False)
         dates = _from_text(pc.utf8_trim(cells.cast(pa.string()).fill_null(""), " \t\u00a0\"'"), settings)
-    return replace(dates, days=dates.days[codes], late=dates.late[codes])
+    by_row = replace(dates, days=dates.days[codes], late=dates.late[codes], times=None, offsets=None)
+    if settings.reads != "bars" or dates.times is None or dates.offsets is None:
+        return by_row
+    times = np.where(np.isnat(dates.days), 0, dates.times)
+    by_row.days[(times < 0)[codes]] = np.datetime64("NaT", "ns")
+    return replace(by_row, times=times[codes], offsets=dates.offsets[codes])
 
 
 def _next_day_rows(days: np.ndarray, is_late: np.ndarray, symbols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,27 +110,35 @@ def _from_times(times: pd.DatetimeIndex) -> Dates:
     days = _midnights(local.to_numpy())
     is_western = times.tz is not None and local <= times.tz_convert(None)
     lateness = _lateness(local.hour.to_numpy(), local.minute.to_numpy(), is_western, times.tz is None)
-    zone = str(times.tz)
-    return Dates(days, lateness, zone=zone if "/" in zone and not zone.startswith("Etc/") else None)
+    zone = str(times.tz) if "/" in str(times.tz) and not str(times.tz).startswith("Etc/") else None
+    offsets = np.full(len(days), np.nan) if times.tz is None else (local - times.tz_convert(None)).total_seconds() / 60
+    since_midnight = (local - local.normalize()).to_numpy("m8[ns]").view(np.int64)
+    return Dates(days, lateness, zone=zone, times=since_midnight, offsets=np.asarray(offsets, np.float32))
 
 
 def _from_text(cells: pa.Array, settings: Settings) -> Dates:
     if (iso_days := _parse_iso(cells, settings)) is not None:
         return Dates(_midnights(iso_days), np.zeros(len(iso_days), np.int8))
+    if not settings.date_format and (stamps := _parse_iso_stamps(cells)) is not None:
+        return _from_times(stamps)
     if not settings.date_format and (months := _from_months(cells)):
         return months
     # 1.71029E+12 is not accepted: a spreadsheet has rounded its day away.
     is_numeric = matches(cells, r"^-?\d{1,19}([.,]\d*|\.\d{9,}[eE]\+?\d\d?)?$")
     is_numeric &= ~matches(cells, r"^0\d")  # 050109 is a date of six digits, not a serial number.
     is_compact = matches(cells, rf"^{YYYYMMDD}(\d{{4}}|\d{{6}}|\.0+| \d{{6}})?$")
+    compact_times = None
     if not settings.date_format:
         if is_compact.sum() * 2 > is_numeric.sum():
+            compact_times = pc.replace_substring_regex(cells, r"^(\d{8}) ?(\d\d)(\d\d)(\d\d)?$", r"\1 \2:\3:\4")
             cells = pc.if_else(is_compact, pc.utf8_slice_codeunits(cells, 0, 8), cells)
         elif is_numeric.sum() * 2 > matches(cells, r"\d").sum():
             numbers = pc.replace_substring(pc.if_else(is_numeric, cells, None), ",", ".").cast(pa.float64())
             return _from_numbers(numbers.to_numpy(zero_copy_only=False))
 
-    day, hour, minute, half, zone = pc.extract_regex(cells, TIMESTAMP).flatten()
+    parts = pc.extract_regex(cells, TIMESTAMP)
+    day, hour, minute, _, half, zone = parts.flatten()
+    times, offsets = _times_in(parts) if compact_times is None else times_of_day(pc.utf8_rtrim(compact_times, ":"))
     codes, spellings = distinct(pa.chunked_array([day.fill_null("")]))
     distinct_days, notes = _calendar_days(spellings, settings)
     days = _midnights(distinct_days)[codes]
@@ -116,15 +146,51 @@ def _from_text(cells: pa.Array, settings: Settings) -> Dates:
         for position, cell in enumerate(cells.to_pylist()):
             if time := parse_as(cell, settings.date_format):
                 days[position] = np.datetime64(time.date())
+                times[position] = pd.Timestamp(time.replace(tzinfo=None)).as_unit("ns").value % DAY
+                offsets[position] = offsets[position] if (ahead := time.utcoffset()) is None else ahead / _A_MINUTE
 
-    hours, minutes = (
-        pc.if_else(pc.equal(part, ""), None, part).cast(pa.int32()).fill_null(0).to_numpy() for part in (hour, minute)
-    )
-    twelve_hour = as_mask(pc.not_equal(half, ""))
-    hours = np.where(twelve_hour, hours % 12 + 12 * as_mask(pc.equal(pc.utf8_lower(half), "pm")), hours)
+    hours, minutes = _hours(hour, half), _numbers(minute)
     is_western = matches(zone, r"^(Z|UTC|GMT)$|\+00(:?00)?$|-\d")
     is_naive = as_mask(pc.equal(zone, "")) & (not settings.date_format)
-    return Dates(days, _lateness(hours, minutes, is_western, is_naive), notes)
+    return Dates(days, _lateness(hours, minutes, is_western, is_naive), notes, times=times, offsets=offsets)
+
+
+def times_of_day(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The `times` and `offsets` of `Dates`, for stamps as text. A time that no clock shows, such as 25:70, is -1."""
+    return _times_in(pc.extract_regex(cells, TIMESTAMP))
+
+
+def _times_in(parts: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
+    _, hour, minute, second, half, zone = parts.flatten()
+    minutes, seconds = _numbers(minute), _numbers(pc.replace_substring(second, ",", "."))
+    times = (_hours(hour, half) * HOUR + minutes * MINUTE + np.round(seconds * 1e9)).astype(np.int64)
+    codes, zones = distinct(pa.chunked_array([zone.fill_null("")]))
+    offsets = np.array([_offset(text) for text in zones.to_pylist()], np.float32)[codes]
+    return np.where((times > DAY) | (minutes >= 60) | (seconds > 60), -1, times), offsets
+
+
+def _offset(zone: str) -> float:
+    """Minutes ahead of UTC. Letters such as EST or IST say too little: they are used all year, or in several places."""
+    if found := re.search(r"([-+])(\d\d?):?(\d\d)?$", zone):
+        return int(f"{found[1]}1") * (60 * int(found[2]) + int(found[3] or 0))
+    return 0 if zone.strip() in ("Z", "UTC", "GMT") else np.nan
+
+
+def _numbers(part: pa.Array) -> np.ndarray:
+    return pc.if_else(pc.equal(part, ""), None, part).cast(pa.float64()).fill_null(0).to_numpy()
+
+
+def _hours(hour: pa.Array, half: pa.Array) -> np.ndarray:
+    hours, is_afternoon = _numbers(hour), as_mask(pc.equal(pc.utf8_lower(half), "pm"))
+    return np.where(as_mask(pc.not_equal(half, "")), hours % 12 + 12 * is_afternoon, hours)
+
+
+def _parse_iso_stamps(cells: pa.Array) -> pd.DatetimeIndex | None:
+    """The fast path for a column of nothing but YYYY-MM-DD HH:MM:SS with no zone. None for any other column."""
+    try:
+        return pd.DatetimeIndex(cells.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _from_months(cells: pa.Array) -> Dates | None:
@@ -176,7 +242,9 @@ def _from_numbers(numbers: np.ndarray) -> Dates:
             f"the dates are spreadsheet serial numbers: {serials[row]:.0f} was read as {str(dates.days[row])[:10]}."
             for row in first_dated
         ]
-        return replace(dates, notes=notes)
+        # A serial number holds its time to about a microsecond.
+        seconds = np.round(np.nan_to_num(numbers - serials) * 86_400)
+        return replace(dates, notes=notes, times=seconds.astype(np.int64) * 10**9)
     per_second = np.full(len(numbers), 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], largest))
     if 1e14 < largest < 1e17:  # Binance changed from milliseconds to microseconds in 2025.
         per_second[(size > 1e12) & (size < 4e12)] = 1000.0

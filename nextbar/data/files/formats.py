@@ -1,13 +1,21 @@
-"""Opens text files, xlsx workbooks, Parquet files and DataFrames as a `Table`, before any cell is parsed."""
+"""Opens text, xlsx, Parquet and Feather files and DataFrames as a `Table`, before any cell is parsed."""
 
+import bz2
 import csv
+import gzip
+import lzma
+import os
 import re
+import tempfile
 import warnings
+import weakref
 import zipfile
+import zlib
 from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -19,14 +27,15 @@ from nextbar.data.files.date_spellings import looks_like_date
 from nextbar.data.files.dates import is_dated
 from nextbar.data.files.names import field_of
 from nextbar.data.files.numbers import looks_like_number
-from nextbar.data.files.paths import PARQUET, WORKBOOK
+from nextbar.data.files.paths import FEATHER, PACKED, PARQUET, TEXT, WORKBOOK
 from nextbar.data.files.settings import HEAD_ROWS, LIMITS, Settings, check_limit
 from nextbar.data.files.table import Body, Selection, Table, matches, quoted, row_width
-from nextbar.errors import InputError
+from nextbar.data.spill import spill_folder
+from nextbar.errors import InputError, counted
 
 _UNSUPPORTED = {
     **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers", ".json", ".html", ".pdf"), "Save it as xlsx or CSV."),
-    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz", ".7z", ".zst"), "Unpack it first."),
+    **dict.fromkeys((".7z", ".rar", ".tar", ".tgz"), "Unpack it first."),
 }
 _STARTS_WITH_DIGIT = r"^\s*-?\d"
 _SEPARATORS = "\t;|, "
@@ -40,6 +49,8 @@ def open_file(file: Path, settings: Settings) -> list[Table]:
     """A table for each sheet of a workbook, and one for any other file."""
     suffix = file.suffix.lower()
     size = file.stat().st_size
+    if suffix in PACKED and (inner := Path(file.stem).suffix.lower()) in (*_UNSUPPORTED, *WORKBOOK, *PARQUET, *FEATHER):
+        raise InputError(f"{inner}{suffix} files are not read. {_UNSUPPORTED.get(inner, 'Unpack it first.')}")
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} files are not read. {_UNSUPPORTED[suffix]}")
     if not size:
@@ -47,7 +58,50 @@ def open_file(file: Path, settings: Settings) -> list[Table]:
     check_limit(size, "bytes in a file")
     if suffix in WORKBOOK:
         return open_workbook(file)
+    if suffix in PACKED:
+        return [open_packed(file, settings)]
+    if suffix in FEATHER:
+        return [open_feather(file, settings)]
     return [open_parquet(file, settings) if suffix in PARQUET else open_text(file, settings)]
+
+
+def open_packed(path: Path, settings: Settings) -> Table:
+    """Opens compressed text through an unpacked copy, which is deleted with the table."""
+    descriptor, name = tempfile.mkstemp(dir=spill_folder())
+    try:
+        with os.fdopen(descriptor, "wb") as copy:
+            for block in _unpacked(path):
+                check_limit(copy.tell() + len(block), "bytes in a file")
+                copy.write(block)
+            if not copy.tell():
+                raise InputError("it is empty. Export or download it again.")
+        table = open_text(Path(name), settings)
+    except BaseException:
+        Path(name).unlink()
+        raise
+    weakref.finalize(table.read, Path(name).unlink, missing_ok=True)
+    return table
+
+
+def _unpacked(path: Path) -> Iterator[bytes]:
+    openers: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+    openers |= {".zip": _only_text_in, ".zst": partial(pa.input_stream, compression="zstd")}
+    try:
+        with openers[path.suffix.lower()](path) as packed:
+            while block := packed.read(1 << 22):
+                yield block
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise InputError(f"it cannot be unpacked ({error}). Download it again.") from None
+
+
+def _only_text_in(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        # A Mac adds a hidden twin of each file.
+        names = [name for name in archive.namelist() if name.lower().endswith(TEXT) and "/._" not in f"/{name}"]
+        if len(names) != 1:
+            raise InputError(f"it holds {counted(len(names), 'text file')}, and not one. Unpack it first.")
+        check_limit(archive.getinfo(names[0]).file_size, "bytes in a file")
+        return archive.open(names[0])
 
 
 def open_text(path: Path, settings: Settings) -> Table:
@@ -328,6 +382,21 @@ def open_parquet(path: Path, settings: Settings) -> Table:
             frame = file.read().to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"it is not a readable Parquet file ({error}). Write it again.") from None
+    return open_frame(frame, settings)
+
+
+def open_feather(path: Path, settings: Settings) -> Table:
+    try:
+        with path.open("rb") as source:
+            file, batches, rows = pa.ipc.open_file(source), [], 0
+            for number in range(file.num_record_batches):
+                batches.append(file.get_batch(number))
+                rows += len(batches[-1])
+                check_limit(rows, "rows")
+                check_limit(rows * len(file.schema), "cells")
+            frame = pa.Table.from_batches(batches, file.schema).to_pandas(date_as_object=False, split_blocks=True)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"it is not a readable Feather file ({error}). Write it again.") from None
     return open_frame(frame, settings)
 
 

@@ -134,6 +134,10 @@ def is_named(header: str) -> bool:
     return bool(key(header)) and not header.startswith("Unnamed: ")
 
 
+# The headers of a time of day, beside a column of dates.
+_TIMES = "time, minute, hour, bar time, timestamp, datetime, Zeit, Uhrzeit, Heure, Hora, Время, 时间, 時刻"
+TIME_HEADERS = frozenset(map(key, _TIMES.split(",")))
+
 Vocabulary = dict[str, tuple[str, int]]  # normalized header -> (field, rank among the names of that field)
 
 

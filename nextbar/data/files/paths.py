@@ -15,6 +15,15 @@ from nextbar.errors import InputError, counted, some
 TEXT = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
+FEATHER = (".feather", ".arrow")
+PACKED = (".gz", ".bz2", ".xz", ".zst", ".zip")  # text, as in prices.csv.gz
+_PLAIN = TEXT + WORKBOOK + PARQUET + FEATHER
+# How Freqtrade, Binance, MetaTrader and people end the name of a file of intraday bars: BTC_USDT-1h, EURUSD_M5.
+_BAR_LENGTH = re.compile(
+    r"(?P<symbol>.+?)[-_ ,]+(?P<length>\d+[-_ ]?(s|m|mins?|minutes?|h|hr|hours?)|[MH]\d\d?|hourly|minute)"
+    r"(-futures|-\d{4}-\d\d(-\d\d)?)?",
+    re.IGNORECASE,
+)
 
 
 def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
@@ -67,12 +76,14 @@ def _files_at(path: Path) -> tuple[list[Path], list[str]]:
             raise InputError(f"No file matches {path}. Check the pattern and the current folder.")
     else:
         raise InputError(f"{path} does not exist. Check the spelling and the current folder.")
-    files = [entry for entry in entries if _is_price_file(entry)]
+    # Beside other price files, a zip is more likely the archive that they came in.
+    files = [entry for entry in entries if _is_price_file(entry)] or [
+        entry for entry in entries if entry.suffix.lower() == ".zip" and entry.is_file()
+    ]
     if not files:
-        raise InputError(
-            f"{path} holds no files that can be read. Those end in {', '.join(TEXT + WORKBOOK + PARQUET)}."
-        )
-    return files, [entry.name for entry in entries if not _is_price_file(entry)]
+        raise InputError(f"{path} holds no files that can be read. Those end in {', '.join(_PLAIN)}, .csv.gz or .zip.")
+    read = set(files)
+    return files, [entry.name for entry in entries if entry not in read]
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
@@ -90,7 +101,10 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 
 def _is_price_file(path: Path) -> bool:
-    return path.suffix.lower() in TEXT + WORKBOOK + PARQUET and path.is_file()
+    is_packed_text = path.suffix.lower() in PACKED and Path(path.stem).suffix.lower() in TEXT
+    if is_packed_text and path.with_suffix("").exists():  # It has been unpacked beside itself.
+        return False
+    return (path.suffix.lower() in _PLAIN or is_packed_text) and path.is_file()
 
 
 def file_labels(files: list[Path]) -> dict[Path, str]:
@@ -104,6 +118,13 @@ def symbol_of(path: Path) -> str:
     for folder in path.parent.parts[::-1]:
         if match := re.fullmatch(r"(?:symbol|ticker)=(.+)", folder, re.IGNORECASE):
             return clean_symbol(unquote(match[1]))
-    name = re.sub(r"\.(csv|tsv|tab|txt|dat|prn|xls[xm]?|parquet|pq)$", "", path.name, flags=re.IGNORECASE)
+    name = path.stem if path.suffix.lower() in PACKED else path.name
+    name = re.sub(r"\.(csv|tsv|tab|txt|dat|prn|xls[xm]?|parquet|pq|feather|arrow)$", "", name, flags=re.IGNORECASE)
     # Browsers save ^GSPC as %5EGSPC. Bytes that the locale could not decode would break every later step.
     return clean_symbol(unquote(name.encode(errors="surrogateescape").decode(errors="replace"))) or path.name
+
+
+def split_bar_length(name: str) -> tuple[str, str]:
+    """An intraday file's name as its symbol and the length of bar that it states, if any: ADBE and 5m for ADBE_5m."""
+    found = _BAR_LENGTH.fullmatch(name)
+    return (found["symbol"], found["length"]) if found else (name, "")

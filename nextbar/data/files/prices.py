@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -23,11 +24,14 @@ from nextbar.data.files.names import clean_symbol, key
 from nextbar.data.files.paths import expand, file_labels, symbol_of
 from nextbar.data.files.settings import FIELDS, LimitError, Settings, Where, check_limit
 from nextbar.data.files.table import NoTableError, Table, quoted
+from nextbar.data.intraday import Clock
 from nextbar.data.loaded import ALL_EXTRA, CURRENCY, NO_EXTRA, Exclusion, Extra, Loaded
+from nextbar.data.resampling import at_interval
 from nextbar.errors import DataWarning, InputError, some
 from nextbar.output import capacity, progress
 from nextbar.output.storage import write_bytes
 from nextbar.study.inputs import ReturnSettings
+from nextbar.study.timeline import SESSION_CLOSE, Timeline, has_sessions, interval_name, timeline_of
 
 UNNAMED = "SYMBOL"  # the symbol of a DataFrame that names none
 
@@ -49,8 +53,13 @@ def read_bars(
     encoding: str | None = None,
     extra: Sequence[str] | str | None = None,
     where: Where | None = None,
+    interval: str | None = None,
+    bar_timezone: str | None = None,
+    stamps: Literal["start", "end"] = "start",
+    calendar: str | None = None,
+    extended_hours: bool = False,
 ) -> pd.DataFrame:
-    """Reads daily bars from CSV, TSV, text, xlsx or Parquet files.
+    """Reads bars from CSV, TSV or other text, which may be compressed, or from xlsx, Parquet or Feather files.
 
     The layout, the date format and the decimal mark are inferred from each file. Every dropped row, unreadable file
     and assumption is reported as a `DataWarning`.
@@ -64,11 +73,17 @@ def read_bars(
         extra: Other columns to keep, such as `["pe", "sector"]`, or `"all"`. A column that holds only numbers is
             returned as floats, and any other as text.
         where: Keep only the rows with these values, such as `{"SERIES": "EQ"}` or `{"SHRCD": [10, 11]}`.
+        interval: Resample intraday bars to this length, from `"1m"` to `"12h"`, or to `"day"`.
+        bar_timezone: The zone of intraday stamps that have none, such as `"America/New_York"`.
+        stamps: Which edge of an intraday bar its stamp names, `"start"` or `"end"`.
+        calendar: The exchange's calendar, such as `"XNYS"`. Intraday bars outside its sessions are left out.
+        extended_hours: Whether to keep those bars.
 
     Returns:
         A frame sorted by symbol and date, with `date`, `symbol`, `close`, and whichever of `open`, `high`, `low`,
         `adj_close`, `volume`, `dividend` and `split` the files have. Prices are as written, with no adjustment.
-        A `currency` column is kept too.
+        A `currency` column is kept too. An intraday bar's `date` is the instant at which it closes, in UTC, and it
+        has its `session` and `session_close`. Keep those two columns: they mark the dates as closes.
 
     Raises:
         InputError: If no file can be read, a path does not exist, an argument is invalid or a size limit is passed.
@@ -78,6 +93,7 @@ def read_bars(
     if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
         raise InputError(f"extra must be a list of headers, like ['pe'], or 'all', not {extra!r}.")
     extra_columns = ALL_EXTRA if extra == "all" else Extra(either=(*names, CURRENCY))
+    clock, timeline = Clock(bar_timezone, stamps, calendar, extended_hours), _up_to_a_day(interval)
     loaded = load_files(
         paths,
         columns=columns,
@@ -86,13 +102,27 @@ def read_bars(
         encoding=encoding,
         extra=extra_columns,
         where=where,
+        clock=clock,
     )
+    loaded = at_interval(loaded, timeline, clock) if timeline else loaded
     bars = _named_as_asked(loaded, names)
+    if has_sessions(bars):
+        bars = bars.assign(**{name: bars[name].dt.tz_localize("UTC") for name in ("date", SESSION_CLOSE)})
     if loaded.timezones:
         bars.attrs[ZONES] = loaded.timezones
     for message in (*loaded.notes, *(f"Left out {each.symbol}. {each.reason}" for each in loaded.excluded)):
         warnings.warn(message, DataWarning, stacklevel=2)
     return bars
+
+
+def _up_to_a_day(interval: str | None) -> Timeline | None:
+    try:
+        timeline = None if interval is None else timeline_of(interval_name(interval))
+    except ValueError as error:
+        raise InputError(f"interval cannot be {interval!r}: {error}.") from None
+    if timeline and not (timeline.is_intraday or timeline.is_daily):
+        raise InputError(f"read_bars resamples to a day at most. Give interval={interval!r} to the study instead.")
+    return timeline
 
 
 def _named_as_asked(loaded: Loaded, names: Sequence[str]) -> pd.DataFrame:
@@ -117,6 +147,7 @@ def as_bars(
     where: Where | None = None,
     prefer_permno: bool = True,
     returns: ReturnSettings | None = None,
+    clock: Clock | None = None,
 ) -> Loaded:
     """Converts a caller's DataFrame to the form of `Loaded.bars`, by the rules for files, without changing it."""
     if not isinstance(frame, pd.DataFrame):
@@ -130,6 +161,7 @@ def as_bars(
         in_memory=True,
         where=where or {},
         prefer_permno=prefer_permno,
+        clock=clock or Clock(),
     )
     settings = replace(settings, columns=_pending_renames(settings.columns, frame), returns=returns)
     table = open_frame(frame, settings)
@@ -151,7 +183,8 @@ def _pending_renames(columns: Mapping[str, str], frame: pd.DataFrame) -> dict[st
     return {
         ours: header
         for ours, header in columns.items()
-        if ours not in frame.columns or (key(str(header)) in labels if header else ours != "symbol")
+        if ("date" if ours == "time" else ours) not in frame.columns
+        or (key(str(header)) in labels if header else ours != "symbol")
     }
 
 
@@ -167,6 +200,7 @@ def load_files(
     where: Where | None = None,
     prefer_permno: bool = True,
     returns: ReturnSettings | None = None,
+    clock: Clock | None = None,
 ) -> Loaded:
     """Like `read_bars`, but returns the notes and exclusions with the bars instead of warning.
 
@@ -181,6 +215,7 @@ def load_files(
         where=where or {},
         prefer_permno=prefer_permno,
         returns=returns,
+        clock=clock or Clock(),
     )
     try:
         return _load(paths, settings, cache)
@@ -343,7 +378,7 @@ def _with_new_lines(reading: FileBars, content: bytes, size_read: int, settings:
     Returns None unless the file has one symbol, commas, ISO dates in order and a plain number in every cell.
     """
     has_settings = settings.date_format or settings.decimal or settings.where
-    if reading.notes or reading.excluded or len(reading.parts) != 1 or has_settings:
+    if reading.notes or reading.excluded or len(reading.parts) != 1 or reading.parts[0].stamps or has_settings:
         return None
     (part,) = reading.parts
     header = [quoted(cell) for cell in content[: content.index(b"\n")].decode(settings.codec).rstrip("\r").split(",")]

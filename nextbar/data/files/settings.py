@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+from nextbar.data.intraday import Clock
 from nextbar.data.loaded import NO_EXTRA, VALUE_COLUMNS, Extra
 from nextbar.errors import InputError, unknown
 from nextbar.study.inputs import ReturnSettings
@@ -16,14 +17,15 @@ LIMITS = {
     "symbols": MOST_SYMBOLS,
     "files": 50_000,
     "rows of holdings": 200_000,
-    "cells": 1_000_000_000,  # in a Parquet file
-    "bytes in a file": 8_000_000_000,
+    "cells": 1_000_000_000,  # in a Parquet or Feather file
+    "bytes in a file": 8_000_000_000,  # unpacked
     "characters in a line": 4_000_000,
     "bytes in an unpacked workbook": 1_000_000_000,
     "cells in a workbook": 30_000_000,
 }
 HEAD_ROWS = 100  # The header and the first bar must be within this many rows of the top.
 FIELDS = ("date", "symbol", *VALUE_COLUMNS)
+_BAR_FIELDS = (*FIELDS, "time")
 TABLE_KEYS = ("date", "symbol", "published")
 _MEMBER_FIELDS = ("symbol", "first", "last", "date", "added", "removed", "action")
 _HOLDING_FIELDS = ("symbol", "shares", "side")
@@ -50,13 +52,16 @@ class Settings:
     where: Where = field(default_factory=dict)
     prefer_permno: bool = False  # whether PERMNO is the symbol in a table that has tickers too
     returns: ReturnSettings | None = None  # the column to read as `close`, in place of all prices
+    clock: Clock = field(default_factory=Clock)
 
     def __post_init__(self) -> None:
         if not isinstance(self.columns, Mapping):
             raise InputError(f"columns must map fields to headers, like {{'close': 'Last'}}: {self.columns!r}.")
         for name in self.columns:
-            if self.reads == "bars" and name not in FIELDS:
-                raise InputError(f"{unknown('column', str(name), FIELDS)} Put the field first: --column close=Last.")
+            if self.reads == "bars" and name not in _BAR_FIELDS:
+                raise InputError(
+                    f"{unknown('column', str(name), _BAR_FIELDS)} Put the field first: --column close=Last."
+                )
             if self.reads == "holdings" and name not in _HOLDING_FIELDS:
                 raise InputError(f"{unknown('column', str(name), _HOLDING_FIELDS)} Put the field first: shares=Qty.")
             if self.reads == "universe" and name not in _MEMBER_FIELDS:
