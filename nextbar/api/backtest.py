@@ -92,5 +92,5 @@ class Backtester:
             overfitting_probability=swept.overfitting_probability,
             notes=(*best.notes, *best.attribution.notes),
             _swept=swept,
-            **{frame: getattr(best, frame) for frame in frames},
+            **{frame: best.timeline.zoned(getattr(best, frame)) for frame in frames},
         )

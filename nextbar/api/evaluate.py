@@ -22,6 +22,7 @@ from nextbar.research.tries import open_record, record_try
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword, validated
 from nextbar.study.sweeps import with_trading_parameters
+from nextbar.study.timeline import without_zone
 from nextbar.study.workspace import Workspace
 from nextbar.train.fit import TrainingResult, compare
 from nextbar.train.plan import Plan
@@ -68,7 +69,7 @@ class Evaluation:
         for name, feature in zip(matrix.names, matrix.sources, strict=True):
             if feature.is_category:
                 values[name] = ready.data.column(feature.categories[0]).take(matrix.rows).to_numpy()
-        return pd.concat([keys.astype({"symbol": "str"}), values], axis=1)
+        return ready.data.timeline.zoned(pd.concat([keys.astype({"symbol": "str"}), values], axis=1))
 
     @property
     def inputs(self) -> list[str]:
@@ -123,7 +124,7 @@ class Evaluation:
         Args:
             model: One model, several, or "all". Default: the selected one.
         """
-        return self._backtester(self.predictions, model, settings)
+        return self._backtester(without_zone(self.predictions), model, settings)
 
     @cached_property
     def _backtester(self) -> Backtester:
@@ -180,6 +181,7 @@ def evaluate(
     stamps: str | None = None,
     extended_hours: bool | None = None,
     returns: str | Mapping[str, str] | None = None,
+    overnight: bool | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Compare classifiers on `bars` by purged walk-forward, and judge the best against luck.
@@ -204,6 +206,7 @@ def evaluate(
         bar_timezone: The zone of intraday stamps that have none, such as "UTC" or "America/New_York".
         stamps: Which edge of an intraday bar its stamp names: "start", the default, or "end".
         extended_hours: Whether to keep intraday bars outside the regular session of the `calendar`. Default: no.
+        overnight: False ends each label and position on intraday bars by its session's close.
         fill: Where orders fill: "auto", the next bar's "open" or "close", or the "same_close" that they are decided on.
         start: The first bar.
         end: The last bar.
@@ -243,13 +246,13 @@ def evaluate(
         result = record_try(record, result, run_id, "evaluate")
     for note in (*result.ready.remarks.sentences, *result.warnings):
         warnings.warn(note, DataWarning, stacklevel=2)
-    comparison = result.comparison
+    comparison, zoned = result.comparison, ready.data.timeline.zoned
     return Evaluation(
         comparison.leaderboard,
-        comparison.predictions().astype({"symbol": "str", "model": "str"}),
+        zoned(comparison.predictions().astype({"symbol": "str", "model": "str"})),
         comparison.verdict,
         comparison.selected,
-        ready.remarks.findings,
+        zoned(ready.remarks.findings),
         _by_model(comparison, comparison.importance) if importance else None,
         result,
         record,

@@ -105,12 +105,12 @@ def regress_on_factors(factors: FactorReturns, book: Book, horizon: int, a_year:
     """
     bars = book.grid.timeline
     period = max(factors.timeline, bars, key=lambda one: one.length)
-    own = pd.DataFrame({"excess": book.excess_returns, "cash": book.cash_return}, book.grid.dates).iloc[1:]
-    net = pd.Series(book.per_prior_equity(np.roll(book.held.sum(axis=1), 1)), book.grid.dates).iloc[1:]
+    own = pd.DataFrame({"excess": book.excess_returns, "cash": book.cash_return}, book.grid.days).iloc[1:]
+    net = pd.Series(book.per_prior_equity(np.roll(book.held.sum(axis=1), 1)), book.grid.days).iloc[1:]
     ours, theirs = _compounded(own, bars, period), _compounded(factors.returns, factors.timeline, period)
     shared = ours.index.intersection(theirs.dropna().index)
     names = [column for column in theirs if column != factors.risk_free]
-    lags = period.block_length(-(-horizon * bars.length // period.length))
+    lags = period.block_length(-(-bars.sessions(horizon) * max(bars.length, DAY.length) // period.length))
     if len(shared) < (needed := len(names) + 1 + max(FEWEST_PERIODS, 2 * lags)):
         first, last = factors.returns.index[[0, -1]]
         raise InputError(

@@ -1,6 +1,7 @@
 """Bars laid out as dates × symbols, and the rule for when an order fills."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from nextbar.data.fills import FREE, NO_VOLUME, Fill, can_fill, fills_on, listing_starts, tradable_prices
 from nextbar.data.prices import series_starts
 from nextbar.errors import InputError, some
-from nextbar.study.timeline import DAY, Timeline, after_long_gaps
+from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, after_long_gaps, has_sessions, sessions_by_date
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,7 @@ class PriceGrid:
     """The prices at which positions fill and grow. Every array is dates × symbols."""
 
     dates: pd.DatetimeIndex
+    days: pd.DatetimeIndex  # each date's session if the bars are intraday, and otherwise the date itself
     symbols: pd.Index
     timeline: Timeline
     has_bar: np.ndarray
@@ -32,6 +34,7 @@ class PriceGrid:
     not_yet_listed: np.ndarray
     delisted: np.ndarray  # from the date after a listing's last bar, until a new listing
     cashed_out: np.ndarray  # the date after a listing's last bar, on which a position has become cash
+    session_close: np.ndarray | None = None  # for intraday bars: of the symbol's latest bar, and NaT before its first
     same_close: bool = False  # an "open" is the close before it, at which its orders were decided
 
     @property
@@ -42,6 +45,31 @@ class PriceGrid:
     def close(self) -> np.ndarray:
         """The adjusted close, or NaN where there is no bar."""
         return np.where(self.at_open, self.fill_price * self.session, self.fill_price)
+
+    @property
+    def closed_days(self) -> pd.DatetimeIndex:
+        """For each date, the latest of `days` whose session has closed, or the day before the first."""
+        if self.session_close is None:
+            return self.days
+        days, dates = self.days.to_numpy(), self.dates.to_numpy()
+        earlier = np.append(days[0] - DAY.length.to_timedelta64(), days)[days.searchsorted(days)]
+        closed = np.where(dates >= np.fmax.reduce(self.session_close, axis=1), days, earlier)
+        return pd.DatetimeIndex(np.maximum.accumulate(closed))
+
+    @property
+    def too_late_to_hold(self) -> np.ndarray:
+        """The closes whose orders would fill on the session's closing bar, or after it."""
+        assert self.session_close is not None
+        fills = self.dates if self.same_close else self.dates + self.timeline.length
+        return fills.to_numpy()[:, None] >= self.session_close
+
+    @property
+    def must_be_flat(self) -> np.ndarray:
+        """With flat nights, the bars whose fill leaves no position: a session's closing bar, and the next's first."""
+        assert self.session_close is not None
+        opening = self.session_close != np.roll(self.session_close, 1, axis=0)
+        closing = (self.dates.to_numpy()[:, None] >= self.session_close) & (not self.same_close)
+        return self.tradable & (opening | closing)
 
     @property
     def locked(self) -> np.ndarray:
@@ -61,7 +89,9 @@ class PriceGrid:
 
     def between(self, first: int, last: int) -> "PriceGrid":
         """The rows from `first` to `last`, both included."""
-        dated = {name: value for name, value in vars(self).items() if name not in ("symbols", "timeline", "same_close")}
+        dated: dict[str, Any] = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | pd.DatetimeIndex)
+        }
         return replace(self, **{name: value[first : last + 1] for name, value in dated.items()})
 
     def at_next_bar(self, decided: np.ndarray) -> np.ndarray:
@@ -117,7 +147,7 @@ def lay_out(
 
     cells = row * len(symbols) + column
 
-    def grid(values: np.ndarray | bool, empty: float | bool | np.int8) -> np.ndarray:
+    def grid(values: np.ndarray | bool, empty: float | bool | np.generic) -> np.ndarray:
         laid = np.full(len(dates) * len(symbols), empty)
         laid[cells] = values
         return laid.reshape(len(dates), len(symbols))
@@ -127,8 +157,14 @@ def lay_out(
     ends = prices["delisting_return"].dropna()
     after_end = row[ends.index] + 1, column[ends.index]
     overnight[after_end], cashed_out[after_end] = 1 + ends.to_numpy(), True
+    days, session_close = dates, None
+    if has_sessions(bars):
+        days = pd.DatetimeIndex(sessions_by_date(prices).reindex(dates).ffill().bfill())
+        session_close = np.fmax.accumulate(grid(prices[SESSION_CLOSE].to_numpy(), np.datetime64("NaT", "ns")))
     return PriceGrid(
         dates=dates,
+        days=days,
+        session_close=session_close,
         symbols=pd.Index(symbols, dtype="str", name="symbol"),
         timeline=timeline,
         has_bar=has_bar,
@@ -170,4 +206,4 @@ def _refuse_impossible_prices(bars: pd.DataFrame) -> None:
 
 
 def _places(bars: pd.DataFrame) -> str:
-    return some(bars["symbol"].astype("str") + " on " + bars["date"].dt.strftime("%Y-%m-%d"))
+    return some(bars["symbol"].astype("str") + " on " + bars["date"].astype("str"))

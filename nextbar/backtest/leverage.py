@@ -1,6 +1,7 @@
 """The size of the whole book: a target for its volatility, a cap on its leverage, and the cash that it borrows."""
 
 import numpy as np
+import pandas as pd
 
 from nextbar.backtest.grid import PriceGrid, latest_row
 from nextbar.backtest.market import VOLATILITY_DAYS
@@ -16,6 +17,7 @@ class PastReturns:
         self.grid, self.window = grid, grid.timeline.bars(trading_days, least=12)
         first_bars = grid.has_bar & (grid.has_bar.cumsum(axis=0, dtype=np.int32) == 1)
         self._listed_on = latest_row(first_bars | grid.after_gap)
+        self._opens_session = ~grid.days.duplicated()  # With flat nights, nothing is held on these bars.
 
     def rows(self, last: int) -> slice:
         return slice(max(last + 1 - self.window, 1), last + 1)
@@ -25,6 +27,8 @@ class PastReturns:
         grid, rows = self.grid, self.rows(last)
         growth = grid.overnight[rows, columns] * grid.session[rows, columns]
         is_listed = np.arange(rows.start, rows.stop)[:, None] > self._listed_on[last, columns]
+        if not grid.timeline.overnight:
+            growth = np.where(self._opens_session[rows, None], 1, growth)
         return np.where(is_listed, (growth - 1) * grid.has_bar[rows, columns], np.nan)
 
 
@@ -66,6 +70,8 @@ def _book_volatility(decisions: np.ndarray, grid: PriceGrid, rows: np.ndarray, t
     That book is the mean of the last `tranches` decisions, which moves less than any one of them.
     """
     past, volatility = PastReturns(grid, VOLATILITY_DAYS), np.full(len(rows), np.nan)
+    if grid.timeline.is_intraday:
+        return _volatility_by_session(decisions, past, rows, tranches)
     for number, row in enumerate(rows):
         book = decisions[max(number + 1 - tranches, 0) : number + 1].mean(axis=0)
         held = np.flatnonzero(book)
@@ -75,6 +81,22 @@ def _book_volatility(decisions: np.ndarray, grid: PriceGrid, rows: np.ndarray, t
             stretch = np.sqrt(len(returns) / np.maximum((~np.isnan(returns)).sum(axis=0), 1))
             periods = grid.timeline.periods_per_year(grid.dates, row, row)
             volatility[number] = np.std(np.nan_to_num(returns) @ (book[held] * stretch)) * np.sqrt(periods)
+    return volatility
+
+
+def _volatility_by_session(decisions: np.ndarray, past: PastReturns, rows: np.ndarray, tranches: int) -> np.ndarray:
+    """`_book_volatility` for intraday bars. Their windows are long, so one covariance matrix serves a whole session."""
+    grid, volatility = past.grid, np.full(len(rows), np.nan)
+    books = pd.DataFrame(decisions).rolling(tranches, min_periods=1).mean().to_numpy()
+    last_closes = grid.days.searchsorted(grid.days[rows]) - 1
+    for own in pd.Series(rows).groupby(last_closes).indices.values():
+        row = int(last_closes[own[0]])
+        if row >= min(past.window // 2, 20):
+            returns = past.up_to(row, np.arange(len(grid.symbols)))
+            stretch = np.sqrt(len(returns) / np.maximum((~np.isnan(returns)).sum(axis=0), 1))
+            covariance = np.atleast_2d(np.cov(np.nan_to_num(returns) * stretch, rowvar=False, ddof=0))
+            variance = np.maximum((books[own] @ covariance * books[own]).sum(axis=1), 0)
+            volatility[own] = np.sqrt(variance * grid.timeline.periods_per_year(grid.dates, row, row))
     return volatility
 
 

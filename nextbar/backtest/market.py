@@ -13,7 +13,7 @@ from pandas.api.indexers import BaseIndexer
 
 from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
 from nextbar.data.market import MarketData
-from nextbar.data.prices import converted_close, later_splits, series_starts, value_traded
+from nextbar.data.prices import converted_close, later_splits, series_starts, session_starts, value_traded
 from nextbar.errors import InputError, some
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.styles import StyleValues, compute_styles, styles_named
@@ -141,6 +141,8 @@ class Market:
         if middle.isna().all():
             raise InputError("spread=estimate needs highs and lows, and the bars have none. Name a column of spreads.")
         close = np.log(prices["close"]).shift().mask(self._starts)
+        # A night's gap would drown the spread of two short bars.
+        close = close.mask(session_starts(prices)) if self.data.timeline.is_intraday else close
         squared = self._trailing_mean(4 * (close - middle.shift()) * (close - middle), SPREAD_DAYS)
         return self.carried_forward(np.sqrt(squared.clip(lower=0)))
 

@@ -31,15 +31,15 @@ def optimised_weights(
     previous = np.zeros(scores.shape[1])
     for row in np.flatnonzero(due).tolist():
         if (scored := np.flatnonzero(~np.isnan(scores[row]))).size:
-            symbols, day = market.grid.symbols[scored], market.grid.dates[row]
+            symbols, day = market.grid.symbols[scored], market.grid.timeline.text(market.grid.dates[row])
             given = inputs.on(row, scored, previous, asked)
             try:
                 with without_exit(), watching_files(opened):
                     returned = optimiser.function(pd.Series(scores[row, scored], symbols, name="score"), **given)
             except Exception as error:
                 cause = f"{type(error).__name__}: {error}"
-                raise InputError(f"The optimiser {optimiser.name} failed on {day:%F} ({cause}). Correct it.") from error
-            weights[row, scored] = _checked(returned, symbols, f"On {day:%F}, the optimiser {optimiser.name} returned")
+                raise InputError(f"The optimiser {optimiser.name} failed on {day} ({cause}). Correct it.") from error
+            weights[row, scored] = _checked(returned, symbols, f"On {day}, the optimiser {optimiser.name} returned")
         previous = weights[row]
     if opened:
         notes.append(
@@ -56,7 +56,7 @@ class _Inputs:
         self.market = market
 
     def on(self, row: int, scored: np.ndarray, previous: np.ndarray, asked: list[str]) -> dict[str, Any]:
-        dates, symbols = self.market.grid.dates, self.market.grid.symbols[scored]
+        dates, symbols = self._dates, self.market.grid.symbols[scored]
         builders: dict[str, Callable[[], Any]] = {
             "date": lambda: dates[row],
             "previous": lambda: pd.Series(previous[scored], symbols, name="weight"),
@@ -66,6 +66,11 @@ class _Inputs:
             "columns": lambda: self._columns.take(self._bar_numbers[row, scored].astype(int)).set_axis(symbols),
         }
         return {name: builders[name]() for name in asked}
+
+    @cached_property
+    def _dates(self) -> pd.DatetimeIndex:
+        grid = self.market.grid
+        return grid.dates.tz_localize("UTC") if grid.timeline.is_intraday else grid.dates
 
     @cached_property
     def _past(self) -> PastReturns:

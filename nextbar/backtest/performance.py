@@ -71,13 +71,13 @@ def measure(
 
 def by_year(book: Book, benchmark: Book, reference: Book, periods_per_year: int) -> pd.DataFrame:
     """The statistics of each calendar year, beside the benchmark's. Alpha and beta are against `reference`."""
-    years = book.grid.dates.year.to_numpy()[1:]
+    years = book.grid.days.year.to_numpy()[1:]
     table = []
     for year in np.unique(years):
         rows = np.flatnonzero(years == year) + 1
         of_benchmark = asdict(measure(benchmark, periods_per_year, rows=rows))
         table.append(
-            {"year": year, "days": len(rows)}
+            {"year": year, "days": book.grid.days[rows].nunique()}
             | asdict(measure(book, periods_per_year, reference, rows))
             | {f"benchmark_{name}": of_benchmark[name] for name in ("total_return", "sharpe", "max_drawdown")}
         )

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from nextbar.backtest.grid import PriceGrid
 from nextbar.backtest.leverage import borrowing_notes, scaled_book
 from nextbar.backtest.market import Market, Signals, date_median, or_median
 from nextbar.backtest.neutral import MOST_CATEGORIES, capped_without_styles, neutral_to, symbols_needed, without_styles
 from nextbar.backtest.optimiser import optimised_weights
 from nextbar.errors import InputError
 from nextbar.features.styles import StyleValues
-from nextbar.study.timeline import MONTH, WEEK, Timeline
+from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline, timeline_of
 from nextbar.study.trading import BETA, BacktestSettings
 
-_PERIODS = {"weekly": WEEK, "monthly": MONTH, "quarterly": MONTH}
+_PERIODS = {"hourly": timeline_of("1h"), "session": DAY, "weekly": WEEK, "monthly": MONTH, "quarterly": MONTH}
 FULL_SIZE_EDGE = 0.05  # `sized` holds a full position this far from the threshold.
 # A price that hardly moves is more often stale than safe. No volatility counts as less than this share of the median.
 VOLATILITY_FLOOR = 0.25
@@ -23,11 +24,19 @@ VOLATILITY_FLOOR = 0.25
 
 def bars_between_rebalances(settings: BacktestSettings, timeline: Timeline) -> int:
     period = _PERIODS.get(settings.rebalance, timeline)
-    if period.trading_days < timeline.trading_days:
+    if period.length < timeline.length:
+        length = timeline.name if timeline.is_intraday else f"a {timeline.name}"
         raise InputError(
-            f"rebalance={settings.rebalance} needs shorter bars, and this study's are a {timeline.name} long. "
-            "Set rebalance to monthly."
+            f"rebalance={settings.rebalance} needs shorter bars, and this study's are {length} long. "
+            f"Set rebalance to {'monthly' if timeline == MONTH else 'bar'}."
         )
+    if not timeline.overnight and period.length > DAY.length:
+        raise InputError(
+            f"rebalance={settings.rebalance} holds for days, and this study has `overnight: false`. "
+            "Set rebalance to bar, hourly or session."
+        )
+    if period.is_intraday:
+        return period.length // timeline.length
     return timeline.bars(period.trading_days * (3 if settings.rebalance == "quarterly" else 1))
 
 
@@ -38,7 +47,17 @@ def rebalance_dates(dates: pd.DatetimeIndex, settings: BacktestSettings, timelin
     """
     if bars_between_rebalances(settings, timeline) == 1:
         return np.ones(len(dates), dtype=bool)
+    if settings.rebalance in ("hourly", "session"):
+        period = dates.floor("h") if settings.rebalance == "hourly" else dates
+        return np.concatenate([[True], period[1:] > period[:-1]])
     return _PERIODS[settings.rebalance].ends_a_period(dates, quarterly=settings.rebalance == "quarterly")
+
+
+def _rebalance_clock(grid: PriceGrid, settings: BacktestSettings) -> pd.DatetimeIndex:
+    """What `rebalance_dates` goes by. A day counts once its session has closed or, if nights are flat, has opened."""
+    if settings.rebalance == "hourly":
+        return grid.dates
+    return grid.closed_days if grid.timeline.overnight else grid.days
 
 
 def count_tranches(settings: BacktestSettings, horizon: int, timeline: Timeline) -> int:
@@ -62,7 +81,8 @@ def target_weights(
     """
     grid, notes = market.grid, [] if notes is None else notes
     active, due = np.zeros((2, len(grid.dates)), dtype=bool)
-    active[deciding], due[deciding] = True, rebalance_dates(grid.dates[deciding], settings, grid.timeline)
+    clock = _rebalance_clock(grid, settings)[deciding]
+    active[deciding], due[deciding] = True, rebalance_dates(clock, settings, grid.timeline)
     has_bar = grid.has_bar & active[:, None]
     if settings.is_neutral:
         weights = _neutral_weights(market, signals, settings, due)
@@ -81,11 +101,14 @@ def target_weights(
     if settings.is_scaled:
         weights = scaled_book(weights, grid, due, tranches, settings, notes)
         notes += borrowing_notes(weights[due], settings)
+    leaving = ~signals.admitted
+    if not grid.timeline.overnight:
+        weights, leaving = np.where(grid.too_late_to_hold, 0, weights), leaving | grid.too_late_to_hold
     if bars_between_rebalances(settings, grid.timeline) == 1:
         # Every bar places an order, if only for nothing: that is what closes its oldest tranche.
         return np.where(has_bar, weights, np.nan)
     # A symbol that leaves the universe is sold without waiting for the next rebalance.
-    return np.where(due[:, None] | (has_bar & ~signals.admitted), weights, np.nan)
+    return np.where(due[:, None] | (has_bar & leaving), weights, np.nan)
 
 
 def buy_and_hold(listed: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ study_options = _options(
     click.option("--features", metavar="A,B", help="Feature groups or names, or column:NAME.  [default: all]"),
     click.option("--interval", metavar="5m|1h|day|week|month", help="The length of a bar.  [default: day]"),
     click.option("--horizon", metavar="BARS", help="How many bars ahead to predict.  [default: 1]"),
+    click.option("--overnight/--no-overnight", default=None, help="Hold past a session's close.  [default: hold]"),
     click.option("--styles", metavar="A,B|none", help="What to attribute results to.  [default: five; see the docs]"),
     click.option("--folds", metavar="N", help="The number of walk-forward folds.  [default: 5]"),
 )

@@ -10,7 +10,7 @@ import pandas as pd
 from nextbar.data.prices import RATE_AT_CLOSE, RATE_AT_OPEN
 from nextbar.errors import InputError, counted, some
 from nextbar.study.inputs import MINOR_UNITS
-from nextbar.study.timeline import Timeline
+from nextbar.study.timeline import DAY, SESSION, Timeline, has_sessions
 
 OLDEST_RATE = pd.Timedelta(days=7)  # The use of an older one is reported.
 LARGEST_STEP = 1.25  # So is a larger ratio between one rate and the next.
@@ -128,6 +128,14 @@ def with_rates(bars: pd.DataFrame, currencies: Currencies, timeline: Timeline) -
         return bars, notes
 
     last_days, first_days = timeline.keys(bars["date"]), timeline.first_days(bars["date"])
+    if has_sessions(bars):
+        first_days = bars[SESSION].to_numpy()
+        last_days = first_days - DAY.length.to_timedelta64()
+        if any(major(unit)[0] != major(account)[0] for unit in groups):
+            notes.append(
+                "Rates are daily, so a whole session is converted at the rate of the day before, and each day's move "
+                "of a rate lands in the next night's gap. A model may have seen part of that move."
+            )
     at_open, at_close = np.ones((2, len(bars)))
     for unit, own in groups.items():
         rows = np.flatnonzero(bars["symbol"].isin(own))

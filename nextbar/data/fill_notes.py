@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import LIMIT_DOWN, LIMIT_UP, NO_VOLUME, is_index
+from nextbar.data.fills import LIMIT_DOWN, LIMIT_UP, NO_VOLUME, is_index, stale_opens
 from nextbar.data.market import MarketData
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import series_starts, session_starts
 from nextbar.data.remarks import Remarks
 from nextbar.errors import counted, some
-from nextbar.study.timeline import LONGEST_HALT, Timeline
+from nextbar.study.timeline import LONGEST_HALT, SESSION, SESSION_CLOSE, Timeline
 
 
 def fill_remarks(data: MarketData) -> Remarks:
@@ -40,6 +40,8 @@ def fill_remarks(data: MarketData) -> Remarks:
             f"The bars have no usable opens, so orders fill at the next close, which skips a whole "
             f"{data.timeline.name}. Set `fill: same_close` to trade at once, as the literature does."
         )
+    if data.timeline.is_intraday:
+        notes, assumptions = notes + _session_notes(data), assumptions + _bounce_cautions(data)
 
     for blocks, what in (((LIMIT_UP, LIMIT_DOWN), "locked at a price limit"), ((NO_VOLUME,), "with no trade")):
         if (blocked := prices["open_block"].isin(blocks) | prices["close_block"].isin(blocks)).any():
@@ -47,6 +49,33 @@ def fill_remarks(data: MarketData) -> Remarks:
     if (ends := prices["delisting_return"].notna()).any():
         notes.append(f"{counted(ends.sum(), 'listing')} ended: {names(ends)}. {_delisting_rule(data, ends)}")
     return Remarks((*notes, *assumptions), assumptions=tuple(assumptions))
+
+
+def _session_notes(data: MarketData) -> list[str]:
+    prices, notes = data.prices, []
+    if data.fill == "auto" and (at_close := 1 - prices["fill_at_open"].mean()) > 0.5:
+        notes.append(
+            f"{at_close:.0%} of orders fill at the next bar's close. Within a session an open is only the trade after "
+            "the last close, and a fill there would earn the bounce between bid and ask. Shorter bars wait less."
+        )
+    if not data.timeline.overnight:
+        last_bars = prices[np.roll(session_starts(prices), -1)]
+        is_over = last_bars[SESSION] < last_bars[SESSION].max()
+        if len(early := last_bars[is_over & (last_bars["date"] < last_bars[SESSION_CLOSE])]):
+            notes.append(
+                f"{counted(len(early), 'session')} of {some(early['symbol'].unique())} lack a closing bar. Their last "
+                "outcomes are left out, and a backtest holds those positions overnight. `calendar` gives half days."
+            )
+    return notes
+
+
+def _bounce_cautions(data: MarketData) -> list[str]:
+    if data.fill == "same_close" or (data.fill == "open" and stale_opens(data.bars, data.prices).mean() > 0.5):
+        return [
+            f"On these bars, `fill: {data.fill}` trades at about the last close, so the bounce between bid and ask can "
+            "pass for skill. Check the result with `fill: auto`."
+        ]
+    return []
 
 
 def _delisting_rule(data: MarketData, ends: pd.Series) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_starts, whole_series
+from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_starts, session_starts, whole_series
 from nextbar.errors import InputError, some
-from nextbar.study.timeline import DAY, Timeline, elapsed_days
+from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, elapsed_days, has_sessions
 
 Fill = Literal["auto", "open", "close", "same_close"]
 # With `same_close`, each bar counts as opening at the close before it. This column of the prices holds that close.
@@ -28,6 +28,9 @@ STALE_WINDOW, STALE_MIN_BARS, STALE_SHARE = 40, 10, 0.8
 # An open is next to the last close when it is within this share of a usual day's move, or within the least spread.
 NEAR_MOVE, NEAR_PRICE, NEAR_SHARE = 0.1, 0.0002, 0.9
 _CALENDAR_DAYS_A_SESSION, _LARGEST_MOVE = 1.4, 0.5
+# Within a session, an open is the trade after the last close, and often on the same side of the spread. A fill there
+# would earn the bounce between bid and ask. So it is stale if just this share of the latest opens are near that close.
+SESSION_WINDOW, SESSION_NEAR_SHARE = 250, 1 / 3
 
 LOOKBACK = 750  # bars: the window of the gap test, and the longest that a price limit is remembered
 # The S&P 500's gaps have a correlation of 0.2 to 0.5 with its sessions, and a large stock's rarely pass 0.15.
@@ -122,8 +125,9 @@ def stale_opens(bars: pd.DataFrame, prices: pd.DataFrame) -> np.ndarray:
         return stale
     opens, close = (bars[name].to_numpy(dtype=float) for name in ("open", "close"))
     dates, starts, listings = prices["date"].to_numpy(), series_starts(bars), listing_starts(bars)
+    in_session = ~session_starts(bars) if has_sessions(bars) else np.zeros(len(bars), bool)
     for part in whole_series(listings):
-        stale[part] = _repeat_the_close(opens[part], close[part], dates[part], starts[part])
+        stale[part] = _repeat_the_close(opens[part], close[part], dates[part], starts[part], in_session[part])
         stale[part] |= _fail_the_gap_test(prices.iloc[part], starts[part], listings[part])
     return stale & np.isfinite(opens)
 
@@ -150,7 +154,9 @@ def _latest(happened: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.where(happened, np.arange(len(happened)), -1))
 
 
-def _repeat_the_close(opens: np.ndarray, close: np.ndarray, dates: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _repeat_the_close(
+    opens: np.ndarray, close: np.ndarray, dates: np.ndarray, starts: np.ndarray, in_session: np.ndarray
+) -> np.ndarray:
     """Whether the recent opens equal the close before them, or are very near it, as in a market that never shuts."""
     recent = _Window(starts, STALE_WINDOW)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -161,7 +167,11 @@ def _repeat_the_close(opens: np.ndarray, close: np.ndarray, dates: np.ndarray, s
     usual = recent.mean(np.minimum(move, _LARGEST_MOVE)) / np.sqrt(np.maximum(sessions, 1))
     near = gap <= np.maximum(NEAR_MOVE * usual, NEAR_PRICE)
     stale = (recent.mean(gap <= UNCHANGED) >= STALE_SHARE) | (recent.mean(near) >= NEAR_SHARE)
-    return stale & (recent.count >= STALE_MIN_BARS)
+    stale &= recent.count >= STALE_MIN_BARS
+    if in_session.any():
+        longer = _Window(starts, SESSION_WINDOW)
+        stale |= longer.sum(near & in_session) > SESSION_NEAR_SHARE * longer.sum(in_session)
+    return stale
 
 
 def _fail_the_gap_test(prices: pd.DataFrame, starts: np.ndarray, listings: np.ndarray) -> np.ndarray:
@@ -263,6 +273,13 @@ def fills_from(prices: pd.DataFrame, due: np.ndarray, wants_open: np.ndarray, de
     return fills
 
 
+def _closing_rows(prices: pd.DataFrame) -> np.ndarray:
+    """For each intraday bar, the position of the bar that ends at its session's close. Far off, if there is none."""
+    starts, far_off = session_starts(prices), 2 * len(prices)
+    rows = np.where(prices["date"] >= prices[SESSION_CLOSE], np.arange(len(prices)), far_off)
+    return np.minimum.reduceat(rows, np.flatnonzero(starts))[np.cumsum(starts) - 1]
+
+
 @dataclass(frozen=True)
 class RoundTrips:
     """Positions that are opened and later closed, at prices that a long and a short could both have had."""
@@ -279,10 +296,13 @@ def round_trips(
 
     An order waits while its bar cannot be traded. An entry that is still waiting when the exit is due is cancelled.
     A position that is held at a delisting ends at the last close × (1 + the delisting return).
+    Unless the timeline allows `overnight`, it ends on its session's closing bar at the latest, or has no outcome.
     """
     series, dates, close = (prices[name].to_numpy() for name in ("series", "date", "close"))
     decided = np.arange(len(series)) if decided is None else decided
     wants_open, due = prices["fill_at_open"].to_numpy()[decided], decided + last
+    if not timeline.overnight:
+        due = np.maximum(np.minimum(due, _closing_rows(prices)[decided] + (LAST_CLOSE in prices)), decided + first)
     entry, leaving = (fills_from(prices, row, wants_open, decided) for row in (decided + first, due))
     growth = leaving.price / entry.price
     same_close = LAST_CLOSE in prices
@@ -309,4 +329,7 @@ def round_trips(
         # Until a holiday's length has passed, nobody can tell that the bars have ended.
         calendar = np.sort(pd.unique(dates))
         end[delisted] = calendar[calendar.searchsorted(dates[last_bar] + timeline.holiday(HOLIDAY_DAYS), "right")]
+    if not timeline.overnight:
+        too_late = end > prices[SESSION_CLOSE].to_numpy()[decided]
+        entry.price[too_late], growth[too_late] = np.nan, np.nan
     return RoundTrips(entry, growth, end)

@@ -25,7 +25,7 @@ from nextbar.data.table_dates import look_ahead_remarks
 from nextbar.errors import InputError
 from nextbar.output import progress
 from nextbar.study.settings import Study
-from nextbar.study.timeline import day_before
+from nextbar.study.timeline import day_before, session_dates
 
 # In trading days. A symbol's features draw on other symbols, on the fill rule and on the checks, which look back too.
 MARGIN_DAYS = 126
@@ -54,7 +54,7 @@ def open_market(
     8. Hide the label's column, if it has one, from features.
     """
     data = before_holdout(read_market(study, as_of=as_of) if read is None else read, study)
-    data = data.between(None, as_of) if as_of and data.bars["date"].max().date() > as_of else data
+    data = data.between(None, as_of) if as_of and session_dates(data.bars).max().date() > as_of else data
     progress.say(f"Checking {len(data.bars):,} bars")
     checked = screen_bars(
         data.bars,
@@ -83,6 +83,7 @@ def open_market(
     bars, gaps = mark_new_listings(bars, data.timeline)
     guesses = (f"{checked.doubt} Until then, the likelier reading is used.",) if checked.doubt else ()
     data = replace(data, bars=spill.spilled_frame(bars), adjusted_for=study.adjusted_for, currencies=currencies)
+    data = replace(data, timeline=data.timeline.measured_on(bars))
     data = data.hiding_label(study.label_column) if study.label_column else data
     return data.noting(Remarks((*notes, *of_rates, *guesses), assumptions=guesses) + gaps + look_ahead_remarks(data))
 
@@ -99,7 +100,7 @@ def before_holdout(data: MarketData, study: Study) -> MarketData:
     """Without the dates that the study seals."""
     if not study.holdout:
         return data
-    if (first := data.bars["date"].min()).date() >= study.holdout:
+    if (first := session_dates(data.bars).min()).date() >= study.holdout:
         raise InputError(
             f"The hold-out from {study.holdout} seals every bar: they begin on {first:%F}. Choose a later date."
         )
@@ -134,7 +135,7 @@ def _complete_through(
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
     """Only the recent bars: enough for every symbol to have `lookback` bars, and a margin, before `since`."""
     timeline, bars = data.timeline, data.bars
-    waits = [table.lag + (table.settings.max_age or 0) for table in data.tables]
+    waits = [(table.lag + (table.settings.max_age or 0)) * timeline.bars_a_session for table in data.tables]
     ranked_over = timeline.bars(data.universe.settings.window) if data.universe else 0
     wanted = lookback + timeline.bars(MARGIN_DAYS, least=2 * timeline.warm_up) + max([ranked_over, *waits])
 

@@ -55,6 +55,7 @@ class StoredMarket(BaseModel):
     currencies: str | None = None
     rates: str | None = None
     is_simulated: bool = False
+    overnight: bool = True
 
     @classmethod
     def write(cls, data: MarketData, write_frame: Callable[[str, pd.DataFrame], str]) -> Self:
@@ -76,6 +77,7 @@ class StoredMarket(BaseModel):
             tables=tables,
             universe=universe,
             interval=data.timeline.name,
+            overnight=data.timeline.overnight,
             timezones=dict(data.timezones),
             fill=data.fill,
             delisting_return=data.delisting_return,
@@ -98,7 +100,7 @@ class StoredMarket(BaseModel):
             bars,
             tables,
             universe,
-            timeline_of(self.interval).measured_on(bars),
+            timeline_of(self.interval, overnight=self.overnight).measured_on(bars),
             self.timezones,
             fill=self.fill,
             delisting_return=self.delisting_return,
@@ -124,6 +126,7 @@ class StoredMarket(BaseModel):
             tables=tables,
             universe=universe,
             interval=study.interval,
+            overnight=study.overnight,
             fill=study.fill,
             delisting_return=study.delisting_return,
             currencies=references.get(CURRENCIES),

@@ -7,22 +7,26 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
+from nextbar.data.prices import session_starts
 from nextbar.errors import InputError, some
 from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.functions import wants_panel
 from nextbar.features.matrix import FeatureMatrix
+from nextbar.study.timeline import SESSION
 
 AUDITED_SYMBOLS, AUDITED_DATES = 6, 5  # on which every feature is audited
 LABEL_SYMBOLS, LABEL_ENDS = 2, 10  # on which a label function is audited
 CONSECUTIVE_DATES, SCATTERED_DATES = 31, 20  # on which a user's function is audited as well
 PANEL_ROWS, FEWEST_PANEL_DATES = 100_000, 600  # the data that a panel function is audited on
+INTRADAY_DATES = 10_000  # the latest, on which intraday bars are audited
 
 _Leaks = dict[str, pd.Timestamp]  # by feature: the first cut-off date at which it changed
 
 # A real signal's rank correlation with a coming return is about 0.05, so a much higher one suggests a leak.
 SUSPICIOUS_CORRELATION, STANDARD_ERRORS = 0.25, 5
 BARS_AHEAD, SAMPLED_ROWS = 5, 50_000
+_REST_OF_SESSION = "the return over the rest of its session"
 
 _SPREAD = 0.5  # the standard deviation of the log factors that rewrite later prices: far beyond any real move
 
@@ -32,6 +36,7 @@ def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list
     rng = np.random.default_rng(seed)
     # `min_price` uses later splits to recover the traded price. That is no leak, so the audit leaves splits out.
     data = replace(data, bars=data.bars.drop(columns="split", errors="ignore"))
+    data = _latest(data, INTRADAY_DATES) if data.timeline.is_intraday else data
     counts = data.bars["symbol"][data.members].value_counts().sort_index()
     symbols = rng.permutation(counts.index[counts > data.timeline.warm_up + 1].to_numpy())[:AUDITED_SYMBOLS]
 
@@ -52,7 +57,7 @@ def audit_features(data: MarketData, features: FeatureSet, *, seed: int) -> list
             levels += _price_levels(sample, functions)
     if of_panel.features:
         # A panel function may refer to any symbol, so it gets every symbol, over fewer dates.
-        recent = _latest_dates(data)
+        recent = _latest(data, max(PANEL_ROWS // data.bars["symbol"].nunique(), FEWEST_PANEL_DATES))
         leaks |= _leaks_at_a_few_dates(recent, of_panel, rng) | _leaks_on_rare_dates(recent, of_panel, rng)
         levels += _price_levels(recent, of_panel)
     if leaks:
@@ -102,9 +107,8 @@ def _price_levels(data: MarketData, features: FeatureSet) -> list[str]:
     return _changed(_values(data, features), _values(rebased, features), tolerance=1e-3)
 
 
-def _latest_dates(data: MarketData) -> MarketData:
-    dates = np.sort(data.bars["date"].unique())
-    first = dates[-max(PANEL_ROWS // data.bars["symbol"].nunique(), FEWEST_PANEL_DATES) :][0]
+def _latest(data: MarketData, dates: int) -> MarketData:
+    first = np.sort(data.bars["date"].unique())[-dates:][0]
     return replace(data, bars=data.bars[data.bars["date"] >= first].reset_index(drop=True))
 
 
@@ -147,7 +151,12 @@ def foresight_warnings(matrix: FeatureMatrix, keys: pd.DataFrame, data: MarketDa
     for ahead in range(1, BARS_AHEAD + 1):
         step = by_series.shift(-ahead) - by_series.shift(1 - ahead)
         returns[f"the return {ahead} bar{'s' * (ahead > 1)} later"] = step.to_numpy()[matrix.rows[sampled]]
-    dates = keys["date"].to_numpy()[sampled]
+    dates = dict.fromkeys(returns, keys["date"].to_numpy()[sampled])
+    if data.timeline.is_intraday:
+        # A daily figure that was copied onto each of its session's bars says little of any one of them.
+        last_close = data.prices["close"].groupby(np.cumsum(session_starts(data.prices))).transform("last")
+        returns[_REST_OF_SESSION] = (last_close / data.prices["close"]).to_numpy()[matrix.rows[sampled]]
+        dates[_REST_OF_SESSION] = keys[SESSION].to_numpy()[sampled]
 
     for at in own:
         name, values = matrix.names[at], pd.Series(matrix.values[:, at])
@@ -156,7 +165,7 @@ def foresight_warnings(matrix: FeatureMatrix, keys: pd.DataFrame, data: MarketDa
         strongest, said = 0.0, ""
         for what, signal in (("it has", values), ("its changes have", changes)):
             for when, outcome in returns.items():
-                correlation = _clear_correlation(signal.to_numpy()[sampled], outcome, dates)
+                correlation = _clear_correlation(signal.to_numpy()[sampled], outcome, dates[when])
                 if abs(correlation) > max(strongest, SUSPICIOUS_CORRELATION):
                     strongest, said = abs(correlation), f"{what} a rank correlation of {correlation:.2f} with {when}"
         if said:

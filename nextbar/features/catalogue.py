@@ -12,12 +12,14 @@ import pandas as pd
 
 from nextbar.features.cross_section import SPANS, cross_section_features
 from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.features.intraday import intraday_features
 from nextbar.features.time_series import ROLLING_WINDOWS, rolling_features, standard_features
-from nextbar.study.timeline import Timeline
+from nextbar.study.timeline import Timeline, session_dates
 
-# `all` meant these in the first release, and keeps that meaning.
-GROUPS_IN_ALL = ("returns", "volatility", "trend", "volume", "range", "market")
-GROUPS_OF_THE_DATE = ("market", "market_state", "calendar")  # alike for all symbols of a date, or ranks already
+# `all` meant these in the first release, and keeps that meaning. Only intraday bars have the last two.
+GROUPS_IN_ALL = ("returns", "volatility", "trend", "volume", "range", "market", "session_so_far", "time_of_day")
+# Alike for all symbols of a date, or ranks already.
+GROUPS_OF_THE_DATE = ("market", "market_state", "calendar", "time_of_day")
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday")
 
@@ -33,8 +35,8 @@ def _expiry_week(dates: pd.DatetimeIndex) -> np.ndarray:
 
 
 def _of_dates(formula: Callable[[pd.DatetimeIndex], Any], inputs: FeatureInputs) -> np.ndarray:
-    dates = pd.DatetimeIndex(inputs.data.prices["date"].unique()).sort_values()
-    return np.asarray(formula(dates), dtype=float)[inputs.day]
+    day, dates = pd.factorize(session_dates(inputs.data.prices))
+    return np.asarray(formula(pd.DatetimeIndex(dates)), dtype=float)[day]
 
 
 _OF_ANY_BAR: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
@@ -55,14 +57,14 @@ _OF_DAYS: dict[str, Callable[[pd.DatetimeIndex], Any]] = {
 
 def calendar_features(timeline: Timeline) -> list[Feature]:
     """Features of the date alone. They count weekdays, since the bars do not say which later days will trade."""
-    formulas = _OF_ANY_BAR | (_OF_DAYS if timeline.is_daily else {})
+    formulas = _OF_ANY_BAR | (_OF_DAYS if timeline.windows == "day" else {})
     return [Feature(name, "calendar", partial(_of_dates, formula)) for name, formula in formulas.items()]
 
 
 def _selection(timeline: Timeline) -> list[str]:
     """The selection preset's features: one or two of each kind, since the rest add fitting time and little else."""
-    shortest, short, long, longest = ROLLING_WINDOWS[timeline.name]
-    spans = SPANS[timeline.name]
+    shortest, short, long, longest = ROLLING_WINDOWS[timeline.windows]
+    spans = SPANS[timeline.windows]
     week, month, quarter, year = spans.week, spans.month, spans.quarter, spans.year
     windows = {
         "change": (1, shortest, long),
@@ -90,6 +92,9 @@ def _selection(timeline: Timeline) -> list[str]:
     others = ("bar_length", "upper_wick", "from_typical", "residual_momentum", "beta", "market_correlation")
     others_of_risk = ("residual_volatility", "residual_volatility_trend", "residual_skew", "best_residual")
     groups = ("long_run", "seasonality", "liquidity")
+    if timeline.is_intraday:
+        del windows["overnight"], windows["intraday"]
+        groups = ("long_run", "session_so_far", "liquidity")
     ranked = [*(f"{name}_{span}" for name, own in windows.items() for span in own), *others, *others_of_risk, *groups]
     # The market's state is alike for all symbols. It lets trees learn when each ranking works.
     return [*(f"rank:{name}" for name in ranked), "market_state"]
@@ -104,6 +109,7 @@ FAMILIES: list[Callable[[Timeline], list[Feature]]] = [
     rolling_features,
     cross_section_features,
     calendar_features,
+    intraday_features,
 ]
 
 

@@ -42,7 +42,7 @@ SPANS = {
 
 
 def _spans(inputs: FeatureInputs) -> Spans:
-    return SPANS[inputs.data.timeline.name]
+    return SPANS[inputs.data.timeline.windows]
 
 
 def _market(inputs: FeatureInputs) -> np.ndarray:
@@ -199,7 +199,7 @@ def _of_own_bars(spans: Spans) -> list[Feature]:
 
 
 def cross_section_features(timeline: Timeline) -> list[Feature]:
-    spans = SPANS[timeline.name]
+    spans = SPANS[timeline.windows]
     week, month, quarter, year = spans.week, spans.month, spans.quarter, spans.year
     # The order fills a bar later, so the coming week ends a bar later too.
     next_week, next_month = (week, week + 1), (month, month * 2 // 3 + 1)
@@ -216,7 +216,7 @@ def cross_section_features(timeline: Timeline) -> list[Feature]:
         needs = ("volume",) if piece is _abnormal_volume else ()
         return across(name, "seasonality", partial(_of, piece, formula), period * periods + month, needs)
 
-    return [
+    features = [
         *(
             across(f"residual_return_{span}", "residual", partial(_in_volatilities, _residual, span), span)
             for span in (1, week, month, quarter)
@@ -249,3 +249,5 @@ def cross_section_features(timeline: Timeline) -> list[Feature]:
         across("market_volatility", "market_state", partial(_market_state, None)),
         *_of_own_bars(spans),
     ]
+    # These two groups are about earlier years and about every bar's night, which intraday windows do not hold.
+    return [one for one in features if not (timeline.is_intraday and one.group in ("seasonality", "overnight"))]

@@ -16,11 +16,12 @@ from nextbar.data.remarks import Remarks
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import Label, Question
 from nextbar.features.matrix import FeatureMatrix, Spread, in_threads
+from nextbar.study.timeline import SESSION, SESSION_CLOSE, has_sessions
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    keys: pd.DataFrame  # date, symbol and the columns of `Label.compute`; in order of date and then symbol
+    keys: pd.DataFrame  # date, symbol, the columns of `Label.compute`, and any session; by date and then symbol
     matrix: FeatureMatrix
     close_fill_share: float  # the share of rows whose order fills at a close, for want of a usable open
     question: Question
@@ -61,6 +62,7 @@ def build_dataset(data: MarketData, features: FeatureSet, label: Label, spread: 
     label.require_symbols(data)
     matrix, prices = features.compute(data, spread), data.prices
     keys = prices[["date"]].assign(symbol=prices["symbol"].astype("category")).join(label.compute(data))
+    keys = keys.join(prices[[SESSION, SESSION_CLOSE]]) if has_sessions(prices) else keys
     at_close = float(1 - prices["fill_at_open"].to_numpy()[matrix.rows].mean()) if len(matrix.rows) else 0.0
     spill.release()
     in_order = {name: spill.spilled_series(keys.pop(name).take(matrix.rows)) for name in list(keys)}

@@ -15,6 +15,7 @@ from nextbar.errors import InputError
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.study import user_code
 from nextbar.study.settings import Study
+from nextbar.study.timeline import SESSION, SESSION_CLOSE, without_zone
 from nextbar.study.user_code import watching_files
 
 _PANEL_MARK = "_nextbar_panel"
@@ -67,7 +68,8 @@ def wants_panel(feature: Feature) -> bool:
 
 def users_view(data: MarketData) -> pd.DataFrame:
     """The frame that users' functions get: adjusted prices, and the users' own columns as known on each date."""
-    frame = data.prices[["date", "open", "high", "low", "close", "volume", "symbol"]]
+    frame = data.prices.filter(["date", "open", "high", "low", "close", "volume", "symbol", SESSION, SESSION_CLOSE])
+    frame = data.timeline.zoned(frame)
     spellings = [(column, {column.header, _snake_case(column.header)}) for column in data.columns]
     claims = Counter(name for _, names in spellings for name in names)
     added: dict[str, pd.Series] = {}
@@ -141,6 +143,7 @@ def from_function(
     for span in FeatureInputs(data, None, {}).spans:
         bars = dated.iloc[span]
         given = _call_label(name, function, bars)
+        given, bars = without_zone(given).tz_localize(None), bars.tz_localize(None)
         if "end" in given:
             # A row with no label and no end keeps the default end, so that it does not stay pending for ever.
             end[span] = given["end"].mask(given["end"].isna() & given["label"].isna(), end[span])
@@ -157,6 +160,8 @@ def from_function(
     if getattr(function, "directional", False):
         # The function judges a position that was opened on the next bar, and there none could be.
         label[entry.row > row + 1] = np.nan
+    if not data.timeline.overnight:
+        label[end > prices[SESSION_CLOSE].to_numpy()] = np.nan
     return moves.assign(
         label=np.where(known, label, np.nan),
         label_end=end,
@@ -179,7 +184,7 @@ def _call_label(name: str, function: Callable[..., Any], bars: pd.DataFrame) -> 
         if "end" in given:
             if pd.api.types.is_numeric_dtype(given["end"].dropna()) and given["end"].notna().any():
                 raise ValueError("its `end` holds numbers, not dates")
-            given = given.assign(end=pd.to_datetime(given["end"]).astype("datetime64[ns]"))
+            given = given.assign(end=pd.to_datetime(given["end"]).dt.as_unit("ns"))
         given = given.assign(weight=given.get("weight", 1.0)).astype({"label": float, "weight": float})
         return given.reindex(bars.index)
     except Exception as error:

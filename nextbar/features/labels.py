@@ -8,15 +8,17 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import FREE, round_trips
+from nextbar.data.fills import FREE, LAST_CLOSE, round_trips
 from nextbar.data.market import MarketData
 from nextbar.data.prices import UNCHANGED
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.audit import audit_label
 from nextbar.features.functions import from_function
+from nextbar.features.time_of_day import day_shapes
 from nextbar.features.windows import change, realised
 from nextbar.study import user_code
 from nextbar.study.settings import Study
+from nextbar.study.timeline import SESSION_CLOSE
 
 # The default threshold of `large_move` is this times the square root of the days that a label spans.
 LARGE_DAILY_MOVE = 0.015
@@ -32,18 +34,22 @@ def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
 
     - `forward_return`: from the next bar's fill to the fill `horizon` bars later, on the date `label_end`. NaN if
       no position could be opened. `round_trips` has the rules for locked bars and delistings.
-    - `volatility`: the trailing volatility of a return over `horizon` bars.
+    - `volatility`: the trailing volatility of a return over `horizon` bars. For intraday bars it allows for the times
+      of day, and the nights, that the position spans.
     - `weight`: how much the row counts in fitting.
     """
     prices = data.prices
     trips = round_trips(prices, 1, 1 + horizon, timeline=data.timeline)
-    series = np.split(np.log(prices["close"].to_numpy()), np.flatnonzero(np.diff(prices["series"].to_numpy())) + 1)
-    volatility = np.concatenate([realised(change(close, 1), data.timeline.warm_up) for close in series])
+    if data.timeline.is_intraday:
+        volatility = [shape.volatility_ahead(horizon) for _, shape in day_shapes(prices, data.timeline)]
+    else:
+        series = np.split(np.log(prices["close"].to_numpy()), np.flatnonzero(np.diff(prices["series"].to_numpy())) + 1)
+        volatility = [realised(change(close, 1), data.timeline.warm_up) * np.sqrt(horizon) for close in series]
     return pd.DataFrame(
         {
             "label_end": trips.end,
             "forward_return": trips.growth - 1,
-            "volatility": volatility * np.sqrt(horizon),
+            "volatility": np.concatenate(volatility),
             "weight": 1.0,
         }
     )
@@ -69,6 +75,14 @@ def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
 
     exit_row, long_exit, short_exit = _first_touches(prices, fills.row, upper, lower, study.horizon)
     touched = exit_row >= 0
+    if not data.timeline.overnight:
+        # A position that filled at an open has left by the open of its session's closing bar.
+        closes, at_open = (
+            prices[SESSION_CLOSE].to_numpy(),
+            prices["fill_at_open"].to_numpy() & (LAST_CLOSE not in prices),
+        )
+        touched &= np.where(at_open, dates[exit_row] < closes, dates[exit_row] <= closes)
+        long_exit[~touched] = short_exit[~touched] = np.nan
     at_barrier = (long_exit + short_exit) / 2 / entry - 1
     move = moves["forward_return"].mask(touched, at_barrier)
     exit_date = pd.Series(dates[exit_row]).where(touched)
@@ -142,6 +156,8 @@ class Label:
 
         A label is 1, 0, or NaN where it is not yet known or there was no clear move.
         """
+        if data.timeline.overnight != self.study.overnight:
+            data = replace(data, timeline=replace(data.timeline, overnight=self.study.overnight))
         return self.formula(forward_moves(data, self.study.horizon), data, self.study)
 
     def check(self, keys: pd.DataFrame, data: MarketData) -> list[str]:

@@ -43,7 +43,7 @@ def median_value_traded(days: int, inputs: FeatureInputs) -> np.ndarray:
 
 
 def _built_in(timeline: Timeline) -> dict[str, Feature]:
-    features, usual = catalogue(timeline), SPANS[timeline.name].usual
+    features, usual = catalogue(timeline), SPANS[timeline.windows].usual
     earlier_years = features["earlier_years"]
     styles = [
         Feature(SIZE, "styles", _size, ("volume",), timeline.bars(SIZE_DAYS)),

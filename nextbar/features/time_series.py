@@ -10,7 +10,9 @@ from functools import partial
 import numpy as np
 
 from nextbar.features.feature import Feature, FeatureInputs
+from nextbar.features.intraday import on_levelled_bars
 from nextbar.features.windows import (
+    EXTREME,
     QUIET,
     LogBars,
     change,
@@ -26,8 +28,6 @@ from nextbar.features.windows import (
 )
 from nextbar.study.timeline import Timeline
 
-# Moves are clipped at this many volatilities, so that one crash does not set the scale of a feature.
-EXTREME = 6.0
 # After this many spans, an exponential average has forgotten where it began, to the precision of a feature.
 _FORGOTTEN = 8
 ROLLING_WINDOWS = {"day": (5, 10, 21, 63), "week": (4, 8, 13, 26), "month": (3, 6, 9, 12)}
@@ -64,6 +64,12 @@ def of_one_symbol(
 ) -> Feature:
     """A feature that needs nothing but a symbol's own bars."""
     return Feature(name, group, partial(FeatureInputs.by_series, formula=formula), needs, lookback)
+
+
+def _of_levelled_bars(
+    name: str, group: str, formula: Callable[[LogBars], np.ndarray], lookback: int = 0, needs: tuple[str, ...] = ()
+) -> Feature:
+    return Feature(name, group, partial(on_levelled_bars, formula), needs, lookback)
 
 
 def _return(span: int, bars: LogBars) -> np.ndarray:
@@ -116,9 +122,9 @@ def _across_symbols(statistic: str, source: str, inputs: FeatureInputs) -> np.nd
 
 
 def standard_features(timeline: Timeline) -> list[Feature]:
-    windows = _WINDOWS[timeline.name]
+    windows = _WINDOWS[timeline.windows]
     short, medium, long = windows.short, windows.medium, windows.long
-    own = of_one_symbol
+    own = _of_levelled_bars if timeline.is_intraday else of_one_symbol
     return [
         *(own(f"return_{span}", "returns", partial(_return, span), span) for span in windows.returns),
         *(own(f"lag_{ago}", "returns", partial(_lagged_return, ago), ago + 1) for ago in (1, 2)),
@@ -233,7 +239,7 @@ def rolling_features(timeline: Timeline) -> list[Feature]:
         *(
             of_one_symbol(f"{name}_{span}", "rolling", partial(_over, statistic, span), span, needs)
             for name, (statistic, needs) in _STATISTICS.items()
-            for span in ROLLING_WINDOWS[timeline.name]
+            for span in ROLLING_WINDOWS[timeline.windows]
         ),
         *(of_one_symbol(name, "candles", formula, 1, needs) for name, (formula, needs) in _CANDLES.items()),
     ]

@@ -10,6 +10,8 @@ from scipy.signal import lfilter
 # Keeps a flat run from dividing by zero. Far below the daily volatility of any traded price.
 QUIET = 1e-5
 _ROUNDING = 1e-15  # what a running sum of squared returns may keep of moves that have left its window
+# Moves are clipped at this many volatilities, so that one crash does not set the scale of a feature.
+EXTREME = 6.0
 
 
 @dataclass(frozen=True)

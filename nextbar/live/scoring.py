@@ -67,7 +67,8 @@ def _by_habit(dates: pd.DatetimeIndex, present: np.ndarray, is_recent: np.ndarra
 
 def definition(study: Study) -> str:
     """All that decides the outcome of a forecast by a model of this study, as JSON."""
-    return study.model_dump_json(include={*OUTCOME_SETTINGS, "fill", "delisting_return", "universe"})
+    later = () if study.overnight else ("overnight",)  # Left out at its default, so stored definitions still match.
+    return study.model_dump_json(include={*OUTCOME_SETTINGS, "fill", "delisting_return", "universe", *later})
 
 
 def score_forecasts(

@@ -14,6 +14,7 @@ import pandas as pd
 
 from nextbar.errors import InputError
 from nextbar.study.settings import Study
+from nextbar.study.timeline import Timeline
 
 FIRST_TRAINING_SHARE = 0.3  # of the dates, which come before the first test window
 HELD_OUT_SHARE = 0.25  # of a training window's dates: the last ones, which validate tuning or the first calibration
@@ -63,9 +64,12 @@ class Folds:
         return self.calibration, *self.tested
 
 
-def fewest_dates(study: Study) -> int:
-    """The labelled dates that a study needs: enough to train on after purging, and a few for each test window."""
-    timeline = study.timeline
+def fewest_dates(study: Study, timeline: Timeline | None = None) -> int:
+    """The labelled dates that a study needs: enough to train on after purging, and a few for each test window.
+
+    `timeline` is the data's, which knows the length of its sessions.
+    """
+    timeline = timeline or study.timeline
     return max(timeline.fewest_to_train + 10 * study.horizon, timeline.fewest_in_fold * study.folds)
 
 

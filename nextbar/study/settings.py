@@ -198,6 +198,7 @@ class Study(BaseModel):
     stamps: Annotated[Literal["start", "end"], Keyword] = "start"
     extended_hours: bool = False
     returns: ReturnSettings | None = None
+    overnight: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -270,6 +271,8 @@ class Study(BaseModel):
             raise ValueError(f"holdout ({self.holdout}) is not after start ({self.start}), so move one of them")
         if sum(map(bool, (self.symbols, self.files, self.demo))) > 1:
             raise ValueError("a study has one source, so give symbols, or files, or demo")
+        if not (self.overnight or self.timeline.is_intraday):
+            raise ValueError("`overnight: false` needs bars within the day, so give an `interval` such as 1h")
         if self.rates and not self.currency:
             raise ValueError("rates convert to the account's currency, so give `currency` too, such as USD")
         if self.returns and (self.symbols or self.demo or self.timeline.is_intraday):
@@ -295,7 +298,8 @@ class Study(BaseModel):
         band = f"-band-{self.dead_band:g}" if self.dead_band else ""
         size = {"triple_barrier": self.barrier, "large_move": self.large_move}.get(self.label)
         band += f"-at-{size:g}" if size else ""
-        return f"{label}-{self.horizon}{band}" + ("" if self.interval == "day" else f"-{self.interval}")
+        interval = "" if self.interval == "day" else f"-{self.interval}"
+        return f"{label}-{self.horizon}{band}{interval}" + ("" if self.overnight else "-in-session")
 
     @property
     def label_column(self) -> str | None:
@@ -310,7 +314,7 @@ class Study(BaseModel):
 
     @property
     def timeline(self) -> Timeline:
-        return timeline_of(self.interval)
+        return timeline_of(self.interval, overnight=self.overnight)
 
     def anchored(self, folder: Path) -> Self:
         """The study with each relative path made absolute, starting from `folder`."""

@@ -46,8 +46,18 @@ def study_settings(study: Study, given: Mapping[str, Any]) -> list[BacktestSetti
         one.model_copy(update={"neutral": STYLES + own})
         if names_the_styles(one.neutral) and (own or ":" in str(one.neutral))
         else one
-        for one in tried
+        for one in (_with_rebalance_for(study, one) for one in tried)
     ]
+
+
+def _with_rebalance_for(study: Study, settings: BacktestSettings) -> BacktestSettings:
+    """One name for each pace. On intraday bars the default is `bar`, and a `daily` that was asked for is `session`."""
+    if study.timeline.is_intraday:
+        names = {"daily": "session" if settings.was_given("rebalance") else "bar"}
+    else:
+        names = {"bar": "daily"} | ({"session": "daily"} if study.timeline.is_daily else {})
+    name = names.get(settings.rebalance)
+    return settings.model_copy(update={"rebalance": name}) if name else settings
 
 
 def settings_to_try(trading: Mapping[str, Any], given: Mapping[str, Any]) -> list[BacktestSettings]:

@@ -8,7 +8,7 @@ An intraday bar's `date` is the instant at which it closes, in UTC with no zone 
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 from typing import Any
@@ -41,6 +41,7 @@ class Timeline:
     fewest_to_train: int
     fewest_in_fold: int
     fewest_to_judge: int
+    overnight: bool = True  # whether a label or a position on intraday bars may last past its session's close
 
     @property
     def is_daily(self) -> bool:
@@ -56,6 +57,11 @@ class Timeline:
         return self.bars(1)
 
     @property
+    def windows(self) -> str:
+        """Which set of window lengths the features use. Intraday bars count as many bars as daily ones do."""
+        return "day" if self.is_intraday else self.name
+
+    @property
     def unit(self) -> str:
         """What to call one bar in a sentence: `day`, `week`, `month`, or such as `5-minute bar`."""
         return f"{self.adjective} bar" if self.is_intraday else self.name
@@ -68,7 +74,11 @@ class Timeline:
         counts = bars[SESSION][first_rows].value_counts()
         # The upper quartile, since half days and the two ends of the data are short.
         usual = min(int(counts.quantile(0.75, interpolation="higher")), math.ceil(_DAY / self.length))
-        return _intraday(self.length // _MINUTE, usual)
+        return replace(_intraday(self.length // _MINUTE, usual), overnight=self.overnight)
+
+    def sessions(self, bars: int) -> int:
+        """The sessions that so many intraday bars fill, rounded up. Longer bars count as themselves."""
+        return math.ceil(bars / self.bars_a_session)
 
     def text(self, moment: pd.Timestamp) -> str:
         """A bar's date for a sentence, such as `2024-03-28` or `2024-03-28 14:30 UTC`."""
@@ -200,6 +210,19 @@ def session_dates(bars: pd.DataFrame) -> pd.Series:
     return bars[SESSION if has_sessions(bars) else "date"]
 
 
+def sessions_by_date(bars: pd.DataFrame) -> pd.Series:
+    """The day of each distinct date, indexed by date. Where markets' sessions overlap, it is the latest so far."""
+    if not has_sessions(bars):
+        return pd.Series(dates := np.sort(bars["date"].unique()), dates)
+    return bars[SESSION].groupby(bars["date"].to_numpy()).max().cummax()
+
+
+def without_zone(table: pd.DataFrame) -> pd.DataFrame:
+    """The reverse of `Timeline.zoned`, for a table's columns."""
+    instants = table.select_dtypes("datetimetz")
+    return table.assign(**{str(name): column.dt.tz_convert(None) for name, column in instants.items()})
+
+
 def elapsed_days(dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
     """Calendar days since the date before, and 0 for the first."""
     moments = np.asarray(dates)
@@ -296,12 +319,12 @@ def interval_name(given: Any) -> IntervalName:
     raise ValueError("give minutes or hours from 1m to 12h, or day, week or month")
 
 
-def timeline_of(interval: IntervalName) -> Timeline:
+def timeline_of(interval: IntervalName, *, overnight: bool = True) -> Timeline:
     """The timeline of an interval, spelled as `interval_name` spells it."""
     if interval in TIMELINES:
         return TIMELINES[interval]
     minutes = int(interval[:-1]) * (60 if interval.endswith("h") else 1)
-    return _intraday(minutes, math.ceil(_US_SESSION_MINUTES / minutes))
+    return replace(_intraday(minutes, math.ceil(_US_SESSION_MINUTES / minutes)), overnight=overnight)
 
 
 @cache

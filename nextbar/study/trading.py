@@ -21,7 +21,7 @@ from nextbar.errors import InputError, unknown
 from nextbar.study import user_code
 
 Strategy = Literal["long_flat", "long_short", "top_bottom", "sized", "rank", "long_top", "custom"]
-Rebalance = Literal["daily", "weekly", "monthly", "quarterly"]
+Rebalance = Literal["daily", "weekly", "monthly", "quarterly", "bar", "hourly", "session"]
 Sizing = Literal["equal", "inverse_volatility"]
 
 BASIS_POINTS = 10_000
@@ -94,7 +94,9 @@ class BacktestSettings(BaseModel):
         default=1, description="The symbols that long_top buys, or their share (0.1). top_bottom shorts as many too."
     )
     smoothing: float = Field(default=0.0, ge=0, le=1000, description="Smooth the signal, with this half-life in bars.")
-    rebalance: Rebalance = Field(default="daily", description="How often to trade. daily is every bar.")
+    rebalance: Rebalance = Field(
+        default="daily", description="How often to trade. Left out, it is every bar, however short or long."
+    )
     buffer: float = Field(
         default=0.0, ge=0, description="Keep a symbol until it leaves the first top_k × (1 + buffer) places."
     )
@@ -245,6 +247,11 @@ class BacktestSettings(BaseModel):
     def is_neutral(self) -> bool:
         """Whether the book is built to be as much short as long."""
         return self.strategy in ("rank", "top_bottom")
+
+    @property
+    def trades_every_bar(self) -> bool:
+        """`daily` is the default for bars of any length. For intraday bars, `study_settings` replaces it."""
+        return self.rebalance in ("daily", "bar")
 
     @property
     def picks_top_k(self) -> bool:

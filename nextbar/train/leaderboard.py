@@ -15,6 +15,7 @@ from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
 from nextbar.models.fold_data import prepared_names
 from nextbar.models.scores import metrics
+from nextbar.study.timeline import session_dates
 from nextbar.train.factors import liquidity_evidence
 from nextbar.train.prepare import TrainingData
 from nextbar.train.rules import one_line_rules
@@ -120,7 +121,7 @@ def _leaderboard(
     known = rows["label"].notna().to_numpy()
     labels, folds = rows["label"].to_numpy(dtype=float)[known], rows["fold"].to_numpy()[known]
     scored = OneAtATime(probabilities, lambda name: probabilities[name][known])
-    offsets = auc_intervals(rows["date"][known], labels, scored, block, seed=seed, folds=folds)
+    offsets = auc_intervals(session_dates(rows)[known], labels, scored, block, seed=seed, folds=folds)
     records: list[dict[str, object]] = []
     for name in [*judged.statistics.index, BASELINE]:
         pooled = metrics(labels, scored[name])

@@ -25,6 +25,7 @@ from nextbar.models.folds import fewest_dates, walk_forward
 from nextbar.models.rules import Rule
 from nextbar.models.training import takes_weights
 from nextbar.output import progress
+from nextbar.study.timeline import session_dates
 from nextbar.train.plan import Plan, require_room
 
 
@@ -75,7 +76,7 @@ def prepare(
     `refuse_doubt`, see `open_market`.
     """
     study, log = plan.study, log or PrepareLog(data.remarks)
-    log.unsealed_bars = int((data.bars["date"] < pd.Timestamp(study.holdout or pd.Timestamp.max)).sum())
+    log.unsealed_bars = int((session_dates(data.bars) < pd.Timestamp(study.holdout or pd.Timestamp.max)).sum())
     refuse_outcomes(plan.features_and_styles.features, study)
     if checked:
         require_room(log.unsealed_bars, plan)
@@ -103,7 +104,7 @@ def prepare(
             dataset.matrix.values,
             dataset.names,
             dataset.keys,
-            min_dates=fewest_dates(study),
+            min_dates=fewest_dates(study, data.timeline),
             expectations=study.expectations,
             docs=docs,
         )

@@ -92,7 +92,7 @@ def paired_test(ours: pd.DataFrame, theirs: pd.DataFrame, *, seed: int) -> Paire
     None if the models answer different questions, have bars of different lengths, or share too few dates.
     """
     shared = ours.columns.intersection(theirs.columns).difference([RETURNS])
-    if shared.empty or ours.attrs["fewest_dates"] != theirs.attrs["fewest_dates"]:
+    if shared.empty or any(ours.attrs.get(name) != theirs.attrs.get(name) for name in ("fewest_dates", "interval")):
         return None
     gaps = (ours[shared] - theirs[shared]).dropna(how="all")
     block, fewest = max(ours.attrs["block"], theirs.attrs["block"]), ours.attrs["fewest_dates"]

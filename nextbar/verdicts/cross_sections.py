@@ -6,7 +6,7 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from nextbar.study.timeline import Timeline
+from nextbar.study.timeline import Timeline, has_sessions, sessions_by_date
 
 
 class CrossSections:
@@ -72,6 +72,19 @@ class DatedRows:
         self._symbol = pd.factorize(rows["symbol"])[0].astype(np.int32)
         self.trailing, self._fewest_trailing = timeline.trailing, timeline.fewest_trailing
         self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        # The periods by which evidence is judged: the sessions of intraday bars, or else the dates themselves.
+        self.periods, self._period = self.dates, None
+        if has_sessions(rows):
+            self._period, sessions = pd.factorize(sessions_by_date(rows))
+            self.periods = pd.DatetimeIndex(sessions, name="date")
+
+    def by_period(self, by_date: np.ndarray) -> np.ndarray:
+        """One value for each of `periods`, from one for each date: a session's sum, over the mean count of values."""
+        if self._period is None:
+            return by_date
+        known = ~np.isnan(by_date)
+        sums, counts = (np.bincount(self._period, weights) for weights in (np.where(known, by_date, 0), known))
+        return np.where(counts > 0, sums * np.count_nonzero(counts) / max(counts.sum(), 1), np.nan)
 
     def counts(self, values: np.ndarray) -> np.ndarray:
         """The number of known values on each date."""
@@ -132,5 +145,5 @@ class DatedRows:
             places = (self._symbol.astype(int) * (len(self.dates) + dates) + self.day)[self._by_symbol]
             first = places.searchsorted(places - dates, "right")
             counts = np.arange(len(places)) + 1 - first
-            self._windows[dates] = first.astype(np.int32), counts.astype(np.int16)
+            self._windows[dates] = first.astype(np.int32), counts.astype(np.int32)
         return self._windows[dates]

@@ -2,6 +2,7 @@
 
 An evidence frame has a row per date and a column per (model, statistic). Its `attrs` hold the bootstrap's `block` and
 `fewest_dates`, which Parquet keeps. The statistics are this project's own, and docs/verdict.md explains their design.
+Intraday bars have a row per session, and their `interval` in the `attrs` too.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ _ROUNDING = 1e-8  # a smaller weight is rounding error, which a t statistic woul
 class Evidence:
     """One model's evidence by one statistic."""
 
-    daily: np.ndarray  # one value per date
+    daily: np.ndarray  # one value per date, or per session
     delayed_mean: float  # the mean of `daily` if each score were used a bar late
     signal_share: float  # the correlation of the statistic's weights with the whole signal, of which it may use a part
 
@@ -44,7 +45,8 @@ def _timing(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
     """
     rows, evidence = outcomes.rows, {}
     # A short window removes slow noise from a fast signal. A long window keeps a slow signal.
-    windows = {"slow": rows.trailing} | ({"fast": 2 * outcomes.block} if 2 * outcomes.block < rows.trailing else {})
+    fast = 2 * outcomes.block * outcomes.timeline.bars_a_session
+    windows = {"slow": rows.trailing} | ({"fast": fast} if fast < rows.trailing else {})
     for speed, window in windows.items():
         signal = np.where(rows.has_history, scores - rows.trailing_mean(scores, window), np.nan)
         common = np.where(rows.has_history, rows.date_mean(signal), np.nan)
@@ -92,7 +94,7 @@ def _evidence(
     scale = rms_weight * np.sqrt(_mean(targets[0] ** 2)) * _mean(breadth[breadth > 0])
 
     def daily(weights: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return rows.means(weights * target) * breadth / (scale or 1)
+        return rows.by_period(rows.means(weights * target) * breadth / (scale or 1))
 
     candidates = ((daily(weights, target), target) for target in targets)
     series, target = min(candidates, key=lambda candidate: t_statistic(candidate[0], outcomes.block))
@@ -108,8 +110,10 @@ def _mean(values: np.ndarray) -> float:
 def evidence_frame(outcomes: Outcomes, measured: Mapping[str, Mapping[str, Evidence]]) -> pd.DataFrame:
     """Join the results of `measure`, keyed by model, into an evidence frame."""
     columns = {(model, name): one.daily for model, own in measured.items() for name, one in own.items()}
-    frame = pd.DataFrame(columns, outcomes.rows.dates).rename_axis(columns=["model", "statistic"]).dropna(how="all")
+    frame = pd.DataFrame(columns, outcomes.rows.periods).rename_axis(columns=["model", "statistic"]).dropna(how="all")
     frame.attrs = {"block": outcomes.block, "fewest_dates": outcomes.fewest_dates}
+    if outcomes.timeline.is_intraday:
+        frame.attrs["interval"] = outcomes.timeline.name
     return frame
 
 

@@ -58,7 +58,7 @@ def measure_features(
     evidence, ics = {}, {}
     for name, values in columns:
         evidence[name], ics[name] = measure(values[positions])
-    block, picks = ceil(label.study.timeline.block_length(label.study.horizon) / stride), []
+    block, picks = ceil(label.study.timeline.measured_on(keys).block_length(label.study.horizon) / stride), []
     for number, fold in enumerate(folds):
         past = (known_to <= number) & (ends.index >= keys["date"].iloc[fold.past.start])
         rules = [(name, series[past]) for name, statistics in evidence.items() for series in statistics]
@@ -81,8 +81,9 @@ def _sampled_rows(keys: pd.DataFrame, width: int, label: Label) -> tuple[np.ndar
         kept = np.arange(len(symbols))[sample(len(symbols), ceil(len(symbols) / past_bound), label.study.seed)]
         return np.flatnonzero(np.isin(symbol, kept)), 1
     most = max(min(len(keys) * width / MANY_VALUES, label.study.horizon), past_bound, 1)
-    # Every fifth or seventh date would always be the same weekday.
-    stride = next(step for step in count(int(most), -1) if gcd(step, 35) == 1)
+    # Every fifth or seventh date would always be the same weekday, and a session's divisor the same hours.
+    cycles = 35 * label.study.timeline.measured_on(keys).bars_a_session
+    stride = next(step for step in count(int(most), -1) if gcd(step, cycles) == 1)
     return np.flatnonzero(pd.factorize(keys["date"])[0] % stride == 0), stride
 
 

@@ -26,8 +26,9 @@ class Outcomes:
     returns: np.ndarray | None  # None where only the label is known
     volatility: np.ndarray | None
     from_returns: bool  # whether `values` were computed from returns, or from labels alone
-    block: int  # the bootstrap's block length, in dates
-    fewest_dates: int  # with fewer dates there is no verdict
+    block: int  # the bootstrap's block length, in dates or, for intraday bars, in sessions
+    fewest_dates: int  # with fewer dates, or sessions, there is no verdict
+    timeline: Timeline
     directional: bool = True  # whether a label of 1 means a rise
 
     @property
@@ -67,7 +68,7 @@ def build_outcomes(
     `folds` is each tested row's fold number. `sized` means that the label is the sign of the return, so larger moves
     count for more. `window` is the number of dates that a fold trains on, or None for all earlier dates.
     """
-    tested = keys.iloc[len(keys) - len(folds) :]
+    tested, timeline = keys.iloc[len(keys) - len(folds) :], timeline.measured_on(keys)
     rows, labels = DatedRows(tested, timeline), tested["label"].to_numpy(dtype=float)
     returns, volatility = (
         tested[name].to_numpy(dtype=float) if name in tested else None for name in ("forward_return", "volatility")
@@ -78,9 +79,8 @@ def build_outcomes(
     else:
         values = _timing_outcomes(keys, folds, from_returns, timeline, window)
     block = timeline.block_length(horizon if from_returns else max(horizon, _label_length(tested, rows)))
-    return Outcomes(
-        question, rows, labels, folds, values, returns, volatility, from_returns, block, timeline.fewest_to_judge
-    )
+    block, fewest = timeline.sessions(block), timeline.sessions(timeline.fewest_to_judge)
+    return Outcomes(question, rows, labels, folds, values, returns, volatility, from_returns, block, fewest, timeline)
 
 
 def _timing_outcomes(
