@@ -117,9 +117,9 @@ class Desk:
         registry.assign(version, decision.role, decision.reason)
 
     def daily(self, as_of: pd.Timestamp | None = None) -> DayRecord:
-        """The daily flow's steps, in its order."""
+        """The daily flow's steps, in its order. An `as_of` with a zone is an instant."""
         registry, ledger = self.registry, self.ledger
-        today = open_day(registry, self.study, as_of and as_of.date())
+        today = open_day(registry, self.study, as_of.date() if as_of and not as_of.tz else as_of)
         if not isinstance(today, Today):
             return DayRecord(today, today.message)
         if lacks_model := not version_for(registry, today.day.date):

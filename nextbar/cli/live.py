@@ -1,5 +1,7 @@
 """The commands `daily`, `status`, `orders`, `promote` and `rollback`, each after the function that prints it."""
 
+import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ import click
 from nextbar.cli.harness import command, flow_runner, name_option
 from nextbar.cli.settings import column_option, day_option, open_study
 from nextbar.cli.terminal import FINDINGS_SHOWN, Result, print_line, print_table, with_interval
-from nextbar.errors import counted, some
+from nextbar.errors import InputError, counted, some
 
 _FORECASTS_SHOWN, _DRIFT_SHOWN = 40, 3
 
@@ -23,22 +25,42 @@ def show_daily(result: Result) -> None:
 
 @command(show_daily)
 @name_option
-@click.option("--as-of", metavar="DATE", help="Replay a past day, using no later data.")
+@click.option("--as-of", metavar="DATE", help="Replay a past day, or an instant in UTC, using no later data.")
 def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
     """Fetch new bars, score earlier forecasts, make today's forecasts, and retrain when due."""
     day = day_option("--as-of", as_of)
     space, study = open_study(workspace, name)
+
+    from nextbar.live.timetable import require_live_interval
+
+    require_live_interval(study)
+    if as_of and study.timeline.is_intraday and re.search(r"\d[:T]\d|\d\s*[AP]M", as_of, re.IGNORECASE):
+        day = _instant(as_of)
     with flow_runner(space, checks_data=True) as run_flow:
         from nextbar.flows import daily
 
         return run_flow(daily.daily, name=study.title, as_of=day)
 
 
+def _instant(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+    except ValueError:
+        raise InputError(f"--as-of cannot be {text!r}: write 2024-03-28T14:30 in UTC, or add -04:00.") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _when(text: str) -> str:
+    """A date of the JSON, for a sentence or a table: 2024-03-28, or 2024-03-28 14:30 UTC."""
+    return re.sub(r"T(\d\d:\d\d).*", r" \1 UTC", text)
+
+
 def show_status(result: Result) -> None:
     champion = result["champion"]
     for role in ("champion", "challenger"):
         if held := result[role]:
-            print_line(f"{role.capitalize()}: {held['model_uri']}, {held['kind']}, trained to {held['data_end']}.")
+            trained = _when(held["data_end"])
+            print_line(f"{role.capitalize()}: {held['model_uri']}, {held['kind']}, trained to {trained}.")
             print_line(f"  {held['reason']}", "dim")
     print_line(
         champion["verdict"]["sentence"] if champion else "There is no champion. `nextbar run` makes one.", "bold"
@@ -95,7 +117,7 @@ def _show_forecasts(result: Result) -> None:
     rows = [
         (
             one["symbol"],
-            one["date"],
+            _when(one["date"]),
             f"{one['probability']:.1%}",
             one["model_version"],
             "after the fact" * one["after_the_fact"],
@@ -120,11 +142,11 @@ def _show_paper_account(paper: dict[str, Any]) -> None:
     if "unavailable" in paper:
         print_line(f"The paper account cannot be worked out. {paper['unavailable']}")
     elif not paper["bars"]:
-        print_line(f"Paper account: its first orders, from {paper['start']}, have yet to fill.")
+        print_line(f"Paper account: its first orders, from {_when(paper['start'])}, have yet to fill.")
     else:
         print_line(
             f"Paper account ({paper['settings']}): {paper['total_return']:+.2%} after costs, "
-            f"from {paper['start']} to {paper['end']}."
+            f"from {_when(paper['start'])} to {_when(paper['end'])}."
         )
         if usual := paper["backtest_range"]:
             print_line(f"  In the backtest, 9 in 10 such stretches made {usual['low']:+.2%} to {usual['high']:+.2%}.")
@@ -151,7 +173,7 @@ def show_orders(result: Result) -> None:
     explained = any("features" in order for order in result["orders"])
     converted = any("quoted_price" in order for order in result["orders"])
     capital = f"{result['capital']:,.0f} {result['currency'] or ''}".strip()
-    print_line(f"For {capital}, from the close of {result['date']}: {result['settings']}")
+    print_line(f"For {capital}, from the close of {_when(result['date'])}: {result['settings']}")
     if result["holdings"] is not None:
         held = [f"{one['symbol']} {_shares(one['shares'])}" for one in result["holdings"]]
         shorts = sum(one["shares"] < 0 for one in result["holdings"])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 from prefect import flow, get_client
 from prefect.runtime import deployment, flow_run
 from prefect.states import AwaitingRetry
+from pydantic import AwareDatetime, Field
 
 from nextbar.data.loaded import Exclusion
 from nextbar.errors import NextbarError, some
@@ -25,6 +26,7 @@ from nextbar.live.daily import (
     version_for,
 )
 from nextbar.live.status import totals
+from nextbar.live.timetable import require_live_interval
 from nextbar.live.today import Today, open_day
 from nextbar.output.formats import records
 from nextbar.output.progress import say, warn
@@ -43,7 +45,7 @@ from nextbar.train.retrain import Training, refit_from_snapshot, retrainings
 def daily(
     name: str | None = None,
     workspace: str | None = None,
-    as_of: date | None = None,
+    as_of: Annotated[AwareDatetime | date | None, Field(union_mode="left_to_right")] = None,
     retries: int = 4,
     retry_minutes: float = 30,
 ) -> dict[str, Any]:
@@ -52,7 +54,7 @@ def daily(
     Args:
         name: The study. Not needed if the workspace has only one study.
         workspace: The workspace's absolute path.
-        as_of: Replay this past day, using no later data. Default: today.
+        as_of: Replay this past day, using no later data. For intraday bars, also an instant with its zone.
         retries: How many more runs a deployment may schedule, while today's bars are late or cannot be read.
         retry_minutes: The minutes to wait before each retry.
     """
@@ -60,6 +62,7 @@ def daily(
         space, retry_later = Workspace.open(workspace), partial(_schedule_retry, 0 if as_of else retries, retry_minutes)
         with study_context(space, space.study(name).title) as context:
             study = space.study(name)  # Read again: another run may have changed it while we waited.
+            require_live_interval(study)
             registry, ledger = Registry(context.tracker, study), Ledger(context.folder)
             try:
                 today = step(open_day)(registry, study, as_of)
@@ -88,7 +91,7 @@ def _train_missing_models(
     """Train any model that the day's forecasts need and that the registry lacks or cannot load."""
     day, retrained = today.day.date, None
     if not version_for(registry, day):
-        reason = f"No model was trained on the bars up to {day:%F} alone."
+        reason = f"No model was trained on the bars up to {today.study.timeline.text(day)} alone."
         retrained = _retrain(context, retrainings(registry, today.study), reason)
     for version in unloadable_versions(registry, today, wanted):
         reason = f"The installed libraries cannot load version {version.number}."
@@ -130,7 +133,8 @@ def _announce_day(context: StudyContext, study: Study, record: DayRecord, *, wil
     if record.day.skipped == "stale" and not will_retry:
         announce("data.stale", title, record.message)
     if record.newly_absent and not will_retry:
-        announce("data.stale", title, f"The bars of {record.day.date:%F} are missing for {some(record.newly_absent)}.")
+        when = study.timeline.text(record.day.date)
+        announce("data.stale", title, f"The bars of {when} are missing for {some(record.newly_absent)}.")
     if record.added:
         for feed in record.dead_feeds:
             announce("data.stale", title, feed.message)
@@ -151,12 +155,12 @@ def _day_as_json(
 ) -> dict[str, Any]:
     return {
         "name": study.title,
-        "date": f"{record.day.date:%F}",
+        "date": study.timeline.iso(record.day.date),
         "skipped": record.day.skipped,
         "message": record.message,
         "verdict": record.version and record.version.record.verdict,
         "heading": record.version and record.version.record.forecast_heading(study),
-        "forecasts": records(record.forecasts),
+        "forecasts": records(study.timeline.zoned(record.forecasts)),
         "added": record.added,
         "revised": record.revised,
         "excluded": [asdict(one) for one in excluded],
@@ -164,7 +168,8 @@ def _day_as_json(
         "corrected": record.corrected,
         "restated": as_json(record.restated),
         "missing": [
-            {"column": one.column, "since": f"{one.since:%F}", "message": one.message} for one in record.dead_feeds
+            {"column": one.column, "since": study.timeline.iso(one.since), "message": one.message}
+            for one in record.dead_feeds
         ],
         "drifted": record.drifted,
         "retrained": retrained,

@@ -29,7 +29,7 @@ from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
 from nextbar.train.retrain import MOST_ABSENT, as_read_today, retrain_reason
 
-CATCH_UP_DATES = 30  # Missed dates are forecast later, up to this many back.
+CATCH_UP_DATES = 30  # Missed dates are forecast later, up to this many back. Within the day it counts sessions.
 _RESTATEMENTS_SHOWN = 10
 _SAME_PROBABILITY = 1e-6  # Re-based prices change a probability by less.
 
@@ -78,24 +78,26 @@ def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
     entries = entries[entries["line"] == today.study.target]
     dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
     runs = ledger.days(today.study.target)
-    if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > CATCH_UP_DATES:
-        warn(f"The last forecasts were on {max(earlier):%F}. A gap of over {CATCH_UP_DATES} dates is not caught up.")
-    covered = _covered_by_runs(data.timeline.keys(dates), data.timeline.keys(pd.DatetimeIndex([*runs, day])))
-    due = dates[covered].intersection(dates[-CATCH_UP_DATES:])
+    timeline, most = data.timeline, CATCH_UP_DATES * data.timeline.bars_a_session
+    if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > most:
+        gap = f"{CATCH_UP_DATES} {'sessions' if timeline.is_intraday else 'dates'}"
+        warn(f"The last forecasts were on {timeline.text(max(earlier))}. A gap of over {gap} is not caught up.")
+    covered = _covered_by_runs(timeline.keys(dates), timeline.keys(pd.DatetimeIndex([*runs, day])), most)
+    due = dates[covered].intersection(dates[-most:])
     rows = data.bars.loc[data.members & data.bars["date"].isin(due), ["date", "symbol"]]
 
     def keys(table: pd.DataFrame) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([data.timeline.keys(table["date"]), table["symbol"]])
 
-    return rows[~keys(rows).isin(keys(entries[entries["date"] > dates[-CATCH_UP_DATES - 2 :][0]]))]
+    return rows[~keys(rows).isin(keys(entries[entries["date"] > dates[-most - 2 :][0]]))]
 
 
-def _covered_by_runs(dates: np.ndarray, runs: np.ndarray) -> np.ndarray:
+def _covered_by_runs(dates: np.ndarray, runs: np.ndarray, most: int) -> np.ndarray:
     """Which dates some run covers: those since the run before it, or just its own if none came shortly before."""
     covered, seen = np.zeros(len(dates), bool), list[int]()
     for end in dates.searchsorted(runs, "right"):
-        before = seen[: bisect_right(seen, end)]
-        covered[before[-1] if before and end - before[-1] <= CATCH_UP_DATES else max(end - 1, 0) : end] = True
+        at = bisect_right(seen, end)
+        covered[seen[at - 1] if at and end - seen[at - 1] <= most else max(end - 1, 0) : end] = True
         insort(seen, end)
     return covered
 
@@ -134,7 +136,8 @@ def forecast(registry: Registry, today: Today, wanted: pd.DataFrame) -> Forecast
         except DamagedVersion:
             if day in own:
                 raise
-            warn(f"The days from {own[0]:%F} to {own[-1]:%F} are not caught up: version {version.number} is damaged.")
+            first, last = map(data.timeline.text, (own[0], own[-1]))
+            warn(f"The days from {first} to {last} are not caught up: version {version.number} is damaged.")
             continue
         as_trained = today.as_trained(forecaster.card.study, registry.tracker.workspace.cache)
         rows, measured = forecaster.forecast(as_trained, since=own[0])
@@ -169,6 +172,8 @@ def _columns_read(data: MarketData, feature: Feature) -> list[Column]:
 def _after_the_fact(rows: pd.DataFrame, today: Today) -> list[bool]:
     """Whether each forecast comes too late to trade, because the next session has already opened."""
     bars, day = today.read.bars, today.day.date
+    if today.timetable:
+        return [*(rows["date"] < day) | today.timetable.is_late(day, today.sessions.now.tz_convert(None))]
     recent = bars[bars["date"] > day - pd.Timedelta(days=14)]
     always_open = set(recent.loc[recent["date"].dt.day_of_week == 5, "symbol"])
     return [
@@ -192,7 +197,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     has_rows = any(map(len, (made.rows, revisions, scores.outcomes, scores.corrections)))
     snapshots, last = registry.tracker.workspace.snapshots, ledger.last_day(study.target, day)
     earlier_hash = last["data_hash"] if last else version.record.data_hash
-    restated, message = [], f"{day:%F} is already in the ledger. Nothing was added."
+    restated, message = [], f"{data.timeline.text(day)} is already in the ledger. Nothing was added."
     if has_rows or today.is_current:
         # Snapshots are stored as changes to an earlier one. Recent bars alone should not depend on the whole history.
         earlier = ledger.last_inputs() | ({} if today.is_cut and not last else {BARS: earlier_hash})
@@ -201,7 +206,7 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
         if has_rows or reading != ledger.last_reading(study.target):
             restated = _restatements(snapshots, today, earlier_hash)
             _append(ledger, today, reading, made, revisions, scores, restated)
-            message = f"{day:%F} is already in the ledger. Orders now use the bars as they stand."
+            message = f"{data.timeline.text(day)} is already in the ledger. Orders now use the bars as they stand."
 
     entries = entries[entries["line"] == study.target]
     is_own = data.timeline.keys(entries["date"]) == data.timeline.keys(pd.Series([day]))[0]
@@ -251,8 +256,7 @@ def revise_after_retrain(registry: Registry, today: Today, record: DayRecord, le
         ledger.append(definitions=_definitions(study, made), revisions=revisions.assign(**_stamp(study, reading)))
         revised = len(revisions)
     else:  # The new champion needs other data, such as an earlier start.
-        as_of = today.sessions.asked.date() if today.sessions.is_replay else None
-        again = open_day(registry, study.model_copy(update={"end": None}), as_of)
+        again = open_day(registry, study.model_copy(update={"end": None}), today.as_of)
         if not isinstance(again, Today):
             return record
         revised = record_day(registry, again, forecast(registry, again, pending(again, ledger)), ledger).revised
@@ -280,10 +284,11 @@ def _warn_of_gaps(today: Today, own: pd.DataFrame, absent: list[str], made: Fore
     bars, day = today.screened.bars, today.day.date
     members = bars.loc[today.screened.members & (bars["date"] == day), "symbol"]
     expected = {*(members if today.screened.universe else bars["symbol"].unique())}
+    when = today.screened.timeline.text(day)
     if absent:
-        warn(f"No forecast for {some(absent)}: their bars of {day:%F} are missing. Outcomes that need them will wait.")
+        warn(f"No forecast for {some(absent)}: their bars of {when} are missing. Outcomes that need them will wait.")
     if others := sorted(expected - {*own["symbol"], *absent}):
-        warn(f"No forecast for {some(others)}: no bar on {day:%F}, or too few before it.")
+        warn(f"No forecast for {some(others)}: no bar on {when}, or too few before it.")
     for feed in made.dead_feeds:
         warn(feed.message)
     if len(corrections := scores.corrections):

@@ -22,8 +22,9 @@ def _restarted(market: Market) -> dict[str, str]:
     restarts = grid.after_drop & (bars_since <= grid.timeline.warm_up) & market.members[-1]
     return {
         grid.symbols[column]: (
-            f"An error in the bars restarts the history on {grid.dates[row]:%F}, so there is no forecast for "
-            f"{grid.timeline.warm_up} bars. A backtest holds nothing meanwhile. `nextbar check` shows the error."
+            f"An error in the bars restarts the history on {grid.timeline.text(grid.dates[row])}, so there is no "
+            f"forecast for {grid.timeline.warm_up} bars. A backtest holds nothing meanwhile. "
+            "`nextbar check` shows the error."
         )
         for row, column in zip(*np.nonzero(restarts), strict=True)
     }
@@ -37,7 +38,7 @@ def _without_last_bar(market: Market) -> dict[str, str]:
     is_late = gaps.groupby("symbol")["date"].max().reindex(grid.symbols) > last_dates
     return {
         symbol: (
-            f"The bars end on {day:%F}. If they are late, run `nextbar daily` again. "
+            f"The bars end on {grid.timeline.text(day)}. If they are late, run `nextbar daily` again. "
             "After a change of ticker, give the holding under the new one."
         )
         for symbol, day in last_dates[is_late | grid.delisted[-1]].items()
@@ -53,6 +54,9 @@ def _suspect_prices(data: MarketData) -> dict[str, str]:
     last_dates = data.bars.groupby("symbol", observed=True)["date"].max().reindex(findings["symbol"])
     on_last_bar = findings[keys(findings["date"]) >= keys(last_dates)]
     return {
-        symbol: f"The bar of {day:%F} may be wrong. {message} Correct it and run `nextbar daily`, or wait for the next."
+        symbol: (
+            f"The bar of {data.timeline.text(day)} may be wrong. {message} "
+            "Correct it and run `nextbar daily`, or wait for the next."
+        )
         for symbol, day, message in on_last_bar[["symbol", "date", "message"]].itertuples(index=False)
     }

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nextbar.data.market import Column, MarketData
 from nextbar.data.prices import adjust
+from nextbar.study.timeline import session_dates
 
 PRECISION = 1e-5  # relative: vendors compute adjusted prices in single precision
 _PRICES = ("open", "high", "low", "close", "adj_close")
@@ -31,8 +32,8 @@ class Restatement:
 def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
     """How the past of each symbol in both frames has changed. Bars after its last `old` one are not a change."""
     codes, symbols = pd.factorize(pd.concat([old["symbol"], new["symbol"]]), sort=True)
-    days = np.concatenate([frame["date"].to_numpy("datetime64[D]") for frame in (old, new)])
-    keys = (codes << 32) + days.astype(np.int64)
+    dates = np.concatenate([frame["date"].to_numpy("datetime64[ns]") for frame in (old, new)])
+    keys = (codes << 32) + pd.factorize(dates, sort=True)[0]
     _, in_old, in_new = np.intersect1d(keys[: len(old)], keys[len(old) :], return_indices=True)
 
     is_old = np.arange(len(keys)) < len(old)
@@ -48,7 +49,7 @@ def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
 
     restated = moved | added | removed
     changed = restated | (rebased & ~np.isin(codes, codes[restated]))
-    table = pd.DataFrame({"date": days, "moved": moved, "added": added, "removed": removed})[changed]
+    table = pd.DataFrame({"date": dates, "moved": moved, "added": added, "removed": removed})[changed]
     summary = table.groupby(codes[changed]).agg(
         first=("date", "min"),
         last=("date", "max"),
@@ -112,18 +113,18 @@ class DeadFeed:
 def dead_feeds(data: MarketData, columns: list[Column]) -> list[DeadFeed]:
     """The columns whose next value is overdue for every symbol, even if a table's last value is carried forward."""
     dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
-    dead = []
+    days, dead = pd.DatetimeIndex(session_dates(data.bars).unique()).sort_values(), []  # A table's rows are daily.
     for column in columns:
         present, table = _dates_present(data, column), column.table
         source = f"{column.name} ({table.origin if table else data.origin})"
         if len(present) and len(dates) - present[-1] > _longest_wait(present):
             since = dates[present[-1] + 1]
-            message = f"The values of {source} are missing since {since:%F}. Forecasts use their mean."
+            message = f"The values of {source} are missing since {data.timeline.text(since)}. Forecasts use their mean."
             dead.append(DeadFeed(column.name, since, message))
         elif table and table.dated_by and len(present):
-            updates = np.unique(dates.searchsorted(table.rows[table.dated_by].unique(), "right"))
-            if len(updates) > 1 and len(dates) - updates[-1] > max(_longest_wait(updates), _FEWEST_BARS):
-                since = dates[updates[-1]]
+            updates = np.unique(days.searchsorted(table.rows[table.dated_by].unique(), "right"))
+            if len(updates) > 1 and len(days) - updates[-1] > max(_longest_wait(updates), _FEWEST_BARS):
+                since = days[updates[-1]]
                 message = (
                     f"New values of {source} are missing since {since:%F}. "
                     "Forecasts use the last one; `max_age` would let it expire."

@@ -20,6 +20,7 @@ from nextbar.live.holdings import match_holdings
 from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
 from nextbar.live.quotes import account_currency, currency_notes, require_one_currency, split_notes, with_quotes
 from nextbar.live.status import refuse_own_files
+from nextbar.live.timetable import Timetable, require_live_interval
 from nextbar.models.forecaster import Forecaster
 from nextbar.output.formats import records
 from nextbar.output.progress import warn
@@ -73,6 +74,7 @@ def make_orders(
     **reading: Any,
 ) -> dict[str, Any]:
     """The `orders` command's result. `reading` is for `read_holdings`. It changes nothing but the `export` file."""
+    require_live_interval(study)
     amount = BacktestSettings(capital=capital).capital or study_settings(study, {})[0].capital
     if amount is None:
         raise InputError("Orders need the size of the account. Pass --capital, such as --capital 100000.")
@@ -99,12 +101,12 @@ def make_orders(
         rows = [row | {"features": [asdict(one) for one in reasons.get(row["symbol"], ())]} for row in rows]
         table["features"] = ["; ".join(map(str, reasons.get(symbol, ()))) for symbol in table["symbol"]]
     if export:
-        write_csv(Path(export).expanduser(), table.assign(date=made.date))
+        write_csv(Path(export).expanduser(), study.timeline.zoned(table.assign(date=made.date)))
     for note in notes:
         warn(note)
     return {
         "name": study.title,
-        "date": f"{made.date:%F}",
+        "date": study.timeline.iso(made.date),
         "capital": amount,
         "currency": account_currency(live.data),
         "settings": live.settings.key(),
@@ -188,7 +190,7 @@ def _schedule_notes(account: PaperAccount) -> list[str]:
     if settings.rebalance != "daily" and not decisions[-1]:
         notes.append(
             f"No {settings.rebalance} rebalance is due. A holding within {DRIFT:.0%} of its target is left alone, "
-            f"and the others are brought to the targets of {plan.grid.dates[decisions][-1]:%F}."
+            f"and the others are brought to the targets of {plan.grid.timeline.text(plan.grid.dates[decisions][-1])}."
         )
     if decisions.sum() < tranches:
         notes.append(f"The portfolio is built in {tranches} tranches, and has {decisions.sum()} of them so far.")
@@ -201,12 +203,15 @@ def _schedule_notes(account: PaperAccount) -> list[str]:
 
 
 def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp) -> list[str]:
-    notes = []
-    due = Sessions(study, {}, None, pd.Timestamp.now("UTC")).last_due()
-    if due >= study.timeline.next_close(day):
+    notes, now, timeline = [], pd.Timestamp.now("UTC"), study.timeline
+    if timeline.is_intraday:
+        due = Timetable.of(study, live.data, now.tz_convert(None)).last_due(now.tz_convert(None))
+    else:
+        due = Sessions(study, {}, None, now).last_due()
+    if due > day if timeline.is_intraday else due >= timeline.next_close(day):
         notes.append(
-            f"The forecast is stale: it is from the close of {day:%F}, and so are the prices, but {due:%F} has "
-            "closed. Unless the market was shut since, run `nextbar daily` first."
+            f"The forecast is stale: it is from the close of {timeline.text(day)}, and so are the prices, but "
+            f"{timeline.text(due)} has closed. Unless the market was shut since, run `nextbar daily` first."
         )
     elif live.latest and live.latest.timeline.is_daily and due > (priced_on := live.latest.bars["date"].max()):
         notes.append(

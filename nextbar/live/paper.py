@@ -28,6 +28,7 @@ from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
 from nextbar.research.tries import open_record
 from nextbar.study.settings import Study
+from nextbar.study.timeline import DAY
 from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_lot_notes, ignored_notes
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.ledger import Ledger, Reading
@@ -110,7 +111,8 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
     forecasts = on_bars(forecasts, data)
     if not (forecasts["date"] == last).any():
         causes = " ".join(notes) or "Their histories are too short, or restart at errors that `nextbar check` lists."
-        raise InputError(f"No symbol has a forecast from the bars of {last:%F}, so there are no orders. {causes}")
+        when = study.timeline.text(last)
+        raise InputError(f"No symbol has a forecast from the bars of {when}, so there are no orders. {causes}")
     live = LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), _shorter_bars(study, read))
     return _ready_to_trade(live, study)
 
@@ -157,7 +159,9 @@ def _opened(study: Study, read: MarketData, reading: Reading) -> MarketData:
 
 def _shorter_bars(study: Study, read: MarketData) -> MarketData | None:
     """The checked bars at their own length, if that is shorter than the study's. Their prices are more recent."""
-    if study.timeline.is_daily or (own := bars_interval(read.bars)).trading_days >= study.timeline.trading_days:
+    if study.timeline.length <= DAY.length:
+        return None
+    if (own := bars_interval(read.bars)).trading_days >= study.timeline.trading_days:
         return None
     return open_market(study, read=replace(read, timeline=own))
 
@@ -170,7 +174,8 @@ def _version_in_use(registry: Registry, study: Study, ledger: Ledger, day: pd.Ti
     eligible = [one for one in versions.values() if one.record.crowned_at or one.number in used]
     version = serving(day, registry.holder(), eligible)
     if version is None:
-        raise InputError(f"The last daily run was for {day:%F}, and every model is later. Run `nextbar daily` first.")
+        when = study.timeline.text(day)
+        raise InputError(f"The last daily run was for {when}, and every model is later. Run `nextbar daily` first.")
     inputs = as_read_today(registry.card(version).study, study)
     if used and version.number not in used:
         # The stored data was read for another version, and may be of other symbols or tables.
@@ -222,8 +227,8 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
     interest = np.prod(1 + book.cash_return[1:])
     return {
         "settings": live.settings.key(),
-        "start": f"{dates[0]:%F}",
-        "end": f"{dates[-1]:%F}",
+        "start": study.timeline.iso(dates[0]),
+        "end": study.timeline.iso(dates[-1]),
         "bars": len(dates) - 1,
         "forecast_dates": len(made_late),
         "dates_after_the_fact": int(made_late.sum()),
@@ -231,7 +236,7 @@ def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
         "costs": float(book.costs().sum()),
         "max_drawdown": float(drawdown(book.equity).min()),
         "backtest_range": expected and {"low": expected[0] * interest - 1, "high": expected[1] * interest - 1},
-        "equity": records(pd.DataFrame({"date": dates, "equity": book.equity})),
+        "equity": records(study.timeline.zoned(pd.DataFrame({"date": dates, "equity": book.equity}))),
         "notes": [
             *live.notes,
             *account.plan.sizing_notes,

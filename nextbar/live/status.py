@@ -1,5 +1,6 @@
 """`nextbar status`: a study's champion, its latest forecasts, their accuracy, and the export of its ledger."""
 
+import json
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from nextbar.output.storage import write_csv
 from nextbar.study import user_code
 from nextbar.study.file import read_study
 from nextbar.study.settings import Study
-from nextbar.study.timeline import DAY, Timeline, day_before
+from nextbar.study.timeline import DAY, Timeline, day_before, timeline_of
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version
@@ -39,7 +40,11 @@ def recorded_for(day: pd.Timestamp, study: Study, ledger: Ledger) -> pd.DataFram
 
 def unsealed(entries: pd.DataFrame, study: Study) -> pd.DataFrame:
     """The ledger without the forecasts and outcomes of hold-out dates, for a study sealed after it went live."""
-    if not study.holdout or not (sealed := entries["date"] >= pd.Timestamp(study.holdout)).any():
+    if not study.holdout:
+        return entries
+    # A session can open on the eve of its date, in UTC.
+    first = day_before(study.holdout) if study.timeline.is_intraday else pd.Timestamp(study.holdout)
+    if not (sealed := entries["date"] >= first).any():
         return entries
     entries = entries[~sealed]
     # An order fills in the next bar, so the outcomes of this many dates before the hold-out end inside it.
@@ -79,7 +84,7 @@ def live_record(entries: pd.DataFrame, horizon: int, timeline: Timeline = DAY) -
     return records(pd.DataFrame([record]))[0]
 
 
-def _described(version: Version | None) -> dict[str, Any] | None:
+def _described(version: Version | None, timeline: Timeline) -> dict[str, Any] | None:
     if version is None:
         return None
     record = version.record
@@ -88,7 +93,7 @@ def _described(version: Version | None) -> dict[str, Any] | None:
         "version": version.number,
         "kind": record.model,
         "model_uri": version.uri,
-        "data_end": f"{record.data_end:%F}",
+        "data_end": timeline.iso(version.data_end),
         "reason": record.reason,
         "verdict": {"skill": record.skill, "p_value": record.p_value, "sentence": record.verdict},
         "walk_forward": records(expected)[0],
@@ -103,10 +108,10 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
     champion = registry.holder()
     return {
         "name": study.title,
-        "champion": _described(champion),
-        "challenger": _described(registry.holder("challenger")),
+        "champion": _described(champion, study.timeline),
+        "challenger": _described(registry.holder("challenger"), study.timeline),
         "heading": champion and champion.record.forecast_heading(study),
-        "forecasts": records(recorded_for(own["date"].max(), study, ledger)) if len(own) else [],
+        "forecasts": records(study.timeline.zoned(recorded_for(own["date"].max(), study, ledger))) if len(own) else [],
         "ledger": totals(entries, study.target),
         "live": live_record(own[~own["after_the_fact"]], study.horizon, study.timeline),
         "replayed": live_record(own[own["after_the_fact"]], study.horizon, study.timeline),
@@ -117,7 +122,14 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
 
 def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
     refuse_own_files(workspace, path)
-    write_csv(path, unsealed(Ledger(workspace.folder(study.title)).rows(), study))
+    ledger = Ledger(workspace.folder(study.title))
+    rows = unsealed(ledger.rows(), study)
+    # The study may have had bars of other lengths before.
+    timelines = {
+        line: timeline_of(json.loads(one).get("interval", "day")) for line, one in ledger.definitions().items()
+    }
+    dates = [timelines[line].iso(day) for line, day in zip(rows["line"], rows["date"], strict=True)]
+    write_csv(path, rows.assign(date=dates))
 
 
 def refuse_own_files(workspace: Workspace, path: Path) -> None:

@@ -115,17 +115,22 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
 
 def _sealed_version(registry: Registry, start: pd.Timestamp, number: int | None) -> Version:
     """The version to judge, which must have been trained before `start`."""
-    last_open = day_before(start)
-    version = registry.version(number) if number else serving(last_open, registry.holder(), registry.versions())
-    if version is None or version.data_end > last_open:
+    sealed = _trained_before(registry, start)
+    last_open = max((one.data_end for one in sealed), default=day_before(start))
+    version = registry.version(number) if number else serving(last_open, registry.holder(), sealed)
+    if version is None or version not in sealed:
         which = f"Version {number} was" if number else "Every model was"
         raise InputError(f"{which} trained on dates from {start:%F} on. Run the study with its hold-out first.")
     return version
 
 
+def _trained_before(registry: Registry, start: pd.Timestamp) -> list[Version]:
+    return [one for one in registry.versions() if one.record.data_end < start.date()]
+
+
 def _later_variant_notes(registry: Registry, judged: Version, start: pd.Timestamp) -> list[str]:
     """The user may expect the latest sealed run's model, which need not have become the champion."""
-    latest = [one for one in registry.versions() if one.data_end < start][-1]
+    latest = _trained_before(registry, start)[-1]
     if registry.model_key(latest) == registry.model_key(judged):
         return []
     return [

@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from datetime import time
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -18,9 +17,9 @@ import nextbar
 from nextbar.errors import InputError, NextbarError
 from nextbar.output.storage import write_text
 from nextbar.services.processes import Service, client_environment, prefect_server, run_to_end, running
+from nextbar.services.schedules import NEVER, daily_schedule
 from nextbar.study.file import read_study
 from nextbar.study.ports import HOST, USUAL_PORTS, default_port, free_port
-from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
 
 
@@ -96,7 +95,7 @@ def choose_ports(asked: dict[str, int | None], tell: Callable[[str], None]) -> d
 
 
 def _modification_times(workspace: Workspace) -> list[int]:
-    """When each study and ledger last changed. A daily run may learn a symbol's kind, which moves the schedule."""
+    """When each study and ledger last changed. A daily run may learn a symbol's kind or hours, and so its schedule."""
     files = [*workspace.study_files(), *sorted(workspace.root.glob("studies/*/ledger.sqlite"))]
     return [file.stat().st_mtime_ns for file in files]
 
@@ -112,6 +111,9 @@ def _deploy_changes(workspace: Workspace, deployed: object, env: dict[str, str],
         run_prefect(workspace, env, "deploy", "--all", "--prefect-file", str(file))
         names = ", ".join(study.parent.name for study in workspace.study_files())
         tell(f"Deployed daily, train and backtest for: {names}")
+        schedules = ((one["name"], own) for one in wanted["deployments"] for own in one.get("schedules", ()))
+        if idle := [name for name, schedule in schedules if schedule.get("rrule") == NEVER]:
+            tell(f"Daily is not scheduled for: {', '.join(idle)}. It needs a run on bars of 15 minutes or more.")
     return wanted
 
 
@@ -126,27 +128,13 @@ def pool_name(workspace: Workspace) -> str:
     return f"nextbar-{workspace.id[:8]}"
 
 
-def daily_time(workspace: Workspace, study: Study) -> tuple[time, str]:
-    """The daily run's time and zone: the study's, or by default when the last of its Yahoo symbols has its bar."""
-    chosen = study.daily_at, study.timezone
-    if not study.symbols or chosen != (Study().daily_at, Study().timezone):
-        return chosen
-    import pandas as pd
-
-    from nextbar.data.yahoo import cached_instruments
-
-    today = pd.Timestamp.now().normalize()
-    times = [one.ready_at(today) for one in sorted(cached_instruments(study.symbols, workspace.cache / "yahoo"))]
-    return (max(times).time(), str(max(times).tz)) if times else chosen
-
-
 def workspace_deployments(workspace: Workspace) -> dict[str, Any]:
     """Fill in prefect.yaml once for each study in the workspace."""
     template = yaml.safe_load(template_path().read_bytes())
     deployments = []
     for file in workspace.study_files():
         study, name = read_study(file), file.parent.name
-        at, timezone = daily_time(workspace, study)
+        timing, parameters = daily_schedule(workspace, study)
         # Copy through JSON: deepcopy would keep YAML's aliased entries shared.
         for deployment in json.loads(json.dumps(template["deployments"])):
             deployment["name"] = deployment["parameters"]["name"] = name
@@ -156,7 +144,9 @@ def workspace_deployments(workspace: Workspace) -> dict[str, Any]:
             for schedule in deployment.get("schedules", ()):
                 schedule["timezone"] = study.timezone
                 if schedule["slug"] == "after-the-close":
-                    schedule |= {"cron": f"{at.minute} {at.hour} * * *", "timezone": timezone}
+                    del schedule["cron"]
+                    schedule |= timing
+                    deployment["parameters"] |= parameters
             deployments.append(deployment)
     return template | {"deployments": deployments}
 

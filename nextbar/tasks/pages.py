@@ -121,7 +121,8 @@ def backtest_page(
 def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
     """Published even on a day with no forecasts, so that a successful run always says what it did."""
     tracker, day, count = registry.tracker, record.day, len(record.forecasts)
-    sentences, links = [f"{day.date:%F}. {record.message}"], {"The study's runs": tracker.link()}
+    when = study.timeline.text(day.date)
+    sentences, links = [f"{when}. {record.message}"], {"The study's runs": tracker.link()}
     if record.absent:
         sentences.append(f"There is no forecast for {some(record.absent)}.")
     if version := record.version or registry.holder():
@@ -131,8 +132,7 @@ def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
     ranked = record.forecasts.sort_values("probability", ascending=False, kind="stable")
     publish_page(
         f"{tracker.name}-daily",
-        f"{tracker.name} {day.date:%F}: "
-        + (f"{day.skipped}, nothing added" if day.skipped else f"{count:,} forecasts"),
+        f"{tracker.name} {when}: " + (f"{day.skipped}, nothing added" if day.skipped else f"{count:,} forecasts"),
         sentences,
         links,
         [

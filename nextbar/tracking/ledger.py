@@ -112,6 +112,10 @@ class Ledger:
         table = rows[rows.pop("counts")].reset_index(drop=True)
         return table.merge(self._query("SELECT * FROM every_definition"), how="left") if with_definitions else table
 
+    def definitions(self) -> dict[str, str]:
+        """For each line, the definition of one of its versions."""
+        return dict(self._query("SELECT line, definition FROM every_definition").itertuples(index=False))
+
     def latest(self, line: str, since: pd.Timestamp) -> pd.DataFrame:
         """The forecasts from a date on, each as last revised, even if that was too late to count."""
         table = self._query(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -52,6 +52,7 @@ class VersionRecord(BaseModel):
     model: str = Field(validation_alias="kind", serialization_alias="kind")
     model_setting: str  # how a study's `models` names it
     data_end: date
+    last_close: datetime | None = None  # in UTC, of its last intraday bar, whose session is `data_end`
     lineage: int = 0  # rises when the study turns to other symbols
     study_run: str
     data_hash: str
@@ -76,7 +77,8 @@ class VersionRecord(BaseModel):
         return f"The probability that {what}.{usual}"
 
     def tags(self) -> dict[str, str]:
-        values = self.model_dump(by_alias=True, exclude={"event", "base_rate", "role", "reason", "crowned_at"})
+        later = {"event", "base_rate", "role", "reason", "crowned_at"}
+        values = self.model_dump(by_alias=True, exclude=later if self.last_close else {*later, "last_close"})
         return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
 
 
@@ -93,7 +95,8 @@ class Version:
 
     @property
     def data_end(self) -> pd.Timestamp:
-        return pd.Timestamp(self.record.data_end)
+        """The `date` of the last bar that it was trained on."""
+        return pd.Timestamp(self.record.last_close or self.record.data_end)
 
 
 class Registry:

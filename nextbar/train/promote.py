@@ -12,6 +12,7 @@ from nextbar.errors import NextbarError, some
 from nextbar.models.forecaster import Forecaster
 from nextbar.study.inputs import UniverseSettings
 from nextbar.study.settings import Study
+from nextbar.study.timeline import session_dates
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
 from nextbar.tracking.registry import DamagedVersion, Registry, Role, Version, VersionRecord
 from nextbar.train.artifacts import PREDICTIONS, Provenance
@@ -51,7 +52,8 @@ def decide_roles(
     if not refit_of and (reason := _other_symbols(registry, champion, result)):
         return [Decision(selected, "champion", reason, lineage + 1)]
     if data_end < champion.data_end or (refit_of and refit_of != champion):
-        reason = f"Its data ends before that of the champion, version {champion.number} ({champion.data_end:%F})."
+        end = plan.study.timeline.text(champion.data_end)
+        reason = f"Its data ends before that of the champion, version {champion.number} ({end})."
         return [Decision(first, "replay", reason, lineage)]
     if is_retrain and (reason := _lost_symbols(registry, champion, result)):
         return [Decision(first, "challenger", reason, lineage)]
@@ -157,10 +159,12 @@ def register(
     name, comparison = decision.model, result.comparison
     row, verdict = comparison.leaderboard.set_index("name").loc[name], comparison.verdict
     is_selected = name == comparison.selected
+    data, last_bar = result.ready.data, result.ready.dataset.keys["date"].iloc[-1]
     record = VersionRecord(
         model=name,
         model_setting=result.ready.plan.model(name).key,
-        data_end=result.ready.dataset.keys["date"].iloc[-1].date(),
+        data_end=session_dates(data.bars)[data.bars["date"] == last_bar].max().date(),
+        last_close=last_bar if data.timeline.is_intraday else None,
         lineage=decision.lineage,
         study_run=provenance.run_id,
         data_hash=provenance.read.bars,

@@ -11,6 +11,7 @@ from nextbar.errors import InputError, some
 from nextbar.features.drift import Drift
 from nextbar.study.inputs import TableSettings
 from nextbar.study.settings import Study
+from nextbar.study.timeline import DAY, session_dates
 from nextbar.tracking.registry import Registry, Version
 from nextbar.train.artifacts import stored_market
 from nextbar.train.plan import Plan
@@ -38,17 +39,21 @@ def retrain_reason(
 
     Age counts from the latest training and not from the champion's, so that a rollback is not undone the next day.
     A training that was killed before all its versions had their roles does not count, and so is tried again.
+    With intraday bars, age counts the sessions that are over: those up to the study's `end`.
     """
     cut_short = {one.record.study_run for one in versions if not one.record.role}
     finished = [one.data_end for one in versions if one.data_end <= day and one.record.study_run not in cut_short]
     if not finished:
         return "The last training was cut short."
     trained = max(finished)
-    age = bars.loc[bars["date"] > trained, "date"].nunique()
-    if age >= study.timeline.bars(study.retrain_after):
-        return f"The latest model is {age} dates old."
+    later, timeline, unit = session_dates(bars)[bars["date"] > trained], study.timeline, "dates"
+    if timeline.is_intraday:
+        later, timeline, unit = later[later <= pd.Timestamp(study.end or day)], DAY, "sessions"
+    age = later.nunique()
+    if age >= timeline.bars(study.retrain_after):
+        return f"The latest model is {age} {unit} old."
     drifted = [one.feature for one in drift if one.drifted]
-    if len(drifted) >= DRIFTED_FEATURES and age >= study.timeline.bars(DRIFT_REST_DAYS):
+    if len(drifted) >= DRIFTED_FEATURES and age >= timeline.bars(DRIFT_REST_DAYS):
         return f"These features have drifted: {some(drifted)}."
     return None
 
@@ -67,7 +72,7 @@ def retrainings(registry: Registry, study: Study) -> list[Training]:
             continue
         if key in map(widened.model_key, widened.models):
             return [Training(widened, is_retrain=True)]
-    if study.end and pd.Timestamp(study.end) < champion.data_end:
+    if study.end and study.end < champion.record.data_end:
         return [Training(plan)]
     own = Plan.from_study(as_read_today(registry.card(champion).study, study), sources=registry.sources(champion))
     return [Training(own, refit_of=champion, is_retrain=True), Training(plan, is_retrain=True)]

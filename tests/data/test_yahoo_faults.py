@@ -114,7 +114,7 @@ def test_a_cache_file_with_no_kind_is_fetched_again(yahoo, load, tmp_path):
     load("AAA")
     history.write_history(tmp_path, "AAA", replace(history.read_history(tmp_path, "AAA"), kind=""))
     assert load("AAA", end=date(2000, 2, 1)).kinds == {"AAA": "MUTUALFUND"}
-    assert [one.kind for one in download.cached_instruments(["AAA", "BBB"], tmp_path)] == ["MUTUALFUND"]
+    assert [one.kind for one in download.cached_instruments(["AAA", "BBB"], tmp_path).values()] == ["MUTUALFUND"]
 
 
 @pytest.mark.parametrize("part", ["_session", "cache_get"])

@@ -87,10 +87,13 @@ def load_yahoo(
     return _assemble({symbol: outcomes[symbol] for symbol in names}, start, end, notes, limits)
 
 
-def cached_instruments(symbols: Sequence[str], cache: Path) -> set[Instrument]:
+def cached_instruments(
+    symbols: Sequence[str], cache: Path, bar_length: pd.Timedelta | None = None
+) -> dict[str, Instrument]:
     """The kinds and time zones of these symbols, from the cache alone. No request is made."""
-    histories = (read_history(cache, symbol) for symbol in symbols)
-    return {Instrument(history.kind, history.timezone) for history in histories if history}
+    folder = cache / limits_for(bar_length).interval if bar_length else cache
+    histories = ((symbol, read_history(folder, symbol)) for symbol in symbols)
+    return {symbol: Instrument(history.kind, history.timezone) for symbol, history in histories if history}
 
 
 def _earliest() -> date:
