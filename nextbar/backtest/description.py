@@ -74,9 +74,8 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
             sentences.append(f"Positions are rounded down to whole lots of {size}, and the rest stays in cash.")
     else:
         sentences.append("There is no price impact.")
-    if (settings.spread or settings.capital) and book.traded.any():
-        paid = book.charges.of(book.traded).sum() / np.abs(book.traded).sum()
-        sentences.append(f"In all, trades paid {paid * BASIS_POINTS:,.1f} basis points on average.")
+    if (settings.spread or settings.capital) and (paid := paid_bps(book)) is not None:
+        sentences.append(f"In all, trades paid {paid:,.1f} basis points on average.")
     if settings.strategy not in ("long_flat", "long_top"):
         sentences.append(f"Shorts pay {settings.borrow_bps:g} basis points a year to borrow.")
     if rate := settings.cash_rate:
@@ -85,6 +84,13 @@ def describe_costs(settings: BacktestSettings, book: Book) -> str:
     else:
         sentences.append("Cash earns nothing, and there is no tax.")
     return " ".join(sentences)
+
+
+def paid_bps(book: Book) -> float | None:
+    """The costs of all trades over their value, in basis points. None if nothing was traded."""
+    if not (value := book.turned_over().sum()):
+        return None
+    return float((book.charges.of(book.traded).sum() + book.exits["cost"].sum()) / value * BASIS_POINTS)
 
 
 def _rule(settings: BacktestSettings) -> str:

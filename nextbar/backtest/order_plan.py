@@ -45,6 +45,11 @@ class OrderPlan:
     def run(self, **other_costs: float) -> Book:
         return trade(self.grid, self.orders, replace(self.costs, **other_costs))  # type: ignore[arg-type]
 
+    def run_without_costs(self) -> Book:
+        """Lots and the participation cap still apply."""
+        free = replace(self.costs, cost_bps=0, borrow_bps=0, half_spread=None, impact=None)
+        return trade(self.grid, self.orders, free)
+
     def run_a_day_late(self) -> Book:
         late = _at_next_bar(self.grid, self.orders)
         if late.exits:

@@ -96,6 +96,8 @@ class Backtest:
       benchmark_max_drawdown.
     - `by_symbol`: symbol, profit (after costs; sums to the total return, less interest), costs, trades, sharpe,
       turnover, exposure, hit_rate, and its part in buy and hold: benchmark_profit, benchmark_sharpe.
+    - `by_sector`: sector, symbols (the most on one date), the mean weights long, short (positive) and net, and
+      `sectors.by_sector`'s bet, on average and as last_bet. Empty if the data has no sectors.
     - `capacity`: capital, sharpe, cagr, turnover, exposure, for several sizes of account. Empty without `capital`.
     """
 
@@ -111,6 +113,8 @@ class Backtest:
     benchmark: Statistics  # cash has a Sharpe ratio of 0
     holding: Statistics  # equal-weight buy and hold, whatever the benchmark
     day_late: Statistics  # the strategy, had every order filled one bar later
+    before_costs: Statistics  # the strategy, had trading and borrowing been free
+    paid_bps: float | None  # what trades paid on average, with spread and price impact. None if there were none
     period_sharpe: float | None  # not annualised: what the deflated Sharpe ratio reads
     sharpe_interval: Interval | None
     gap_interval: Interval | None  # of the strategy's Sharpe ratio minus the benchmark's
@@ -124,6 +128,7 @@ class Backtest:
     trades: pd.DataFrame
     by_year: pd.DataFrame
     by_symbol: pd.DataFrame
+    by_sector: pd.DataFrame
     capacity: pd.DataFrame
     shape: BookShape
     description: str  # the strategy and its real book, in plain sentences
@@ -162,6 +167,7 @@ class ProfitVerdict:
         p_value: How often luck alone gives the best of `trials` this lead. None if it cannot be judged.
         benchmark: "buy and hold", "cash" or a symbol.
         survivors_only: True if the symbols are survivors. `profitable` and `p_value` then allow for that.
+        untraded: How many of the `trials` are models that were compared on these dates, but never traded.
     """
 
     profitable: bool
@@ -171,3 +177,4 @@ class ProfitVerdict:
     p_value: float | None = None
     benchmark: str = "buy and hold"
     survivors_only: bool = False
+    untraded: int = 0

@@ -9,13 +9,21 @@ import pandas as pd
 from nextbar.backtest import performance
 from nextbar.backtest.account import Book, Costs
 from nextbar.backtest.attribution import attribute
-from nextbar.backtest.description import book_notes, delisting_notes, describe_costs, describe_strategy, fills_used
+from nextbar.backtest.description import (
+    book_notes,
+    delisting_notes,
+    describe_costs,
+    describe_strategy,
+    fills_used,
+    paid_bps,
+)
 from nextbar.backtest.factor_returns import FactorReturns, read_factor_returns, regress_on_factors
 from nextbar.backtest.market import Market, lay_signals
 from nextbar.backtest.neutral import neutral_to
 from nextbar.backtest.order_plan import OrderPlan, hold, plan_orders
 from nextbar.backtest.performance import overfitting_probability, sharpe_intervals
 from nextbar.backtest.results import Backtest, BookShape, Hindsight, Sweep
+from nextbar.backtest.sectors import by_sector
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
 from nextbar.features.feature_set import FeatureSet
@@ -118,6 +126,8 @@ def analyse(
         benchmark=benchmark_statistics,
         holding=performance.measure(holding, periods, reference),
         day_late=performance.measure(plan.run_a_day_late(), periods, reference),
+        before_costs=performance.measure(plan.run_without_costs(), periods, reference),
+        paid_bps=paid_bps(book),
         period_sharpe=performance.period_sharpe(book.excess_returns[1:]),
         sharpe_interval=sharpe_interval,
         gap_interval=gap_interval,
@@ -138,6 +148,7 @@ def analyse(
         ),
         by_year=performance.by_year(book, benchmark, reference, periods),
         by_symbol=performance.by_symbol(book, holding, periods),
+        by_sector=by_sector(market, book, plan.listed),
         capacity=_capacity(plan, book),
         positions=book.positions(),
         trades=book.trades(),

@@ -1,6 +1,6 @@
 """Figures that explain a fitted model. Each is chosen by the estimator's class, so users' own models get them too."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from nextbar.errors import counted
 from nextbar.models.scores import raw_scores
-from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Chart, Scale, bars, percent, shorten
-from nextbar.report.sheet import CENTRE, MARGIN, WIDTH, Drawing, Sheet
+from nextbar.report.chart import BLUE, GREY, INK, ORANGE, Axis, Bars, Chart, shorten
+from nextbar.report.sheet import MARGIN, WIDTH, Drawing, Sheet
 from nextbar.verdicts.comparison import BASELINE, Comparison
 
 Files = dict[str, Drawing | pd.DataFrame | str]
@@ -51,14 +51,14 @@ def importance_chart(title: str, shuffled: str, table: pd.DataFrame) -> Chart:
     """The fall in AUC from shuffling each `feature` or `group`. Only the settled ranks are drawn in order of size."""
     top = table.head(SHOWN_FEATURES).assign(unclear=lambda rows: ~(rows["low"] > 0))
     top = top.sort_values(["rank", "unclear", shuffled], kind="stable").set_index(shuffled)
-    panel = bars(top["importance"].to_dict(), "AUC lost", lows=top["low"], highs=top["high"])
-    boxes = [replace(box, colour=GREY if grey else BLUE) for box, grey in zip(panel.boxes, top["unclear"], strict=True)]
+    colours = [GREY if unclear else BLUE for unclear in top["unclear"]]
+    panel = Bars.of(top["importance"], Axis("AUC lost"), ".4f", lows=top["low"], highs=top["high"], colours=colours)
     shown = f" The {len(top)} largest estimates are shown." if len(top) < len(table) else ""
     caption = (
         f"{_what_is_settled(shuffled, table)} Bars are the test AUC lost by shuffling each {shuffled}, and are grey "
         f"where the loss may be luck. Lines are 95% intervals that hold for all {len(table):,} together.{shown}"
     )
-    return Chart(title, caption, [replace(panel, boxes=boxes)])
+    return Chart(title, caption, [panel])
 
 
 def _what_is_settled(shuffled: str, table: pd.DataFrame) -> str:
@@ -82,7 +82,7 @@ def features_ic_chart(table: pd.DataFrame, question: str) -> Chart:
         f"The rank correlation of each feature {how}, on the test dates.{which} Lines are 95% intervals, each for one "
         "feature alone: by luck, about one in twenty misses zero. Where intervals overlap, the order is not settled."
     )
-    panel = bars(top["rank_ic"].to_dict(), "Rank IC", lows=top["low"], highs=top["high"])
+    panel = Bars.of(top["rank_ic"], Axis("Rank IC"), ".4f", lows=top["low"], highs=top["high"])
     return Chart("Each feature's own rank IC", caption, [panel])
 
 
@@ -105,16 +105,15 @@ def decision_boundary(subject: Subject) -> Files:
     caption = "The last fold's classifier before calibration, with any other features at their mean. "
     if not split:
         caption += f"It leans to {'yes' if scores.max() > 0 else 'no'} everywhere in this view. "
-    ticks = {float(at): f"{at:+d}" if at else "mean" for at in range(-3, 4)}
-    x, *rest = (Scale(-_REACH, _REACH, ticks, f"{shorten(name)} (standard deviations)") for name in chosen)
+    x, *rest = (Axis(f"{shorten(name)} (standard deviations)", limits=(-_REACH, _REACH)) for name in chosen)
     title, box = f"Decision boundary: {subject.name}", (0.85, 0.55, WIDTH - 0.3, 3.75)
     if not rest:
         sheet = Sheet(title, caption + "Above zero it says yes.", 3.8)
-        axes = sheet.panel(box, x, Scale.over([0, *scores], "Score"))
+        axes = sheet.panel(box, x, Axis("Score"))
         axes.plot(steps, scores, color=BLUE, lw=1.8)
         axes.axhline(0, color=INK, lw=0.8, ls="--")
         return {"decision_boundary.png": sheet}
-    key = [("Leans to no", ORANGE), ("Leans to yes", BLUE)] + [("Boundary", INK)] * bool(split)
+    key = {"Leans to no": ORANGE, "Leans to yes": BLUE} | ({"Boundary": INK} if split else {})
     sheet = Sheet(title, caption + "Darker means more confident.", 3.8, key=key)
     axes = sheet.panel(box, x, rest[0])
     levels = np.linspace(-1, 1, 13) * (np.abs(scores).max() or 1) * 1.001
@@ -132,7 +131,9 @@ def odds_ratios(subject: Subject) -> Files:
     weights = classifier.coef_[0].astype(float)
     table = subject.by_feature("weight", weight=weights, odds_ratio=np.exp(weights))
     caption = "How a rise of one standard deviation multiplies the odds of the event, in the last fold."
-    figure = _top_chart(f"Odds ratios: {subject.name}", caption, table, "odds_ratio", "Odds ratio", centre=1)
+    figure = _top_chart(
+        f"Odds ratios: {subject.name}", caption, table, "odds_ratio", Axis("Odds ratio"), ".3f", centre=1
+    )
     return {"odds_ratios.png": figure, "odds_ratios.csv": table}
 
 
@@ -146,16 +147,16 @@ def class_distributions(subject: Subject) -> Files:
     measured = subject.importance["importance"].notna().any()
     which = "features of largest estimated importance" if measured else "first features"
     caption = f"The {which} as the last fold's model sees them, in standard deviations from the mean."
-    key = [("Before no event", ORANGE), ("Before the event", BLUE)]
+    key = {"Before no event": ORANGE, "Before the event": BLUE}
     sheet = Sheet(f"Features by class: {subject.name}", caption, 1.6 * rows, key=key)
     steps = np.linspace(-_REACH, _REACH, 81)
     for place, feature in enumerate(chosen):
         column = subject.comparison.feature_names.index(feature)
         densities = norm.pdf(steps, means[:, [column]], spreads[:, [column]])
         left, bottom = 0.2 + 2.25 * (place % 3), 0.3 + 1.6 * (rows - 1 - place // 3)
-        x, y = Scale(-_REACH, _REACH, {-2: "-2", 0: "0", 2: "+2"}), Scale(0, 1.05 * densities.max() or 1, {0: ""})
-        axes = sheet.panel((left, bottom, left + 2.05, bottom + 1), x, y, shorten(feature))
-        for density, (_, colour) in zip(densities, key, strict=True):
+        axes = sheet.panel((left, bottom, left + 2.05, bottom + 1), Axis(), Axis(), shorten(feature))
+        axes.set(xticks=[-2, 0, 2], yticks=[])
+        for density, colour in zip(densities, key.values(), strict=True):
             axes.plot(steps, density, color=colour, lw=1.3)
     return {"class_distributions.png": sheet, "class_distributions.csv": table}
 
@@ -167,7 +168,7 @@ def svm_weights(subject: Subject) -> Files:
         return {}
     table = subject.by_feature("weight", weight=classifier.coef_[0])
     caption = "How a rise of one standard deviation moves the score towards yes, in the last fold."
-    figure = _top_chart(f"Weights: {subject.name}", caption, table, "weight", "Weight")
+    figure = _top_chart(f"Weights: {subject.name}", caption, table, "weight", Axis("Weight"), ".4f")
     return {"weights.png": figure, "weights.csv": table}
 
 
@@ -175,9 +176,10 @@ def support_vectors(subject: Subject) -> Files:
     if (share := subject.facts.get("support_vector_share")) is None:
         return {}
     caption = "The last fold's training rows. When nearly all are support vectors, the classes overlap almost entirely."
-    shares = {f"Support vectors {share:.1%}": share, f"Outside margin {1 - share:.1%}": 1 - share}
-    title = f"Support vectors: {subject.name}"
-    return {"support_vectors.png": Chart(title, caption, [bars(shares, "Share of rows", show=percent)])}
+    panel = Bars.of(
+        pd.Series({"Support vectors": share, "Outside margin": 1 - share}), Axis("Share of rows", "percent"), ".1%"
+    )
+    return {"support_vectors.png": Chart(f"Support vectors: {subject.name}", caption, [panel])}
 
 
 def impurity_importance(subject: Subject) -> Files:
@@ -194,7 +196,7 @@ def impurity_importance(subject: Subject) -> Files:
     table = subject.by_feature("importance", importance=shares / (shares.sum() or 1))
     caption = "Measured on the last fold's training rows, where noise also scores. Trust permutation importance first."
     title = f"Impurity importance: {subject.name}"
-    figure = _top_chart(title, caption, table, "importance", "Share of the splits' gain", show=percent)
+    figure = _top_chart(title, caption, table, "importance", Axis("Share of the splits' gain", "percent"), ".1%")
     return {"impurity_importance.png": figure, "impurity_importance.csv": table}
 
 
@@ -210,8 +212,8 @@ def out_of_bag(subject: Subject) -> Files:
         "Out-of-bag rows share dates with the rows that trees were fitted on, so that error can flatter. "
         "It is not used to select a model."
     )
-    labelled = {f"{measure} {value:.1%}": value for measure, value in errors.items()}
-    figure = Chart(f"Out-of-bag error: {subject.name}", caption, [bars(labelled, "Error rate", show=percent)])
+    panel = Bars.of(pd.Series(errors), Axis("Error rate", "percent"), ".1%")
+    figure = Chart(f"Out-of-bag error: {subject.name}", caption, [panel])
     return {"out_of_bag.png": figure, "out_of_bag.csv": pd.DataFrame(errors.items(), columns=["measure", "error"])}
 
 
@@ -219,10 +221,12 @@ def _is_sgd(classifier: Any, *losses: str) -> bool:
     return isinstance(classifier, SGDClassifier) and classifier.loss in losses
 
 
-def _top_chart(title: str, caption: str, table: pd.DataFrame, column: str, axis: str, **options: Any) -> Chart:
-    """A bar of `column` for each of the table's first features. `options` are those of `bars`."""
-    top = dict(table.set_index("feature")[column].head(SHOWN_FEATURES).items())
-    return Chart(title, f"{caption} {_top_note(table)}", [bars(top, axis, **options)])
+def _top_chart(
+    title: str, caption: str, table: pd.DataFrame, column: str, axis: Axis, form: str, centre: float = 0
+) -> Chart:
+    """A bar of `column` for each of the table's first features."""
+    top = table.set_index("feature")[column].head(SHOWN_FEATURES)
+    return Chart(title, f"{caption} {_top_note(table)}", [Bars.of(top, axis, form, centre=centre)])
 
 
 def _top_note(table: pd.DataFrame) -> str:
@@ -271,7 +275,7 @@ def tree(subject: Subject) -> Files:
         for offset, line in zip(
             (0.15, 0, -0.15), (*rule, f"{ups[node]:.1%} yes, {shares[node]:.0%} of rows"), strict=True
         ):
-            sheet.write(x, y + offset, line, size=8, align=CENTRE)
+            sheet.write(x, y + offset, line, size=8, ha="center")
     return {"tree.png": sheet}
 
 

@@ -20,7 +20,7 @@ from nextbar.report import skill
 from nextbar.report.chart import BLUE, CHARTS, GREY, MUTED, ORANGE, PALETTE, Chart, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.explanations import EXPLANATIONS, Files, Subject, features_ic_chart, importance_chart
-from nextbar.report.sheet import CENTRE, MARGIN, Drawing, Sheet, on_sheet
+from nextbar.report.sheet import MARGIN, Drawing, Sheet, on_sheet
 from nextbar.report.skill import Curves, factor_charts
 from nextbar.report.summary import label_outcome
 from nextbar.verdicts.comparison import BASELINE, Comparison
@@ -28,6 +28,8 @@ from nextbar.verdicts.factors import FactorAnalysis
 
 # Each model's curves, cached: several figures show them, and computing them sorts every row.
 _CURVES: WeakKeyDictionary[Comparison, dict[str, Curves]] = WeakKeyDictionary()
+# The PNG of each chart, by its JSON: the selected model's charts are logged with the model and with the run.
+_PNGS: WeakKeyDictionary[Comparison, dict[bytes, bytes]] = WeakKeyDictionary()
 
 
 def plot(
@@ -57,7 +59,7 @@ def plot_backtest(backtest: Backtest, name: str = "equity") -> Figure:
 
 def model_artifacts(comparison: Comparison, name: str, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
     """The files to log for one fitted model or the baseline. `not_explained.txt` lists any explanation that failed."""
-    return _encoded(_model_files(comparison, name, factors), _event_caption(comparison))
+    return _encoded(_model_files(comparison, name, factors), comparison)
 
 
 def run_artifacts(comparison: Comparison, *, factors: FactorAnalysis | None = None) -> dict[str, bytes]:
@@ -66,11 +68,11 @@ def run_artifacts(comparison: Comparison, *, factors: FactorAnalysis | None = No
     by_model = {name: _model_charts(comparison, _trace(comparison, name), factors) for name in comparison.fits}
     shown = {f"{name}.png": chart for name, chart in (by_model[comparison.selected] | overview).items()}
     stored = to_json(Diagnostics(overview, by_model), inf_nan_mode="strings")
-    return _encoded(shown, _event_caption(comparison)) | {CHARTS: stored}
+    return _encoded(shown, comparison) | {CHARTS: stored}
 
 
 def backtest_artifacts(backtest: Backtest) -> dict[str, bytes]:
-    return _encoded({f"{name}.png": drawing for name, drawing in _backtest_drawings(backtest).items()})
+    return {f"{name}.png": on_sheet(drawing).png() for name, drawing in _backtest_drawings(backtest).items()}
 
 
 def _overview(comparison: Comparison) -> dict[str, Chart]:
@@ -99,7 +101,8 @@ def _model_charts(comparison: Comparison, trace: skill.Trace, factors: FactorAna
             )
         if len(groups := comparison.group_importance(name)):
             charts["group_importance"] = importance_chart(f"Importance by group: {name}", "group", groups)
-    return charts | (factor_charts(name, factors.tables(name)) if factors else {})
+    moment = "bar" if comparison.label.study.timeline.is_intraday else "date"
+    return charts | (factor_charts(name, factors.tables(name), moment) if factors else {})
 
 
 def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | None) -> Files:
@@ -110,11 +113,12 @@ def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | No
         files |= {f"factor_{stem}.csv": table for stem, table in factors.tables(name).items()}
     files["confusion_matrix.png"] = skill.confusion_matrix(name, confusion(labels, probabilities))
     if name in comparison.fits:
-        by_year = auc_by(comparison.rows["date"][known].dt.year, labels, probabilities)
+        years = comparison.rows["date"][known].dt.year
+        by_year = auc_by(years, labels, probabilities)
         by_symbol = auc_by(comparison.rows["symbol"][known], labels, probabilities)
         files |= {
             "thresholds.png": skill.thresholds(name, trace.curves),
-            "auc_by_year.png": skill.auc_by_year(name, by_year),
+            "auc_by_year.png": skill.auc_by_year(name, by_year, years.value_counts()),
             "auc_by_year.csv": by_year.rename_axis("year").reset_index(name="auc"),
             "auc_by_symbol.png": skill.auc_by_symbol(name, by_symbol),
             "auc_by_symbol.csv": by_symbol.rename_axis("symbol").reset_index(name="auc"),
@@ -163,7 +167,7 @@ def _monthly_table(months: pd.DataFrame) -> Sheet:
     sheet = Sheet("Monthly returns", "In percent, after costs.", 0.35 + 0.23 * len(months))
     largest = months.drop(columns="year").abs().max(axis=None) or 1
     for column, heading in enumerate([*month_abbr[1:], "Year"]):
-        sheet.write(0.85 + 0.48 * column, sheet.height - 0.1, heading, size=8.5, colour=MUTED, align=CENTRE)
+        sheet.write(0.85 + 0.48 * column, sheet.height - 0.1, heading, size=8.5, colour=MUTED, ha="center")
     for row, (year, returns) in enumerate(months.iterrows()):
         y = sheet.height - 0.33 - 0.23 * row
         sheet.write(MARGIN, y, str(year), size=8.5, colour=MUTED)
@@ -171,7 +175,7 @@ def _monthly_table(months: pd.DataFrame) -> Sheet:
             if not np.isnan(value):
                 x = 0.85 + 0.48 * column
                 sheet.tile(x, y, 0.46, 0.21, ORANGE if value < 0 else BLUE, min(abs(value) / largest, 1))
-                sheet.write(x, y, f"{100 * value:z.1f}", size=8, align=CENTRE, bold=column == 12)
+                sheet.write(x, y, f"{100 * value:z.1f}", size=8, ha="center", bold=column == 12)
     return sheet
 
 
@@ -186,9 +190,15 @@ def _event_caption(comparison: Comparison) -> str:
     return f"The event: {label_outcome(comparison.label)}."
 
 
-def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], note: str = "") -> dict[str, bytes]:
+def _encoded(files: Mapping[str, Drawing | pd.DataFrame | str], comparison: Comparison) -> dict[str, bytes]:
+    note, drawn = _event_caption(comparison), _PNGS.setdefault(comparison, {})
+
     def encode(content: Drawing | pd.DataFrame | str) -> bytes:
-        if isinstance(content, Drawing):
+        if isinstance(content, Chart):
+            if (key := to_json(content)) not in drawn:
+                drawn[key] = on_sheet(content, note).png()
+            return drawn[key]
+        if isinstance(content, Sheet):
             return on_sheet(content, note).png()
         return (content if isinstance(content, str) else csv_text(content)).encode()
 

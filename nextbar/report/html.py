@@ -1,37 +1,48 @@
-"""The report, as one HTML file with no script, and short HTML views for notebooks.
+"""The report, as one HTML file that needs no network, and short HTML views for notebooks.
 
-A chart's lines and bars are SVG paths. Its text is HTML, which keeps its size on a phone and uses the reader's fonts.
+ECharts draws the charts in the browser. The library and the charts' data are gzipped into the page, since every run
+stores a report. The page's content security policy lets only the library and `charts.js` run, and nothing load.
 """
 
 import base64
+import gzip
+import hashlib
+import json
+import math
 from calendar import month_abbr
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import is_dataclass
+from datetime import date
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import TypeAdapter
 
 from nextbar.backtest.results import Backtest, ProfitVerdict, Sweep
 from nextbar.errors import some
 from nextbar.output.formats import records
-from nextbar.report.chart import CHARTS, Box, Chart, Diagnostics, Line, Panel
+from nextbar.report import trading
+from nextbar.report.chart import CHARTS, Chart, Diagnostics
 from nextbar.report.equity import backtest_charts, monthly_returns
 from nextbar.report.summary import RunSummary
+from nextbar.study.timeline import timeline_of
+from nextbar.verdicts.bootstrap import LEVEL
+from nextbar.verdicts.wording import STATISTICS
 
 if TYPE_CHECKING:
     from nextbar.verdicts.comparison import Comparison
 
-# A run stored by 0.1.0 has no charts.json, so its reports show these PNGs instead.
-_PICTURES = ("auc_intervals", "roc", "reliability", "importance")
-SIDE = 1000  # of the SVG square that holds a panel. The page stretches it to any width.
-MOST_POINTS = 1600  # in one SVG line
+# For a run stored by 0.1.0 or 0.2.0, a report shows its PNGs. All but these are of the selected model alone.
+_PICTURES_OF_ALL_MODELS = ("auc_intervals", "roc", "reliability", "features_ic")
 
 
 def run_report(summary: RunSummary, figures: Mapping[str, bytes]) -> str:
     """A training run's report. `figures` are the run's artifacts, by file name."""
-    charts = _diagnostics(figures, summary.selected, with_rivals=True)
-    return _render("run.html", run=summary, charts=charts, model=summary.selected)
+    charts = _diagnostics(figures, summary, summary.selected, with_rivals=True)
+    return _page("run.html", summary, charts, model=summary.selected, run_folder="")
 
 
 def backtest_report(
@@ -46,11 +57,18 @@ def backtest_report(
     """`figures` are the training run's artifacts. `model` is the one that the sweep's best trial traded."""
     backtest = sweep.backtest
     months = monthly_returns(backtest.equity)
-    return _render(
+    shared, differences = trading.differences(sweep.table)
+    return _page(
         "backtest.html",
-        run=summary,
+        summary,
+        _diagnostics(figures, summary, model, with_rivals=False) | backtest_charts(backtest),
         run_id=run_id,
-        charts=_diagnostics(figures, model, with_rivals=False) | backtest_charts(backtest),
+        run_folder=f"../{summary.run_id}/",
+        costs=trading.CostTotals.of(backtest),
+        holdings=trading.largest_holdings(backtest),
+        sectors=records(backtest.by_sector.sort_values("bet", ascending=False, kind="stable")),
+        counting=trading.how_trials_count(sweep.table, verdict),
+        shared=shared,
         sweep=sweep,
         backtest=backtest,
         profit=verdict,
@@ -60,7 +78,9 @@ def backtest_report(
         widest_month=months.drop(columns="year").abs().max(axis=None) or 1,
         years=records(backtest.by_year),
         symbols=records(backtest.by_symbol.sort_values("profit", ascending=False, kind="stable")),
-        trials=records(sweep.table.sort_values("sharpe", ascending=False, kind="stable")),
+        trials=records(
+            sweep.table.assign(differences=differences).sort_values("sharpe", ascending=False, kind="stable")
+        ),
     )
 
 
@@ -79,12 +99,55 @@ def backtest_view(backtest: Backtest, verdict: ProfitVerdict) -> str:
     return _render("backtest_view.html", backtest=backtest, profit=verdict)
 
 
-def _diagnostics(figures: Mapping[str, bytes], model: str, *, with_rivals: bool) -> dict[str, Chart | bytes]:
+def _diagnostics(
+    figures: Mapping[str, bytes], run: RunSummary, model: str, *, with_rivals: bool
+) -> dict[str, Chart | bytes]:
     if CHARTS not in figures:
-        return {name: figures[f"{name}.png"] for name in _PICTURES if f"{name}.png" in figures}
+        pictures = {file.removesuffix(".png"): content for file, content in figures.items() if file.endswith(".png")}
+        return {name: one for name, one in pictures.items() if model == run.selected or name in _PICTURES_OF_ALL_MODELS}
     stored = TypeAdapter(Diagnostics).validate_json(figures[CHARTS])
     own = stored.models[model]
     return {**own, **stored.overview} if with_rivals else {**stored.overview, **own}
+
+
+def _page(template: str, run: RunSummary, charts: Mapping[str, Chart | bytes], **values: object) -> str:
+    drawn = {name: chart for name, chart in charts.items() if isinstance(chart, Chart)}
+    data = _packed(json.dumps(_for_script(drawn), separators=(",", ":")))
+    timeline = timeline_of(run.interval)
+
+    def when(moment: date | None) -> str:
+        return timeline.text(pd.Timestamp(moment)) if moment else ""
+
+    return _render(
+        template, run=run, charts=charts, chart_data=data, when=when, timeline=timeline, **_scripts(), **values
+    )
+
+
+@cache
+def _scripts() -> dict[str, str]:
+    folder = files("nextbar.report")
+    library = (folder / "echarts" / "echarts.common.min.js").read_text(encoding="utf-8")
+    own = (folder / "templates" / "charts.js").read_text(encoding="utf-8")
+    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in (library, own))
+    allowed = " ".join(f"'sha256-{digest}'" for digest in digests)
+    return {"chart_library": _packed(library), "chart_script": own, "allowed_scripts": allowed}
+
+
+def _packed(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def _for_script(value: Any, field: str = "") -> Any:
+    """Charts as JSON values, with null for NaN. Numbers keep five digits, except `x`, which may be an instant."""
+    if isinstance(value, float):
+        return float(f"{value:.{11 if field == 'x' else 5}g}") if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_for_script(one, field) for one in value]
+    if is_dataclass(value) or isinstance(value, dict):
+        return {
+            name: _for_script(one, name) for name, one in (value if isinstance(value, dict) else vars(value)).items()
+        }
+    return value
 
 
 def _render(template: str, **values: object) -> str:
@@ -96,41 +159,6 @@ def _format_number(value: float | None, form: str, sign: str = "") -> str:
     return "–" if value is None else format(value, f"{sign}z,{form}").replace("-", "−")
 
 
-def line_path(line: Line, panel: Panel, *, dots: bool = False) -> str:
-    """The SVG path of a line. With `dots`, each point is a zero-length stroke, which round caps draw as a dot."""
-    xs, ys = _svg_coordinates(panel, line.x, line.y)
-    steps, drawing = [], False
-    for at in _points_to_draw(ys):
-        if known := bool(np.isfinite(xs[at] + ys[at])):
-            steps.append(f"{'L' if drawing and not dots else 'M'}{xs[at]:.1f} {ys[at]:.1f}{'h0' * dots}")
-        drawing = known
-    return "".join(steps)
-
-
-def box_path(box: Box, panel: Panel) -> str:
-    (left, right), (bottom, top) = _svg_coordinates(panel, [box.left, box.right], [box.bottom, box.top])
-    return f"M{left:.1f} {bottom:.1f}H{right:.1f}V{top:.1f}H{left:.1f}z"
-
-
-def grid_path(panel: Panel) -> str:
-    xs, ys = _svg_coordinates(panel, list(panel.x.ticks), list(panel.y.ticks))
-    return "".join([*(f"M{x:.1f} 0V{SIDE}" for x in xs), *(f"M0 {y:.1f}H{SIDE}" for y in ys)])
-
-
-def _svg_coordinates(panel: Panel, xs: list[float], ys: list[float]) -> tuple[np.ndarray, np.ndarray]:
-    return SIDE * panel.x.share(xs), SIDE * (1 - panel.y.share(ys))
-
-
-def _points_to_draw(ys: np.ndarray) -> np.ndarray:
-    """The indices to draw. A long line keeps the high and low of each short stretch, so that no crash is hidden."""
-    if len(ys) <= MOST_POINTS:
-        return np.arange(len(ys))
-    stretches = np.array_split(np.arange(len(ys)), MOST_POINTS // 2)
-    # A NaN counts as both the highest and the lowest, so gaps stay too.
-    kept = [stretch[pick(ys[stretch])] for stretch in stretches for pick in (np.argmin, np.argmax)]
-    return np.unique([0, *kept, len(ys) - 1])
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader("nextbar.report"),
     autoescape=True,
@@ -138,7 +166,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(SIDE=SIDE, line_path=line_path, box_path=box_path, grid_path=grid_path)
+_TEMPLATES.globals.update(LEVEL=LEVEL, STATISTICS=STATISTICS)
 _TEMPLATES.tests["picture"] = lambda held: isinstance(held, bytes)
 _TEMPLATES.filters |= {
     "number": lambda value, places=2: _format_number(value, f".{places}f"),
@@ -149,5 +177,6 @@ _TEMPLATES.filters |= {
     "some": some,
     "sentence": lambda text: text[:1].upper() + text[1:],
     "day": lambda when: f"{when:%Y-%m-%d}" if when else "",
+    "from_days": lambda days: f"{pd.Timestamp(round(days * 86_400), unit='s'):%F}",
     "base64": lambda content: base64.b64encode(content).decode(),
 }

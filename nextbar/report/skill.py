@@ -7,22 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from nextbar.report.chart import (
-    BLUE,
-    GREY,
-    INK,
-    MUTED,
-    ORANGE,
-    Chart,
-    Line,
-    Panel,
-    Scale,
-    bars,
-    columns,
-    percent,
-    shorten,
-)
-from nextbar.report.sheet import CENTRE, RIGHT, Drawing, Sheet
+from nextbar.errors import counted
+from nextbar.report.chart import BLUE, INK, MUTED, ORANGE, Axis, Bars, Chart, Line, Lines, shorten
+from nextbar.report.sheet import Drawing, Sheet
 from nextbar.verdicts.factors import ALONE, HELD, MOST_CATEGORIES, QUANTILES
 
 CURVE_POINTS, RELIABILITY_BINS = 200, 10
@@ -81,53 +68,50 @@ class Trace:
     colour: str = BLUE
     highlighted: bool = True
 
-    def line(self, x: np.ndarray, y: np.ndarray, *, dots: bool = False) -> Line:
+    def line(self, name: str, x: np.ndarray, y: np.ndarray, *, dots: bool = False) -> Line:
         style: dict[str, Any] = (
             {"width": 1.9, "dot": 4.5} if self.highlighted else {"width": 1, "dot": 2.5, "opacity": 0.65}
         )
-        return Line.of(x.round(5), y.round(5), self.colour, **style | ({} if dots else {"dot": 0}))
+        return Line.of(name, x.round(5), y.round(5), self.colour, **style | ({} if dots else {"dot": 0}))
 
 
 def roc(title: str, traces: list[Trace]) -> Chart:
     caption = "All folds pooled. A small edge lies close to the diagonal, so the second panel shows the gap to it."
-    key = [(f"{shorten(_short_name(trace.name), 17)}, AUC {trace.auc:.3f}", trace.colour) for trace in traces]
-    x = Scale.unit("False positive rate")
-    whole = [trace.line(trace.curves.false_positive, trace.curves.true_positive) for trace in reversed(traces)]
-    lifts = [trace.line(trace.curves.false_positive, trace.curves.lift) for trace in reversed(traces)]
-    y = Scale.over(np.concatenate([[-0.005, 0.005], *(line.y for line in lifts)]))
+    named = [(f"{_short_name(trace.name)}, AUC {trace.auc:.3f}", trace, trace.curves) for trace in reversed(traces)]
+    whole = [trace.line(name, curves.false_positive, curves.true_positive) for name, trace, curves in named]
+    lifts = [trace.line(name, curves.false_positive, curves.lift) for name, trace, curves in named]
+    x = Axis("False positive rate", limits=(0, 1))
     panels = [
-        Panel(x, Scale.unit(), [*whole, _diagonal(x)], heading="True positive rate"),
-        Panel(x, y, [*lifts, Line.level(x, 0)], heading="True minus false positive rate"),
+        Lines(x, Axis(limits=(0, 1)), whole, "True positive rate", guide="diagonal"),
+        Lines(x, Axis(), lifts, "True minus false positive rate", guide="zero"),
     ]
-    return Chart(title, caption, panels, key, abreast=True)
+    return Chart(title, caption, panels, abreast=True)
 
 
 def reliability(title: str, traces: list[Trace]) -> Chart:
     caption = "A point is about a tenth of the out-of-sample rows. Well-calibrated points lie on the dashed line."
-    key = [(_short_name(trace.name), trace.colour) for trace in traces if len(traces) > 1]
-    said = np.concatenate([trace.curves.predicted for trace in traces])
-    happened = np.concatenate([said, *(trace.curves.observed for trace in traces)])
-    x, y = Scale.over(said, "Probability given", show=percent), Scale.over(happened, show=percent)
-    lines = [trace.line(trace.curves.predicted, trace.curves.observed, dots=True) for trace in reversed(traces)]
-    return Chart(title, caption, [Panel(x, y, [_diagonal(x), *lines], heading="How often the event happened")], key)
+    lines = [
+        trace.line(_short_name(trace.name), trace.curves.predicted, trace.curves.observed, dots=True)
+        for trace in reversed(traces)
+    ]
+    x, y = Axis("Probability given", "percent"), Axis(unit="percent")
+    return Chart(title, caption, [Lines(x, y, lines, "How often the event happened", guide="diagonal")])
 
 
 def thresholds(name: str, curves: Curves) -> Chart:
     caption = "The share of events (true positives) and of other rows (false positives) that lie above a threshold."
     # A few extreme probabilities would squeeze the rest into a sliver.
-    usual = curves.thresholds[2:-2] if len(curves.thresholds) > 100 else curves.thresholds
-    x = Scale.over(usual, "Threshold")
+    usual = slice(2, -2) if len(curves.thresholds) > 100 else slice(None)
+    x, cuts = Axis("Threshold"), curves.thresholds[usual]
     rates = [
-        Line.of(curves.thresholds, curves.false_positive, ORANGE),
-        Line.of(curves.thresholds, curves.true_positive),
+        Line.of("False positive rate", cuts, curves.false_positive[usual], ORANGE),
+        Line.of("True positive rate", cuts, curves.true_positive[usual]),
     ]
-    gap = [Line.level(x, 0), Line.of(curves.thresholds, curves.lift, INK)]
     panels = [
-        Panel(x, Scale.unit(), rates, heading="Rates"),
-        Panel(x, Scale.over([-0.005, 0.005, *curves.lift]), gap, heading="True minus false positive rate"),
+        Lines(x, Axis(limits=(0, 1)), rates, "Rates"),
+        Lines(x, Axis(), [Line.of("", cuts, curves.lift[usual], INK)], "True minus false positive rate", guide="zero"),
     ]
-    key = [("True positive rate", BLUE), ("False positive rate", ORANGE)]
-    return Chart(f"Rates by threshold: {name}", caption, panels, key, abreast=True)
+    return Chart(f"Rates by threshold: {name}", caption, panels, abreast=True)
 
 
 def confusion_matrix(name: str, counts: np.ndarray) -> Sheet:
@@ -139,19 +123,20 @@ def confusion_matrix(name: str, counts: np.ndarray) -> Sheet:
     sheet = Sheet(f"Confusion matrix: {name}", caption, 2.4)
     across, rows = (2.75, 4.85), (1.6, 0.65)
     for x, y, answer, outcome in zip(across, rows, ("no", "yes"), ("Did not happen", "Happened"), strict=True):
-        sheet.write(x, 2.22, f"Said {answer}", size=10, align=CENTRE)
-        sheet.write(1.6, y, outcome, size=10, align=RIGHT)
+        sheet.write(x, 2.22, f"Said {answer}", size=10, ha="center")
+        sheet.write(1.6, y, outcome, size=10, ha="right")
     for (went, said), count in np.ndenumerate(counts):
         x, y = across[said], rows[went]
         sheet.tile(x, y, 2.05, 0.9, BLUE if went == said else ORANGE, count / counts.max())
-        sheet.write(x, y + 0.1, f"{count:,}", size=14, bold=True, align=CENTRE)
-        sheet.write(x, y - 0.18, f"{count / total:.1%}", align=CENTRE)
+        sheet.write(x, y + 0.1, f"{count:,}", size=14, bold=True, ha="center")
+        sheet.write(x, y - 0.18, f"{count / total:.1%}", ha="center")
     return sheet
 
 
-def auc_by_year(name: str, aucs: pd.Series) -> Chart:
+def auc_by_year(name: str, aucs: pd.Series, rows: pd.Series) -> Chart:
     caption = f"Above 0.5 in {(aucs > 0.5).sum()} of {aucs.count()} years. The first and last may be partial."
-    return Chart(f"AUC by year: {name}", caption, [columns(aucs.to_dict(), "AUC", centre=0.5)])
+    panel = Bars.of(aucs, Axis("AUC"), ".3f", counts=(rows[aucs.index], "row"), centre=0.5)
+    return Chart(f"AUC by year: {name}", caption, [panel])
 
 
 def auc_by_symbol(name: str, aucs: pd.Series) -> Drawing:
@@ -162,13 +147,11 @@ def auc_by_symbol(name: str, aucs: pd.Series) -> Drawing:
     if undefined := len(aucs) - len(ranked):
         caption += f" {undefined:,} had only one outcome, and so no AUC."
     if len(aucs) <= _NAMED_SYMBOLS:
-        return Chart(
-            title, caption, [bars(aucs.sort_values(ascending=False, kind="stable").to_dict(), "AUC", centre=0.5)]
-        )
+        panel = Bars.of(aucs.sort_values(ascending=False, kind="stable"), Axis("AUC"), ".3f", centre=0.5)
+        return Chart(title, caption, [panel])
     sheet = Sheet(title, caption, 3.1)
     counts, edges = np.histogram(ranked, min(40, len(aucs) // 3))
-    y = Scale.over([0, max(counts.max(), 5)], "Symbols")
-    axes = sheet.panel((0.85, 0.55, 4.5, 3.0), Scale.over([0.5, *edges], "AUC"), y)
+    axes = sheet.panel((0.85, 0.55, 4.5, 3.0), Axis("AUC"), Axis("Symbols", "count"))
     axes.stairs(counts, edges, fill=True, color=BLUE)
     axes.axvline(0.5, color=INK, lw=0.8, ls="--")
     for top, heading, part in ((2.95, "Highest", ranked.head()), (1.6, "Lowest", ranked.tail())):
@@ -180,18 +163,17 @@ def auc_by_symbol(name: str, aucs: pd.Series) -> Drawing:
 
 def auc_intervals(leaderboard: pd.DataFrame, colours: Mapping[str, str]) -> Chart:
     caption = "Each line is a 95% interval for one model alone. Only the verdict allows for picking the best of them."
-    x = Scale.over([0.5, *leaderboard[["auc", "auc_low", "auc_high"]].to_numpy().ravel()], "AUC (0.5 is chance)")
-    y = Scale.rows([_short_name(name) for name in leaderboard["name"]])
-    lines = [Line.of([0.5, 0.5], [y.low, y.high], INK, width=0.8, dashed=True)]
-    for row, model in enumerate(leaderboard.to_dict("records")):
-        colour = colours[model["name"]]
-        lines.append(Line.of([model["auc_low"], model["auc_high"]], [row, row], colour, width=2))
-        lines.append(Line.of([model["auc"]], [row], colour, dot=6))
-    return Chart("Out-of-sample AUC", caption, [Panel(x, y, lines, height=0.05 + 0.26 * len(leaderboard))])
-
-
-def _diagonal(x: Scale) -> Line:
-    return Line.of([x.low, x.high], [x.low, x.high], INK, width=0.8, dashed=True)
+    panel = Bars.of(
+        leaderboard["auc"].set_axis(leaderboard["name"].map(_short_name)),
+        Axis("AUC"),
+        ".4f",
+        lows=leaderboard["auc_low"],
+        highs=leaderboard["auc_high"],
+        colours=[colours[name] for name in leaderboard["name"]],
+        centre=0.5,
+        as_dots=True,
+    )
+    return Chart("Out-of-sample AUC", f"0.5 is chance. {caption}", [panel])
 
 
 def _short_name(model: str) -> str:
@@ -202,65 +184,64 @@ def _short_name(model: str) -> str:
 _WHISKERS = "Lines are 95% intervals."
 
 
-def factor_charts(model: str, tables: dict[str, pd.DataFrame]) -> dict[str, Chart]:
-    """`tables` are from `FactorAnalysis.tables`."""
+def factor_charts(model: str, tables: dict[str, pd.DataFrame], moment: str) -> dict[str, Chart]:
+    """`tables` are from `FactorAnalysis.tables`. `moment` is what their `dates` count: "date" or "bar"."""
     if "rank_ic" not in tables:
         return {}
-    charts = {"rank_ic": _by_year(model, tables["rank_ic"].iloc[0], tables["by_year"])}
+    charts = {"rank_ic": _by_year(model, tables["rank_ic"].iloc[0], tables["by_year"], moment)}
     if "by_quantile" in tables:
-        charts["quantile_returns"] = _by_quantile(model, tables["by_quantile"])
+        charts["quantile_returns"] = _by_quantile(model, tables["by_quantile"], moment)
     charts["decay"] = _decay(model, tables["decay"])
     if "by_category" in tables:
         table = tables["by_category"].sort_values("rank_ic", ascending=False, kind="stable")
         which = (
             f"each of the {MOST_CATEGORIES} largest categories" if len(table) == MOST_CATEGORIES else "each category"
         )
-        caption = f"Ranking only within {which}. {_WHISKERS}"
-        charts["ic_by_category"] = Chart(f"Rank IC by category: {model}", caption, [_bars(table, "category")])
+        caption = f"Ranking only within {which}, with its usual number of symbols. {_WHISKERS}"
+        panel = _rank_ics(table, "category", (table["symbols"], "symbol"))
+        charts["ic_by_category"] = Chart(f"Rank IC by category: {model}", caption, [panel])
     if "by_liquidity" in tables:
         caption = f"By value traded in the past month. An edge in the least traded costs most to use. {_WHISKERS}"
-        panel = _bars(tables["by_liquidity"], "liquidity")
+        panel = _rank_ics(tables["by_liquidity"], "liquidity")
         charts["ic_by_liquidity"] = Chart(f"Rank IC by liquidity: {model}", caption, [panel])
     return charts
 
 
-def _by_year(model: str, overall: pd.Series, years: pd.DataFrame) -> Chart:
+def _by_year(model: str, overall: pd.Series, years: pd.DataFrame, moment: str) -> Chart:
     interval = f" (95% interval {overall['low']:z.4f} to {overall['high']:z.4f})" if pd.notna(overall["low"]) else ""
     caption = (
-        f"The correlation of a date's scores with its returns, by rank, is {overall['rank_ic']:z.4f} on average"
-        f"{interval}, and above zero in {(years['rank_ic'] > 0).sum()} of {len(years)} years."
+        f"The correlation of a {moment}'s scores with its returns, by rank, is {overall['rank_ic']:z.4f} on average"
+        f"{interval}, and above zero in {(years['rank_ic'] > 0).sum()} of {counted(len(years), 'year')}."
     )
-    panel = columns(years.set_index("year")["rank_ic"].to_dict(), "By year", lows=years["low"], highs=years["high"])
-    return Chart(f"Rank IC: {model}", caption, [panel])
+    return Chart(f"Rank IC: {model}", caption, [_rank_ics(years, "year", (years["dates"], moment))])
 
 
-def _by_quantile(model: str, table: pd.DataFrame) -> Chart:
-    caption = f"Each date's symbols in groups by score, and their later returns before costs. {_WHISKERS}"
+def _by_quantile(model: str, table: pd.DataFrame, moment: str) -> Chart:
+    caption = (
+        f"Each {moment}'s symbols in groups by score, and their return over the horizon, less the mean of all symbols "
+        f"and before costs. {_WHISKERS}"
+    )
     if len(table) < QUANTILES:
         caption += " There are too few symbols or distinct scores for five groups: equal scores share one."
-    panel = columns(
-        table.set_index("quantile")["excess_return"].to_dict(),
-        "Return over the horizon, above the date's mean",
-        "From the lowest scores to the highest",
-        lows=table["low"],
-        highs=table["high"],
-        show=percent,
-    )
+    table = table[::-1]
+    ends = {1: " (lowest)", len(table): " (highest)"} if len(table) > 1 else {}
+    returns = table["excess_return"].set_axis([f"{group}{ends.get(group, '')}" for group in table["quantile"]])
+    panel = Bars.of(returns, Axis("Return above the mean", "percent"), ".3%", lows=table["low"], highs=table["high"])
     return Chart(f"Returns by quantile: {model}", caption, [panel])
 
 
 def _decay(model: str, table: pd.DataFrame) -> Chart:
-    x = Scale(0.3, table["bars"].max() + 0.7, {at: str(at) for at in table["bars"].tolist()}, "Bars after entry")
-    lines, key = [Line.of([x.low, x.high], [0, 0], GREY, width=1)], []
-    for kind, colour in ((HELD, ORANGE), (ALONE, BLUE)):
-        part = table[table["returns"] == kind]
-        lines += [Line.of(part["bars"], part[edge], colour, width=0.7, opacity=0.4) for edge in ("low", "high")]
-        lines.append(Line.of(part["bars"], part["rank_ic"], colour, width=1.8, dot=4))
-        key.append((kind.capitalize(), colour))
-    y = Scale.over([0, *table[["rank_ic", "low", "high"]].to_numpy().ravel()])
+    lines = []
+    for kind, colour in ((ALONE, BLUE), (HELD, ORANGE)):
+        rows, name = table[table["returns"] == kind], kind.capitalize()
+        for edge in ("low", "high"):
+            lines.append(Line.of(name, rows["bars"], rows[edge], colour, width=0.7, opacity=0.4, part=edge))
+        lines.append(Line.of(name, rows["bars"], rows["rank_ic"], colour, width=1.8, dot=4))
     caption = "How long the scores rank returns. A slow decay allows slow trading. Faint lines are 95% intervals."
-    return Chart(f"Decay: {model}", caption, [Panel(x, y, lines, heading="Rank IC", height=2.0)], key)
+    panel = Lines(Axis("Bars after entry", "count"), Axis(), lines, "Rank IC", 2.0, guide="zero")
+    return Chart(f"Decay: {model}", caption, [panel])
 
 
-def _bars(table: pd.DataFrame, by: str) -> Panel:
-    return bars(table.set_index(by)["rank_ic"].to_dict(), "Rank IC", lows=table["low"], highs=table["high"])
+def _rank_ics(table: pd.DataFrame, by: str, counts: tuple[pd.Series, str] | None = None) -> Bars:
+    values = table.set_index(by)["rank_ic"]
+    return Bars.of(values, Axis("Rank IC"), ".4f", lows=table["low"], highs=table["high"], counts=counts)

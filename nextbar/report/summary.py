@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from datetime import date
-from typing import TYPE_CHECKING
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Annotated
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from nextbar.data.loaded import Exclusion
 from nextbar.output.formats import records
@@ -22,6 +22,8 @@ SUMMARY_FORMAT = 2
 MOST_FINDINGS = 200
 # The event of each label in 0.1.0, which did not store it.
 FIRST_EVENTS = {"direction": "rises", "beats_median": "beats the median symbol"}
+# A bar's date, or for an intraday bar the instant at which it closes, in UTC.
+Moment = Annotated[date | datetime, Field(union_mode="left_to_right")]
 
 
 def outcome(event: str, horizon: int, interval: IntervalName) -> str:
@@ -102,7 +104,7 @@ class LiquidityRow(_Record):
 
 class Finding(_Record):
     symbol: str | None
-    date: date | None
+    date: Moment | None
     check: str
     severity: str
     message: str
@@ -123,8 +125,8 @@ class RunSummary(_Record):
     dead_band: float
     folds: int
     symbols: int  # how many have out-of-sample predictions
-    test_start: date
-    last_date: date
+    test_start: Moment
+    last_date: Moment
     first_date: date | None  # the first bar's date
     rows: int  # how many out-of-sample rows have a label
     data_hash: str
@@ -146,6 +148,7 @@ class RunSummary(_Record):
     best_rule: RuleAnswer | None = None
     attributions: dict[str, tuple[StyleRow, ...]] = {}  # by model
     by_liquidity: tuple[LiquidityRow, ...] = ()  # of the selected model
+    has_tables: bool = False
 
     @property
     def outcome(self) -> str:
@@ -204,7 +207,7 @@ def summarise(
         leaderboard=tuple(
             ModelRow(**row, shortcuts=shortcuts.get(row["name"], ())) for row in records(comparison.leaderboard)
         ),
-        findings=tuple(Finding(**row) for row in records(kept)),
+        findings=tuple(Finding(**row) for row in records(kept.astype({"date": object}))),
         finding_counts=tuple(FindingCount(**row) for row in records(by_check.size().reset_index(name="count"))),
         excluded=tuple(excluded),
         notes=tuple(notes),
@@ -215,6 +218,7 @@ def summarise(
         fill=study.fill,
         inputs=tuple(inputs),
         has_universe=study.universe is not None,
+        has_tables=bool(study.tables),
         holdout=study.holdout,
         attributions={
             model: tuple(StyleRow(**row) for row in records(table)) for model, table in comparison.attributions.items()

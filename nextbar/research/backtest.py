@@ -15,6 +15,7 @@ from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
 from nextbar.output.formats import paragraphs, records
 from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write_text
+from nextbar.report.chart import CHARTS
 from nextbar.report.figures import backtest_artifacts
 from nextbar.report.html import backtest_report
 from nextbar.report.summary import RunSummary, open_summary
@@ -63,9 +64,7 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
             f"The run {run_id[:8]} was scored on dates from {study.holdout} on, which the study now seals. "
             "Run the study again, and backtest that run."
         )
-    figures = [
-        file.path for file in tracker.client.list_artifacts(run_id) if file.path.endswith((".png", "charts.json"))
-    ]
+    figures = [file.path for file in tracker.client.list_artifacts(run_id) if file.path.endswith((".png", CHARTS))]
     with tracker.downloaded(run_id, SUMMARY, PREDICTIONS, *figures) as folder:
         return StoredRun(
             open_summary((folder / SUMMARY).read_bytes(), run_id),
@@ -105,16 +104,17 @@ def write_backtest(
         list(pool.map(write_long_csv, (folder / "positions.csv", folder / "trades.csv"), (best.positions, best.trades)))
     if len(best.capacity):
         write_csv(folder / "capacity.csv", best.capacity)
+    if len(best.by_sector):
+        write_csv(folder / "by_sector.csv", best.by_sector)
     write_csv(folder / "attribution.csv", best.attribution.table)
     if (loadings := best.attribution.loadings) is not None:
         write_csv(folder / "factor_loadings.csv", loadings)
     write_csv(folder / "sweep.csv", result.table)
-    figures = backtest_artifacts(best)
-    for name, content in figures.items():
+    for name, content in backtest_artifacts(best).items():
         write_bytes(folder / name, content)
     write_text(
         folder / REPORT,
-        backtest_report(run.summary, run.figures | figures, sweep=result, verdict=verdict, model=model, run_id=run_id),
+        backtest_report(run.summary, run.figures, sweep=result, verdict=verdict, model=model, run_id=run_id),
     )
     source = f"From {best.start:%F} to {best.end:%F}, on the predictions of training run {run.summary.run_id}."
     note = paragraphs(verdict.sentence, best.description, source)

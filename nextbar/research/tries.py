@@ -234,10 +234,10 @@ def allowing_for(verdict: Verdict, own: pd.DataFrame, others: list[pd.DataFrame]
     tries, p_value = 1 + len(others), p_value_all_tries(own, others, seed=seed)
     if p_value is None:
         return replace(verdict, tries=tries)
-    outcome = (
-        "" if not verdict.skill else ", so it stands" if p_value < LEVEL else ", so it may be the luckiest of them"
-    )
-    sentence = f"{verdict.sentence} Allowing for all {tries:,} {what}, p = {p_value:.2g}{outcome}."
+    sentence, outcome = verdict.sentence, ", so it stands" if verdict.skill and p_value < LEVEL else ""
+    if verdict.skill and not outcome:
+        sentence = sentence.replace(". ", f", but it may only be the luckiest of {tries:,} {what}. ", 1)
+    sentence += f" Allowing for all {tries:,} {what}, p = {p_value:.2g}{outcome}."
     return replace(verdict, sentence=sentence, tries=tries, p_value_all_tries=p_value)
 
 

@@ -14,10 +14,12 @@ from nextbar.features.survivorship import Survivors
 from nextbar.models.fitting import tested_scores
 from nextbar.train.prepare import TrainingData
 from nextbar.verdicts.attribution import attribution_table, measure_styles, p_value_beyond, styles_sentence
+from nextbar.verdicts.bootstrap import LEVEL
 from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis, analyse_factors
 from nextbar.verdicts.liquidity import LiquidityEvidence, evidence_by_liquidity
 from nextbar.verdicts.outcomes import Outcomes
+from nextbar.verdicts.wording import with_caution
 
 LIQUIDITY_DAYS = 21
 
@@ -69,7 +71,7 @@ def liquidity_evidence(
 def with_attribution(ready: TrainingData, comparison: Comparison) -> Comparison:
     """Attribute each model's rank IC to styles, and add to the verdict what styles and liquidity say of it."""
     verdict, styles, rows = comparison.verdict, ready.styles, comparison.rows
-    added = [comparison.liquidity.caution if verdict.skill else ""]
+    sentence = with_caution(verdict.sentence, comparison.liquidity.caution if verdict.skill else "")
     if styles and styles.terms:
         scores = {name: spill.spilled(tested_scores(fits)) for name, fits in comparison.fits.items()}
         columns = [column[-len(rows) :] for column in styles.columns]
@@ -81,8 +83,9 @@ def with_attribution(ready: TrainingData, comparison: Comparison) -> Comparison:
         if styles.named:
             selected, beyond, board = comparison.selected, evidence.beyond.mean(), comparison.leaderboard
             p_value = p_value_beyond(evidence, selected, block, fewest_dates, ready.plan.study.seed)
-            added.append(styles_sentence(tables[selected], beyond[selected], p_value, verdict.skill))
+            if verdict.skill and p_value is not None and p_value >= LEVEL:
+                sentence = with_caution(sentence, "No skill is shown beyond known styles.")
+            sentence += f" {styles_sentence(tables[selected], beyond[selected], p_value, verdict.skill)}".rstrip()
             verdict = replace(verdict, p_value_beyond_styles=p_value)
             comparison = replace(comparison, leaderboard=board.assign(rank_ic_beyond_styles=board["name"].map(beyond)))
-    sentence = " ".join(filter(None, [verdict.sentence, *added]))
     return replace(comparison, verdict=replace(verdict, sentence=sentence))

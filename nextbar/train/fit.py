@@ -33,6 +33,7 @@ from nextbar.train.leaderboard import judge_models
 from nextbar.train.prepare import TrainingData
 from nextbar.verdicts.comparison import Comparison
 from nextbar.verdicts.factors import FactorAnalysis
+from nextbar.verdicts.wording import with_caution
 
 Job = Callable[[FoldData | OneFold], Fit]
 # Starts a fold's job under a title, and returns a function that waits for its fit or raises its error.
@@ -166,7 +167,7 @@ def compare(
     members = {model.name: fitted[model.name] for model in models if model.is_blended}
     by_model = {model.name: blend_folds(members) if model.is_ensemble else fitted[model.name] for model in models}
     comparison = with_attribution(ready, judge_models(ready, by_model))
-    sentence = " ".join([comparison.verdict.sentence, *ready.remarks.assumptions])
+    sentence = with_caution(comparison.verdict.sentence, *ready.remarks.assumptions)
     verdict = replace(
         comparison.verdict, sentence=on_simulated_prices(sentence) if ready.data.is_simulated else sentence
     )

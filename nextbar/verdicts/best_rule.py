@@ -14,6 +14,7 @@ from nextbar.verdicts.bootstrap import LEVEL, max_test, t_statistic
 from nextbar.verdicts.evidence import RETURNS, measure, rank_ics
 from nextbar.verdicts.outcomes import Outcomes
 from nextbar.verdicts.skill import Verdict
+from nextbar.verdicts.wording import with_caution
 
 _JITTER = 1e-10  # far below the step between two float32 scores
 
@@ -108,8 +109,7 @@ def naming_the_rule(verdict: Verdict, selected: str, rule: BestRule) -> Verdict:
     told = _answer(selected, rule.name, rule.p_value)
     if rule.beaten and not verdict.skill:
         told += " That alone is not skill."
-    answer, heading, statistics = verdict.sentence.partition(" Statistics:")
-    return replace(verdict, sentence=f"{answer} {told}{heading}{statistics}")
+    return replace(verdict, sentence=with_caution(verdict.sentence, told))
 
 
 def _order_alone(outcomes: Outcomes, fits: list[Fit], ties: np.random.Generator | None) -> np.ndarray:

@@ -33,7 +33,8 @@ class FactorAnalysis:
         by_quantile: The `excess_return` over the date's mean, before costs, of each score `quantile` (1 is lowest).
             There are five, or fewer where the symbols or the distinct scores are too few to fill five.
         decay: The `rank_ic` so many `bars` after entry, with `returns` of "that bar alone" or "held that long".
-        by_category: The `rank_ic` within each `category`. Empty if the data has no categories.
+        by_category: The `rank_ic` within each `category`, with its median number of `symbols` on a date. Empty if the
+            data has no categories.
         by_liquidity: The `rank_ic` within each third of the symbols by `liquidity`. Empty without volume.
     """
 
@@ -85,12 +86,18 @@ def analyse_factors(
     if "liquidity" in rows:
         third = sections.rows(quantiles(sections.ranks(rows["liquidity"]), len(LIQUIDITY)))
         thirds = {name: np.flatnonzero(third == number) for number, name in enumerate(LIQUIDITY, 1)}
+    by_category = [
+        _means(_within(rows, scores, at), block, category=name).assign(
+            symbols=rows["date"].iloc[at].value_counts().median()
+        )
+        for name, at in categories.items()
+    ]
     return FactorAnalysis(
         _joined([_means(daily, block)]),
         _joined(years),
         _joined(_by_quantile(sections, ranks, rows["forward_return"], block)),
         _joined(decay),
-        _joined([_means(_within(rows, scores, at), block, category=name) for name, at in categories.items()]),
+        _joined(by_category),
         _joined([_means(_within(rows, scores, at), block, liquidity=name) for name, at in thirds.items()]),
     )
 

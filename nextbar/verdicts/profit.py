@@ -1,7 +1,7 @@
 """The profit verdict: did the strategy beat its benchmark, beyond what luck and repeated tries explain?"""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from nextbar.data.simulated import on_simulated_prices
 from nextbar.errors import InputError
 from nextbar.study.trading import CASH, choice_in, costs_in
 from nextbar.verdicts.bootstrap import DRAWS, max_test
+from nextbar.verdicts.wording import STATISTICS, with_caution
 
 # One-sided, so that a single try passes about when its 95% interval lies above zero.
 PROFIT_LEVEL = 0.025
@@ -57,9 +58,10 @@ def judge_profit(
         sentence = _among_survivors(backtest, net, sentence, by_hindsight=profitable and p_value >= PROFIT_LEVEL)
         profitable = profitable and p_value < PROFIT_LEVEL
     if backtest.fills == SAME_CLOSE and None not in (now := backtest.strategy.sharpe, late := backtest.day_late.sharpe):
-        sentence += (
-            " Orders were assumed to fill at the close that they are decided on (`fill: same_close`). "
-            f"A bar later, the Sharpe ratio goes from {now:.2f} to {late:.2f}."
+        sentence = with_caution(
+            sentence,
+            "Orders were assumed to fill at the close that they are decided on (`fill: same_close`). "
+            f"A bar later, the Sharpe ratio goes from {now:.2f} to {late:.2f}.",
         )
     sentence = on_simulated_prices(sentence) if backtest.is_simulated else sentence
     deflated = _deflate(backtest, trials, trial_sharpes)
@@ -170,16 +172,20 @@ def _conclude(backtest: Backtest, p_value: float | None, trials: int) -> tuple[b
         return False, f"No edge: {happened}."
     if ours.sharpe <= theirs.sharpe + _ROUNDING:
         compared = "no better" if ours.sharpe > theirs.sharpe - 0.005 else "worse"
-        return False, f"No edge: {happened}. For the risk taken, it did {compared} than {benchmark} ({sharpes})."
+        return (
+            False,
+            f"No edge: {happened}. For the risk taken, it did {compared} than {benchmark}.{STATISTICS}{sharpes}.",
+        )
 
-    lead = f"For the risk taken, it beat {benchmark} ({sharpes})"
+    lead = f"For the risk taken, it beat {benchmark}"
     if behind:
-        lead = f"It earned less but took less risk, and for the risk taken it beat {benchmark} ({sharpes})"
+        lead = f"It earned less but took less risk, and for the risk taken it beat {benchmark}"
     among = f" the best of {trials:,} trials" if trials > 1 else ""
-    luck = f"luck alone would give{among} such a lead {_how_often(p_value)}"
+    figures = f"{STATISTICS}{sharpes}, and luck alone would give{among} such a lead {_how_often(p_value)}."
     if p_value >= PROFIT_LEVEL:
-        return False, f"Not proven: {happened}. {lead}, but that could be luck: {luck}."
-    return True, f"Profitable: {happened}. {lead}, and {luck}. {backtest.attribution.sentence}".rstrip()
+        return False, f"Not proven: {happened}. {lead}, but that could be luck.{figures}"
+    figures = f"{figures} {backtest.attribution.sentence}".rstrip()
+    return True, f"Profitable: {happened}. {lead}, by more than luck explains.{figures}"
 
 
 def _result(total_return: float) -> str:
@@ -231,9 +237,11 @@ def judge_among_tries(
     sharpes = {trial.choice: trial.period_sharpe for trial in reversed(at_these_costs)} | {
         own.choice: own.period_sharpe
     }
-    return judge_profit(
+    untraded = len(set(compared) - {model for model, _ in by_choice})
+    verdict = judge_profit(
         backtest,
-        trials=len(by_choice) + len(set(compared) - {model for model, _ in by_choice}),
+        trials=len(by_choice) + untraded,
         trial_sharpes=list(sharpes.values()),
         other_returns=pd.concat(others, axis=1, ignore_index=True, sort=True) if others else None,
     )
+    return replace(verdict, untraded=untraded)

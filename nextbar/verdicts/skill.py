@@ -14,6 +14,7 @@ from nextbar.verdicts.auc import auc_within_folds
 from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed, share_reaching, t_statistic
 from nextbar.verdicts.evidence import RETURNS, Evidence, evidence_frame, luck_test, measure, rank_ics, skill_columns
 from nextbar.verdicts.outcomes import Outcomes
+from nextbar.verdicts.wording import STATISTICS
 
 SUSPICIOUS_AUC = 0.56  # on market prices, a higher AUC usually means faulty data
 _POWER = 0.8  # the chance of finding an edge as large as the detectable AUC
@@ -122,7 +123,7 @@ def judge_scores(
             _answer(question, selected, p_value < LEVEL, ranks_only, by_hindsight),
             on_survivors,
             "A backtest tells if it pays after costs." if p_value < LEVEL else "This is no basis for trading.",
-            f"Statistics: {', '.join(figures)}.",
+            f"{STATISTICS.strip()} {', '.join(figures)}.",
             f"This much data can detect an AUC of {detectable:.3f} or more." if detectable else "",
             "" if by_hindsight else _note_on_auc(outcomes, aucs[selected], detectable, p_value < LEVEL, ranks_only),
             "" if delay_share is None else f"{delay_share:.0%} of the evidence survives a bar's delay.",

@@ -108,7 +108,7 @@ def test_a_symbol_is_a_benchmark_whether_or_not_it_is_traded():
 @pytest.mark.parametrize(
     ("sharpe", "trials", "opening", "words"),
     [
-        (0.3, 1, "No edge", "worse than holding (Sharpe 0.30 against 0.70)"),
+        (0.3, 1, "No edge", "worse than holding. Statistics: Sharpe 0.30 against 0.70."),
         (0.9, 10**12, "Not proven", "earned less but took less risk"),
         (0.9, 1, "Profitable", "earned less but took less risk"),
     ],

@@ -152,7 +152,7 @@ def test_one_that_does_not_suit_the_data_is_refused(expectation, words):
         screen_bars(BARS, expectations=[expectation])
 
 
-def test_data_docs_describe_the_data_and_keep_users_text_as_text(tmp_path):
+def test_data_docs_describe_the_data_and_keep_users_text_as_text(tmp_path, caplog):
     text = "<marquee>$x</marquee>"
     bars = BARS.assign(symbol=text + BARS["symbol"], **{text: text}, open=BARS["open"].mask(BARS.index < 50))
     bars.loc[4, "close"] = -1
@@ -182,11 +182,22 @@ def test_data_docs_describe_the_data_and_keep_users_text_as_text(tmp_path):
 
     assert sorted(page.parent.name for page in tmp_path.glob("*/index.html")) == ["bars", "dataset", "tables"]
     assert "marquee" not in Page(*tmp_path.rglob("*.html")).tags
-    pages = {
-        site: Page(*(tmp_path / site / "validations").rglob("*.html")).text for site in ("bars", "dataset", "tables")
-    }
+    pages = {site: Page(tmp_path / site / "index.html").text for site in ("bars", "dataset", "tables")}
     assert f"{text}S0000, 2000-01-07, -1.0" in pages["bars"] and "0.75" in pages["bars"]
-    assert "Error: No two rows have the same symbol and date" in pages["tables"]
+    assert "Passed: No two rows have the same symbol and date" in pages["tables"]
     assert f"Warning: expect_column_values_to_be_in_set(column='{text}'" in pages["tables"]
     assert f"{text}: -199 to 0, 0.0% missing" in pages["dataset"]
     assert not [site for site, page in pages.items() if "&lt;" in page or "Traceback" in page]
+    assert "Traceback" not in caplog.text
+
+
+def test_data_docs_need_no_network_and_count_findings_against_all_the_bars(tmp_path):
+    bars = BARS.copy()
+    bars.loc[4, "close"] = -1
+    screen_bars(bars, docs=tmp_path)
+    (file,) = (path for path in tmp_path.rglob("*") if path.is_file())
+    page = Page(file)
+    assert "://" not in file.read_text(encoding="utf-8") and "script" not in page.tags
+    assert "1 finding in 200 bars" in page.text and "0.5% of 200 total rows" in page.text and "100% of" not in page.text
+    assert page.text.count("Error: ") == 2 and "Warning: " not in page.text
+    assert page.text.index("Error: Prices are positive") < page.text.index("Passed: ")

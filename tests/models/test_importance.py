@@ -100,4 +100,4 @@ def test_a_chart_shows_no_order_that_the_intervals_do_not_support(means, ranked,
     table = importance_table([noise - noise.mean() + means], "feature")
     chart = importance_chart("", "feature", table)
     assert table.dropna(subset="rank")["feature"].tolist() == ranked
-    assert "".join(chart.panels[0].y.ticks.values()) == order and words in chart.caption
+    assert "".join(chart.panels[0].names) == order and words in chart.caption

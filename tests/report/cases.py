@@ -57,7 +57,7 @@ def summarised(comparison, **given):
 def in_format_1(summary):
     """The summary.json that 0.1.0 would have stored."""
     added = dict.fromkeys(("symbol_names", "event", "interval", "fill", "inputs", "has_universe", "holdout"), True)
-    added["best_rule"] = True
+    added["best_rule"] = added["has_tables"] = True
     added["verdict"] = {"question", "delay_share", "tries", "p_value_all_tries"}
     added["leaderboard"] = {"__all__": {"rank_ic"}}
     return summary.model_copy(update={"format": 1}).model_dump_json(exclude=added).encode()

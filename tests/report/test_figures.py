@@ -11,6 +11,7 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 from nextbar.models.catalogue import CATALOGUE
+from nextbar.report.chart import Axis
 from nextbar.report.equity import equity_and_drawdown
 from nextbar.report.explanations import Subject, plane_scores
 from nextbar.report.figures import model_artifacts, run_artifacts
@@ -99,7 +100,7 @@ def test_the_baseline_and_the_run_get_theirs():
         "importance.png",
         "auc_intervals.png",
         "features_ic.png",
-        "charts.json",
+        "report_charts.json",
     }
     assert files["importance.png"] == artifacts(comparison().selected)["importance.png"]
     assert_drawn_within_the_edges(files | artifacts("baseline"))
@@ -195,13 +196,15 @@ def test_any_number_of_symbols_fits_on_a_screen(symbols):
 def test_equity_over_orders_of_magnitude(final):
     equity = pd.DataFrame({"date": pd.bdate_range("2000", periods=6000), "equity": np.geomspace(1, final, 6000)})
     equity["drawdown"] = equity["equity"] / equity["equity"].cummax() - 1
-    figure = on_sheet(equity_and_drawdown(equity.assign(benchmark_equity=1.0, benchmark_drawdown=0.0), "Cash")).png()
+    figure = on_sheet(
+        equity_and_drawdown(equity.assign(benchmark_equity=1.0, benchmark_drawdown=0.0), "Cash", Axis(unit="date"))
+    ).png()
     assert_drawn_within_the_edges({"equity.png": figure})
 
 
 def test_threads_draw_the_same_figures_and_leave_matplotlibs_settings_alone():
     models, settings = ["naive_bayes", "logistic"], dict(matplotlib.rcParams.copy().find_all("^(?!backend)"))
     with ThreadPoolExecutor(2) as pool:
-        drawn = list(pool.map(model_artifacts, [comparison()] * 2, models))
+        drawn = list(pool.map(model_artifacts, [replace(comparison())] * 2, models))
     assert drawn == [artifacts(model) for model in models]
     assert dict(matplotlib.rcParams.find_all("^(?!backend)")) == settings

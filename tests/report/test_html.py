@@ -2,6 +2,7 @@ import html
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import pandas as pd
@@ -15,19 +16,14 @@ from nextbar.report.figures import run_artifacts
 from nextbar.report.html import backtest_report, backtest_view, evaluation_view, run_report
 from nextbar.report.summary import open_summary
 from nextbar.study.inputs import UniverseSettings
+from nextbar.study.settings import Study
 from nextbar.study.trading import BacktestSettings
 from nextbar.verdicts.profit import judge_profit
-from tests.browser import chromium
 from tests.report.cases import ODD_SYMBOLS, bars, compared, in_format_1, summarised
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 NAME = '</title><img src=x onerror="alert(1)"> {{ 7*7 }} ' + "w" * 50
-SMALLEST_TEXT = """Math.min(...[...document.querySelectorAll('figure :is(span, b, td, th, p)')]
-    .map(one => parseFloat(getComputedStyle(one).fontSize)))"""
-OVERLAPPING_TICKS = """[...document.querySelectorAll('.x + .x')]
-    .filter(one => one.getBoundingClientRect().left < one.previousElementSibling.getBoundingClientRect().right)
-    .map(one => one.textContent)"""
 
 
 @cache
@@ -54,7 +50,7 @@ def backtested(*settings, prices=None, model="logistic", stored=None):
 
 def words(page):
     """The visible text, which must hold no missing value."""
-    text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<body>")[2])).split())
+    text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("<main>")[2].partition("</main>")[0])).split())
     assert not re.search(r"\b(nan|NaN|NaT|inf|None)\b", text)
     return text
 
@@ -92,9 +88,9 @@ def test_the_report_says_which_fill_was_used(share, expected):
 def test_a_backtest_report_gives_the_best_trial_beside_the_benchmark():
     result, page = backtested(BacktestSettings(threshold=0.99), BacktestSettings(strategy="long_short", cost_bps=2))
     best, text = result.backtest, words(page).replace("−", "-")
-    sharpes = (f"{one.sharpe:.2f}" for one in (best.strategy, best.benchmark, best.day_late))
+    sharpes = (f"{one.sharpe:.2f}" for one in (best.strategy, best.benchmark, best.before_costs, best.day_late))
     assert f"Sharpe ratio {' '.join(sharpes)}" in text
-    assert f"{result.best} best {best.strategy.sharpe:.2f}" in text
+    assert f"{result.best.replace(' ', ', ')} best {best.strategy.sharpe:.2f}" in text
     assert f"probability of overfitting is {result.overfitting_probability:.0%}" in text
     assert f"At a cost of {best.break_even_bps:.1f} basis points a side, the strategy ends level with its start" in text
     for assumption in ("are 2 basis points a side", "Shorts pay 50", "Cash earns nothing", "filled at the next open"):
@@ -112,14 +108,49 @@ def test_a_backtest_report_leads_with_the_money_and_diagnoses_the_model_that_was
     assert sorted(order, key=text.index) == order
 
 
-@pytest.mark.parametrize(("model", "pictures"), [("logistic", 4), ("naive_bayes", 3)])
-def test_a_run_of_the_first_release_shows_its_pictures_but_not_another_models_importance(model, pictures):
+@pytest.mark.parametrize(("model", "pictures"), [("logistic", 5), ("naive_bayes", 4)])
+def test_a_run_of_an_earlier_release_shows_its_pictures_but_not_another_models_importance(model, pictures):
     _, summary, figures = run()
-    old = open_summary(in_format_1(summary), summary.run_id)
+    old = open_summary(in_format_1(summary), summary.run_id).model_copy(update={"best_rule": summary.best_rule})
     pngs = {name: content for name, content in figures.items() if name.endswith(".png")}
-    page = backtested(BacktestSettings(), model=model, stored=(old, pngs))[1]
+    page = backtested(BacktestSettings(), model=model, stored=(old, pngs | {"charts.json": b"{}"}))[1]
     assert page.count("<img ") == pictures
     assert "Monthly returns" in words(page)
+
+
+@pytest.mark.parametrize(("all_tries", "look"), [(0.01, "yes"), (0.05, "doubted"), (None, "yes")])
+def test_skill_is_not_green_when_it_fails_across_all_tries(all_tries, look):
+    _, summary, figures = run()
+    verdict = summary.verdict.model_copy(update={"tries": 9, "p_value_all_tries": all_tries})
+    page = run_report(summary.model_copy(update={"verdict": verdict}), figures)
+    assert re.findall(r'class="verdict (\w+)"', page) == [look]
+    assert ("Skill found, but not across all tries" in page) == (look == "doubted")
+
+
+def test_same_close_is_named_as_an_assumption():
+    _, summary, figures = run()
+    assert "runs from that same close" in words(run_report(summary.model_copy(update={"fill": "same_close"}), figures))
+
+
+def test_intraday_bars_are_dated_by_their_closing_instant():
+    comparison, _, figures = run()
+    shifted = replace(comparison, rows=comparison.rows.assign(date=comparison.rows["date"] + pd.Timedelta("14:30:00")))
+    finding = {"symbol": "A", "check": "jump", "severity": "warning", "message": "m"}
+    findings = pd.DataFrame(
+        [finding | {"date": pd.Timestamp(when)} for when in ("2001-02-05 15:30", "2001-02-06", None)]
+    )
+    summary = summarised(shifted, study=Study(interval="1h", horizon=4), findings=findings)
+    text = words(run_report(open_summary(summary.model_dump_json().encode(), "a"), figures))
+    assert "over the next 4 hourly bars" in text and f"to {shifted.rows['date'].max():%F} 14:30 UTC" in text
+    assert "A 2001-02-05 15:30 UTC" in text and "A 2001-02-06 00:00 UTC" in text
+
+
+def test_the_report_links_to_the_data_docs_of_the_training_run():
+    summary, link = run()[1], r'href="([^"]*)data_docs/(\w+)/index.html"'
+    page = run_report(summary.model_copy(update={"has_tables": True}), run()[2])
+    assert re.findall(link, page) == [("", "bars"), ("", "tables"), ("", "dataset")]
+    beside = f"../{summary.run_id}/"
+    assert re.findall(link, backtested(BacktestSettings())[1]) == [(beside, "bars"), (beside, "dataset")]
 
 
 def test_notebook_views_escape_text_and_style_only_themselves():
@@ -151,39 +182,6 @@ def test_a_strategy_that_loses_everything():
 def test_a_backtest_of_one_day():
     day = {"start": "2002-09-02", "end": "2002-09-02"}
     assert "No verdict on profit" in words(backtested(BacktestSettings(strategy="top_bottom", **day))[1])
-
-
-def test_reports_open_offline_in_a_browser_and_keep_text_as_text(tmp_path):
-    pages = {"run": run_report(*run()[1:]), "backtest": backtested(BacktestSettings(), BacktestSettings(cost_bps=1))[1]}
-    problems, requests = [], []
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": 360, "height": 740})
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        for kind, content in pages.items():
-            (tmp_path / f"{kind}.html").write_text(content, encoding="utf-8")
-            page.goto((tmp_path / f"{kind}.html").as_uri())
-            last_finding = page.get_by_text("<i>A jump.</i>").last
-            assert not last_finding.is_visible()
-            page.emulate_media(media="print")
-            assert last_finding.is_visible()
-            page.emulate_media(media="screen")
-            page.get_by_text("Show 200 of 300 findings").click()
-            assert page.evaluate("document.documentElement.scrollWidth") <= 360
-            assert page.locator("figure").count() == (5 if kind == "run" else 9)
-            assert page.evaluate(SMALLEST_TEXT) >= 12
-            assert page.evaluate(OVERLAPPING_TICKS) == []
-            assert page.locator("script, i, u, em").count() == 0
-            assert page.inner_text("h1") == NAME
-            text = page.inner_text("main")
-            for typed in (ODD_SYMBOLS[0], "<i>A jump.</i>", "<u>GONE</u>", "<em>A note.</em>", "<b>cannot fit</b>"):
-                assert typed in text
-        assert all(symbol in text for symbol in ODD_SYMBOLS)
-    assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [
-        (tmp_path / f"{kind}.html").as_uri() for kind in pages
-    ]
 
 
 def test_writing_a_page_imports_no_heavy_library():

@@ -10,9 +10,8 @@ from matplotlib.text import Text
 
 from nextbar.backtest.runner import sweep
 from nextbar.errors import InputError
-from nextbar.report import html
-from nextbar.report.chart import MOST_TICKS, Line, Panel, Scale
-from nextbar.report.equity import monthly_returns, rolling_sharpes
+from nextbar.report.chart import Axis, days
+from nextbar.report.equity import MOST_POINTS, equity_and_drawdown, exposures, monthly_returns, rolling_sharpes
 from nextbar.report.figures import plot, plot_backtest
 from nextbar.study.trading import BacktestSettings
 from tests.report.cases import bars, compared
@@ -90,19 +89,29 @@ def test_a_rolling_sharpe_over_a_calendar_year_is_that_years():
 def test_sharpe_is_plotted_against_capital():
     axes, table = plot_backtest(backtest(), "capacity").axes[0], backtest().capacity
     assert axes.lines[-1].get_xydata() == pytest.approx(table[["capital", "sharpe"]].to_numpy())
-    assert "1M" in texts(axes)
+    assert "1M" in [label.get_text() for label in axes.get_xticklabels()]
 
 
-def test_thinning_a_long_line_keeps_a_spike_and_a_gap():
-    values = np.zeros(20_000)
-    values[12_345], values[500:600] = 1, np.nan
-    path = html.line_path(Line.of(np.arange(20_000), values), Panel(Scale(0, 20_000, {}), Scale(0, 1, {})))
-    assert "L617.2 0.0" in path
-    assert path.count("M") == 2
-    assert path.count("L") <= html.MOST_POINTS
+def test_a_long_curve_is_thinned_and_keeps_its_extremes():
+    rng, count = np.random.default_rng(0), 200_000
+    equity = pd.DataFrame({"date": pd.date_range("2001-01-01", periods=count, freq="h")})
+    for prefix, crash in (("", 123_457), ("benchmark_", 54_321)):
+        curve = np.exp(rng.normal(0, 1e-4, count).cumsum())
+        curve[crash] *= 0.5  # for one bar only
+        equity[f"{prefix}equity"], equity[f"{prefix}drawdown"] = curve, curve / np.maximum.accumulate(curve) - 1
+    chart = equity_and_drawdown(equity, "Buy and hold", Axis(unit="instant"))
+    lines = [line for panel in chart.panels for line in panel.lines]
+    for line, column in zip(lines, ("benchmark_equity", "equity", "benchmark_drawdown", "drawdown"), strict=True):
+        whole = equity[column].set_axis(days(equity["date"]))
+        assert len(line.x) <= MOST_POINTS and line.y == whole[line.x].tolist()
+        assert {whole.idxmin(), whole.idxmax(), whole.index[0], whole.index[-1]} <= set(line.x)
+    assert "Of 200,000 closes" in chart.caption
 
 
-@pytest.mark.parametrize("days", [0, 3, 20, 84, 90, 200, 500, 900, 2000, 9000, 36_500])
-def test_any_span_of_dates_gets_a_few_ticks(days):
-    first = pd.Timestamp("1999-03-17")
-    assert 2 <= len(Scale.dates(first, first + pd.Timedelta(days=days)).ticks) <= MOST_TICKS
+@pytest.mark.parametrize(
+    ("hours", "words"), [(100, "each close"), (500, "each day"), (9000, "each week"), (50_000, "each month")]
+)
+def test_exposures_are_averaged_over_the_shortest_period_that_can_be_read(hours, words):
+    book = pd.DataFrame({"date": pd.date_range("2001-01-01", periods=hours, freq="h"), "long": 1.0, "short": 0.0})
+    chart = exposures(book.assign(net=1.0, names_long=2, names_short=0), Axis(unit="instant"))
+    assert words in chart.caption and 20 < len(chart.panels[0].lines[0].x) <= 200

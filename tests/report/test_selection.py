@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from nextbar.data.simulated import simulate_market
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
+from nextbar.report.skill import factor_charts
 from nextbar.study.settings import Study
 from tests.report.cases import summarised
 from tests.report.test_html import words
@@ -44,8 +45,21 @@ def test_the_report_shows_the_ranking_the_event_and_the_inputs():
     summary = summarised(comparison, study=Study(**SETTINGS), inputs=ready.data.inputs)
     text = words(run_report(summary, run_artifacts(comparison, factors=result().factors)))
     order = ["Whether a symbol beats the median symbol over the next 2 trading days", "Rank IC: logistic"]
-    order += ["Returns by quantile", "Decay", "<b>Energy</b>", "least traded third", "Importance by group"]
+    order += ["Returns by quantile", "Decay", "Rank IC by category", "Rank IC by liquidity", "Importance by group"]
     assert sorted([*order, ready.data.inputs[1]], key=text.index) == [*order, ready.data.inputs[1]]
+
+
+def test_bars_by_year_and_sector_carry_their_values_and_counts():
+    tables = result().factors.tables("logistic")
+    charts = factor_charts("logistic", tables, "date")
+    years, sectors = charts["rank_ic"].panels[0], charts["ic_by_category"].panels[0]
+    first = tables["by_year"].iloc[0]
+    assert (years.names[0], years.labels[0]) == (
+        f"{first['year']:.0f}",
+        f"{first['rank_ic']:.4f} ({first['dates']:.0f} dates)",
+    )
+    assert set(sectors.names) == {"银行", "<b>Energy</b>"}
+    assert sectors.labels == [f"{value:.4f} (6 symbols)" for value in sectors.values]
 
 
 def test_a_models_run_gets_the_tables_behind_the_figures():

@@ -1,6 +1,7 @@
 """The research record: tries across studies, paired runs, and what a hold-out keeps sealed."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 import nextbar
 from nextbar.data.simulated import simulate_market
 from nextbar.research.compare import pair
-from nextbar.research.tries import open_record, record_try
+from nextbar.research.tries import allowing_for, open_record, record_try
 from nextbar.study.workspace import Workspace
 from tests.stages import ready_of, result_of
 
@@ -53,6 +54,19 @@ def test_the_p_value_over_all_tries_rises_with_them(record):
     assert again.p_value_all_tries == pytest.approx(1 - (1 - again.p_value) ** 6, abs=0.12)
     assert "Allowing for all 6 tries" in again.sentence
     assert tried(record, "real", features="returns").comparison.verdict.sentence.endswith("so it stands.")
+
+
+def test_skill_that_fails_across_all_tries_says_so_in_its_first_sentence(record):
+    noise = BARS.assign(noise=np.random.default_rng(0).normal(size=len(BARS)))
+    own, other = (tried(record, name, noise, features=name).comparison for name in ("column:noise", "returns"))
+    lucky = replace(
+        own.verdict, skill=True, sentence="Skill found: m does better than luck would. Statistics: p = 0.04."
+    )
+    words, _, statistics = allowing_for(lucky, own.evidence, [other.evidence], "tries", 0).sentence.partition(
+        " Statistics: "
+    )
+    assert words == "Skill found: m does better than luck would, but it may only be the luckiest of 2 tries."
+    assert statistics.startswith("p = 0.04. Allowing for all 2 tries, p = ")
 
 
 def test_two_runs_are_paired_on_their_shared_dates(record):

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
+from nextbar.data.checks.data_docs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, has_columns, has_rows, has_values, unique, validate_own
 from nextbar.data.checks.findings import Check, Measured, as_findings, findings_of, joined, judge
-from nextbar.data.checks.validation import Outcome, Rule, validate, write_docs
+from nextbar.data.checks.validation import Outcome, Rule, validate
 from nextbar.errors import counted
 from nextbar.study.inputs import Expectation
 
@@ -54,7 +55,8 @@ def check_dataset(
         rules += [has_columns(keys), has_rows(), has_values("label", "info")]
     outcomes = validate(table, rules) if rules else []
     asked = validate_own(table, expectations, "dataset") if len(table) else []
-    failures, patterns = judge([*_features(features, names, describe=docs is not None), _history(keys, min_dates)])
+    measurements = [*_features(features, names, describe=docs is not None), _history(keys, min_dates)]
+    failures, patterns = judge(measurements, f"{counted(len(names), 'feature')} and {counted(len(keys), 'row')}")
     if docs is not None:
         write_docs(docs / "dataset", {"dataset": [*outcomes, *asked, *patterns]})
     of_keys = findings_of(finding for one in outcomes if not one.passed for finding in _of_keys(one, keys))

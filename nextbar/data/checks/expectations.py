@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from nextbar.data.checks.data_docs import write_docs
 from nextbar.data.checks.findings import findings_of, joined
 from nextbar.data.checks.validation import (
     COLUMN_ARGUMENTS,
@@ -19,7 +20,6 @@ from nextbar.data.checks.validation import (
     Unevaluable,
     great_expectations,
     validate,
-    write_docs,
 )
 from nextbar.data.files import column_key
 from nextbar.data.tables import KEYS, SideTable
@@ -178,12 +178,12 @@ def check_tables(
 ) -> pd.DataFrame:
     """Check each side table's keys, values and own expectations. Data Docs go to `docs / "tables"`."""
     findings, pages = [findings_of([])], {}
-    for number, table in enumerate(tables, 1):
+    for table in tables:
         outcomes = validate(table.rows, _table_rules(table))
         asked = validate_own(table.rows, expectations, table.name)
         failed = [one for one in outcomes if not one.passed and one.rule.type in _CHECKS]
         findings += [findings_of(_finding(one, table) for one in failed), as_own_findings(asked, table.name)]
-        pages[f"{number}-{re.sub(r'[^A-Za-z0-9_]+', '-', table.name):.60}"] = [*outcomes, *asked]
+        pages[table.name] = [*outcomes, *asked]
     if docs is not None and pages:
         write_docs(docs / "tables", pages)
     return joined(*findings)

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nextbar.data.checks.validation import Outcome, Rule, validate
+from nextbar.data.checks.validation import EXAMPLES, Outcome, Rule, validate
+from nextbar.errors import counted
 
 FINDING_TYPES = {"symbol": "str", "date": "datetime64[ns]", "check": "str", "severity": "str", "message": "str"}
 
@@ -35,7 +36,7 @@ class Measured:
     message: Callable[[int], str]  # words the finding, given a failed case's position
     spans: np.ndarray | None = None  # for an error in bars: each case's first row, and the row after its last
     detail: str = ""  # more text for Data Docs
-    failed: Iterable[int] = ()  # the positions of the cases above the limit, once `judge` has found them
+    failed: Sequence[int] | np.ndarray = ()  # the positions of the cases above the limit, once `judge` has found them
 
 
 def chosen_cases(*choices: tuple[Measured, np.ndarray]) -> Measured:
@@ -48,32 +49,43 @@ def chosen_cases(*choices: tuple[Measured, np.ndarray]) -> Measured:
     return Measured(choices[0][0].check, message=lambda at: cases[at][0].message(cases[at][1]), **joined_values)
 
 
-def judge(measurements: Sequence[Measured]) -> tuple[list[Measured], list[Outcome]]:
-    """Return the measurements that exceed their check's limit, and every check's outcome for Data Docs."""
-    measurements = [measured for measured in measurements if len(measured.values)]
-    if not measurements:
-        return [], []
-    offsets = np.cumsum([0, *(len(measured.values) for measured in measurements)])
+def judge(measurements: Sequence[Measured], checked: str = "") -> tuple[list[Measured], list[Outcome]]:
+    """Return the measurements that exceed their check's limit, and every check's outcome for Data Docs.
+
+    `checked` is all that the checks looked at, such as "1,000 bars". Their cases are only the suspects among that.
+    """
+    suspected = [measured for measured in measurements if len(measured.values)]
     cases = [
         pd.DataFrame({"symbol": one.symbols, "date": one.dates, one.check.name: np.asarray(one.values, float)})
-        for one in measurements
+        for one in suspected
     ]
-    rules = [
-        Rule(
-            "expect_column_values_to_be_between",
-            {"column": one.check.name, "max_value": one.check.limit},
-            "critical" if one.check.severity == "error" else "warning",
-            f"At most {one.check.limit:g}: {one.check.measure}.{one.detail}",
-        )
-        for one in measurements
-    ]
-    outcomes = validate(pd.concat(cases), rules, whole=True)
-    failures = [
+    outcomes = validate(pd.concat(cases), list(map(_rule, suspected)), whole=True) if cases else []
+    offsets = np.cumsum([0, *map(len, cases)])
+    judged = [
         replace(measured, failed=outcome.rows - offset)
-        for measured, outcome, offset in zip(measurements, outcomes, offsets, strict=False)
-        if not outcome.passed
+        for measured, outcome, offset in zip(suspected, outcomes, offsets, strict=False)
     ]
-    return failures, outcomes
+    return [one for one in judged if len(one.failed)], [_outcome(one, checked) for one in judged]
+
+
+def _rule(measured: Measured) -> Rule:
+    check = measured.check
+    return Rule(
+        "expect_column_values_to_be_between",
+        {"column": check.name, "max_value": check.limit},
+        "critical" if check.severity == "error" else "warning",
+        f"At most {check.limit:g}: {check.measure}.{measured.detail}",
+    )
+
+
+def _outcome(measured: Measured, checked: str) -> Outcome:
+    """Great Expectations' own counts are shares of the suspects, so the findings are counted against `checked`."""
+    failed = np.asarray(measured.failed, np.intp)
+    first = failed[:EXAMPLES]
+    where = {"symbol": measured.symbols[first], "date": measured.dates[first]}
+    examples = pd.DataFrame(where | {"message": list(map(measured.message, first))}).astype(str).fillna("")
+    result = {"observed_value": f"{counted(len(failed), 'finding')} in {checked}"}
+    return Outcome(_rule(measured), not len(failed), result, failed, examples)
 
 
 def as_findings(failures: Sequence[Measured]) -> pd.DataFrame:

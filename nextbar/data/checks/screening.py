@@ -12,9 +12,9 @@ import pandas as pd
 from nextbar.data.actions import Actions, apply_actions
 from nextbar.data.checks import dates, futures, intraday, prices, rows
 from nextbar.data.checks.bar_arrays import BarArrays
+from nextbar.data.checks.data_docs import write_docs
 from nextbar.data.checks.expectations import as_own_findings, validate_own
 from nextbar.data.checks.findings import Measured, as_findings, joined, judge, refusal_for
-from nextbar.data.checks.validation import write_docs
 from nextbar.data.files import as_bars
 from nextbar.data.intraday import LONGEST_BAR, Clock, bar_lengths
 from nextbar.data.loaded import Exclusion, Loaded
@@ -119,7 +119,7 @@ def screen_bars(
     own = min(timeline, dates.bars_interval(bars), key=lambda one: one.trading_days) if is_long else timeline
     faults, asked = rows.validate_bars(bars, describe=docs is not None), validate_own(bars, expectations, "bars")
     tidied, measurements, actions = _measure(bars, faults, calendar, own, timeline, adjusted_for)
-    failures, patterns = judge(measurements)
+    failures, patterns = judge(measurements, counted(len(bars), "bar"))
     if docs is not None:
         write_docs(docs / "bars", {"bars": [*faults.outcomes, *asked, *patterns]})
     found, unmet = as_findings(failures), as_own_findings(asked, "bars")

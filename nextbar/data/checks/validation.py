@@ -1,13 +1,11 @@
-"""The calls to Great Expectations: validate a frame against rules, and write the outcomes as Data Docs pages."""
+"""The calls to Great Expectations: validate a frame against rules."""
 
-import html
 import logging
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -20,10 +18,8 @@ Severity = Literal["critical", "warning", "info"]
 # Great Expectations keeps its current context in a global.
 _ONE_CONTEXT_AT_A_TIME = threading.Lock()
 COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
+EXAMPLES = 10  # failing rows that are named
 _ON_HEADERS = "expect_table_column"
-
-_SEVERITIES = {"critical": "Error", "warning": "Warning", "info": "Info"}
-_COUNTS = ("element_count", "unexpected_count", "unexpected_percent", "missing_count", "missing_percent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,70 +130,4 @@ def _outcome(rule: Rule, validated: Any, frame: pd.DataFrame) -> Outcome:
     for record in records:
         if record["raised_exception"]:
             raise Unevaluable(rule, str(record["exception_message"]))
-    return Outcome(rule, bool(validated.success), result, rows, frame[shown].take(rows[:10]))
-
-
-def write_docs(folder: Path, pages: Mapping[str, Sequence[Outcome]]) -> None:
-    """Write a Data Docs site with a page for each key of `pages`. The keys must be valid file names."""
-    site = {
-        "class_name": "SiteBuilder",
-        "show_how_to_buttons": False,
-        "store_backend": {"class_name": "TupleFilesystemStoreBackend", "base_directory": str(folder.resolve())},
-        "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
-    }
-    with new_context() as context:
-        for name, outcomes in pages.items():
-            _store(context, name, outcomes)
-        context.add_data_docs_site(folder.name, site)
-        context.build_data_docs()
-    # No page shows these animations, and they are most of the site's size.
-    for animation in (folder / "static" / "images").glob("*.gif"):
-        animation.unlink()
-
-
-def _store(context: Any, name: str, outcomes: Sequence[Outcome]) -> None:
-    gx = great_expectations()
-    core, keys = gx.core, gx.data_context.types.resource_identifiers
-    # Data Docs do not show the severity themselves.
-    expectations = [
-        one.rule.expectation(
-            description=_as_text(f"{_SEVERITIES[one.rule.severity]}: {one.rule.description}"),
-            **{key: _as_text(value) for key, value in one.rule.kwargs.items() if key.startswith("column")},
-        )
-        for one in outcomes
-    ]
-    results = [
-        core.ExpectationValidationResult(one.passed, expectation.configuration, _as_text(_shown(one)))
-        for one, expectation in zip(outcomes, expectations, strict=True)
-    ]
-    passed, run = sum(one.passed for one in outcomes), core.RunIdentifier(run_name=name)
-    statistics = {
-        "evaluated_expectations": len(results),
-        "successful_expectations": passed,
-        "unsuccessful_expectations": len(results) - passed,
-        "success_percent": 100 * passed / len(results),
-    }
-    meta = {"run_id": run, "great_expectations_version": gx.__version__, "batch_spec": {"data_asset_name": name}}
-    suite = gx.ExpectationSuite(name)
-    suite.expectations = expectations
-    context.suites.add(suite)
-    context.validation_results_store.set(
-        keys.ValidationResultIdentifier(keys.ExpectationSuiteIdentifier(name), run, name),
-        core.ExpectationSuiteValidationResult(passed == len(results), results, name, statistics=statistics, meta=meta),
-    )
-
-
-def _shown(outcome: Outcome) -> dict[str, Any]:
-    """What a page shows of an outcome: its counts, and the symbol and date of the first failing rows."""
-    shown = {key: outcome.result[key] for key in (*_COUNTS, "observed_value") if key in outcome.result}
-    examples = outcome.examples.astype(str).fillna("missing")
-    return shown | {"partial_unexpected_list": [", ".join(row) for row in examples.to_numpy()]}
-
-
-def _as_text(value: Any) -> Any:
-    """Escape a value for Data Docs, which insert it as raw HTML and read `$` as a template placeholder."""
-    if isinstance(value, Mapping):
-        return {_as_text(key): _as_text(one) for key, one in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [_as_text(one) for one in value]
-    return html.escape(value, quote=True).replace("$", "&#36;") if isinstance(value, str) else value
+    return Outcome(rule, bool(validated.success), result, rows, frame[shown].take(rows[:EXAMPLES]))
