@@ -107,7 +107,7 @@ class Desk:
         (decision,) = decide_roles(registry, result, is_retrain=training.is_retrain)
         forecaster, tags = result.forecaster(), {"nextbar.model_key": plan.model_key(plan.model(decision.model))}
         with tracker.run("train", "train", tags) as run_id:
-            write_predictions(folder := self.files / run_id, result.comparison)
+            write_predictions(folder := self.files / run_id, result.comparison, result.ready.data.timeline)
             tracker.client.log_artifacts(run_id, str(folder))
             stored = snapshot_data(tracker, read)
             provenance = Provenance(run_id=run_id, read=stored, screened=stored)

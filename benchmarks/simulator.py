@@ -36,6 +36,16 @@ def time_simulate(bars: pd.DataFrame, repeats: int) -> None:
     )
 
 
+def equity_by_vectorbt(bars: pd.DataFrame, weights: pd.DataFrame, cost_bps: float, python: Path) -> pd.Series:
+    with tempfile.TemporaryDirectory() as folder:
+        bars_path, weights_path, equity_path = (Path(folder, name) for name in ("bars", "weights", "equity"))
+        bars.to_parquet(bars_path)
+        weights.to_parquet(weights_path)
+        script = Path(__file__).parent / "peers" / "vectorbt_equity.py"
+        subprocess.run([python, script, bars_path, weights_path, str(cost_bps), equity_path], check=True)
+        return pd.read_parquet(equity_path)["equity"]
+
+
 def difference_from_vectorbt(bars: pd.DataFrame, python: Path) -> float:
     # vectorbt has one fill price a date, and drops an order that meets a missing bar where nextbar lets it wait.
     dates = pd.Index(bars["date"].unique()).sort_values()
@@ -45,13 +55,7 @@ def difference_from_vectorbt(bars: pd.DataFrame, python: Path) -> float:
     at_every_open = (prices["fill_at_open"] & (prices["open_block"] == FREE)).groupby(bars["symbol"]).transform("all")
     comparable = bars[unbroken & at_every_open]
     weights = random_weights(comparable)
-    with tempfile.TemporaryDirectory() as folder:
-        bars_path, weights_path, equity_path = (Path(folder, name) for name in ("bars", "weights", "equity"))
-        comparable.to_parquet(bars_path)
-        weights.to_parquet(weights_path)
-        script = Path(__file__).parent / "peers" / "vectorbt_equity.py"
-        subprocess.run([python, script, bars_path, weights_path, str(COST_BPS), equity_path], check=True)
-        theirs = pd.read_parquet(equity_path)["equity"]
+    theirs = equity_by_vectorbt(comparable, weights, COST_BPS, python)
     ours = simulate(comparable, weights, cost_bps=COST_BPS)
     difference = float((ours.equity / theirs - 1).abs().max(skipna=False))
     print(

@@ -165,9 +165,9 @@ def line(row, results):
     claimed, judged = sum(found for found, _ in results), [judgement for _, judgement in results]
     interval = binomtest(claimed, len(results)).proportion_ci()
     remarks = [f"AUC {fmean(one.aucs[one.selected] for one in judged):.3f}"]
-    if row.edge == "slow" and row.strength:
+    if getattr(row, "edge", None) == "slow" and row.strength:
         remarks.append(f"plain t {fmean(map(plain_t, judged)):.2f}")
-    if row.ten_studies:
+    if getattr(row, "ten_studies", False):
         remarks.append(f"{fmean(one.verdict.skill for one in judged):.1%} by a study's own p-value")
     return (
         f"| {row.title} | {row.symbols} × {row.days:,} | {claimed} of {len(results)} | {claimed / len(results):.1%} "

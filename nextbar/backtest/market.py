@@ -158,6 +158,11 @@ class Market:
 
     @property
     def _closes(self) -> np.ndarray:
+        if not self.data.has_prices:
+            raise InputError(
+                "Shares cannot be counted, since the study has returns and no prices. Use its forecasts and weights, "
+                "or give it prices."
+            )
         return converted_close(self.data.bars)
 
     @property

@@ -17,17 +17,20 @@ from nextbar.backtest.grid import PriceGrid, calendar
 from nextbar.backtest.market import Market
 from nextbar.data.actions import apply_actions
 from nextbar.data.checks import bars_interval, without_fillers
+from nextbar.data.checks.intraday import apply_by_session
 from nextbar.data.currencies import Currencies, with_rates
 from nextbar.data.files import as_bars
+from nextbar.data.intraday import LONGEST_BAR, bar_lengths
 from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
 from nextbar.data.prices import series_starts
 from nextbar.data.rates import currencies_in
 from nextbar.data.remarks import Remarks
 from nextbar.data.sources import load_rates
+from nextbar.data.trading_hours import MINUTE
 from nextbar.errors import InputError, some
 from nextbar.study.settings import Study, validated
-from nextbar.study.timeline import DAY, after_long_gaps
+from nextbar.study.timeline import DAY, Timeline, after_long_gaps, has_sessions, interval_name, timeline_of
 
 # Weights rounded to a few places can add up to a little over 1.
 _FULLY_INVESTED = 1.001
@@ -56,7 +59,7 @@ class Simulation:
     @cached_property
     def trades(self) -> pd.DataFrame:
         """A row a trade: date, symbol, fill ("open" or "close"), price (adjusted), shares, value, cost."""
-        return self._book.trades()
+        return self._book.grid.timeline.zoned(self._book.trades())
 
 
 def simulate(
@@ -79,7 +82,7 @@ def simulate(
     Args:
         bars: Prices, with a row for each date and symbol, as `read_bars` returns them.
         weights: Dates × symbols. Each is a share of equity, negative for a short. 0 closes the position. NaN or an
-            absent date is no order, and the shares are kept.
+            absent date is no order, and the shares are kept. For intraday bars, the dates are instants with a zone.
         cost_bps: Commission plus slippage per side, in basis points of the value traded.
         borrow_bps: The yearly fee on the value of short positions, in basis points.
         delisting_return: What a position earns after the last close of a symbol whose bars end early, such as -0.3.
@@ -99,13 +102,14 @@ def simulate(
     for name, rate in (("cost_bps", cost_bps), ("borrow_bps", borrow_bps)):
         if not isinstance(rate, Real) or not 0 <= float(rate) < math.inf:
             raise InputError(f"{name} is {rate!r}. It must be a finite number of basis points, 0 or more.")
-    weights = _as_weights(weights)
     table = pd.DataFrame(rates) if isinstance(rates, pd.DataFrame | pd.Series) else None
     source = "frame" if table is not None else str(rates) if isinstance(rates, PathLike) else rates
     money = {"currency": currency, "currencies": currencies or {}, "rates": source}
     study = validated(Study, {"delisting_return": delisting_return, "adjusted_for": adjusted_for, **money})
     bars, notes = _as_bars_with_breaks(bars, study)
-    data = _as_market(_traded(bars, weights.columns), study, table)
+    timeline = _intraday_timeline(bars) if has_sessions(bars) else DAY
+    weights = _as_weights(weights, timeline)
+    data = _as_market(_traded(bars, weights.columns), study, table, timeline)
     notes += [*data.remarks.notes, *data.return_notes()]
     grid = Market(data, weights.columns, calendar(bars)).grid
     decided, timing_notes = _on_calendar(weights, grid)
@@ -117,12 +121,13 @@ def simulate(
     invested = np.nansum(decided, axis=1).max()
     if invested > _FULLY_INVESTED:
         notes.append(f"Weights add up to as much as {invested:.3g} times equity. Borrowed cash was charged nothing.")
-    return Simulation(
-        equity=pd.Series(book.equity, index=grid.dates, name="equity"),
-        returns=pd.Series(book.returns, index=grid.dates, name="return"),
-        notes=tuple(notes),
-        _book=book,
-    )
+    account = timeline.zoned(pd.DataFrame({"equity": book.equity, "return": book.returns}, grid.dates))
+    return Simulation(equity=account["equity"], returns=account["return"], notes=tuple(notes), _book=book)
+
+
+def _intraday_timeline(bars: pd.DataFrame) -> Timeline:
+    minutes = min(bar_lengths(bars).values(), default=LONGEST_BAR) // MINUTE
+    return timeline_of(interval_name(f"{max(minutes, 1)}m")).measured_on(bars)
 
 
 def _as_bars_with_breaks(frame: pd.DataFrame, study: Study) -> tuple[pd.DataFrame, list[str]]:
@@ -136,36 +141,43 @@ def _as_bars_with_breaks(frame: pd.DataFrame, study: Study) -> tuple[pd.DataFram
     return bars.assign(after_gap=after_gap), [*loaded.notes, *notes]
 
 
-def _as_market(bars: pd.DataFrame, study: Study, rates: pd.DataFrame | None) -> MarketData:
+def _as_market(bars: pd.DataFrame, study: Study, rates: pd.DataFrame | None, timeline: Timeline) -> MarketData:
     """The bars with their declared splits and dividends applied, and their rates to the account's currency."""
-    actions = apply_actions(bars, study.adjusted_for)
+    actions = (apply_by_session if timeline.is_intraday else apply_actions)(bars, study.adjusted_for)
     if actions.doubt:
         raise InputError(actions.doubt)
     data = MarketData(
         bars.assign(**actions.columns),
+        timeline=timeline,
         delisting_return=study.delisting_return,
         adjusted_for=study.adjusted_for,
         currencies=Currencies(currencies_in(bars, must_be_constant=bool(study.currency))),
     )
     data = load_rates(study, data, rates)
     currencies = data.currencies.with_settings(bars["symbol"].unique(), study.currency, study.currencies)
-    bars, notes = with_rates(data.bars, currencies, bars_interval(bars)) if study.currency else (data.bars, [])
+    spacing = timeline if timeline.is_intraday else bars_interval(bars)
+    bars, notes = with_rates(data.bars, currencies, spacing) if study.currency else (data.bars, [])
     return replace(data, bars=bars, currencies=currencies).noting(Remarks((*actions.notes, *notes)))
 
 
-def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
+def _as_weights(weights: pd.DataFrame, timeline: Timeline) -> pd.DataFrame:
     """Check the weights, and return them as floats with text symbols and sorted dates without a time zone."""
     shape = "a DataFrame with dates as its index and a column of numbers for each symbol"
     if not isinstance(weights, pd.DataFrame):
         raise InputError(f"weights is a {type(weights).__name__}. It must be {shape}.")
     if weights.empty:
         raise InputError(f"weights is empty. It must be {shape}.")
+    if timeline.is_intraday and not (isinstance(weights.index, pd.DatetimeIndex) and weights.index.tz):
+        raise InputError(
+            "The bars are intraday, so the index of weights must be instants with a time zone: the closes at which "
+            "they are decided, as in the `date` that nextbar.read_bars gives."
+        )
     try:
         # As text, so that row numbers are not read as moments in 1970.
         dates = weights.index
         if not isinstance(dates, pd.DatetimeIndex):
             dates = pd.to_datetime(dates.map(str).str[:10], format="%Y-%m-%d")
-        dates = dates.tz_localize(None).normalize().as_unit("ns")
+        dates = (dates.tz_convert(None) if timeline.is_intraday else dates.tz_localize(None).normalize()).as_unit("ns")
     except ValueError:
         dates = None
     if dates is None or dates.hasnans:
@@ -177,7 +189,7 @@ def _as_weights(weights: pd.DataFrame) -> pd.DataFrame:
         raise InputError(f"The weights for {some(others)} are not numbers. weights must be {shape}.") from None
 
     symbols = weights.columns.map(str)
-    for repeated in (symbols[symbols.duplicated()], dates[dates.duplicated()].date):
+    for repeated in (symbols[symbols.duplicated()], dates[dates.duplicated()].map(timeline.text)):
         if len(repeated):
             raise InputError(f"weights has {some(repeated)} more than once. Give one weight a date and symbol.")
     if np.isinf(values).any():
@@ -209,7 +221,9 @@ def _on_calendar(weights: pd.DataFrame, grid: PriceGrid) -> tuple[np.ndarray, li
         )
     notes = []
     if outside.any():
-        notes.append(f"Weights dated outside {span} were left out: {some(weights.index[outside].date)}.")
+        notes.append(
+            f"Weights dated outside {span} were left out: {some(map(grid.timeline.text, weights.index[outside]))}."
+        )
     weights = weights.loc[~outside, grid.symbols]
     rows = pd.Index(grid.dates.searchsorted(weights.index, side="right") - 1)
     latest = weights.set_axis(rows) if rows.is_unique else weights.groupby(rows).last()

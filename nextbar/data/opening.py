@@ -25,7 +25,7 @@ from nextbar.data.table_dates import look_ahead_remarks
 from nextbar.errors import InputError
 from nextbar.output import progress
 from nextbar.study.settings import Study
-from nextbar.study.timeline import day_before, session_dates
+from nextbar.study.timeline import DAY, day_before, session_dates
 
 # In trading days. A symbol's features draw on other symbols, on the fill rule and on the checks, which look back too.
 MARGIN_DAYS = 126
@@ -47,7 +47,7 @@ def open_market(
     3. Check them, against the study's own expectations too. Data Docs go to `docs`.
        Declared splits and dividends are applied. If it cannot be told whether the prices already allow for them, the
        likelier reading is taken and reported, or with `refuse_doubt` the data fails.
-    4. Bring the bars to the study's interval. A week or month that had not ended before `today` is left out.
+    4. Make weekly or monthly bars, if the study has those. One that had not ended before `today` is left out.
     5. Add each bar's rate to the account's currency.
     6. Mark each gap of over a year in a symbol's bars as a new listing.
     7. Warn of tables whose dates show look-ahead.
@@ -71,7 +71,7 @@ def open_market(
         raise FailedGate(refusal, data.remarks)
 
     bars, notes = _broken_at_missing_returns(checked.bars), []
-    if not data.timeline.is_daily:
+    if data.timeline.length > DAY.length:
         # A weekly or monthly bar may be dated before the hold-out and close inside it. It is left out as unfinished.
         limits = (today or as_of or study.end or date.today(), study.holdout and day_before(study.holdout).date())
         now = pd.Timestamp(min(filter(None, limits)))

@@ -16,18 +16,21 @@ from nextbar.data import spill
 from nextbar.data.currencies import Currencies
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
 from nextbar.data.fills import mark_indices
+from nextbar.data.intraday import Clock, with_sessions
 from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded
 from nextbar.data.market import MarketData
 from nextbar.data.rates import currencies_in, download_rates, read_rates
 from nextbar.data.remarks import Remarks
+from nextbar.data.resampling import at_interval
 from nextbar.data.returns import WITHOUT_PRICES, compound
 from nextbar.data.simulated import DEMO_NOTE, simulated_demo
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
-from nextbar.errors import InputError, some
+from nextbar.errors import InputError, counted, some
 from nextbar.output import progress
 from nextbar.study.inputs import YAHOO, RateSettings, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
+from nextbar.study.timeline import has_sessions
 
 _READER_SETTINGS = {"columns", "date_format", "decimal", "encoding", "where"}
 
@@ -91,6 +94,7 @@ def read_market(
     with_currency = replace(extra, either=(*extra.either, CURRENCY)) if study.currency else extra
     with_outcomes = replace(with_currency, either=(*with_currency.either, *study.outcome_columns))
     loaded, origin = _load_bars(study, end, with_outcomes, cache, frames)
+    loaded = at_interval(loaded if frames else _without_unfinished(loaded), study.timeline, Clock.of(study))
     if study.returns:
         loaded = _compounded(loaded, study)
     unread = [f"These columns were not read: {some(loaded.unused, 10)}."] if loaded.unused and extra.others else []
@@ -153,13 +157,19 @@ def _load_bars(
 ) -> tuple[Loaded, str]:
     reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
     reading |= {"where": study.where, "prefer_permno": not study.prefer_ticker, "returns": study.returns}
+    reading["clock"] = clock = Clock.of(study)
     if frames:
         return as_bars(frames.bars, decimal=study.decimal, **reading), "the frame"
     if study.symbols:
         progress.say("Downloading bars from Yahoo")
         # Yahoo adjusts old prices for every split up to today, and a minimum price must know them all to undo them.
         end = None if study.universe and study.universe.min_price else end
-        return _from_yahoo(study.symbols, study.start, end, cache), "Yahoo"
+        if not study.timeline.is_intraday:
+            return _from_yahoo(study.symbols, study.start, end, cache), "Yahoo"
+        from nextbar.data.yahoo.intraday import limits_for
+
+        stamped = _from_yahoo(study.symbols, study.start, end, cache, length := study.timeline.length)
+        return with_sessions(stamped, replace(clock, stamps="start"), limits_for(length).length), "Yahoo"
     progress.say("Reading bars")
     if study.files:
         kept = cache / "files" if cache else None
@@ -171,12 +181,28 @@ def _load_bars(
     return replace(demo, bars=mark_indices(demo.bars, demo.bars["symbol"].unique())), "the demo"
 
 
-def _from_yahoo(symbols: tuple[str, ...], start: date | None, end: date | None, cache: Path | None) -> Loaded:
+def _from_yahoo(
+    symbols: tuple[str, ...],
+    start: date | None,
+    end: date | None,
+    cache: Path | None,
+    bar_length: pd.Timedelta | None = None,
+) -> Loaded:
     from nextbar.data.yahoo import load_yahoo
 
     with TemporaryDirectory() as scratch:
         folder = (cache or Path(scratch)) / "yahoo"
-        return load_yahoo(symbols, start=start, end=end, cache=folder, progress=partial(progress.count, "Downloaded"))
+        counting = partial(progress.count, "Downloaded")
+        return load_yahoo(symbols, start=start, end=end, cache=folder, progress=counting, bar_length=bar_length)
+
+
+def _without_unfinished(loaded: Loaded) -> Loaded:
+    """A file may hold the intraday bar that is under way, at a price that it will not close at."""
+    now = pd.Timestamp.now("UTC").tz_convert(None)
+    if not has_sessions(loaded.bars) or (finished := loaded.bars["date"] <= now).all() or not finished.any():
+        return loaded
+    note = f"Left out {counted(int((~finished).sum()), 'bar')} not yet finished at {now:%F %H:%M} UTC."
+    return replace(loaded, bars=loaded.bars[finished].reset_index(drop=True), notes=(*loaded.notes, note))
 
 
 def _without_future(data: MarketData) -> MarketData:

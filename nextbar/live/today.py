@@ -134,8 +134,6 @@ def _open_bar(
             message = f"There is no bar in the session of {as_of}: a holiday, or stale data. Nothing was added."
             return ForecastDay(pd.Timestamp(as_of), "holiday", message)
         moment = min(now, data.bars[SESSION_CLOSE].max())
-    if not as_of and (unfinished := int((data.bars["date"] > now).sum())):
-        warn(f"Left out {unfinished:,} bars that close after {timeline.text(now)}, and so are not finished.")
     data = data.as_of(moment)
 
     screened = open_market(inputs, read=data)

@@ -33,6 +33,7 @@ from nextbar.models.fitting import Fit, calibration_for
 from nextbar.models.fold_data import FoldData
 from nextbar.models.scores import raw_scores
 from nextbar.study import user_code
+from nextbar.study.timeline import session_dates
 
 
 class UnloadableModel(NextbarError):
@@ -213,11 +214,11 @@ class Forecaster:
             notes.append(f"The features look back {self.lookback:,} bars and there are {dates:,}, so some will differ.")
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=2)
-        return self.forecast(data)[0]
+        return data.timeline.zoned(self.forecast(data)[0])
 
     def _from_training_start(self, data: MarketData) -> MarketData:
         """A user's function may draw on all the history that it gets, so it gets what it had in training."""
-        start, dates = self.card.study.start, data.bars["date"].dt.date
+        start, dates = self.card.study.start, session_dates(data.bars).dt.date
         if not (start and self.features.has_functions and dates.min() < start <= dates.max()):
             return data
         note = f"The bars before {start} are left out, since the model's feature functions were trained without them."

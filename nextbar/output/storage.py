@@ -46,6 +46,12 @@ def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
     import pyarrow as pa
     import pyarrow.csv
 
+    def shortest(kind: pa.DataType) -> pa.DataType:
+        """A date with no zone is a day. One with a zone is an instant."""
+        if not pa.types.is_timestamp(kind):
+            return kind
+        return pa.timestamp("s", kind.tz) if kind.tz else pa.date32()
+
     safe = _escape_formulas(table)
     # Arrow quotes all text or none.
     texts = (safe[column].cat.categories for column in safe.select_dtypes("category"))
@@ -55,8 +61,8 @@ def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
         file.write(csv_text(table[:0]).encode())
         for start in range(0, len(safe), _ROWS_AT_ONCE):
             part = pa.Table.from_pandas(safe[start : start + _ROWS_AT_ONCE], preserve_index=False)
-            days = [one.with_type(pa.date32()) if pa.types.is_timestamp(one.type) else one for one in part.schema]
-            pyarrow.csv.write_csv(part.cast(pa.schema(days)), file, options)
+            fields = [one.with_type(shortest(one.type)) for one in part.schema]
+            pyarrow.csv.write_csv(part.cast(pa.schema(fields)), file, options)
 
 
 def csv_text(table: "pd.DataFrame") -> str:

@@ -24,6 +24,7 @@ from nextbar.research.sweep import Trial, chosen_models, statistics_of
 from nextbar.research.tries import open_record, record_trials
 from nextbar.research.upgrade import import_run, model_keys_by_run
 from nextbar.study.settings import Study
+from nextbar.study.timeline import session_dates, without_zone
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import PREDICTIONS, REPORT, SUMMARY, stored_market
 
@@ -59,7 +60,7 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
     entry = entry or import_run(record, tracker, matching[0], model_keys_by_run(tracker)[run_id])
     wanted = chosen_models(models, entry.model_keys, entry.selected)
     data = stored_market(tracker, run_id)
-    if study.holdout and data.bars["date"].max().date() >= study.holdout:
+    if study.holdout and session_dates(data.bars).max().date() >= study.holdout:
         raise InputError(
             f"The run {run_id[:8]} was scored on dates from {study.holdout} on, which the study now seals. "
             "Run the study again, and backtest that run."
@@ -77,7 +78,7 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
 
 def _predictions_of(model: str, file: Path) -> pd.DataFrame:
     columns = [name for name in pq.read_schema(file).names if name in TRADED_COLUMNS]
-    return spill.spilled_frame(pd.read_parquet(file, columns=columns, filters=[("model", "==", model)]))
+    return spill.spilled_frame(without_zone(pd.read_parquet(file, columns=columns, filters=[("model", "==", model)])))
 
 
 def judge_trials(
@@ -97,11 +98,12 @@ def judge_trials(
 def write_backtest(
     tracker: Tracker, run_id: str, folder: Path, run: StoredRun, model: str, result: Sweep, verdict: ProfitVerdict
 ) -> None:
-    best = result.backtest
+    best, zoned = result.backtest, result.backtest.timeline.zoned
     for name in ("equity", "by_year", "by_symbol"):
-        write_csv(folder / f"{name}.csv", getattr(best, name))
+        write_csv(folder / f"{name}.csv", zoned(getattr(best, name)))
     with ThreadPoolExecutor() as pool:
-        list(pool.map(write_long_csv, (folder / "positions.csv", folder / "trades.csv"), (best.positions, best.trades)))
+        files = folder / "positions.csv", folder / "trades.csv"
+        list(pool.map(write_long_csv, files, (zoned(best.positions), zoned(best.trades))))
     if len(best.capacity):
         write_csv(folder / "capacity.csv", best.capacity)
     if len(best.by_sector):

@@ -20,6 +20,7 @@ from nextbar.output.progress import say, warn
 from nextbar.research.record import RESEARCH_FORMAT, ResearchRecord, RunEntry, TrialEntry, evidence_hash, try_key
 from nextbar.study.file import read_study
 from nextbar.study.settings import Study, digest
+from nextbar.study.timeline import without_zone
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import PREDICTIONS
@@ -132,7 +133,7 @@ def comparable_evidence(record: ResearchRecord, runs: tuple[RunEntry, RunEntry])
 def _evidence_from_labels(tracker: Tracker, run_id: str) -> tuple[pd.DataFrame, Study, pd.DataFrame]:
     """A run's evidence, with the study and the predictions that it was computed from."""
     with tracker.downloaded(run_id, PREDICTIONS, "study.yaml") as folder:
-        study, predictions = read_study(folder / "study.yaml"), pd.read_parquet(folder / PREDICTIONS)
+        study, predictions = read_study(folder / "study.yaml"), without_zone(pd.read_parquet(folder / PREDICTIONS))
     question = LABELS[study.label].question if study.label in LABELS else "timing"
     evidence = evidence_from_predictions(predictions, question=question, horizon=study.horizon, timeline=study.timeline)
     return evidence, study, predictions

@@ -80,6 +80,13 @@ def optimiser_name(given: str | Callable[..., Any]) -> str:
     return getattr(getattr(given, "func", given), "__name__", type(given).__name__).strip("<>")
 
 
+def _number_or_name(value: Any) -> Any:
+    """A flag or a form gives a number as text."""
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
 class BacktestSettings(BaseModel):
     """How probabilities become positions, what trading costs, and which dates are traded. Values may be text."""
 
@@ -200,6 +207,7 @@ class BacktestSettings(BaseModel):
     @field_validator("cash_rate", mode="wrap")
     @classmethod
     def _rate_or_column(cls, value: Any, validate: Any) -> float | str:
+        value = _number_or_name(value)
         if not isinstance(value, str | int | float) or not (isinstance(value, str) or -50 <= value <= 1000):
             raise ValueError("It must be a rate from -50 to 1000 percent a year, or the name of a column")
         return validate(value)
@@ -207,9 +215,7 @@ class BacktestSettings(BaseModel):
     @field_validator("lot", mode="wrap")
     @classmethod
     def _shares_or_column(cls, value: Any, validate: Any) -> float | str | None:
-        if isinstance(value, str):
-            with suppress(ValueError):
-                value = float(value)
+        value = _number_or_name(value)
         if not (isinstance(value, str | None) or (isinstance(value, Real) and 1e-9 <= float(value) <= 1e9)):
             raise ValueError("It must be a number of shares from 1e-9 to 1e9, or the name of a column")
         return validate(value)

@@ -85,7 +85,7 @@ def _log_and_register(
         refits = [result.start_refit(decision.model, executor) for decision in decisions]
         progress.say("Drawing figures and logging to MLflow")
         with ThreadPoolExecutor(1) as writer:
-            written = writer.submit(record.write_predictions, folder, result.comparison)
+            written = writer.submit(record.write_predictions, folder, result.comparison, result.ready.data.timeline)
             children = step(record.log_models)(tracker, provenance.run_id, result)
             written.result()
         step(record.write_report)(tracker, folder, result, provenance)

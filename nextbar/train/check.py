@@ -22,7 +22,7 @@ class Inspection:
         """Rows by the reason that they are not fitted and scored."""
         study, reached, screened = self.plan.study, self.reached, self.reached.screened
         losses = {"the sealed hold-out": len(self.data.bars) - reached.unsealed_bars} if study.holdout else {}
-        also = "" if study.interval == "day" else f", and resampling by the {study.interval}"
+        also = "" if study.timeline.windows == "day" else f", and resampling by the {study.interval}"
         kept = len(screened.bars) if screened else 0
         losses[f"errors and repeats in the bars (on_error: {study.on_error}){also}"] = reached.unsealed_bars - kept
         if screened and reached.dataset:
@@ -45,7 +45,7 @@ class Inspection:
             "last_date": f"{bars['date'].max():%F}",
             "fields": [str(one) for one in self.data.fields],
             "inputs": (self.reached.screened or self.data).inputs,
-            "findings": records(remarks.findings),
+            "findings": records(self.data.timeline.zoned(remarks.findings)),
             "excluded": [asdict(one) for one in remarks.excluded],
             "notes": list(remarks.notes),
             "losses": [{"reason": reason, "rows": rows} for reason, rows in losses.items()],

@@ -12,7 +12,7 @@ from nextbar.errors import NextbarError, some
 from nextbar.models.forecaster import Forecaster
 from nextbar.study.inputs import UniverseSettings
 from nextbar.study.settings import Study
-from nextbar.study.timeline import session_dates
+from nextbar.study.timeline import session_dates, without_zone
 from nextbar.tracking.pyfunc import FORECASTER_FOLDER, save_model
 from nextbar.tracking.registry import DamagedVersion, Registry, Role, Version, VersionRecord
 from nextbar.train.artifacts import PREDICTIONS, Provenance
@@ -142,6 +142,7 @@ def _paired_test(registry: Registry, champion: Version, result: TrainingResult, 
     else:
         with registry.tracker.downloaded(champion.record.study_run, PREDICTIONS) as folder:
             theirs = pd.read_parquet(folder / PREDICTIONS, filters=[("model", "==", champion.record.model)])
+        theirs = without_zone(theirs)
     p_value = paired_p_value(comparison, theirs, seed=study.seed)
     # The selected model was picked as the best of several, so Bonferroni's correction multiplies its p-value.
     return p_value and min(1.0, p_value * (len(comparison.fits) - bool(refitted)))

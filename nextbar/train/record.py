@@ -27,6 +27,7 @@ from nextbar.report.html import run_report
 from nextbar.report.summary import label_outcome, summarise
 from nextbar.study.file import write_study
 from nextbar.study.settings import Study
+from nextbar.study.timeline import Timeline
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import INPUTS, PREDICTIONS, REPORT, SUMMARY, Provenance
@@ -108,8 +109,8 @@ def tuning_tables(fits: list[Fit]) -> dict[str, bytes]:
     return {name: csv_text(pd.DataFrame(rows)).encode() for name, rows in tables.items() if rows}
 
 
-def write_predictions(folder: Path, comparison: Comparison) -> None:
-    parts = comparison.predictions_in_parts()
+def write_predictions(folder: Path, comparison: Comparison, timeline: Timeline) -> None:
+    parts = map(timeline.zoned, comparison.predictions_in_parts())
     tables = (pa.Table.from_pandas(part, preserve_index=False).replace_schema_metadata() for part in parts)
     first = next(tables)
     # Without Arrow's own schema, readers get symbols and models as plain text.
@@ -147,7 +148,7 @@ def write_report(tracker: Tracker, folder: Path, result: TrainingResult, provena
     if len(comparison.liquidity.table):
         write_csv(folder / "by_liquidity.csv", comparison.liquidity.table)
     write_csv(folder / "features_ic.csv", comparison.features_ic)
-    write_csv(folder / "findings.csv", remarks.findings)
+    write_csv(folder / "findings.csv", ready.data.timeline.zoned(remarks.findings))
     write_study(folder / "study.yaml", study)
     write_text(folder / INPUTS, provenance.model_dump_json())
 
