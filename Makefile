@@ -17,7 +17,7 @@ install: .venv/.installed
 
 .venv/.developed: .venv/.installed
 	@echo "Installing the development tools into .venv."
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,dev,docs]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dask,dev,docs,team]'
 	touch $@
 
 demo: install

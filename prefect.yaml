@@ -1,6 +1,4 @@
-# The deployments of one study. `nextbar up` deploys these for every study in its workspace.
-# On your own servers:
-#   NEXTBAR_WORKSPACE=/absolute/path NEXTBAR_STUDY=name prefect deploy --all
+# The deployments of one study. `nextbar up` and `nextbar deploy` make these for every study in a workspace.
 name: nextbar
 
 # nextbar is installed where the worker runs, so there is no code to fetch.
@@ -10,6 +8,7 @@ deployments:
   - name: "{{ $NEXTBAR_STUDY }}"
     description: Refresh the bars, score earlier forecasts, forecast, and retrain when due.
     entrypoint: nextbar.flows.daily.daily
+    tags: [nextbar-unattended]
     schedules:
       # Every day: some markets trade at weekends, and on a holiday the flow adds nothing.
       - cron: "0 18 * * *"
@@ -25,6 +24,7 @@ deployments:
   - name: "{{ $NEXTBAR_STUDY }}"
     description: Compare the models again on the latest bars, and promote the result if it earns it.
     entrypoint: nextbar.flows.train.train
+    tags: [nextbar-unattended]
     schedules:
       - cron: "0 8 * * 6"
         timezone: America/New_York
@@ -35,5 +35,17 @@ deployments:
   - name: "{{ $NEXTBAR_STUDY }}"
     description: Trade a run's out-of-sample predictions. Choose "Custom run" to set the strategy and costs.
     entrypoint: nextbar.flows.backtest.backtest
+    parameters: *study
+    work_pool: *pool
+
+  - name: "{{ $NEXTBAR_STUDY }}"
+    description: Try a variant of the study, and compare the two. Choose "Custom run" to say what changes.
+    entrypoint: nextbar.flows.experiment.experiment
+    parameters: *study
+    work_pool: *pool
+
+  - name: "{{ $NEXTBAR_STUDY }}"
+    description: List today's orders. Choose "Custom run" to give your capital and holdings.
+    entrypoint: nextbar.flows.orders.orders
     parameters: *study
     work_pool: *pool

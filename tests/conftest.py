@@ -2,6 +2,7 @@ import ipaddress
 import os
 import socket
 import tempfile
+import uuid
 from pathlib import Path
 
 import curl_cffi
@@ -14,6 +15,10 @@ import nextbar  # noqa: F401  Turns telemetry off before a test imports a librar
 for name in [name for name in os.environ if name.startswith(("PREFECT_API", "MLFLOW_TRACKING", "NEXTBAR_WORKSPACE"))]:
     del os.environ[name]
 PREFECT_HOME = tempfile.TemporaryDirectory()
+# Nor any cloud's, and shared workspaces keep their caches here.
+for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", XDG_CACHE_HOME=f"{PREFECT_HOME.name}/cache")
 os.environ.update(PREFECT_HOME=PREFECT_HOME.name, PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -54,6 +59,22 @@ def prefect(tmp_path_factory):
             ready()
             patch.setenv("PREFECT_API_URL", url)
             yield url
+
+
+@pytest.fixture(scope="session")
+def s3_environment(tmp_path_factory):
+    from tests.team import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def s3(s3_environment, monkeypatch):
+    """The URL of an empty folder on a local S3 server."""
+    for name, value in s3_environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://team/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.research.record import ResearchRecord
 from nextbar.research.tries import open_record, record_try
 from nextbar.study import user_code
-from nextbar.study.settings import Study, keyword, validated
+from nextbar.study.settings import NO_SOURCE, Study, keyword, validated
 from nextbar.study.sweeps import with_trading_parameters
 from nextbar.study.timeline import without_zone
 from nextbar.study.workspace import Workspace
@@ -270,8 +270,8 @@ def _by_model(comparison: Comparison, table_of: Callable[[str], pd.DataFrame]) -
 def plan_and_frames(bars: pd.DataFrame, settings: Mapping[str, Any]) -> tuple[Plan, Frames]:
     """Split the arguments of `evaluate` into a study, which is text, and the frames and objects that it cannot hold."""
     settings = dict(settings)
-    if any(settings.get(source) for source in ("files", "demo", "symbols")):
-        raise InputError("evaluate works on the bars that you pass. Leave out symbols, files and demo.")
+    if any(settings.get(source) for source in NO_SOURCE):
+        raise InputError("evaluate works on the bars that you pass. Leave out symbols, files, source and demo.")
     plain_features, features = _features(settings.pop("features", None))
     plain_styles, styles = _features(settings.pop("styles", None))
     if styles or plain_styles is not None:

@@ -13,10 +13,10 @@ from nextbar.cli import live, research, train, workspace
 
 @click.group(
     commands=[
-        *(train.run, train.check, train.selfcheck),
+        *(train.run, train.experiment, train.check, train.selfcheck),
         *(research.backtest, research.runs, research.compare, research.holdout),
         *(live.daily, live.status, live.orders, live.promote, live.rollback),
-        *(workspace.up, workspace.prune, workspace.restore),
+        *(workspace.init, workspace.up, workspace.deploy, workspace.archive, workspace.prune, workspace.restore),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -20,6 +20,7 @@ import click
 
 from nextbar.cli.terminal import Result, printable
 from nextbar.errors import NextbarError
+from nextbar.output.credentials import masked
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger
 
@@ -30,7 +31,9 @@ INTERRUPTED = 130
 _QUIET_SECONDS = 5
 
 workspace_option = click.option(
-    "--workspace", metavar="DIR", help="Where results are stored.  [default: NEXTBAR_WORKSPACE or ./nextbar-workspace]"
+    "--workspace",
+    metavar="DIR|URL",
+    help="Where results are stored.  [default: NEXTBAR_WORKSPACE or ./nextbar-workspace]",
 )
 name_option = click.option("--name", help="The study's name. Not needed if the workspace has only one study.")
 
@@ -43,7 +46,7 @@ class _ProgressHandler(logging.Handler):
         self._last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text, is_count = printable(record.getMessage()), record.levelno < logging.INFO
+        text, is_count = printable(masked(record.getMessage())), record.levelno < logging.INFO
         if sys.stderr.isatty():
             text = click.style(text, fg="yellow") if record.levelno > logging.INFO else click.style(text, dim=True)
             click.echo(f"\r\x1b[K{text}", err=True, nl=not is_count)
@@ -73,6 +76,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
         if debugging:
             raise
         message, code = _message_and_exit_code(error)
+        message = masked(message)
         click.echo(("\r\x1b[K" if sys.stderr.isatty() else "") + f"Error: {printable(message)}", err=True)
         if as_json:
             click.echo(json.dumps({"error": message}), stdout)
@@ -138,14 +142,14 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
         from prefect.events.worker import EventsWorker
         from prefect.logging.handlers import APILogWorker
 
-        from nextbar.tracking.store import tracking_uri
+        from nextbar.tracking.server import tracking_uri
 
         tracking_uri(workspace)  # Creates or upgrades MLflow's database.
         if checks_data:
             import_module("nextbar.data.checks.validation").great_expectations()
         wait_for_server()
         try:
-            return flow(workspace=str(workspace.root), **parameters)
+            return flow(workspace=workspace.location, **parameters)
         finally:
             # Prefect sends task states and logs in the background, and must finish before its server stops.
             for worker in (EventsWorker, APILogWorker):

@@ -11,6 +11,7 @@ from nextbar.cli.harness import command, flow_runner, name_option
 from nextbar.cli.settings import column_option, day_option, open_study
 from nextbar.cli.terminal import FINDINGS_SHOWN, Result, print_line, print_table, with_interval
 from nextbar.errors import InputError, counted, some
+from nextbar.output.formats import shares_text
 
 _FORECASTS_SHOWN, _DRIFT_SHOWN = 40, 3
 
@@ -21,12 +22,14 @@ def show_daily(result: Result) -> None:
         print_line(result["verdict"], "bold")
     print_line(result["message"])
     _show_ledger(result)
+    print_line(f"The study's page: {result['page']}")
 
 
 @command(show_daily)
 @name_option
 @click.option("--as-of", metavar="DATE", help="Replay a past day, or an instant in UTC, using no later data.")
-def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
+@click.option("--new-ledger", is_flag=True, help="Start a new ledger, if the study's was lost.")
+def daily(workspace: str | None, name: str | None, as_of: str | None, new_ledger: bool) -> Result:
     """Fetch new bars, score earlier forecasts, make today's forecasts, and retrain when due."""
     day = day_option("--as-of", as_of)
     space, study = open_study(workspace, name)
@@ -39,7 +42,7 @@ def daily(workspace: str | None, name: str | None, as_of: str | None) -> Result:
     with flow_runner(space, checks_data=True) as run_flow:
         from nextbar.flows import daily
 
-        return run_flow(daily.daily, name=study.title, as_of=day)
+        return run_flow(daily.daily, name=study.title, as_of=day, new_ledger=new_ledger)
 
 
 def _instant(text: str) -> datetime:
@@ -158,14 +161,14 @@ def _show_paper_account(paper: dict[str, Any]) -> None:
         print_line(f"  {note}", "dim")
 
 
-def _shares(count: float) -> str:
-    """1,200 or 0.00005, as a broker's form takes it: never 5e-05."""
-    return f"{count:,.9f}".rstrip("0").rstrip(".")
-
-
 def show_orders(result: Result) -> None:
     def row(order: dict[str, Any]) -> list[str]:
-        numbers = _shares(order["shares"]), f"{order['price']:,.6g}", f"{order['weight']:.2%}", _shares(order["target"])
+        numbers = (
+            shares_text(order["shares"]),
+            f"{order['price']:,.6g}",
+            f"{order['weight']:.2%}",
+            shares_text(order["target"]),
+        )
         reasons = ", ".join(f"{one['feature']} {100 * one['effect']:+.2f}" for one in order.get("features", ()))
         quote = [f"{order['quoted_price']:,.6g} {order['quoted_currency']}"] if converted else []
         return [order["symbol"], order["side"], *numbers, *quote, *[reasons] * explained]
@@ -175,7 +178,7 @@ def show_orders(result: Result) -> None:
     capital = f"{result['capital']:,.0f} {result['currency'] or ''}".strip()
     print_line(f"For {capital}, from the close of {_when(result['date'])}: {result['settings']}")
     if result["holdings"] is not None:
-        held = [f"{one['symbol']} {_shares(one['shares'])}" for one in result["holdings"]]
+        held = [f"{one['symbol']} {shares_text(one['shares'])}" for one in result["holdings"]]
         shorts = sum(one["shares"] < 0 for one in result["holdings"])
         print_line(f"Read {counted(len(held), 'holding')}, {shorts:,} short: {some(held, _FORECASTS_SHOWN) or 'none'}.")
     if result["orders"]:

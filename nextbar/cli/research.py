@@ -94,7 +94,11 @@ def backtest(workspace: str | None, name: str | None, run: str | None, model: tu
     given |= {key: day_option(f"--{key}", given[key]) for key in ("start", "end") if key in given}
     given = {SWEEPS.get(key, key): as_list(value) if key in SWEEPS else value for key, value in given.items()}
     space = Workspace.open(workspace)
-    study = space.study(name or space.owner_of(run))
+    if run and not name:
+        from nextbar.research.tries import study_of_run
+
+        name = study_of_run(space, run)
+    study = space.study(name)
     study_settings(study, given)  # A bad value is refused before any server starts.
     with flow_runner(space) as run_flow:
         from nextbar.flows import backtest
@@ -107,7 +111,8 @@ def show_runs(result: Result) -> None:
         (
             run["run_id"][:8],
             run["made_at"][:16].replace("T", " "),
-            run["name"],
+            run["name"] + " (experiment)" * run["is_experiment"],
+            run["user"] or "",
             f"{run['label']}, {run['horizon']}",
             f"{run['symbols']:,}",
             run["selected"],
@@ -119,7 +124,7 @@ def show_runs(result: Result) -> None:
     if not rows:
         print_line("There are no runs yet. Start with `nextbar run`.")
         return
-    print_table(["Run", "When (UTC)", "Study", "Label", "Symbols", "Selected", "AUC", "p"], rows)
+    print_table(["Run", "When (UTC)", "Study", "By", "Label", "Symbols", "Selected", "AUC", "p"], rows)
     print_line("These p-values do not allow for the number of runs: the smallest of many can be luck.", "dim")
 
 

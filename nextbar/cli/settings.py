@@ -1,10 +1,12 @@
 """The options that describe a study, and the functions that turn them into a `Study`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from functools import reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from nextbar.study.settings import Study
     from nextbar.study.workspace import Workspace
 
-_SOURCES = {"symbols": (), "files": (), "demo": False}
 _FILE = r"\.((csv|tsv|txt)(\.\w+)?|xlsx|parquet|feather|zip)$"
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -37,13 +38,19 @@ study_options = _options(
     click.option("--styles", metavar="A,B|none", help="What to attribute results to.  [default: five; see the docs]"),
     click.option("--folds", metavar="N", help="The number of walk-forward folds.  [default: 5]"),
 )
+runner_option = click.option(
+    "--runner", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: as saved, or threads]"
+)
 model_options = _options(
     click.option("--models", metavar="A,B", help="Model names or import paths.  [default: five; see docs/models.md]"),
     click.option("--tune/--no-tune", default=None, help="Search each model's parameters.  [default: tune]"),
 )
 source_options = _options(
     click.argument("symbols", nargs=-1),
-    click.option("--file", "files", multiple=True, metavar="PATH", help="A price file, folder or glob. Repeatable."),
+    click.option(
+        "--file", "files", multiple=True, metavar="PATH", help="A price file, folder, glob or URL. Repeatable."
+    ),
+    click.option("--source", metavar="FILE.py:NAME", help="Your function of (start, end) that returns the bars."),
     click.option("--demo", is_flag=True, default=None, help="Real S&P 500 and Nasdaq bars, with no network."),
     click.option("--start", metavar="DATE", help="Ignore bars before this date, in this run only."),
     click.option("--end", metavar="DATE", help="Ignore bars after this date, in this run only."),
@@ -92,11 +99,9 @@ def open_study(workspace: str | None, name: str | None) -> tuple["Workspace", "S
     return space, space.study(name)
 
 
-def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
-    """Build a study from the flags, on top of the study file or, if only --name is given, the saved study."""
-    from nextbar.study.file import read_study
-    from nextbar.study.settings import PRESETS, Study, keyword, validated
-    from nextbar.study.workspace import Workspace
+def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
+    """The settings that the flags give."""
+    from nextbar.study.settings import keyword
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if not given.get("demo"):
@@ -110,19 +115,35 @@ def study_from(workspace: str | None, study_file: str | None, *, needs_source: b
 
     if keyword(given.get("holdout")) == "none":
         given["holdout"] = None
+    return given
 
-    has_source = bool(given.keys() & _SOURCES.keys())
-    if study_file:
-        base = read_study(Path(study_file)).model_dump(exclude_unset=True)
-    elif not has_source and "name" in given:
-        saved = Workspace.open(workspace).study(given.pop("name"))
-        # A saved study holds every setting. Drop those that the preset sets, or they would override it.
-        base = saved.model_dump(exclude=set(PRESETS.get(keyword(given.get("preset")), ())))
+
+def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
+    """Build a study from the flags, on top of the study file or, if only --name is given, the saved study."""
+    from nextbar.study.file import read_study
+    from nextbar.study.settings import NO_SOURCE, Study, validated, with_changes
+    from nextbar.study.workspace import Workspace
+
+    given = settings_from(flags)
+    has_source = bool(given.keys() & NO_SOURCE.keys())
+    if "name" in given and not (study_file or has_source):
+        study = with_changes(Workspace.open(workspace).study(given.pop("name")), given)
     else:
-        base = {}
-    study = validated(Study, base | (_SOURCES if has_source else {}) | given).anchored(Path.cwd())
-    if needs_source and not (study.symbols or study.files or study.demo):
+        base = read_study(Path(study_file)).model_dump(exclude_unset=True) if study_file else {}
+        study = validated(Study, base | (NO_SOURCE if has_source else {}) | given)
+    study = study.anchored(Path.cwd())
+    if needs_source and not study.has_source:
         raise InputError(
             "There are no bars to use. Give Yahoo symbols, --file PATH or --demo; or --name a saved study."
         )
     return study
+
+
+@contextmanager
+def as_study_file(study: "Study") -> Iterator[str]:
+    """A temporary file for a flow to read. Prefect stores a flow's parameters, and limits their size."""
+    from nextbar.study.file import write_study
+
+    with TemporaryDirectory() as scratch:
+        write_study(path := Path(scratch, "study.yaml"), study)
+        yield str(path)

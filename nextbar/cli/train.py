@@ -1,14 +1,25 @@
-"""The commands `run`, `check` and `selfcheck`, each after the function that prints its result."""
+"""The commands `run`, `experiment`, `check` and `selfcheck`, each after the function that prints its result."""
 
 from dataclasses import asdict
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import click
 
 from nextbar.cli.harness import command, flow_runner
-from nextbar.cli.settings import day_option, model_options, source_options, study_from, study_options
+from nextbar.cli.settings import (
+    as_study_file,
+    day_option,
+    model_options,
+    open_study,
+    runner_option,
+    settings_from,
+    source_options,
+    study_from,
+    study_options,
+)
 from nextbar.cli.terminal import (
     FINDINGS_SHOWN,
     Result,
@@ -18,7 +29,6 @@ from nextbar.cli.terminal import (
     print_table,
     with_interval,
 )
-from nextbar.errors import InputError
 
 _NOTES_SHOWN = 40
 
@@ -42,7 +52,7 @@ def show_run(result: Result) -> None:
     print_line(result["verdict"]["sentence"], "bold")
     print_line()
     role = result["promotion"]["role"].replace("replay", "not promoted")
-    print_line(f"* Model:  {result['model_uri']} ({role})")
+    print_line(f"* Model:  {result['model_uri']} ({role})" if result["model_uri"] else "* The selected model")
     if rule := result.get("best_rule"):
         print_line(f"Rule:     {rule['name']} (t = {rule['statistic']:z.2f}; name it in --models to backtest it)")
     print_line(f"Report:   {result['report']}")
@@ -50,21 +60,19 @@ def show_run(result: Result) -> None:
     print_line(f"All runs: {result['runs_link']}")
     if not result.get("tracking_uri", "").startswith("http"):
         print_line("          (start `nextbar up` to open these links)", "dim")
-    print_line(f"Next:     nextbar backtest --name {slug(result['name'])}")
+    print_line(f"Next:     nextbar backtest --name {slug(result['name'])} --run {result['run_id'][:8]}")
 
 
 @command(show_run)
 @source_options
 @study_options
 @model_options
-@click.option("--runner", default="threads", metavar="threads|dask|ADDRESS", help="Where fits run.  [default: threads]")
-def run(workspace: str | None, start: str | None, end: str | None, runner: str, **options: Any) -> Result:
+@runner_option
+def run(workspace: str | None, start: str | None, end: str | None, **options: Any) -> Result:
     """Compare classifiers on Yahoo SYMBOLS or your files, and test whether the best one beats luck."""
     from nextbar.research.seal import note_seal_origin, with_saved_seal
     from nextbar.study.workspace import Workspace
 
-    if runner not in ("threads", "dask") and ":" not in runner:
-        raise InputError(f"--runner cannot be {runner!r}. Choose threads, dask, or an address such as tcp://host:8786.")
     study_from(workspace, start=start, end=end, **options)  # Checks the dates, which are not saved with the study.
     study = study_from(workspace, **options)
     dates = {"start": day_option("--start", start), "end": day_option("--end", end)}
@@ -73,13 +81,42 @@ def run(workspace: str | None, start: str | None, end: str | None, runner: str, 
         note_seal_origin(space, study, by_flag=bool(options["holdout"]))
     if "holdout" not in study.model_fields_set:
         study = with_saved_seal(space, study, is_whole=bool(options["study_file"]))
-    with flow_runner(space, checks_data=True) as run_flow:
+    with flow_runner(space, checks_data=True) as run_flow, as_study_file(study) as file:
         from nextbar.train.plan import Plan
 
         Plan.from_study(study)  # Refuses bad settings without waiting for the server.
         from nextbar.flows import train
 
-        return run_flow(train.train, name=study.title, settings=study.model_dump(mode="json"), runner=runner, **dates)
+        return run_flow(train.train, name=study.title, study_file=file, runner=options["runner"], **dates)
+
+
+def show_experiment(result: Result) -> None:
+    show_run(result)
+    print_line()
+    print_line(result["comparison"]["sentence"], "bold")
+    print_line(result["adopt"])
+
+
+@command(show_experiment)
+@source_options
+@study_options
+@model_options
+@runner_option
+@click.option("--adopt", is_flag=True, help="Save the variant as the study, and register its model.")
+def experiment(
+    workspace: str | None, name: str | None, study_file: str | None, runner: str | None, adopt: bool, **flags: Any
+) -> Result:
+    """Try the flags as changes to a saved study, and test the variant against it. The study stays as it is."""
+    from nextbar.research.experiment import variant_of
+    from nextbar.study.file import read_study
+
+    space, saved = open_study(workspace, name)
+    of_file = read_study(Path(study_file)).model_dump(exclude_unset=True) if study_file else {}
+    variant = variant_of(saved, of_file | settings_from(flags)).anchored(Path.cwd())
+    with flow_runner(space, checks_data=True) as run_flow, as_study_file(variant) as file:
+        from nextbar.flows import experiment
+
+        return run_flow(experiment.experiment, name=saved.title, study_file=file, runner=runner, adopt=adopt)
 
 
 def show_check(result: Result) -> None:
@@ -134,7 +171,8 @@ def check(workspace: str | None, **options: Any) -> Result:
         warn_if_unsealing(space, study, "The check reads them, but scores no model and saves nothing.")
     plan = Plan.from_study(study)
     downloads = study.symbols or any(table.symbol for table in study.tables.values())
-    data = read_market(study, plan.extra, cache=Workspace.open(workspace, create=True).cache if downloads else None)
+    cache = Workspace.open(workspace, create=True).cache if downloads or Workspace.exists(workspace) else None
+    data = read_market(study, plan.extra, cache=cache)
     return inspect(data, plan).as_json()
 
 

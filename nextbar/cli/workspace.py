@@ -1,5 +1,6 @@
-"""The commands that look after a workspace: `up`, `prune` and `restore`."""
+"""The commands that look after a workspace: `init`, `up`, `deploy`, `archive`, `prune` and `restore`."""
 
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -8,8 +9,27 @@ import click
 
 from nextbar.cli.harness import command, reporting, workspace_option
 from nextbar.cli.terminal import Result, print_line, print_table
+from nextbar.errors import InputError
 
 _PORT = click.IntRange(1, 65535)
+
+
+def show_init(result: Result) -> None:
+    for title in ("workspace", "storage", "tracking"):
+        print_line(f"{title.capitalize() + ':':<11}{result[title]}")
+    print_line(f"Studies:   {', '.join(result['studies']) or 'none yet'}")
+    print_line("To use it, give the first as --workspace or NEXTBAR_WORKSPACE.", "dim")
+
+
+@command(show_init)
+@click.option("--storage", metavar="URL", help="Where a shared workspace keeps large files, such as s3://BUCKET/PATH.")
+@click.option("--tracking", metavar="URI|local", help="The MLflow server or database that the workspace is to use.")
+@click.option("--from", "source", metavar="DIR", help="A workspace folder whose studies and record are copied in.")
+def init(workspace: str | None, storage: str | None, tracking: str | None, source: str | None) -> Result:
+    """Make a shared workspace at --workspace postgresql://…, or change any workspace's MLflow server."""
+    from nextbar.services.sharing import init_workspace
+
+    return init_workspace(workspace, storage, tracking, source)
 
 
 @click.command()
@@ -30,6 +50,52 @@ def up(workspace: str | None, prefect_port: int | None, mlflow_port: int | None)
             Workspace.open(workspace, create=True), prefect_port, mlflow_port, lambda line: click.echo(line, terminal)
         )
     click.echo("Stopped.", err=True)
+
+
+def show_deploy(result: Result) -> None:
+    for line in (*result["deployments"], *result["notes"]):
+        print_line(line)
+    for name in result["removed"]:
+        print_line(f"Removed the deployments of {name}, which is archived.")
+    print_line(
+        f"The work pool {result['pool']} has {len(result['deployments'])} deployments of this workspace.", "bold"
+    )
+
+
+@command(show_deploy)
+@click.option("--pool", required=True, metavar="NAME", help="A work pool of the Prefect server in PREFECT_API_URL.")
+def deploy(workspace: str | None, pool: str) -> Result:
+    """Deploy every study to your own work pool, each at its own time and zone. Run it again after a change."""
+    from nextbar.study.workspace import Workspace
+
+    space = Workspace.open(workspace)
+    if not os.environ.get("PREFECT_API_URL"):
+        raise InputError("Set PREFECT_API_URL to your Prefect server. With none, `nextbar up` starts one and deploys.")
+    from nextbar.services import deploying
+
+    return {"pool": pool} | deploying.deploy(space, pool)
+
+
+@command(lambda result: print_line(result["message"]))
+@click.argument("name", metavar="STUDY")
+@click.option("--undo", is_flag=True, help="Bring an archived study back.")
+def archive(workspace: str | None, name: str, undo: bool) -> Result:
+    """Retire a study: stop its schedules and remove its deployments. Its runs, models and ledger stay."""
+    from nextbar.study.workspace import Workspace, study_record
+
+    space = Workspace.open(workspace)
+    title = space.study(name).title
+    if undo:
+        space.records.delete(study_record(title, "archived"))
+        message = f"{title} is active again. `nextbar up` or `nextbar deploy` gives it its deployments."
+    else:
+        space.records.write(study_record(title, "archived"), b"")
+        message = f"{title} is archived. Its record stays, and its tries still count."
+        if os.environ.get("PREFECT_API_URL"):  # Otherwise `nextbar up` removes the deployments, now or when it starts.
+            from nextbar.services.deploying import remove_archived
+
+            remove_archived(space)
+    return {"name": title, "archived": not undo, "message": message}
 
 
 def show_prune(result: Result) -> None:

@@ -42,9 +42,8 @@ def currencies_in(bars: pd.DataFrame, *, must_be_constant: bool) -> dict[str, st
     return dict(zip(pairs["symbol"], pairs[header], strict=True))
 
 
-def read_rates(settings: RateSettings, given: Any = None) -> tuple[pd.DataFrame, list[str]]:
-    """The rates in a table, as `Currencies` holds them, and notes. `given` replaces the table's file."""
-    source = settings.file if given is None else given
+def read_rates(settings: RateSettings, source: Any) -> tuple[pd.DataFrame, list[str]]:
+    """The rates in a frame or a file, as `Currencies` holds them, and notes."""
     read = read_side_table(source, extra=ALL_EXTRA, **settings.model_dump(exclude={"file"}))
     rows = read.rows
     if "date" not in rows:

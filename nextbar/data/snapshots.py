@@ -8,7 +8,6 @@ import json
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
@@ -21,7 +20,7 @@ from nextbar.data import spill
 from nextbar.data.deltas import Delta, difference, rebuild
 from nextbar.data.prices import BREAKS
 from nextbar.errors import InputError, NextbarError
-from nextbar.output.storage import atomic
+from nextbar.storage.blobs import Blob, write_blob, writing
 from nextbar.study.workspace import require_format
 
 DELTA_FORMAT = 1
@@ -63,18 +62,17 @@ def _without_unused_flags(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=[flag for flag in BREAKS if flag in table and not table[flag].any()])
 
 
-def save_snapshot(folder: Path, table: pd.DataFrame) -> str:
+def save_snapshot(folder: Blob, table: pd.DataFrame) -> str:
     """Store any frame as a plain Parquet file, without its index, and return its hash. A damaged copy is replaced."""
     table = _without_unused_flags(table)
     data_hash = content_hash(table)
     if _read_whole(folder, data_hash) is None:
-        with atomic(folder / f"{data_hash}.parquet") as partial:
+        with writing(folder / f"{data_hash}.parquet", read_only=True) as partial:
             table.to_parquet(partial, index=False, compression="zstd")
-        (folder / f"{data_hash}.parquet").chmod(0o444)
     return data_hash
 
 
-def save_day(folder: Path, table: pd.DataFrame, earlier_hash: str) -> str:
+def save_day(folder: Blob, table: pd.DataFrame, earlier_hash: str) -> str:
     """Store a table that mostly repeats the snapshot `earlier_hash`, at about the cost of what is new."""
     table = _without_unused_flags(table)
     data_hash = content_hash(table)
@@ -88,14 +86,13 @@ def save_day(folder: Path, table: pd.DataFrame, earlier_hash: str) -> str:
     if base is not None and base.dtypes.equals(table.dtypes):
         delta = difference(base, table)
         if content_hash(rebuild(base, delta)) == data_hash:
-            with atomic(folder / f"{data_hash}.delta") as partial, partial.open("wb") as file:
+            with writing(folder / f"{data_hash}.delta", read_only=True) as partial, partial.open("wb") as file:
                 np.savez_compressed(file, header=np.array(f"{DELTA_FORMAT} {base_hash} {day}"), **delta)  # type: ignore[arg-type]
-            (folder / f"{data_hash}.delta").chmod(0o444)
             return data_hash
     return save_snapshot(folder, table)
 
 
-def load_snapshot(folder: Path, data_hash: str) -> pd.DataFrame:
+def load_snapshot(folder: Blob, data_hash: str) -> pd.DataFrame:
     if (table := _read(folder, data_hash)) is None:
         path = folder / f"{_chain(folder, data_hash)[-1][0]}.parquet"
         built = f", or a .delta file that leads from it to {data_hash}," if path.stem != data_hash else ""
@@ -103,21 +100,21 @@ def load_snapshot(folder: Path, data_hash: str) -> pd.DataFrame:
     return table
 
 
-def restore_snapshot(folder: Path, data_hash: str) -> Path:
+def restore_snapshot(folder: Blob, data_hash: str) -> Blob:
     """The snapshot as a plain Parquet file, which pruning may delete again."""
     if data_hash not in {file.stem for file in folder.glob("*")}:
         raise InputError(f"There is no snapshot {data_hash!r} in {folder}. Give a data_hash of the ledger or of a run.")
     return folder / f"{save_snapshot(folder, load_snapshot(folder, data_hash))}.parquet"
 
 
-def files_needed(folder: Path, hashes: Iterable[str]) -> set[Path]:
+def files_needed(folder: Blob, hashes: Iterable[str]) -> set[Blob]:
     """The files from which these snapshots are read or rebuilt."""
     links = {link for data_hash in hashes for link in _chain(folder, data_hash)}
     wholes = {folder / f"{name}.parquet" for name, day in links if not day}
     return wholes | {folder / f"{name}.delta" for name, _ in links}
 
 
-def _chain(folder: Path, data_hash: str) -> list[tuple[str, int]]:
+def _chain(folder: Blob, data_hash: str) -> list[tuple[str, int]]:
     """The hash and day number of this snapshot, then of each that it builds on. The last is a whole one, day 0."""
     chain: list[tuple[str, int]] = []
     while data_hash not in dict(chain) and not _is_kept_whole(folder, data_hash):
@@ -128,11 +125,11 @@ def _chain(folder: Path, data_hash: str) -> list[tuple[str, int]]:
     return [*chain, (data_hash, 0)]
 
 
-def _is_kept_whole(folder: Path, data_hash: str) -> bool:
+def _is_kept_whole(folder: Blob, data_hash: str) -> bool:
     return all((folder / f"{data_hash}{suffix}").exists() for suffix in (".keep", ".parquet"))
 
 
-def _open_delta(folder: Path, data_hash: str, *, whole: bool) -> tuple[str, int, Delta] | None:
+def _open_delta(folder: Blob, data_hash: str, *, whole: bool) -> tuple[str, int, Delta] | None:
     path = folder / f"{data_hash}.delta"
     try:
         with path.open("rb") as file, np.load(file) as stored:
@@ -146,7 +143,7 @@ def _open_delta(folder: Path, data_hash: str, *, whole: bool) -> tuple[str, int,
     return opened
 
 
-def _read(folder: Path, data_hash: str) -> pd.DataFrame | None:
+def _read(folder: Blob, data_hash: str) -> pd.DataFrame | None:
     if (table := _read_whole(folder, data_hash)) is not None:
         return table
     *days, (whole_hash, _) = _chain(folder, data_hash)
@@ -161,7 +158,7 @@ def _read(folder: Path, data_hash: str) -> pd.DataFrame | None:
     return None
 
 
-def _read_whole(folder: Path, data_hash: str) -> pd.DataFrame | None:
+def _read_whole(folder: Blob, data_hash: str) -> pd.DataFrame | None:
     try:
         table = _read_parquet(folder / f"{data_hash}.parquet")
     except PermissionError:
@@ -171,14 +168,15 @@ def _read_whole(folder: Path, data_hash: str) -> pd.DataFrame | None:
     return table if content_hash(table) == data_hash else None
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    stored = pq.read_metadata(path)
-    if stored.num_rows < spill.MANY_ROWS:
-        return pd.read_parquet(path)
-    columns = {name: spill.spilled_series(pd.read_parquet(path, columns=[name])[name]) for name in stored.schema.names}
+def _read_parquet(path: Blob) -> pd.DataFrame:
+    with path.open("rb") as file:
+        stored = pq.read_metadata(file)
+        if stored.num_rows < spill.MANY_ROWS:
+            return pd.read_parquet(file)
+        columns = {one: spill.spilled_series(pd.read_parquet(file, columns=[one])[one]) for one in stored.schema.names}
     return pd.DataFrame(columns, copy=False)
 
 
-def pin_snapshot(folder: Path, data_hash: str) -> None:
+def pin_snapshot(folder: Blob, data_hash: str) -> None:
     """Mark a snapshot as needed by a registered model, so that pruning spares it without having to ask MLflow."""
-    (folder / f"{data_hash}.keep").touch()
+    write_blob(folder / f"{data_hash}.keep", b"")

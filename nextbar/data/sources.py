@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
@@ -15,6 +16,7 @@ import pandas as pd
 from nextbar.data import spill
 from nextbar.data.currencies import Currencies
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
+from nextbar.data.files.prices import Mapper
 from nextbar.data.fills import mark_indices
 from nextbar.data.intraday import Clock, with_sessions
 from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded
@@ -26,8 +28,11 @@ from nextbar.data.returns import WITHOUT_PRICES, compound
 from nextbar.data.simulated import DEMO_NOTE, simulated_demo
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
-from nextbar.errors import InputError, counted, some
+from nextbar.errors import InputError, NextbarError, counted, some
 from nextbar.output import progress
+from nextbar.output.credentials import masked
+from nextbar.storage.blobs import downloaded
+from nextbar.study import user_code
 from nextbar.study.inputs import YAHOO, RateSettings, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 from nextbar.study.timeline import has_sessions
@@ -85,6 +90,7 @@ def read_market(
     as_of: date | None = None,
     cache: Path | None = None,
     frames: Frames | None = None,
+    mapper: Mapper | None = None,
 ) -> MarketData:
     """Read the study's bars, tables and members from its `start` to `as_of` or its `end`. Nothing is checked yet.
 
@@ -93,7 +99,7 @@ def read_market(
     end = min(filter(None, (as_of, study.end)), default=None)
     with_currency = replace(extra, either=(*extra.either, CURRENCY)) if study.currency else extra
     with_outcomes = replace(with_currency, either=(*with_currency.either, *study.outcome_columns))
-    loaded, origin = _load_bars(study, end, with_outcomes, cache, frames)
+    loaded, origin = _load_bars(study, end, with_outcomes, cache, frames, mapper)
     loaded = at_interval(loaded if frames else _without_unfinished(loaded), study.timeline, Clock.of(study))
     if study.returns:
         loaded = _compounded(loaded, study)
@@ -143,7 +149,9 @@ def load_rates(study: Study, data: MarketData, given: Any = None, cache: Path | 
     notes = [f"`currencies` names {some(strangers)}, which the bars lack."] if strangers else []
     foreign, rates = data.currencies.with_settings(symbols, study.currency, study.currencies).foreign, None
     if given is not None or (study.rates and study.rates.file != YAHOO):
-        rates, told = read_rates(study.rates or RateSettings(file="the frame"), given)
+        settings = study.rates or RateSettings(file="the frame")
+        with _table_at(settings.file, given) as source:
+            rates, told = read_rates(settings, source)
         notes += told
     elif foreign and study.currency and (study.rates or study.symbols):
         # From a little earlier, so that the first bars have a rate too.
@@ -153,7 +161,7 @@ def load_rates(study: Study, data: MarketData, given: Any = None, cache: Path | 
 
 
 def _load_bars(
-    study: Study, end: date | None, extra: Extra, cache: Path | None, frames: Frames | None
+    study: Study, end: date | None, extra: Extra, cache: Path | None, frames: Frames | None, mapper: Mapper | None
 ) -> tuple[Loaded, str]:
     reading: dict[str, Any] = {"columns": study.columns or None, "date_format": study.date_format, "extra": extra}
     reading |= {"where": study.where, "prefer_permno": not study.prefer_ticker, "returns": study.returns}
@@ -171,14 +179,43 @@ def _load_bars(
         stamped = _from_yahoo(study.symbols, study.start, end, cache, length := study.timeline.length)
         return with_sessions(stamped, replace(clock, stamps="start"), limits_for(length).length), "Yahoo"
     progress.say("Reading bars")
+    if study.files and user_code.is_function(function := study.files[0]):
+        bars = _call_source(function, study.start, None if study.universe and study.universe.min_price else end)
+        if bars.empty:
+            raise InputError(f"{user_code.short_name(function)} returned no rows. Check it, and the study's dates.")
+        return as_bars(bars, decimal=study.decimal, **reading), user_code.short_name(function)
     if study.files:
         kept = cache / "files" if cache else None
-        loaded = load_files(study.files, decimal=study.decimal, encoding=study.encoding, cache=kept, **reading)
+        reading |= {"decimal": study.decimal, "encoding": study.encoding}
+        loaded = load_files(study.files, cache=kept, mapper=mapper, **reading)
         return loaded, some((Path(file).name for file in study.files), 3)
     if study.demo == "simulated":
         return Loaded(simulated_demo(), (DEMO_NOTE,)), "a simulated market"
     demo = load_demo()
     return replace(demo, bars=mark_indices(demo.bars, demo.bars["symbol"].unique())), "the demo"
+
+
+def _call_source(path: str, start: date | None, end: date | None) -> pd.DataFrame:
+    code = user_code.load(path)
+    try:
+        with user_code.without_exit():
+            frame = code.target(start, end)
+    except Exception as error:  # Often a database that is down, so a scheduled run tries again.
+        cause = masked(f"{type(error).__name__}: {' '.join(str(error).split())}")[:400]
+        raise NextbarError(
+            f"The source {code.name} failed ({cause}). It is called with (start, end), and either may be None."
+        ) from None
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"The source {code.name} returned a {type(frame).__name__}. Return a pandas DataFrame.")
+    return frame
+
+
+@contextmanager
+def _table_at(place: str | None, given: Any) -> Iterator[Any]:
+    """What the readers of tables take: a frame or a local file. A function is asked for all its dates."""
+    source: Any = place if given is None else given
+    with downloaded([_call_source(source, None, None) if user_code.is_function(source) else source]) as (table,):
+        yield table
 
 
 def _from_yahoo(
@@ -226,13 +263,14 @@ def load_table(
         loaded = _from_yahoo((settings.symbol.upper(),), (first - pd.Timedelta(days=31)).date(), last.date(), cache)
         rows, notes, origin = loaded.bars.drop(columns="symbol"), list(loaded.notes), f"{settings.symbol} on Yahoo"
     else:
-        read = read_side_table(
-            settings.file if given is None else given,
-            known=settings.known,
-            extra=replace(extra, others=True),
-            prefer_permno=_are_numbered(bars),
-            **settings.model_dump(include=_READER_SETTINGS),
-        )
+        with _table_at(settings.file, given) as source:
+            read = read_side_table(
+                source,
+                known=settings.known,
+                extra=replace(extra, others=True),
+                prefer_permno=_are_numbered(bars),
+                **settings.model_dump(include=_READER_SETTINGS),
+            )
         rows, notes, origin = read.rows, list(read.notes), read.origin
     if "symbol" in rows:
         rows, told = _with_the_bars_symbols(rows, bars, origin)
@@ -271,11 +309,8 @@ def load_universe(settings: UniverseSettings, bars: pd.DataFrame, given: Any = N
         raise InputError("A universe of the `top` symbols goes by value traded, and the bars have no volume. Add it.")
     if not settings.file:
         return Universe(settings), []
-    read = read_members(
-        settings.file if given is None else given,
-        prefer_permno=_are_numbered(bars),
-        **settings.model_dump(include=_READER_SETTINGS),
-    )
+    with _table_at(settings.file, given) as source:
+        read = read_members(source, prefer_permno=_are_numbered(bars), **settings.model_dump(include=_READER_SETTINGS))
     spells, notes = _with_the_bars_symbols(read.rows, bars, read.origin)
     universe = Universe(settings, spells, read.origin)
     if universe.share_without_bars(bars) == 1:

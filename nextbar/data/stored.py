@@ -14,6 +14,7 @@ from nextbar.data.market import MarketData
 from nextbar.data.snapshots import load_snapshot, pin_snapshot, save_day, save_snapshot
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
+from nextbar.storage.blobs import Blob
 from nextbar.study.inputs import AdjustedFor, TableSettings, UniverseSettings
 from nextbar.study.settings import Study
 from nextbar.study.timeline import IntervalName, timeline_of
@@ -141,7 +142,7 @@ class StoredMarket(BaseModel):
         return {BARS: self.bars} | {TABLE + table.name: table.rows for table in self.tables} | members | money
 
     @classmethod
-    def save(cls, folder: Path, data: MarketData, earlier: Mapping[str, str] | None = None) -> Self:
+    def save(cls, folder: Blob, data: MarketData, earlier: Mapping[str, str] | None = None) -> Self:
         """As snapshots. A frame that has an `earlier` snapshot under its name is stored as its changes since."""
 
         def snapshot(name: str, frame: pd.DataFrame) -> str:
@@ -151,10 +152,10 @@ class StoredMarket(BaseModel):
 
         return cls.write(data, snapshot)
 
-    def load(self, folder: Path) -> MarketData:
+    def load(self, folder: Blob) -> MarketData:
         return self.read(partial(load_snapshot, folder))
 
-    def pin(self, folder: Path) -> None:
+    def pin(self, folder: Blob) -> None:
         """Keep its snapshots from being pruned."""
         for data_hash in self.references.values():
             pin_snapshot(folder, data_hash)

@@ -37,7 +37,11 @@ def _beside_close(name: str, inputs: FeatureInputs) -> np.ndarray:
     return inputs.once(_close) + np.log(prices[name].to_numpy() / prices["close"].to_numpy()) / inputs.once(_scale)
 
 
-_LEVELLED = (*(partial(_beside_close, name) for name in ("open", "high", "low")), _close, _volume)
+_LEVELLED: tuple[Callable[[FeatureInputs], np.ndarray], ...] = (
+    *(partial(_beside_close, name) for name in ("open", "high", "low")),
+    _close,
+    _volume,
+)
 
 
 def on_levelled_bars(formula: Callable[..., np.ndarray], inputs: FeatureInputs, *arrays: np.ndarray) -> np.ndarray:

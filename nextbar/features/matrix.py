@@ -42,8 +42,16 @@ class FeatureMatrix:
 
 
 @dataclass(frozen=True, eq=False)
+class Computed:
+    """One feature's columns by suffix, and the data files that users' functions have opened so far."""
+
+    columns: dict[str, np.ndarray]
+    files_read: dict[str, set[str]]
+
+
+@dataclass(frozen=True, eq=False)
 class Columns:
-    """All that a thread or a worker needs to compute any one of these features."""
+    """All that a thread or a worker needs to compute any one of these features. Users' functions come first."""
 
     data: MarketData
     lag_from: pd.Timestamp | None
@@ -56,45 +64,46 @@ class Columns:
     def inputs(self) -> FeatureInputs:
         return FeatureInputs(self.data, self.lag_from, catalogue(self.data.timeline))
 
-    def compute(self, number: int) -> np.ndarray:
+    def compute(self, number: int) -> Computed:
+        inputs = self.inputs
         with np.errstate(all="ignore"):  # NumPy's error state is per thread, so it is set here.
-            return np.asarray(self.features[number].compute(self.inputs), dtype=np.float32)[self.inputs.rows]
+            computed = self.features[number].compute(inputs)
+            by_suffix = computed if isinstance(computed, Mapping) else {"": computed}
+            columns = {suffix: np.asarray(one, dtype=np.float32)[inputs.rows] for suffix, one in by_suffix.items()}
+        return Computed(columns, inputs.files_read)
 
 
 # A way to compute all the columns, in threads or on a cluster. It yields them in order.
-Spread = Callable[[Columns], Iterable[np.ndarray]]
+Spread = Callable[[Columns], Iterable[Computed]]
 
 
-def in_threads(columns: Columns) -> Iterator[np.ndarray]:
+def in_threads(columns: Columns) -> Iterator[Computed]:
+    """Users' functions run in the caller's thread, since they may not be thread-safe."""
     threads = min(cpu_count(), _MOST_THREADS) if len(columns.inputs.rows) > _ROWS_WORTH_THREADS else 1
-    if threads == 1:
-        yield from map(columns.compute, range(len(columns.features)))
-        return
+    alone = len(columns.features) if threads == 1 else sum(bool(feature.function) for feature in columns.features)
+    yield from map(columns.compute, range(alone))
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(columns.compute, range(len(columns.features)))
+        yield from pool.map(columns.compute, range(alone, len(columns.features)))
 
 
 def compute_matrix(
     features: Sequence[Feature], data: MarketData, lag_from: pd.Timestamp | None, spread: Spread = in_threads
 ) -> FeatureMatrix:
-    """Compute the features of every bar past its warm-up and in the universe. Users' functions run in this thread."""
-    built_in = Columns(data, lag_from, [feature for feature in features if not feature.function])
-    inputs, rows = built_in.inputs, built_in.inputs.rows
+    """Compute the features of every bar that is past its warm-up and in the universe."""
     # Users' functions run first, since only a function's result tells how many columns it needs.
-    own = {feature.name: _of_function(feature, inputs) for feature in features if feature.function}
+    functions = [feature for feature in features if feature.function]
+    columns = Columns(data, lag_from, [*functions, *(feature for feature in features if not feature.function)])
+    rows, computed = columns.inputs.rows, iter(spread(columns))
+    own, files_read = {}, dict[str, set[str]]()
+    for feature, result in zip(functions, computed, strict=False):
+        own[feature.name] = {suffix: spill.spilled(values) for suffix, values in result.columns.items()}
+        files_read |= result.files_read
     layout = [(feature, suffix) for feature in features for suffix in own.get(feature.name, [""])]
-    values, computed = spill.empty((len(rows), len(layout)), np.float32, order="F"), iter(spread(built_in))
+    values = spill.empty((len(rows), len(layout)), np.float32, order="F")
     tell = partial(progress.count, "Computed feature") if len(rows) >= spill.MANY_ROWS else lambda *_: None
     for column, (feature, suffix) in enumerate(layout):
-        values[:, column] = own[feature.name].pop(suffix) if feature.function else next(computed)
+        values[:, column] = own[feature.name].pop(suffix) if feature.function else next(computed).columns[""]
         spill.release()
         tell(column + 1, len(layout))
     names = tuple(feature.name + suffix for feature, suffix in layout)
-    return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, inputs.files_read)
-
-
-def _of_function(feature: Feature, inputs: FeatureInputs) -> dict[str, np.ndarray]:
-    with np.errstate(all="ignore"):
-        computed = feature.compute(inputs)
-        by_suffix = computed if isinstance(computed, Mapping) else {"": computed}
-        return {suffix: spill.spilled(one[inputs.rows].astype(np.float32)) for suffix, one in by_suffix.items()}
+    return FeatureMatrix(values, names, tuple(feature for feature, _ in layout), rows, files_read)

@@ -1,4 +1,5 @@
-"""The Prefect flows: train, backtest, daily and promote. Their names and parameters are public.
+"""The Prefect flows: train, experiment, backtest, daily, orders and promote. Their names and parameters are public.
 
-Each takes the study's lock, runs its steps as tasks, publishes a page in the Prefect UI and returns its command's JSON.
+Each runs its steps as tasks, publishes a page in the Prefect UI and returns its command's JSON. All but orders hold
+the study's lock.
 """

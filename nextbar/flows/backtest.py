@@ -9,6 +9,7 @@ from nextbar.features.styles import styles_of
 from nextbar.output.progress import warn
 from nextbar.research.backtest import as_json, judge_trials, load_run, write_backtest
 from nextbar.research.sweep import plan_trials, trade, trading_settings
+from nextbar.research.tries import study_of_run
 from nextbar.study.sweeps import as_list, with_trading_parameters
 from nextbar.study.workspace import Workspace
 from nextbar.tasks import step
@@ -32,13 +33,13 @@ def backtest(
 
     Args:
         name: The study. Not needed if the workspace has only one study.
-        workspace: The workspace's absolute path.
+        workspace: The workspace's absolute path, or its URL with no password.
         run: The MLflow id of a train run. Default: the latest.
         model: The model to trade. Default: the run's selected one.
     """
     with announcing_failure(name):
         space = Workspace.open(workspace)
-        study = space.study(name or space.owner_of(run))
+        study = space.study(name or study_of_run(space, run))
         models = as_list(settings.pop("sweep_models", None)) or as_list(model)
         tried = trading_settings(choose_label(study), settings)
         with study_context(space, study.title) as context:

@@ -8,4 +8,5 @@
    they follow, from the bars as they stand, and `doubts` names the symbols that must get no order.
    `paper` runs the backtest's account, for orders and on the ledger's record.
 4. `status` reports the models and the accuracy of their live forecasts.
+5. `overview` puts all that on the study's page, and `health` says which studies need attention.
 """

@@ -4,7 +4,6 @@ import json
 from bisect import bisect_right, insort
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from nextbar.data.market import Column, MarketData
 from nextbar.data.sessions import ForecastDay
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.stored import BARS, StoredMarket
-from nextbar.errors import NextbarError, some
+from nextbar.errors import InputError, NextbarError, some
 from nextbar.features.drift import DRIFT_DATES, Drift
 from nextbar.features.feature import Feature
 from nextbar.live.feeds import DeadFeed, Restatement, compare_history, dead_feeds, was_interrupted
@@ -24,13 +23,16 @@ from nextbar.live.status import FORECAST_COLUMNS, recorded_for
 from nextbar.live.today import Today, open_day
 from nextbar.models.forecaster import Forecaster, UnloadableModel
 from nextbar.output.progress import say, warn
+from nextbar.storage.blobs import Blob
 from nextbar.study.settings import Study
 from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import DamagedVersion, Registry, Version, serving
+from nextbar.tracking.store import Tracker
 from nextbar.train.retrain import MOST_ABSENT, as_read_today, retrain_reason
 
 CATCH_UP_DATES = 30  # Missed dates are forecast later, up to this many back. Within the day it counts sessions.
 _RESTATEMENTS_SHOWN = 10
+_HAS_LEDGER = "nextbar.has_ledger"  # a tag of the experiment, since MLflow outlasts a worker's disk
 _SAME_PROBABILITY = 1e-6  # Re-based prices change a probability by less.
 
 
@@ -66,6 +68,20 @@ class DayRecord:
     def is_incomplete(self) -> bool:
         """Whether a bar is late, so that another run within hours may add forecasts."""
         return self.day.awaited or bool(self.newly_absent)
+
+
+def require_ledger(tracker: Tracker, ledger: Ledger) -> None:
+    """A new ledger in place of a lost one would restart the live record and the paper account without a word."""
+    if tracker.tag(_HAS_LEDGER) and ledger.is_empty:
+        raise InputError(
+            f"The study {tracker.name} has made forecasts, and its ledger is not in {tracker.workspace.location}. "
+            "Restore it or, for workers that keep no files, share the workspace with `nextbar init`. To start a new "
+            "ledger, pass --new-ledger."
+        )
+
+
+def note_ledger(tracker: Tracker) -> None:
+    tracker.set_tag(_HAS_LEDGER, "true")
 
 
 def version_for(registry: Registry, day: pd.Timestamp) -> Version | None:
@@ -215,6 +231,8 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     before = entries[~is_own & (entries["date"] < day)]
     newly_absent = sorted(set(before.loc[before["date"] == before["date"].max(), "symbol"]).intersection(absent))
     _warn_of_gaps(today, own, absent, made, scores)
+    if len(own) and version.number not in set(own["model_version"]):  # A replay leaves the day's forecasts as they are.
+        version = next((one for one in registry.versions() if one.number == own["model_version"].max()), version)
     if has_rows or own.empty:
         revised = f", revised {len(revisions):,}" if len(revisions) else ""
         message = f"Added {len(made.rows):,} forecasts{revised} and scored {len(scores.outcomes):,}."
@@ -304,7 +322,7 @@ def _sources_of(registry: Registry, number: int) -> dict[str, bytes]:
         return {}
 
 
-def _restatements(snapshots: Path, today: Today, earlier_hash: str) -> list[Restatement]:
+def _restatements(snapshots: Blob, today: Today, earlier_hash: str) -> list[Restatement]:
     """Report the past bars that the source has changed since the last run's snapshot."""
     try:
         old = load_snapshot(snapshots, earlier_hash)

@@ -105,7 +105,7 @@ def _forecast_each(
 
 
 def _recorded(registry: Registry, data: MarketData, dates: list[pd.Timestamp]) -> pd.DataFrame:
-    ledger = Ledger(registry.tracker.workspace.folder(registry.tracker.name))
+    ledger = Ledger.of(registry.tracker.workspace, registry.tracker.name)
     rows = on_bars(ledger.latest(registry.target, dates[0] - data.timeline.length), data)
     return rows[rows["date"].isin(dates)]
 

@@ -92,7 +92,7 @@ def make_orders(
     made = orders_for(live.account(held), amount, held, live.latest)
     latest = live.forecasts[live.forecasts["date"] == made.date].set_index("symbol")
     version = live.registry.version(int(latest["model_version"].max()))
-    notes = [*_cautions(study, live, version, made.date), *notes, *made.notes]
+    notes = [*cautions(study, live, version, made.date), *notes, *made.notes]
 
     table = made.orders.assign(probability=made.orders["symbol"].map(latest["probability"]).astype(float))
     rows = records(table)
@@ -202,7 +202,7 @@ def _schedule_notes(account: PaperAccount) -> list[str]:
     return notes
 
 
-def _cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp) -> list[str]:
+def cautions(study: Study, live: LiveState, version: Version, day: pd.Timestamp) -> list[str]:
     notes, now, timeline = [], pd.Timestamp.now("UTC"), study.timeline
     if timeline.is_intraday:
         due = Timetable.of(study, live.data, now.tz_convert(None)).last_due(now.tz_convert(None))

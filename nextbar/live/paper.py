@@ -24,6 +24,7 @@ from nextbar.features.labels import choose_label
 from nextbar.features.styles import styles_of
 from nextbar.live.forecasts import dates_needed, forecasts_on, on_bars, reads_alike, with_up_rates
 from nextbar.live.status import recorded_for
+from nextbar.live.today import Today
 from nextbar.output.formats import records
 from nextbar.research.sweep import trading_settings
 from nextbar.research.tries import open_record
@@ -37,6 +38,7 @@ from nextbar.tracking.store import Tracker
 from nextbar.train.retrain import as_read_today
 
 RANGE = (0.05, 0.95)  # the quantiles of the backtest's returns that the paper account is shown beside
+AtHand = tuple[Registry, Today | None]  # what a daily run has opened, and need not open again
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,14 +93,12 @@ class LiveState:
         return follow(market, self.forecasts, self.settings, self.horizon, self.opens_on)
 
 
-def open_live(workspace: Workspace, study: Study) -> LiveState | None:
+def open_live(workspace: Workspace, study: Study, at_hand: AtHand | None = None) -> LiveState | None:
     """What orders follow: the models' forecasts from the bars as they stand. None before the first daily run."""
-    ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
+    ledger, (settings,) = Ledger.of(workspace, study.title), trading_settings(choose_label(study), {})
     if (reading := _unsealed_reading(ledger, study)) is None:
         return None
-    registry = Registry(Tracker(workspace, study.title), study)
-    read = _stored_day(workspace, study, reading.snapshots)
-    data = _opened(study, read, reading)
+    registry, read, data = _last_day(workspace, study, reading, at_hand)
     last = data.bars["date"].max()
     version, inputs = _version_in_use(registry, study, ledger, last)
     as_trained = data
@@ -117,13 +117,12 @@ def open_live(workspace: Workspace, study: Study) -> LiveState | None:
     return _ready_to_trade(live, study)
 
 
-def open_paper(workspace: Workspace, study: Study) -> LiveState | None:
+def open_paper(workspace: Workspace, study: Study, at_hand: AtHand | None = None) -> LiveState | None:
     """What the paper account follows: the ledger's record since the study went live. None if there is none."""
-    ledger, (settings,) = Ledger(workspace.folder(study.title)), trading_settings(choose_label(study), {})
+    ledger, (settings,) = Ledger.of(workspace, study.title), trading_settings(choose_label(study), {})
     if (reading := _unsealed_reading(ledger, study)) is None:
         return None
-    registry = Registry(Tracker(workspace, study.title), study)
-    data = _opened(study, _stored_day(workspace, study, reading.snapshots), reading)
+    registry, _, data = _last_day(workspace, study, reading, at_hand)
     entries, start = ledger.entries(), ledger.first_day(study.target)
     entries = entries[(entries["line"] == study.target) & entries["date"].between(start, data.bars["date"].max())]
     if (forecasts := on_bars(entries.assign(up_rate=np.nan), data)).empty:
@@ -142,6 +141,17 @@ def open_paper(workspace: Workspace, study: Study) -> LiveState | None:
     return _ready_to_trade(
         LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), opens_on=start), study
     )
+
+
+def _last_day(
+    workspace: Workspace, study: Study, reading: Reading, at_hand: AtHand | None
+) -> tuple[Registry, MarketData, MarketData]:
+    """The registry, and the last daily run's data as it was read and as it was opened."""
+    registry, today = at_hand or (Registry(Tracker(workspace, study.title), study), None)
+    if today and today.is_current and today.day.date == reading.date and reads_alike(today.inputs, study):
+        return registry, today.read, today.screened
+    read = _stored_day(workspace, study, reading.snapshots)
+    return registry, read, _opened(study, read, reading)
 
 
 def _unsealed_reading(ledger: Ledger, study: Study) -> Reading | None:
@@ -212,10 +222,10 @@ def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) 
     return load_rates(study, data, cache=workspace.cache) if wanted.lacks_rates else data
 
 
-def paper_status(workspace: Workspace, study: Study) -> dict[str, Any] | None:
+def paper_status(workspace: Workspace, study: Study, at_hand: AtHand | None = None) -> dict[str, Any] | None:
     """What following the orders has earned. An error goes in `unavailable`, so that the rest of `status` shows."""
     try:
-        if (live := open_paper(workspace, study)) is None:
+        if (live := open_paper(workspace, study, at_hand)) is None:
             return None
         account = live.account()
     except NextbarError as error:

@@ -13,8 +13,6 @@ from nextbar.errors import InputError
 from nextbar.models.scores import metrics
 from nextbar.output.formats import records
 from nextbar.output.storage import write_csv
-from nextbar.study import user_code
-from nextbar.study.file import read_study
 from nextbar.study.settings import Study
 from nextbar.study.timeline import DAY, Timeline, day_before, timeline_of
 from nextbar.study.workspace import Workspace
@@ -100,8 +98,8 @@ def _described(version: Version | None, timeline: Timeline) -> dict[str, Any] | 
     }
 
 
-def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
-    registry, ledger = Registry(Tracker(workspace, study.title), study), Ledger(workspace.folder(study.title))
+def study_status(workspace: Workspace, study: Study, registry: Registry | None = None) -> dict[str, Any]:
+    registry, ledger = registry or Registry(Tracker(workspace, study.title), study), Ledger.of(workspace, study.title)
     entries = unsealed(ledger.entries(), study)
     up_to = day_before(study.holdout) if study.holdout else pd.Timestamp.max
     own, last = entries[entries["line"] == study.target], ledger.last_day(study.target, up_to) or {}
@@ -122,32 +120,24 @@ def study_status(workspace: Workspace, study: Study) -> dict[str, Any]:
 
 def export_ledger(workspace: Workspace, study: Study, path: Path) -> None:
     refuse_own_files(workspace, path)
-    ledger = Ledger(workspace.folder(study.title))
+    ledger = Ledger.of(workspace, study.title)
     rows = unsealed(ledger.rows(), study)
     # The study may have had bars of other lengths before.
     timelines = {
         line: timeline_of(json.loads(one).get("interval", "day")) for line, one in ledger.definitions().items()
     }
-    dates = [timelines[line].iso(day) for line, day in zip(rows["line"], rows["date"], strict=True)]
+    dates = [timelines.get(line, DAY).iso(day) for line, day in zip(rows["line"], rows["date"], strict=True)]
     write_csv(path, rows.assign(date=dates))
 
 
 def refuse_own_files(workspace: Workspace, path: Path) -> None:
     """Refuse to export to a path that a study reads, or over one of the workspace's own files."""
     target = path.resolve()
-    for other in map(read_study, workspace.study_files()):
-        if any(_covers(Path(source), target) for source in _sources(other)):
+    for other in map(workspace.study, workspace.names()):
+        if any(_covers(source, target) for source in (*map(Path, other.places), *other.code_files)):
             raise InputError(f"The study {other.title} reads {path}, or the files there. Export to another place.")
     if target.is_relative_to(workspace.root) and target.exists() and target.suffix != ".csv":
         raise InputError(f"{path} is one of the workspace's own files. Export to another place.")
-
-
-def _sources(study: Study) -> list[str | Path]:
-    tables = [table.file for table in study.tables.values()]
-    code = map(
-        user_code.source_file, (*study.features, *study.models, study.label, str(study.trading.get("optimiser")))
-    )
-    return [file for file in (*study.files, *tables, study.universe and study.universe.file, *code) if file]
 
 
 def _covers(source: Path, target: Path) -> bool:

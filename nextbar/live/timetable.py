@@ -48,7 +48,10 @@ class Timetable:
         """From bars of the study's length. It answers for the fortnight on each side of `moment`, in naive UTC."""
         exchange = Sessions(study, data.timezones, None, moment.tz_localize("UTC"), kinds=data.kinds)
         times = data.bars[["date", SESSION, SESSION_CLOSE]].drop_duplicates("date").sort_values("date")
-        zones = [*sorted(set(data.timezones.values())), study.bar_timezone, "UTC", study.timezone]
+        # Until the bars span a change of the clocks, the first zone wins. A market that trades at weekends keeps UTC.
+        likely = "UTC" if (times[SESSION].dt.day_of_week == 5).any() else study.timezone
+        stated = study.bar_timezone if study.bar_timezone != "UTC" else None
+        zones = [*sorted(set(data.timezones.values())), stated, likely, "UTC", study.timezone]
         timezone = str(exchange.timezone) if exchange.calendar else _steadiest(times, filter(None, zones))
         counts = times.groupby(SESSION).size().tail(_RECENT_SESSIONS)
         ordinary = times[times[SESSION] == counts.index[counts == counts.mode().max()][-1]]

@@ -92,7 +92,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         warn(f"Left out {unfinished:,} bars dated after {last:%F}, the last finished session.")
         data = data.between(None, last.date())
 
-    last_bar, ledger = data.bars["date"].max(), Ledger(registry.tracker.workspace.folder(study.title))
+    last_bar, ledger = data.bars["date"].max(), Ledger.of(registry.tracker.workspace, study.title)
     reading, day = ledger.last_reading(study.target), sessions.day(last_bar)
     if day.skipped == "holiday" and not as_of:
         is_recorded = reading is not None and _is_up_to_date(reading, data, registry, study, ledger)
@@ -153,7 +153,7 @@ def _open_bar(
         screened,
         inputs,
         end,
-        is_current=_is_current(data, Ledger(workspace.folder(study.title)).last_reading(study.target), as_of),
+        is_current=_is_current(data, Ledger.of(workspace, study.title).last_reading(study.target), as_of),
         as_of=as_of,
         timetable=timetable,
     )
@@ -187,7 +187,7 @@ def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> Mar
         return data
     if any(one.features.has_functions or is_import_path(one.card.study.label) for one in forecasters):
         return data
-    went_live = Ledger(registry.tracker.workspace.folder(study.title)).first_day(study.target) or last
+    went_live = Ledger.of(registry.tracker.workspace, study.title).first_day(study.target) or last
     for_orders = dates_needed(registry, data, study_settings(study, {})[0], study.horizon)[0]
     since = min(champion.data_end, went_live, for_orders)
     return needed_for(data, since, max(LOOKBACK, *(one.lookback + DRIFT_DATES for one in forecasters)))

@@ -57,6 +57,10 @@ class FailedFit:
         return cls(f"{type(error).__name__}: {' '.join(str(error).split()):.300}")
 
 
+class ModelError(Exception):
+    """A fit failed by itself, and not because of where it ran. The other models go on."""
+
+
 @cache
 def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
@@ -77,6 +81,13 @@ def fit_fold(data: FoldData | OneFold, model: Model, fold: Fold, *, explain: boo
         capturing(output=model.is_users or bool(model.defaults.get("verbose"))) as captured,
     ):
         return _fit(data, model, fold, explain, captured)
+
+
+def fit_as_job(data: FoldData | OneFold, model: Model, fold: Fold, *, explain: bool) -> Fit:
+    try:
+        return fit_fold(data, model, fold, explain=explain)
+    except Exception as error:  # A user's classifier can raise anything.
+        raise ModelError(FailedFit.of(error).reason) from error
 
 
 def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, captured: CapturedOutput) -> Fit:

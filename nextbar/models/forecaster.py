@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from nextbar.data.currencies import Currencies
 from nextbar.data.files import column_key
+from nextbar.data.files.paths import is_there
 from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
@@ -259,7 +260,7 @@ class Forecaster:
                     ) from error
             tables.append(table)
         if universe and universe.spells is not None:
-            if members is not None or (is_later and Path(str(universe.settings.file)).exists()):
+            if members is not None or (is_later and is_there(str(universe.settings.file))):
                 universe = load_universe(universe.settings, data.bars, members)[0]
             elif is_later:
                 warnings.warn(f"The members are taken to be those of {self.card.data_end}.", DataWarning, stacklevel=3)

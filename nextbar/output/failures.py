@@ -2,19 +2,15 @@
 
 import errno
 import os
-import re
 import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nextbar.errors import NextbarError
+from nextbar.output.credentials import masked
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def without_password(text: str) -> str:
-    return re.sub(r"(://[^/:@\s]+):[^@\s]+@", r"\1:***@", text)
 
 
 @contextmanager
@@ -26,7 +22,7 @@ def explained() -> Iterator[None]:
         raise
     except Exception as error:
         if message := _explain(error):
-            raise NextbarError(without_password(message)) from error
+            raise NextbarError(masked(message)) from error
         raise
 
 
@@ -55,11 +51,15 @@ def _explain(error: Exception) -> str | None:
         error, "sqlalchemy.exc", "DBAPIError"
     ):
         where = os.environ.get("MLFLOW_TRACKING_URI", "this workspace")
-        if any(_is_instance(cause, "requests.exceptions", "ConnectionError") for cause in causes):
-            return f"MLflow is unreachable at {where}. Start it, or correct or unset MLFLOW_TRACKING_URI."
+        for cause in causes:
+            if _is_instance(cause, "requests.exceptions", "ConnectionError"):
+                where = getattr(getattr(cause, "request", None), "url", where).partition("/api/")[0]
+                return f"MLflow is unreachable at {where}. Start it, or correct MLFLOW_TRACKING_URI."
         return f"MLflow failed at {where}: {detail}. Check that it is running and has disk space."
     if any(_is_instance(cause, "httpx", "TransportError") for cause in causes):
         return f"Prefect is unreachable at {os.environ.get('PREFECT_API_URL')}. Start it, or unset PREFECT_API_URL."
+    if type(error).__module__.startswith(("botocore", "boto3")):
+        return f"The workspace's storage failed: {detail}. Check that it is running, and the AWS_ variables."
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
     return None

@@ -2,12 +2,13 @@
 
 import html
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+def records(table: "pd.DataFrame") -> list[dict[str, Any]]:
     """Return one dict for each row, with dates as YYYY-MM-DD, instants in UTC, and missing values as None."""
     dates = {column: table[column].dt.strftime("%F") for column in table.select_dtypes("datetime")}
     for column in table.select_dtypes("datetimetz"):
@@ -23,3 +24,8 @@ def as_text(text: str) -> str:
 
 def paragraphs(*sentences: str) -> str:
     return "\n\n".join(as_text(one) for one in sentences if one)
+
+
+def shares_text(count: float) -> str:
+    """1,200 or 0.00005, as a broker's form takes it: never 5e-05."""
+    return f"{count:,.9f}".rstrip("0").rstrip(".")

@@ -9,6 +9,7 @@ import gzip
 import hashlib
 import json
 import math
+import re
 from calendar import month_abbr
 from collections.abc import Mapping
 from dataclasses import is_dataclass
@@ -84,6 +85,11 @@ def backtest_report(
     )
 
 
+def study_page(charts: Mapping[str, Chart], **values: object) -> str:
+    """A study's current page. `live.overview` gathers its values."""
+    return _with_charts("study.html", charts, **values)
+
+
 def evaluation_view(comparison: "Comparison") -> str:
     """The verdict and the leaderboard for a notebook. The styles do not affect the rest of the page."""
     return _render(
@@ -111,16 +117,18 @@ def _diagnostics(
 
 
 def _page(template: str, run: RunSummary, charts: Mapping[str, Chart | bytes], **values: object) -> str:
-    drawn = {name: chart for name, chart in charts.items() if isinstance(chart, Chart)}
-    data = _packed(json.dumps(_for_script(drawn), separators=(",", ":")))
     timeline = timeline_of(run.interval)
 
     def when(moment: date | None) -> str:
         return timeline.text(pd.Timestamp(moment)) if moment else ""
 
-    return _render(
-        template, run=run, charts=charts, chart_data=data, when=when, timeline=timeline, **_scripts(), **values
-    )
+    return _with_charts(template, charts, run=run, when=when, timeline=timeline, **values)
+
+
+def _with_charts(template: str, charts: Mapping[str, Chart | bytes], **values: object) -> str:
+    drawn = {name: chart for name, chart in charts.items() if isinstance(chart, Chart)}
+    data = _packed(json.dumps(_for_script(drawn), separators=(",", ":")))
+    return _render(template, charts=charts, chart_data=data, **_scripts(), **values)
 
 
 @cache
@@ -177,6 +185,7 @@ _TEMPLATES.filters |= {
     "some": some,
     "sentence": lambda text: text[:1].upper() + text[1:],
     "day": lambda when: f"{when:%Y-%m-%d}" if when else "",
+    "instant": lambda text: re.sub(r"T(\d\d:\d\d).*", r" \1 UTC", text),
     "from_days": lambda days: f"{pd.Timestamp(round(days * 86_400), unit='s'):%F}",
     "base64": lambda content: base64.b64encode(content).decode(),
 }

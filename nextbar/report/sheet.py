@@ -78,7 +78,7 @@ class Sheet:
         """`size` is in points. `style` is `bold`, and `ha` to align."""
         if text:
             look = _text_style(text, size, colour, style.pop("bold", False))
-            self._figure.text(x, y, text, transform=self._inches, **{"va": "center"} | look | style)
+            self._figure.text(x, y, text, transform=self._inches, **dict[str, Any](va="center") | look | style)
 
     def panel(self, corners: Corners, x: Axis, y: Axis, heading: str = "") -> Axes:
         """Add matplotlib Axes to draw on."""

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -14,6 +14,7 @@ from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.errors import InputError, some
 from nextbar.output.formats import paragraphs, records
+from nextbar.output.progress import warn
 from nextbar.output.storage import write_bytes, write_csv, write_long_csv, write_text
 from nextbar.report.chart import CHARTS
 from nextbar.report.figures import backtest_artifacts
@@ -27,6 +28,9 @@ from nextbar.study.settings import Study
 from nextbar.study.timeline import session_dates, without_zone
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import PREDICTIONS, REPORT, SUMMARY, stored_market
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
 _STATISTICS = ("total_return", "cagr", "sharpe", "period_sharpe", "max_drawdown", "turnover")
 
@@ -46,8 +50,7 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
     """The run whose id starts with `run_id`, or else the latest. With no `models`, the selected model is loaded."""
     runs = tracker.finished_runs("train")
     matching = [run for run in runs if run.info.run_id.startswith(run_id or "")]
-    # A replay, which `daily` trained for a past date, never counts as the latest run.
-    matching = [run for run in matching if run_id or "nextbar.replay" not in run.data.tags]
+    matching = matching if run_id else _of_the_saved_study(matching)
     if not matching or (run_id and len(matching) > 1):
         known = some((f"{run.info.run_id} ({run.info.run_name})" for run in runs), 10)
         missing = f"no single finished run {run_id!r}" if run_id else "no finished run"
@@ -74,6 +77,14 @@ def load_run(tracker: Tracker, study: Study, run_id: str | None, models: list[st
             {model: _predictions_of(model, folder / PREDICTIONS) for model in wanted},
             entry,
         )
+
+
+def _of_the_saved_study(runs: list["Run"]) -> list["Run"]:
+    """Without replays, experiments and runs with a `start` of their own."""
+    runs = [run for run in runs if not run.data.tags.keys() & {"nextbar.replay", "nextbar.experiment"}]
+    if runs and "nextbar.one_off" in runs[0].data.tags:
+        warn(f"The latest run had a `start` of its own. To trade that one, give the run {runs[0].info.run_id[:8]}.")
+    return [run for run in runs if "nextbar.one_off" not in run.data.tags]
 
 
 def _predictions_of(model: str, file: Path) -> pd.DataFrame:

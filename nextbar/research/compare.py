@@ -8,7 +8,7 @@ from nextbar.research.upgrade import comparable_evidence
 from nextbar.verdicts.bootstrap import LEVEL
 from nextbar.verdicts.comparison import PairedTest, paired_test
 
-_NOT_ABOUT_RESULTS = {"format", "name", "daily_at", "timezone", "retrain_after", "styles"}
+_NOT_ABOUT_RESULTS = {"format", "name", "daily_at", "timezone", "retrain_after", "styles", "runner"}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from nextbar.research.record import RunEntry, evidence_hash
 from nextbar.research.tries import allowing_for, holdout_notes, open_record, other_tries
 from nextbar.study.settings import Study
 from nextbar.study.timeline import day_before
+from nextbar.study.workspace import current_user
 from nextbar.tracking.registry import Registry, Version, serving
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import tell
@@ -36,7 +37,7 @@ class Opening:
     notes: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        shown = {"name", "made_at", "selected", "first_date", "last_date", "auc", "p_value"}
+        shown = {"name", "made_at", "user", "selected", "first_date", "last_date", "auc", "p_value"}
         history = [entry.model_dump(mode="json", include=shown) for entry in self.history]
         return {
             **{key: history[-1][key] for key in ("name", "first_date", "last_date", "auc")},
@@ -91,6 +92,7 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
         name=study.title,
         made_by="holdout",
         made_at=datetime.now(UTC),
+        user=current_user(),
         key=registry.model_key(version),
         evidence_hash=evidence_hash(judged.evidence),
         symbols=tuple(sorted(rows["symbol"].unique())),

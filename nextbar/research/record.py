@@ -1,11 +1,10 @@
 """The research record: every run, hold-out opening and backtest trial of a workspace.
 
-An entry is a JSON file, beside a Parquet file of its daily evidence or returns. Each file is written atomically, so
+An entry is a JSON document, with a Parquet blob of its daily evidence or returns. Each is written atomically, so
 runs of different studies need no lock. Open the record with `tries.open_record`, which upgrades it first.
 """
 
 import hashlib
-import os
 from collections.abc import Iterable
 from datetime import date, datetime
 from pathlib import Path
@@ -15,11 +14,11 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nextbar.errors import InputError, NextbarError, some
-from nextbar.output.storage import atomic, write_text
+from nextbar.storage.blobs import writing
 from nextbar.study.settings import digest
 from nextbar.study.workspace import Workspace, require_format, slug
 
-RESEARCH_FORMAT = 2  # 2 adds the trials, and the last five fields of a run
+RESEARCH_FORMAT = 2  # 2 adds the trials, the user, and a run's fields from `model_keys` on
 
 
 class _Entry(BaseModel):
@@ -28,6 +27,7 @@ class _Entry(BaseModel):
     format: int = RESEARCH_FORMAT
     run_id: str
     made_at: datetime
+    user: str | None = None
 
 
 _E = TypeVar("_E", bound=_Entry)
@@ -54,6 +54,7 @@ class RunEntry(_Entry):
     is_automatic: bool = False  # `daily` started the run, so nobody chose its dates
     from_labels: bool = False  # the evidence was rebuilt from stored labels, without returns
     unsealed: date | None = None  # the hold-out that this run opened by being tested on it
+    is_experiment: bool = False  # a variant of the study, which was not saved
 
     def overlaps(self, symbols: Iterable[str], first: date, last: date) -> bool:
         return self.first_date <= last and first <= self.last_date and not set(self.symbols).isdisjoint(symbols)
@@ -86,8 +87,8 @@ class ResearchRecord:
     """With no workspace, or a read-only one, new entries are kept in memory."""
 
     def __init__(self, workspace: Workspace | None = None) -> None:
-        self.workspace, self.folder = workspace, workspace.root / "research" if workspace else None
-        self.is_saved = workspace is not None and os.access(workspace.root, os.W_OK)
+        self.workspace, self.folder = workspace, workspace.blobs / "research" if workspace else None
+        self.is_saved = workspace is not None and workspace.records.is_writable
         self._unsaved_entries: dict[str, _Entry] = {}
         self._unsaved_frames: dict[str, pd.DataFrame] = {}
 
@@ -126,7 +127,7 @@ class ResearchRecord:
         """The latest run of the study named `wanted`, or else the one run whose id starts with `wanted`."""
         runs = self.runs()
         by_id = [run for run in runs if wanted and run.run_id.startswith(wanted)]
-        by_name = [run for run in runs if slug(run.name) == slug(wanted)]
+        by_name = [run for run in runs if slug(run.name) == slug(wanted) and not run.is_experiment]
         if by_name or len(by_id) == 1:
             return (by_name or by_id)[-1]
         known = some((f"{run.run_id[:8]} ({run.name})" for run in reversed(by_id or runs)), 10) or "(none yet)"
@@ -135,19 +136,21 @@ class ResearchRecord:
         )
 
     def _write(self, stem: str, entry: _Entry, frame: pd.DataFrame | None) -> None:
-        if not (self.folder and self.is_saved):
+        if not (self.workspace and self.folder and self.is_saved):
             self._unsaved_entries[stem] = entry
             self._unsaved_frames |= {} if frame is None else {stem: frame}
             return
         if frame is not None:
-            with atomic(self.folder / f"{stem}.parquet") as partial:
+            with writing(self.folder / f"{stem}.parquet") as partial:
                 frame.to_parquet(partial)
         # The JSON goes last, so that a crash leaves no entry without its frame.
-        write_text(self.folder / f"{stem}.json", entry.model_dump_json())
+        self.workspace.records.write(f"research/{stem}.json", entry.model_dump_json().encode())
 
     def _read(self, kind: type[_E], pattern: str) -> list[_E]:
-        paths = self.folder.glob(pattern) if self.folder else ()
-        entries = {path.stem: _parse(kind, path) for path in paths}
+        entries = {}
+        if records := self.workspace and self.workspace.records:
+            stored = records.matching(f"research/{pattern}").items()
+            entries = {Path(name).stem: _parse(kind, text, records.describe(name)) for name, text in stored}
         entries |= {Path(stem).name: one for stem, one in self._unsaved_entries.items() if isinstance(one, kind)}
         return sorted(entries.values(), key=lambda entry: entry.made_at)
 
@@ -155,14 +158,15 @@ class ResearchRecord:
         if stem in self._unsaved_frames or not self.folder:
             return self._unsaved_frames.get(stem)
         try:
-            return pd.read_parquet(self.folder / f"{stem}.parquet")
+            with (self.folder / f"{stem}.parquet").open("rb") as file:
+                return pd.read_parquet(file)
         except (OSError, ValueError):
             return None
 
 
-def _parse(kind: type[_E], path: Path) -> _E:
+def _parse(kind: type[_E], text: bytes, path: str) -> _E:
     try:
-        entry = kind.model_validate_json(path.read_bytes())
+        entry = kind.model_validate_json(text)
     except ValidationError:
         raise NextbarError(
             f"The research record {path} is damaged, or is from a newer nextbar. "

@@ -18,12 +18,11 @@ from nextbar.backtest.results import ProfitVerdict, Sweep
 from nextbar.data import spill
 from nextbar.data.remarks import Remarks
 from nextbar.output.progress import warn
-from nextbar.output.storage import write_text
 from nextbar.research.record import RESEARCH_FORMAT, ResearchRecord, RunEntry, TrialEntry, evidence_hash, try_key
 from nextbar.research.sweep import Trial
 from nextbar.study import user_code
 from nextbar.study.settings import digest
-from nextbar.study.workspace import Workspace, slug
+from nextbar.study.workspace import Workspace, current_user, slug
 from nextbar.train.fit import TrainingResult
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import TrainingData
@@ -32,23 +31,29 @@ from nextbar.verdicts.profit import TrialRecord, judge_among_tries
 from nextbar.verdicts.skill import Verdict, p_value_all_tries
 
 RUN_COLUMNS = ["run_id", "name", "made_at", "made_by", "label", "horizon", "symbols", "first_date", "last_date"]
-RUN_COLUMNS += ["selected", "auc", "skill", "p_value", "key"]
+RUN_COLUMNS += ["selected", "auc", "skill", "p_value", "key", "user", "is_experiment"]
 # On newer bars, this share of the symbols (and at least one) may leave, and as many join, without making a new try.
 _NATURAL_TURNOVER = 0.1
 
 
 def open_record(workspace: Workspace) -> ResearchRecord:
     """The workspace's record. What an earlier release stored is brought into it the first time."""
-    record, stamp = ResearchRecord(workspace), workspace.root / "research" / f"format-{RESEARCH_FORMAT}"
-    if not stamp.exists():
-        if workspace.study_files() or record.runs():
+    record, stamp = ResearchRecord(workspace), f"research/format-{RESEARCH_FORMAT}"
+    if workspace.records.read(stamp) is None:
+        if workspace.names() or record.runs():
             # Imported here, so that a new workspace of a notebook needs no MLflow.
             from nextbar.research.upgrade import upgrade_record
 
             upgrade_record(record, workspace)
         if record.is_saved:
-            write_text(stamp, "")
+            workspace.records.write(stamp, b"")
     return record
+
+
+def study_of_run(workspace: Workspace, run_id: str | None) -> str | None:
+    """The name of the study that has a run whose id begins with `run_id`."""
+    runs = open_record(workspace).runs() if run_id else ()
+    return next((run.name for run in runs if run.run_id.startswith(run_id or "") and run.made_by != "evaluate"), None)
 
 
 def record_try(
@@ -58,10 +63,12 @@ def record_try(
     made_by: Literal["run", "evaluate"],
     *,
     is_automatic: bool = False,
+    is_experiment: bool = False,
 ) -> TrainingResult:
     """Add a run to the record. Returns its result with a verdict that allows for the other tries."""
     study, comparison, runs = result.ready.plan.study, result.comparison, record.runs()
     entry, notes = _entry_for(result, run_id, made_by, is_automatic), []
+    entry = entry.model_copy(update={"is_experiment": is_experiment})
     if (seal := _seal_in_force(entry, runs)) and seal <= entry.last_date:
         entry = entry.model_copy(update={"unsealed": seal})
         notes.append(f"This run was tested on the dates from {seal} on, which were sealed. It counts as an opening.")
@@ -90,6 +97,7 @@ def _entry_for(
         name=plan.study.title or "notebook",
         made_by=made_by,
         made_at=datetime.now(UTC),
+        user=current_user(),
         key=try_key(model_keys.values()),
         evidence_hash=evidence_hash(comparison.evidence),
         inputs_hash=_inputs_hash(result.ready),
@@ -201,6 +209,7 @@ def record_trials(record: ResearchRecord, run: RunEntry, trials: Mapping[str, Tr
         entry = TrialEntry(
             run_id=run.run_id,
             made_at=datetime.now(UTC),
+            user=current_user(),
             model_key=keys[label],
             settings=settings,
             period_sharpe=None if pd.isna(sharpe) else sharpe,

@@ -32,15 +32,15 @@ if TYPE_CHECKING:
 
 def upgrade_record(record: ResearchRecord, workspace: Workspace) -> None:
     entries = {entry.run_id: entry for entry in record.runs()}
-    for file in workspace.study_files():
-        tracker = Tracker(workspace, file.parent.name, deleted_too=True)
+    for name in workspace.names():
+        tracker = Tracker(workspace, name, deleted_too=True)
         models = model_keys_by_run(tracker)
         for run in tracker.finished_runs("train", deleted_too=True):
             run_id = run.info.run_id
             try:
                 if entry := entries.pop(run_id, None):
                     record.add_run(_at_format_2(entry, models[run_id], "nextbar.replay" in run.data.tags), None)
-                elif run.data.tags["nextbar.workspace"] == workspace.id:
+                elif workspace.made(run.data.tags["nextbar.workspace"]):
                     import_run(record, tracker, run, models[run_id])
             except Exception as error:  # MLflow's error differs with the store, and one lost run must not stop all.
                 warn(f"The run {run_id[:8]} cannot count as a try, since its files are unreadable: {error}")
@@ -74,7 +74,7 @@ def import_run(record: ResearchRecord, tracker: Tracker, run: "Run", model_keys:
     entry = RunEntry(
         run_id=run.info.run_id,
         name=study.title,
-        made_by="first release" if run.data.tags["nextbar.workspace"] == tracker.workspace.id else "run",
+        made_by="first release" if tracker.workspace.made(run.data.tags["nextbar.workspace"]) else "run",
         made_at=_started(run),
         key=try_key(model_keys.values()),
         evidence_hash=evidence_hash(evidence),

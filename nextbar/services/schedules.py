@@ -1,11 +1,13 @@
-"""When a study's daily flow runs: once the day's bars are ready, or after each intraday bar."""
+"""The deployments that a workspace's studies need, and when their daily flows run."""
 
-import json
 from datetime import time
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
+import nextbar
 from nextbar.data.market import MarketData
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.stored import BARS
@@ -14,21 +16,46 @@ from nextbar.live.timetable import Timetable, is_too_fast
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
+from nextbar.train.artifacts import trained_bars_record
 
-# A deployment keeps the schedules that it is no longer given. So each has just one, and this rule stands for none.
-NEVER = "DTSTART:20000101T000000\nRRULE:FREQ=DAILY;COUNT=1"
 AFTER_EACH_BAR = pd.Timedelta(minutes=1)
 AFTER_YAHOOS_CLOSE = pd.Timedelta(minutes=25)  # By then a session's last bar counts as finished on any exchange.
 _TRIES_A_BAR, _LONGEST_WAIT = 5, 30  # a run and its retries; minutes
 
 
+def template_path() -> Path:
+    """Find prefect.yaml: inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(nextbar.__file__).parent
+    return next(path for path in (package / "prefect.yaml", package.parent / "prefect.yaml") if path.exists())
+
+
+def pool_name(workspace: Workspace) -> str:
+    """The work pool of `nextbar up`. Each workspace has its own, so that no other's worker takes its runs."""
+    return f"nextbar-{workspace.id[:8]}"
+
+
+def workspace_deployments(workspace: Workspace) -> list[dict[str, Any]]:
+    """The entries of prefect.yaml, filled in once for each study that is not archived."""
+    templates, deployments = yaml.safe_load(template_path().read_bytes())["deployments"], []
+    for name in workspace.active_names():
+        study = workspace.study(name)
+        timing, of_daily = daily_schedule(workspace, study)
+        for template in templates:
+            parameters = {"name": name, "workspace": workspace.location}
+            schedules = [one | {"timezone": study.timezone} for one in template.get("schedules", ())]
+            if schedules and (slug := schedules[0]["slug"]) == "after-the-close":
+                schedules, parameters = [timing | {"slug": slug}] if timing else [], parameters | of_daily
+            deployments.append(template | {"name": name, "parameters": parameters, "schedules": schedules})
+    return deployments
+
+
 def daily_schedule(workspace: Workspace, study: Study) -> tuple[dict[str, str], dict[str, Any]]:
-    """The schedule's keys in prefect.yaml, and the parameters that its runs need."""
+    """The schedule's keys in prefect.yaml, or none if there can be no schedule; and its runs' parameters."""
     if not study.timeline.is_intraday:
         at, timezone = _daily_time(workspace, study)
         return {"cron": f"{at.minute} {at.hour} * * *", "timezone": timezone}, {}
     if is_too_fast(study.timeline) or (data := _latest_bars(workspace, study)) is None:
-        return {"rrule": NEVER}, {}
+        return {}, {}
     last_bar = data.bars["date"].max()
     timetable = Timetable.of(study, data, last_bar)
     rules = timetable.rules(AFTER_EACH_BAR, [AFTER_YAHOOS_CLOSE] if study.symbols else [])
@@ -53,15 +80,12 @@ def _daily_time(workspace: Workspace, study: Study) -> tuple[time, str]:
 
 def _latest_bars(workspace: Workspace, study: Study) -> MarketData | None:
     """The bars that the last daily run read or, before the first, the last training run. None if they are lost."""
-    folder = workspace.folder(study.title)
     try:
-        if reading := Ledger(folder).last_reading(study.target):
-            hashes = [reading.snapshots[BARS]]
+        if reading := Ledger.of(workspace, study.title).last_reading(study.target):
+            data_hash = reading.snapshots[BARS]
         else:
-            files = sorted(folder.glob("runs/*/summary.json"), key=lambda file: file.stat().st_mtime)
-            summaries = (json.loads(file.read_bytes()) for file in files)
-            hashes = [one["data_hash"] for one in summaries if one.get("interval") == study.interval]
-        bars = load_snapshot(workspace.snapshots, hashes[-1]) if hashes else None
+            data_hash = (workspace.records.read(trained_bars_record(study)) or b"").decode()
+        bars = load_snapshot(workspace.snapshots, data_hash) if data_hash else None
     except NextbarError:  # One study's damage must not stop the others' schedules.
         return None
     if bars is None:

@@ -7,10 +7,11 @@ from typing import Any
 import yaml
 
 from nextbar.errors import InputError
+from nextbar.output.credentials import masked
 from nextbar.output.storage import write_text
 from nextbar.study.settings import Study, validated
 
-MOST_BYTES, MOST_DEPTH = 1_000_000, 10
+MOST_BYTES, MOST_DEPTH = 5_000_000, 10
 _NOTHING = ("", "~", "null", "none")
 # Blocks whose values go to a library, or to the backtest, as YAML types them.
 _TYPED = ("params", "search", "kwargs", "trading")
@@ -19,29 +20,38 @@ _TYPED = ("params", "search", "kwargs", "trading")
 def read_study(path: Path) -> Study:
     """The study in a YAML file, with its paths taken from the file's folder."""
     try:
-        return validated(Study, _settings(path)).anchored(path.resolve().parent)
+        with path.open("rb") as file:
+            text = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the study file {path}: {error.strerror}. Check the path.") from None
+    return parse_study(text, str(path), path.resolve().parent)
+
+
+def parse_study(text: bytes, origin: str, folder: Path) -> Study:
+    try:
+        return validated(Study, _settings(text)).anchored(folder)
     except yaml.YAMLError as error:
-        detail = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        detail = masked(" ".join(str(error).replace('in "<byte string>",', "at").split()))
         raise InputError(
-            f"{path} is not valid YAML: {detail}. Write `setting: value` lines, indent with spaces and save as UTF-8."
+            f"{origin} is not valid YAML: {detail}. Write `setting: value` lines, indent with spaces and save as UTF-8."
         ) from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{origin}: {error}") from None
 
 
 def write_study(path: Path, study: Study) -> None:
+    write_text(path, study_text(study))
+
+
+def study_text(study: Study) -> str:
     # Defaults are written too, so that the study means the same if a later release changes one.
     settings = study.model_dump(mode="json") | study.model_dump(
         mode="json", include={"tables", "universe", "rates"}, exclude_none=True
     )
-    write_text(path, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
-def _settings(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        source = file.read(MOST_BYTES + 1)
+def _settings(source: bytes) -> dict[str, Any]:
     if len(source) > MOST_BYTES:
         raise InputError(f"It is over the limit of {MOST_BYTES:,} bytes for a study file. Pass prices with --file.")
     _refuse_expansion(source)

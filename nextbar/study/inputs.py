@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from nextbar.errors import unknown
+from nextbar.output.credentials import has_secret, is_url
+from nextbar.study.user_code import is_function
 
 # What a source's prices already allow for, where it has no adjusted close.
 AdjustedFor = Literal["nothing", "splits", "splits_and_dividends"]
@@ -42,6 +44,30 @@ def _values(given: Any) -> Any:
 Where = dict[str, Annotated[tuple[str, ...], BeforeValidator(_values), Field(min_length=1)]]
 
 
+def _without_secret(place: str) -> str:
+    if is_url(place) and has_secret(place):
+        raise ValueError(
+            "a study is stored and shown, so write ${NAME} for a secret in an environment variable, or "
+            "${block:NAME} for one in a Secret block of Prefect"
+        )
+    return place
+
+
+# A path, an fsspec URL, or the function that `source` names.
+Place = Annotated[str, AfterValidator(_without_secret)]
+
+
+def with_source_as(field: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """`source` is kept in the `field` for files, since a function stands wherever a file can."""
+    if not (source := settings.get("source")):
+        return {name: value for name, value in settings.items() if name != "source"}
+    if settings.get(field):
+        raise ValueError(f"give `source` or `{field}`, not both")
+    if not is_function(source):
+        raise ValueError("`source` names a function, as in loader.py:bars")
+    return {name: value for name, value in settings.items() if name != "source"} | {field: source}
+
+
 _LOWER_CASE = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 
 
@@ -54,6 +80,7 @@ class _Block(BaseModel):
         if not isinstance(given, dict):
             return given
         settings = {str(key).strip().lower().replace(" ", "_").replace("-", "_"): given[key] for key in given}
+        settings = with_source_as("file", settings) if "file" in cls.model_fields else settings
         for key in settings.keys() - cls.model_fields.keys():
             raise ValueError(unknown("setting", key, cls.model_fields))
         return settings
@@ -90,7 +117,7 @@ def parse_derived(text: str) -> tuple[list[Step], str]:
 class TableSettings(_Block):
     """Where a side table comes from, and when each of its rows became known."""
 
-    file: str | None = None
+    file: Place | None = None
     symbol: str | None = None  # a Yahoo symbol, in place of a file
     lag: int | None = Field(default=None, ge=0, le=2600)
     known: str | None = None
@@ -112,7 +139,7 @@ class TableSettings(_Block):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if bool(self.file) == bool(self.symbol):
-            raise ValueError("give either a `file` or a Yahoo `symbol`")
+            raise ValueError("give a `file`, a `source` or a Yahoo `symbol`")
         if self.known and self.symbol:
             raise ValueError("Yahoo's bars have no publication date, so give `lag`")
         if self.where and self.symbol:
@@ -129,7 +156,7 @@ class TableSettings(_Block):
 class UniverseSettings(_Block):
     """Dated membership from a file, or the `top` symbols by trailing value traded."""
 
-    file: str | None = None
+    file: Place | None = None
     columns: dict[str, str] = {}
     date_format: str | None = None
     encoding: str | None = None
@@ -181,7 +208,7 @@ class ReturnSettings(_Block):
 class RateSettings(_Block):
     """Where exchange rates come from: a table, or Yahoo if `file` is `YAHOO`."""
 
-    file: str
+    file: Place
     columns: dict[str, str] = {}
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None

@@ -14,6 +14,7 @@ from zoneinfo import available_timezones
 
 from dateutil.parser import parse
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -25,17 +26,20 @@ from pydantic import (
 )
 
 from nextbar.errors import InputError, unknown
+from nextbar.output.credentials import is_url, masked
 from nextbar.study import user_code
 from nextbar.study.inputs import (
     YAHOO,
     AdjustedFor,
     CurrencyCode,
     Expectation,
+    Place,
     RateSettings,
     ReturnSettings,
     TableSettings,
     UniverseSettings,
     Where,
+    with_source_as,
 )
 from nextbar.study.timeline import IntervalName, Timeline, interval_name, timeline_of
 from nextbar.study.trading import optimiser_name
@@ -56,6 +60,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _Settings = TypeVar("_Settings", bound=BaseModel)
 STUDY_FORMAT = 2  # Format 1 took a file's TICKER for the symbol, even beside a PERMNO.
+NO_SOURCE: dict[str, Any] = {"symbols": (), "files": (), "demo": False, "source": None}
 MOST_SYMBOLS = 50_000
 DEFAULT_MODELS = ("naive_bayes", "logistic", "linear_svm", "rbf_svm", "random_forest")
 DEFAULT_STYLES = ("size", "beta", "volatility", "momentum", "long_reversal")
@@ -118,6 +123,12 @@ def keyword(value: Any) -> Any:
     return value
 
 
+def runner_name(given: str) -> str:
+    if given not in ("threads", "dask") and ":" not in given:
+        raise ValueError("choose threads, dask, or an address such as tcp://host:8786")
+    return given
+
+
 Keyword = BeforeValidator(keyword)
 Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
 OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
@@ -139,7 +150,9 @@ class Study(BaseModel):
     preset: Annotated[str, Keyword] | None = None
 
     symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
-    files: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
+    files: Annotated[
+        tuple[Place, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = ()
     demo: Annotated[bool | Literal["simulated"], Keyword] = False
     start: OptionalDate = None
     end: OptionalDate = None
@@ -199,6 +212,13 @@ class Study(BaseModel):
     extended_hours: bool = False
     returns: ReturnSettings | None = None
     overnight: bool = True
+    source: str | None = Field(default=None, exclude=True)  # It is kept in `files`.
+    runner: Annotated[str, AfterValidator(runner_name)] = "threads"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _source_among_files(cls, given: Any) -> Any:
+        return with_source_as("files", dict(given)) if isinstance(given, Mapping) else given
 
     @model_validator(mode="before")
     @classmethod
@@ -271,6 +291,8 @@ class Study(BaseModel):
             raise ValueError(f"holdout ({self.holdout}) is not after start ({self.start}), so move one of them")
         if sum(map(bool, (self.symbols, self.files, self.demo))) > 1:
             raise ValueError("a study has one source, so give symbols, or files, or demo")
+        if len(self.files) > 1 and any(map(user_code.is_function, self.files)):
+            raise ValueError("a function is a study's only source, so let it join the other files")
         if not (self.overnight or self.timeline.is_intraday):
             raise ValueError("`overnight: false` needs bars within the day, so give an `interval` such as 1h")
         if self.rates and not self.currency:
@@ -288,7 +310,7 @@ class Study(BaseModel):
         """The study's name or, if it has none, one made from its symbols or files."""
         if self.name or self.demo:
             return self.name or ("simulated" if self.demo == "simulated" else "demo")
-        parts = sorted(self.symbols) or sorted(_file_title(Path(file)) for file in self.files)
+        parts = sorted(self.symbols) or sorted(_file_title(file) for file in self.files)
         return "-".join(parts) if len(parts) <= 4 else f"{parts[0]}-and-{len(parts) - 1}-more-{digest(parts)[:6]}"
 
     @property
@@ -316,11 +338,29 @@ class Study(BaseModel):
     def timeline(self) -> Timeline:
         return timeline_of(self.interval, overnight=self.overnight)
 
+    @property
+    def has_source(self) -> bool:
+        return bool(self.symbols or self.files or self.demo)
+
+    @property
+    def places(self) -> list[str]:
+        """The files, URLs and functions that its data comes from."""
+        blocks = (*self.tables.values(), self.universe, self.rates)
+        return [*self.files, *(block.file for block in blocks if block and block.file and block.file != YAHOO)]
+
+    @property
+    def code_files(self) -> list[Path]:
+        """The files of the user's code that it names."""
+        named = (*self.features, *self.styles, *self.models, self.label, str(self.trading.get("optimiser")))
+        return list(dict.fromkeys(filter(None, map(user_code.source_file, (*named, *self.places)))))
+
     def anchored(self, folder: Path) -> Self:
         """The study with each relative path made absolute, starting from `folder`."""
 
         def absolute(file: str) -> str:
-            return str((folder / Path(file).expanduser()).absolute())
+            if user_code.is_function(file):
+                return user_code.anchor(file, folder)
+            return file if is_url(file) else str((folder / Path(file).expanduser()).absolute())
 
         def with_absolute_file(block: _Settings) -> _Settings:
             return (
@@ -348,7 +388,8 @@ class Study(BaseModel):
         return self.model_copy(update={name: value for name, value in anchored.items() if value != getattr(self, name)})
 
 
-def _file_title(path: Path) -> str:
+def _file_title(place: str) -> str:
+    path = Path(place.partition("?")[0] if is_url(place) else place)
     return (path.parent.name or "files") if re.search(r"[*?]", path.name) else path.stem
 
 
@@ -368,6 +409,16 @@ def validated(kind: type[_Settings], settings: Mapping[str, Any]) -> _Settings:
         for problem in error.errors():
             reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
             where = ".".join(map(str, problem["loc"]))
-            text = f"Setting {where} cannot be {problem['input']!r:.80}" if where else "These settings conflict"
+            text = (
+                f"Setting {where} cannot be {masked(repr(problem['input'])):.80}"
+                if where
+                else "These settings conflict"
+            )
             problems.setdefault(where.partition(".")[0], f"{text}: {reason[0].lower()}{reason[1:]}.")
         raise InputError(" ".join(problems.values())) from None
+
+
+def with_changes(study: Study, changes: Mapping[str, Any]) -> Study:
+    """A saved study with these settings laid over it. A new source replaces the old, and a preset its own settings."""
+    kept = study.model_dump(exclude=set(PRESETS.get(keyword(changes.get("preset")), ())))
+    return validated(Study, kept | (NO_SOURCE if changes.keys() & NO_SOURCE.keys() else {}) | dict(changes))

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from nextbar.errors import InputError
+from nextbar.output.credentials import masked
+from nextbar.study.helper_modules import importing_helpers, read_with_helpers
 
 _DATA_FILES = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".feather", ".xlsx", ".json", ".pkl", ".npy", ".gz", ".db")
 _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
@@ -24,6 +26,9 @@ PEERS_PREFIX = re.compile(r"(?P<how>rank|net|mean)(?:\((?P<within>[^)]+)\))?:\s*
 COLUMN_PREFIX = re.compile(r"(?P<kind>column|category):\s*", re.IGNORECASE)
 # Among models, `rule:` stands before a feature that is itself the score, and `rule:-` reverses it.
 RULE_PREFIX = re.compile(r"\s*rule\s*:\s*(?P<minus>[-−])?\s*", re.IGNORECASE)
+_FUNCTION = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):[A-Za-z_][\w.]*")
+# By the id of each shared workspace that is open: a function from a `stored_name` to that code.
+code_stores: dict[str, Callable[[str], bytes | None]] = {}
 
 
 @contextmanager
@@ -65,6 +70,21 @@ class UserCode:
 
 def is_import_path(name: str) -> bool:
     return ":" in name or "." in name
+
+
+def is_function(place: object) -> bool:
+    """Whether a source of data is a function, as in loader.py:bars, and not a file or a URL."""
+    return isinstance(place, str) and "://" not in place and bool(_FUNCTION.fullmatch(place))
+
+
+def stored_name(file: Path, source: bytes) -> str:
+    """What a shared workspace calls a file of code. It depends on the content, and is the same on every machine."""
+    return f"@{hashlib.sha256(source).hexdigest()[:16]}/{file.name}"
+
+
+def _read(file: Path) -> bytes:
+    stored = (store(file.as_posix()) for store in code_stores.values() if str(file).startswith("@"))
+    return next(filter(None, stored), None) or read_with_helpers(file)
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -125,11 +145,11 @@ def load(path: str, source: bytes | None = None) -> UserCode:
     try:
         with without_exit():
             if file:
-                source = file.read_bytes() if source is None else source
+                source = _read(file) if source is None else source
             module = _run_file(file, source) if file and source is not None else import_module(module_name)
         found = reduce(getattr, attribute.split("."), module)
     except Exception as error:
-        cause = re.sub(r"module ._nextbar_user_\w+.", "the file", str(error))
+        cause = re.sub(r"module ._nextbar_user_\w+.", "the file", masked(str(error)))
         raise InputError(
             f"{path} does not load ({type(error).__name__}: {cause}). "
             "Write it as package.module:name, or as file.py:name for a file beside the study."
@@ -147,9 +167,10 @@ def _run_file(file: Path, source: bytes) -> ModuleType:
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(file)
-        sys.path.append(str(file.parent))
+        sys.path.append(str(file.parent))  # For compiled modules beside the file, and models stored without helpers.
         try:
-            exec(compile(source, file, "exec"), module.__dict__)
+            with importing_helpers(source, file.parent):
+                exec(compile(source, file, "exec"), module.__dict__)
         except BaseException:
             del sys.modules[name]
             raise

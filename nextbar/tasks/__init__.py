@@ -1,7 +1,7 @@
 """Internal: runs the pipeline's plain functions as Prefect tasks, for the flows in `nextbar.flows`.
 
 `context` is what every flow does around its steps, `training` lists the steps of a training run, `executors` and
-`dask` run the fits in parallel, and `pages` writes each run's page in the Prefect UI.
+`dask` run the fits in parallel, `crashes` closes killed runs, and `pages` writes each run's page in the Prefect UI.
 """
 
 from collections.abc import Callable

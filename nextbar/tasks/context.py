@@ -10,21 +10,20 @@ from pathlib import Path
 from uuid import UUID
 
 from filelock import Timeout
-from prefect import get_client
 from prefect.events import emit_event
-from prefect.exceptions import MissingContextError, ObjectNotFound
+from prefect.exceptions import MissingContextError
 from prefect.logging import get_run_logger
-from prefect.runtime import flow_run
-from prefect.states import Crashed
+from prefect.runtime import deployment, flow_run
 
 from nextbar.data import spill
 from nextbar.errors import InputError, NextbarError
+from nextbar.output.credentials import masked
 from nextbar.output.failures import explained
 from nextbar.output.progress import logger, say
-from nextbar.output.storage import write_text
-from nextbar.study.workspace import Workspace, slug
+from nextbar.study.workspace import Workspace, slug, study_record
 from nextbar.tasks import step
-from nextbar.tracking.prune import sweep
+from nextbar.tasks.crashes import close_crashed_run
+from nextbar.tracking.prune import FLOW_RUN, sweep
 from nextbar.tracking.registry import Registry, Role, Version
 from nextbar.tracking.store import Tracker
 
@@ -34,7 +33,7 @@ class _PrefectLogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(MissingContextError):
-            get_run_logger().log(record.levelno, record.getMessage())
+            get_run_logger().log(record.levelno, masked(record.getMessage()))
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
@@ -82,10 +81,10 @@ class StudyContext:
             self.tracker.client.log_artifacts(run_id, str(folder))
 
 
-def announce(event: str, study: str, message: str) -> None:
+def announce(event: str, study: str, message: str, **details: object) -> None:
     """Emit the Prefect event `nextbar.<event>`, for automations to act on."""
     resource = {"prefect.resource.id": f"nextbar.study.{slug(study)}", "prefect.resource.name": slug(study)}
-    emit_event(f"nextbar.{event}", resource, payload={"message": message})
+    emit_event(f"nextbar.{event}", resource, payload={"message": masked(message), **details})
 
 
 @contextmanager
@@ -100,32 +99,36 @@ def announcing_failure(name: str | None) -> Iterator[None]:
 
 @contextmanager
 def study_context(workspace: Workspace, name: str) -> Iterator[StudyContext]:
-    lock, folder = workspace.lock(name), workspace.folder(name)
+    if deployment.id and workspace.is_archived(name):
+        raise InputError(
+            f"The study {name} is archived. Remove its deployments with `nextbar deploy`, or bring it back with "
+            f"`nextbar archive --undo {slug(name)}`."
+        )
+    lock, marker = workspace.lock(name), study_record(name, FLOW_RUN)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         say(f"Waiting for another run of {name} to finish")
         lock.acquire()
     try:
-        _mark_running(folder / "flow-run")
+        # An id that was left there belongs to a run that was killed or interrupted.
+        if (left := workspace.records.read(marker)) and left.decode() != flow_run.id:
+            close_crashed_run(UUID(left.decode()), "Its process was killed.")
+        with workspace.pruning_lock:
+            workspace.records.write(marker, str(flow_run.id).encode())
         sweep(workspace)
         tracker = Tracker(workspace, name)
         tracker.close_abandoned_runs()
         with spill.spilling_to(workspace.cache):
-            yield StudyContext(workspace, tracker, folder)
+            yield StudyContext(workspace, tracker, workspace.folder(name))
+    except Exception:
+        with suppress(NextbarError):  # The database may be what failed.
+            workspace.records.delete(marker)
+        raise
+    else:
+        workspace.records.delete(marker)
     finally:
-        (folder / "flow-run").unlink(missing_ok=True)
         lock.release()
-
-
-def _mark_running(marker: Path) -> None:
-    """Record this flow run's id in `marker`. An id left there belongs to a killed run, so mark that run Crashed."""
-    if marker.exists():
-        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-            abandoned = client.read_flow_run(UUID(marker.read_text()))
-            if abandoned.state and not abandoned.state.is_final() and str(abandoned.id) != flow_run.id:
-                client.set_flow_run_state(abandoned.id, Crashed(message="Its process was killed."), force=True)
-    write_text(marker, str(flow_run.id))
 
 
 @step

@@ -1,73 +1,145 @@
-"""Features and fits on a Dask cluster. A worker holds the bars or one fold, and never reads the client's disk."""
+"""Reading, features and fits on a Dask cluster. A worker holds the bars or one fold, and never the whole matrix.
+
+Workers read those from the workspace's blobs if they can. Otherwise the scheduler passes them on, two at a time.
+"""
 
 import logging
+import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import Lock
 from typing import Any
 
 import cloudpickle
 import distributed
-import numpy as np
 from joblib import cpu_count
 from prefect.settings import get_current_settings
 from prefect_dask import DaskTaskRunner
 
 from nextbar.errors import NextbarError
-from nextbar.features.matrix import Columns
+from nextbar.features.matrix import Columns, Computed
 from nextbar.models.cache import code_version
-from nextbar.models.fitting import thread_pools
+from nextbar.models.fitting import ModelError, thread_pools
+from nextbar.output.progress import warn
+from nextbar.storage.blobs import Blob, write_blob, writing
 
-CONNECT_SECONDS = 5
+CONNECT_SECONDS, WITHOUT_WORKERS_SECONDS = 5, 120
+_POLL_SECONDS = 2
+_HELD_BY_SCHEDULER = 2
 
 # Each worker caches the last dataset that it fetched, by name.
 _cache: dict[str, Any] = {}
 _fetching = Lock()
 
 
-@dataclass(frozen=True)
+class NoCluster(NextbarError):
+    """The scheduler does not answer, or has no workers."""
+
+
 class Cluster:
-    runner: DaskTaskRunner
-    cleanup: ExitStack
+    def __init__(self, runner: DaskTaskRunner, transfers: Blob | None) -> None:
+        self.runner, self._transfers = runner, transfers
+        self._users: dict[str, list[distributed.Future]] = {}  # by the name of each shared dataset, oldest first
 
-    def share(self, dataset: object) -> Callable[[], Any]:
-        """Publish `dataset` on the scheduler, where late workers find it too. Return a function that fetches it."""
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """Anything but a model's own error, or ours, is the cluster's fault. No model may win or lose by that."""
+        try:
+            yield
+        except (NextbarError, ModelError):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {' '.join(str(error).split()):.300}"
+            raise NextbarError(
+                f"The Dask cluster failed ({cause}). No model was registered. Check its workers' logs and memory, "
+                "and run again: the fits that finished are reused."
+            ) from error
+
+    def share(self, dataset: object) -> str:
+        """Put `dataset` where any worker finds it, even a late one. Returns its name, for `fetcher` and `used_by`."""
         name = f"nextbar-{uuid.uuid4().hex}"
-        self.runner.client.publish_dataset(cloudpickle.dumps(dataset), name=name)
-        self.cleanup.callback(self._withdraw, name)
-        return partial(_fetch, name)
+        if self._transfers:
+            with writing(self._transfers / name) as partial_file, partial_file.open("wb") as file:
+                cloudpickle.dump(dataset, file)
+        else:
+            for older in list(self._users)[: 1 - _HELD_BY_SCHEDULER]:
+                for future in self._users[older]:
+                    self.wait_for(future)
+                self.withdraw(older)
+            self.runner.client.publish_dataset(cloudpickle.dumps(dataset), name=name)
+        self._users[name] = []
+        return name
 
-    def spread(self, columns: Columns) -> Iterator[np.ndarray]:
-        """Compute the feature columns in order, a few at a time, so that results do not pile up on the workers."""
-        client, fetch = self.runner.client, self.share(columns)
-        ahead, started = 2 * sum(client.nthreads().values()), deque[distributed.Future]()
-        for number in range(len(columns.features)):
-            # Submit through Dask directly: Prefect's client would record a task run for each column.
-            started.append(distributed.Client.submit(client, _column, fetch, number, pure=False))
-            if len(started) > ahead:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+    def fetcher(self, name: str) -> Callable[[], Any]:
+        return partial(_fetch, name, self._transfers)
 
-    def _withdraw(self, name: str) -> None:
-        with suppress(Exception):  # The cluster may be what failed.
-            self.runner.client.unpublish_dataset(name)
+    def used_by(self, name: str, future: distributed.Future) -> None:
+        self._users[name].append(future)
+
+    def withdraw(self, *names: str) -> None:
+        """By default, all that was shared."""
+        for name in names or list(self._users):
+            del self._users[name]
+            with suppress(Exception):  # The cluster or the storage may be what failed.
+                (self._transfers / name).unlink() if self._transfers else self.runner.client.unpublish_dataset(name)
+
+    def wait_for(self, future: distributed.Future) -> None:
+        empty_since = None
+        while not future.done():
+            with suppress(TimeoutError):
+                distributed.wait([future], timeout=_POLL_SECONDS)
+            if future.done() or self.runner.client.nthreads():
+                empty_since = None
+            elif empty_since is None:
+                warn(f"The Dask cluster has no worker left. Waiting {WITHOUT_WORKERS_SECONDS} seconds for one.")
+                empty_since = time.monotonic()
+            elif time.monotonic() - empty_since > WITHOUT_WORKERS_SECONDS:
+                raise NextbarError(
+                    "The Dask cluster has lost all its workers. No model was registered. Start some with "
+                    "`dask worker`, and run again: the fits that finished are reused."
+                )
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """The results in order. Only a few are under way at a time, so that they do not pile up on the workers."""
+        client, started = self.runner.client, deque[distributed.Future]()
+
+        def oldest() -> Any:
+            self.wait_for(started[0])
+            return started.popleft().result()
+
+        with self.faults():
+            ahead = 2 * sum(client.nthreads().values())
+            for item in items:
+                # Submit through Dask directly: Prefect's client would record a task run for each item.
+                started.append(distributed.Client.submit(client, partial(function, item), pure=False))
+                if len(started) > ahead:
+                    yield oldest()
+            while started:
+                yield oldest()
+
+    def spread(self, columns: Columns) -> Iterator[Computed]:
+        with self.faults():
+            name = self.share(columns)
+        yield from self.map(partial(_column, self.fetcher(name)), range(len(columns.features)))
 
 
-def _fetch(name: str) -> Any:
+def _fetch(name: str, transfers: Blob | None) -> Any:
     with _fetching:
         if name not in _cache:
             _cache.clear()
-            _cache[name] = cloudpickle.loads(distributed.get_client().get_dataset(name))
+            if transfers:
+                with (transfers / name).open("rb") as file:
+                    _cache[name] = cloudpickle.load(file)
+            else:
+                _cache[name] = cloudpickle.loads(distributed.get_client().get_dataset(name))
             thread_pools().limit(limits=1, user_api="blas")
         return _cache[name]
 
 
-def _column(fetch: Callable[[], Columns], number: int) -> np.ndarray:
+def _column(fetch: Callable[[], Columns], number: int) -> Computed:
     return fetch().compute(number)
 
 
@@ -76,7 +148,7 @@ def _clear_cache() -> None:
 
 
 @contextmanager
-def dask_workers(runner: str) -> Iterator[Cluster]:
+def dask_workers(runner: str, transfers: Blob) -> Iterator[Cluster]:
     """Start a local cluster if `runner` is `dask`, or else connect to the scheduler at that address."""
     local = {
         "n_workers": cpu_count(),
@@ -88,26 +160,48 @@ def dask_workers(runner: str) -> Iterator[Cluster]:
     }
     where = {"cluster_kwargs": local} if runner == "dask" else {"address": runner}
     options = {} if runner == "dask" else {"timeout": CONNECT_SECONDS}
-    with DaskTaskRunner(**where, client_kwargs=options) as dask, ExitStack() as cleanup:
+    with DaskTaskRunner(**where, client_kwargs=options) as dask:
         try:
             client = dask.client
         except (OSError, ValueError) as error:
-            raise NextbarError(
+            raise NoCluster(
                 f"No Dask scheduler answers at {runner}. Start one with `dask scheduler`, or pass --runner dask."
             ) from error
         _require_ready_workers(client, runner)
+        cluster = Cluster(dask, transfers if _workers_can_read(client, transfers) else None)
         try:
-            yield Cluster(dask, cleanup)
+            yield cluster
+        except BaseException:
+            # Prefect would wait for tasks that no worker is left to run.
+            with suppress(Exception):
+                client.cancel([distributed.Future(key, client) for key in list(client.futures)], force=True)
+            raise
         finally:
+            cluster.withdraw()
             with suppress(Exception):
                 client.run(_clear_cache)
+
+
+def _workers_can_read(client: distributed.Client, transfers: Blob) -> bool:
+    write_blob(probe := transfers / f"probe-{uuid.uuid4().hex}", b"")
+    try:
+        return all(found is True for found in client.run(_exists, cloudpickle.dumps(probe)).values())
+    finally:
+        probe.unlink()
+
+
+def _exists(pickled_blob: bytes) -> bool:
+    try:
+        return bool(cloudpickle.loads(pickled_blob).exists())
+    except Exception:  # The worker may lack the driver, the credentials or a route.
+        return False
 
 
 def _require_ready_workers(client: distributed.Client, runner: str) -> None:
     try:
         client.wait_for_workers(1, timeout=CONNECT_SECONDS)
     except TimeoutError:
-        raise NextbarError(f"The Dask scheduler at {runner} has no workers. Start some with `dask worker`.") from None
+        raise NoCluster(f"The Dask scheduler at {runner} has no workers. Start some with `dask worker`.") from None
 
     # A nested function is pickled by value, so it runs even on a worker that cannot import nextbar.
     def problem(expected: str, api: str) -> str | None:

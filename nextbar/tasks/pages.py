@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 
-from nextbar.errors import some
-from nextbar.output.formats import as_text, records
+from nextbar.errors import counted, some
+from nextbar.live.health import index_key, page_link, studies_by_health
+from nextbar.output.formats import as_text, records, shares_text
 from nextbar.study.settings import Study
+from nextbar.study.workspace import Workspace
 from nextbar.tasks.context import role_sentence
 from nextbar.tracking.registry import Registry, Version
 from nextbar.tracking.store import Tracker
@@ -21,6 +23,7 @@ if TYPE_CHECKING:  # Each flow loads only its own libraries.
     from nextbar.backtest.results import ProfitVerdict, Sweep
     from nextbar.live.daily import DayRecord
     from nextbar.report.summary import RunSummary
+    from nextbar.research.compare import Pairing
     from nextbar.train.record import Trained
 
 MOST_ROWS = 1_000
@@ -35,28 +38,29 @@ def publish_page(
     table: Sequence[Row] = (),
     *,
     names_run: bool = True,
+    whole_table: bool = False,
 ) -> None:
     """Rename the flow run to `name`, and write the conclusion to its log (which the UI opens first) and an artifact.
 
-    `links` maps titles to URLs. A table of over MOST_ROWS keeps its first and last rows, and says so.
+    `links` maps titles to URLs. A table of over MOST_ROWS keeps its first and last rows, unless `whole_table`.
     """
     if names_run:
         with get_client(sync_client=True) as client:
             client.update_flow_run(flow_run.id, name=name)
     get_run_logger().info("\n".join([*sentences, *(f"{title}: {address}" for title, address in links.items())]))
     create_markdown_artifact(
-        page_text(sentences, links, table),
+        page_text(sentences, links, table, len(table) if whole_table else MOST_ROWS),
         key=re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-"),
         description=as_text(name),
     )
 
 
-def page_text(sentences: Sequence[str], links: Mapping[str, str], table: Sequence[Row]) -> str:
+def page_text(sentences: Sequence[str], links: Mapping[str, str], table: Sequence[Row], most: int = MOST_ROWS) -> str:
     paragraphs = [*map(as_text, sentences)]
     if links:
         paragraphs.append(" · ".join(f"[{as_text(title)}]({address})" for title, address in links.items()))
-    if len(table) > MOST_ROWS:
-        half = MOST_ROWS // 2
+    if len(table) > most:
+        half = most // 2
         paragraphs.append(f"These are the first {half:,} and the last {half:,} of {len(table):,} rows.")
         table = [*table[:half], *table[-half:]]
     if table:
@@ -78,7 +82,7 @@ def train_page(tracker: Tracker, trained: "Trained", *, names_run: bool = True) 
     headings = {"name": "Model", "statistic": "Evidence", "auc": "AUC", "rank_ic": "Rank IC", "error": "Failure"}
     board = comparison.leaderboard.filter(list(headings)).dropna(axis=1, how="all").rename(columns=headings)
     publish_page(
-        f"{tracker.name}-train",
+        f"{tracker.server_name}-train",
         f"{tracker.name} to {comparison.rows['date'].iloc[-1]:%F}: {_answer(sentence)}",
         [sentence, *trained.description, *roles, f"This is training run {run_id}."],
         _links(tracker, run_id) | {"Compare the models": tracker.link(*reversed(trained.children.values()))},
@@ -98,12 +102,14 @@ def backtest_page(
         f"benchmark: {best.benchmark_name}": best.benchmark,
     }
     publish_page(
-        f"{tracker.name}-backtest",
+        f"{tracker.server_name}-backtest",
         f"{tracker.name} {best.settings.strategy}: {_answer(verdict.sentence)}",
         [
             verdict.sentence,
             f"It traded {result.best}{picked}, from {best.start:%F} to {best.end:%F}. {best.description}",
             f"The predictions are those of training run {source.run_id}. {source.verdict.sentence}",
+            *best.notes,
+            *best.attribution.notes,
         ],
         _links(tracker, run_id) | {"Training run": tracker.link(source.run_id)},
         [
@@ -118,7 +124,7 @@ def backtest_page(
     )
 
 
-def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
+def daily_page(registry: Registry, study: Study, record: "DayRecord", study_page: str | None = None) -> None:
     """Published even on a day with no forecasts, so that a successful run always says what it did."""
     tracker, day, count = registry.tracker, record.day, len(record.forecasts)
     when = study.timeline.text(day.date)
@@ -129,23 +135,83 @@ def daily_page(registry: Registry, study: Study, record: "DayRecord") -> None:
         sentences += [version.record.forecast_heading(study)] if count else []
         sentences += [_model_origin(version), version.record.verdict]
         links = _version_links(tracker, version)
+    links = _study_links(tracker, study_page) | links
     ranked = record.forecasts.sort_values("probability", ascending=False, kind="stable")
     publish_page(
-        f"{tracker.name}-daily",
+        f"{tracker.server_name}-daily",
         f"{tracker.name} {when}: " + (f"{day.skipped}, nothing added" if day.skipped else f"{count:,} forecasts"),
         sentences,
         links,
         [
             {"Symbol": one["symbol"], "Probability": f"{one['probability']:.1%}"}
-            | {"Made": "after the fact" if one["after_the_fact"] else "in time"}
+            | {"Version": one["model_version"], "Made": "after the fact" if one["after_the_fact"] else "in time"}
             for one in records(ranked)
         ],
     )
 
 
+def experiment_page(tracker: Tracker, trained: "Trained", pairing: "Pairing", adopting: str) -> None:
+    verdict, changes = trained.result.comparison.verdict, pairing.changed
+    publish_page(
+        f"{tracker.server_name}-experiment",
+        f"{tracker.name} with other {some(changes, 3) or 'data'}: {_answer(pairing.sentence)}",
+        [pairing.sentence, verdict.sentence, adopting, f"To backtest it, give the run {pairing.first.run_id}."],
+        _links(tracker, pairing.first.run_id)
+        | {"Beside the saved study": tracker.link(pairing.first.run_id, pairing.second.run_id)},
+        [
+            {"Setting": name, "The experiment": _setting(ours), "The saved study": _setting(theirs)}
+            for name, (ours, theirs) in changes.items()
+        ],
+    )
+
+
+def _setting(value: object) -> str:
+    return "none" if value in (None, []) else some(value, 20) if isinstance(value, list) else str(value)
+
+
+def orders_page(tracker: Tracker, made: Mapping[str, Any]) -> None:
+    """`made` is the JSON of `nextbar orders`."""
+    capital = f"{made['capital']:,.0f} {made['currency'] or ''}".strip()
+    held = [f"{one['symbol']} {shares_text(one['shares'])}" for one in made["holdings"] or ()]
+    publish_page(
+        f"{tracker.server_name}-orders",
+        f"{tracker.name} {made['date']}: {counted(len(made['orders']), 'order')}",
+        [
+            f"For {capital}, from the close of {made['date']}: {made['settings']}. Nothing has been placed.",
+            f"Read {counted(len(held), 'holding')}: {some(held, 40)}." if held else "The account holds only cash.",
+            *made["notes"],
+        ],
+        _study_links(tracker, page_link(tracker)),
+        [
+            {"Symbol": one["symbol"], "Side": one["side"], "Shares": shares_text(one["shares"])}
+            | {"Last close": f"{one['price']:,.6g}", "Weight after": f"{one['weight']:.2%}"}
+            | {"Shares after": shares_text(one["target"])}
+            for one in made["orders"]
+        ],
+        whole_table=True,
+    )
+
+
+def index_page(workspace: Workspace) -> None:
+    """One artifact that lists the workspace's studies, with those that need attention first."""
+    rows = []
+    for health in studies_by_health(workspace):
+        name = f"[{as_text(health.name)}]({health.page})" if health.page else as_text(health.name)
+        cells = (health.state, health.checked_at and f"{health.checked_at:%F %H:%M} UTC", " ".join(health.problems))
+        rows.append(f"| {name} | {' | '.join(map(_cell, cells))} |")
+    text = "\n".join(["| Study | State | Last daily run | Why |", "| --- | --- | --- | --- |", *rows])
+    create_markdown_artifact(text, key=index_key(workspace), description="All studies")
+
+
+def _study_links(tracker: Tracker, page: str | None) -> dict[str, str]:
+    """The index is in the same Prefect UI, whatever its address."""
+    index = {"All studies": f"/artifacts/key/{index_key(tracker.workspace)}"}
+    return {"The study's page": page, **index} if page else {}
+
+
 def promote_page(tracker: Tracker, version: Version, reason: str) -> None:
     publish_page(
-        f"{tracker.name}-promote",
+        f"{tracker.server_name}-promote",
         f"{tracker.name}: version {version.number} is the champion",
         [role_sentence(version, "champion", reason), _model_origin(version), version.record.verdict],
         _version_links(tracker, version),

@@ -9,14 +9,18 @@ from filelock import FileLock, Timeout
 
 from nextbar.data.snapshots import files_needed
 from nextbar.errors import NextbarError
+from nextbar.storage.blobs import Blob
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.ledger import Ledger
 
 KEPT_RUN_FOLDERS = 10
 ABANDONED_AFTER = 86_400  # seconds
+FLOW_RUN = "flow-run"  # a study's document that holds the id of the flow run under way
 
 
-def size(path: Path) -> int:
+def size(path: Blob) -> int:
+    if not isinstance(path, Path):
+        return int(path.fs.du(path.path)) if path.exists() else 0
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
@@ -34,41 +38,48 @@ def sweep(workspace: Workspace) -> None:
                 file.unlink()
 
 
-def disk_usage(workspace: Workspace) -> dict[str, tuple[list[Path], list[Path]]]:
+def _studies(workspace: Workspace) -> list[str]:
+    """Saved or not: a first run may be under way, and a ledger may have outlived its study file."""
+    return sorted({*workspace.names("*"), *(folder.name for folder in workspace.root.glob("studies/*/"))})
+
+
+def disk_usage(workspace: Workspace) -> dict[str, tuple[list[Blob], list[Blob]]]:
     """By kind of file: all the paths, and those that no registered model or ledger needs."""
-    root, studies = workspace.root, list(workspace.root.glob("studies/*"))
+    root, studies = workspace.root, _studies(workspace)
     pinned = {pin.stem for pin in workspace.snapshots.glob("*.keep")}
-    needed = files_needed(workspace.snapshots, pinned.union(*(Ledger(study).data_hashes() for study in studies)))
+    in_ledgers = (Ledger.of(workspace, study).data_hashes() for study in studies)
+    needed = files_needed(workspace.snapshots, pinned.union(*in_ledgers))
     snapshots = [*workspace.snapshots.glob("*.parquet"), *workspace.snapshots.glob("*.delta")]
-    runs = [sorted(study.glob("runs/*"), key=lambda run: run.stat().st_mtime) for study in studies]
-    fits, downloads = list(workspace.cache.glob("fits")), list(workspace.cache.glob("yahoo/*.parquet"))
-    read = list(workspace.cache.glob("files/[!.]*"))
-    unfinished = unfinished_writes(workspace)
+    runs = [sorted(workspace.folder(study).glob("runs/*"), key=lambda run: run.stat().st_mtime) for study in studies]
+    fits, downloads = [*workspace.cache.glob("fits")], [*workspace.cache.glob("yahoo/*.parquet")]
+    read = [*workspace.cache.glob("files/[!.]*")]
+    unfinished = [*unfinished_writes(workspace), *workspace.blobs.glob("transfers/*")]
     return {
-        "cached fits": (fits, fits),
-        "cached price files": (read, read),
-        "cached downloads": (downloads, [file for file in downloads if not file.with_suffix(".keep").exists()]),
-        "downloaded bars within the day": (list(workspace.cache.glob("yahoo/*/*.parquet")), []),
+        "cached fits": ([*fits], [*fits]),
+        "cached price files": ([*read], [*read]),
+        "cached downloads": ([*downloads], [file for file in downloads if not file.with_suffix(".keep").exists()]),
+        "downloaded bars within the day": ([*workspace.cache.glob("yahoo/*/*.parquet")], []),
         "snapshots": (snapshots, [file for file in snapshots if file not in needed]),
         "copies of run files": (
             [run for own in runs for run in own],
             [run for own in runs for run in own[:-KEPT_RUN_FOLDERS]],
         ),
         "unfinished writes": (unfinished, unfinished),
-        "MLflow runs and models": ([root / "mlflow.db", root / "artifacts"], []),
-        "ledgers": (list(root.glob("studies/*/ledger.sqlite")), []),
+        "MLflow runs and models": ([root / "mlflow.db", workspace.blobs / "artifacts"], []),
+        "ledgers": ([*root.glob("studies/*/ledger.sqlite")], []),
         "Prefect and logs": ([root / "prefect", root / "logs", workspace.cache / "prefect-ui"], []),
     }
 
 
 def prune(workspace: Workspace, *, dry_run: bool) -> list[dict[str, object]]:
     with ExitStack() as locks:
-        for study in () if dry_run else workspace.root.glob("studies/*"):
-            try:
-                locks.enter_context(workspace.lock(study.name).acquire(timeout=0))
-            except Timeout:
-                raise NextbarError(f"A run of {study.name} is under way. Prune when it has ended.") from None
         if not dry_run:
+            locks.enter_context(workspace.pruning_lock)
+            for study in _studies(workspace):
+                try:
+                    locks.enter_context(workspace.lock(study).acquire(timeout=0))
+                except Timeout:
+                    raise NextbarError(f"A run of {study} is under way. Prune when it has ended.") from None
             locks.enter_context(FileLock(workspace.root / "mlflow.lock"))
         found = disk_usage(workspace)
         report: list[dict[str, object]] = [
@@ -76,5 +87,6 @@ def prune(workspace: Workspace, *, dry_run: bool) -> list[dict[str, object]]:
             for kind, (held, unneeded) in found.items()
         ]
         for path in () if dry_run else (path for _, unneeded in found.values() for path in unneeded):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            workspace.require_locks()
+            shutil.rmtree(path) if isinstance(path, Path) and path.is_dir() else path.unlink(missing_ok=True)
     return report

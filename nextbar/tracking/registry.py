@@ -29,6 +29,8 @@ from nextbar.tracking.store import MissingArtifact, Tracker
 MODEL_ARTIFACT = "model"
 _REIGNS, _KEPT_REIGNS = "nextbar.reigns", 200  # a tag of the registered model, whose length MLflow limits
 
+_NOT_IN_USE_END = ", which predicts something else.\n\n"
+
 # A `replay` version serves only dates before the champion's data ends.
 Role = Literal["champion", "challenger", "replay"]
 
@@ -99,10 +101,22 @@ class Version:
         return pd.Timestamp(self.record.last_close or self.record.data_end)
 
 
+def model_name(tracker: Tracker, target: str) -> str:
+    return tracker.server_name if target == Study().target else f"{tracker.server_name}.{target}"
+
+
+def study_models(tracker: Tracker) -> dict[str, RegisteredModel]:
+    """By name, the registered model of each target that the study has had."""
+    targets = {run.data.tags.get("nextbar.line") for run in tracker.finished_runs("train", deleted_too=True)}
+    names = {model_name(tracker, target) for target in targets if target}
+    found = tracker.client.search_registered_models(f"name LIKE '{tracker.server_name}%'", max_results=1000)
+    return {model.name: model for model in found if model.name in names}
+
+
 class Registry:
     def __init__(self, tracker: Tracker, study: Study) -> None:
         self.tracker, self.client, self.target, self._label = tracker, tracker.client, study.target, study.label
-        self.name = tracker.name if study.target == Study().target else f"{tracker.name}.{study.target}"
+        self.name = model_name(tracker, study.target)
         # A version never changes, so it is downloaded and unpickled once.
         self.forecaster = cache(self._forecaster)
 
@@ -149,7 +163,7 @@ class Registry:
 
     def _skip_used_numbers(self, source: str) -> None:
         """Skip the version numbers in the ledger, which may outlive MLflow's database. A number means one model."""
-        used = Ledger(self.tracker.workspace.folder(self.tracker.name)).highest_version(self.target)
+        used = Ledger.of(self.tracker.workspace, self.tracker.name).highest_version(self.target)
         number = max((one.number for one in self.versions()), default=0)
         while number < used:
             # MLflow does not give out a deleted version's number again.
@@ -158,6 +172,7 @@ class Registry:
 
     def assign(self, version: Version, role: Role, reason: str) -> None:
         """Give a version its role. `champion` and `challenger` are MLflow aliases, each held by one version."""
+        self.tracker.workspace.require_locks()
         reigns = self._reigns() if role == "champion" else []
         is_new = role == "champion" and not (reigns and reigns[-1].version == version.number)
         was_challenger = version == self.holder("challenger")
@@ -181,13 +196,27 @@ class Registry:
         if role == "champion":
             own = self.client.get_model_version(self.name, str(version.number)).description
             text = f"The champion is version {version.number}.\n\n{own or as_text(version.record.verdict)}"
-            self.client.update_registered_model(self.name, text)
+            notice, end, _ = (self.client.get_registered_model(self.name).description or "").rpartition(_NOT_IN_USE_END)
+            self.client.update_registered_model(self.name, notice + end + text)
+
+    def mark_in_use(self) -> None:
+        """Say in MLflow which of the study's models `daily` uses. Each horizon or label has one, with a champion."""
+        for name, model in study_models(self.tracker).items():
+            own = (model.description or "").rpartition(_NOT_IN_USE_END)[2]
+            notice = (
+                "" if name == self.name else f"Not in use: the study now uses {as_text(self.name)}{_NOT_IN_USE_END}"
+            )
+            if notice + own != (model.description or ""):
+                self.client.update_registered_model(name, notice + own)
+            if model.tags.get("in_use") != (in_use := str(name == self.name).lower()):
+                self.client.set_registered_model_tag(name, "in_use", in_use)
 
     def roll_back(self) -> Version:
         """Restore the previous champion. A promoted challenger is the challenger again, unless there is a newer one."""
         reigns = self._reigns()
         if len(reigns) < 2:
             raise InputError(f"{self.name} has no earlier champion. Choose a version with `nextbar promote VERSION`.")
+        self.tracker.workspace.require_locks()
         undone = reigns.pop()
         previous = self.version(reigns[-1].version)
         self._set_role(previous, "champion", f"Rolled back from version {undone.version}.")

@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 from nextbar.data.market import MarketData
 from nextbar.data.stored import StoredMarket
+from nextbar.study.settings import Study
+from nextbar.study.workspace import study_record
 from nextbar.tracking.store import Tracker
 
 PREDICTIONS, SUMMARY, REPORT, INPUTS = "predictions.parquet", "summary.json", "report.html", "inputs.json"
@@ -31,3 +33,8 @@ def stored_market(tracker: Tracker, run_id: str, *, screened: bool = True) -> Ma
 
 def snapshot_data(tracker: Tracker, data: MarketData) -> StoredMarket:
     return StoredMarket.save(tracker.workspace.snapshots, data)
+
+
+def trained_bars_record(study: Study) -> str:
+    """The document that names the snapshot of an intraday study's last training, from which its schedule follows."""
+    return study_record(study.title, f"bars-{study.interval}")

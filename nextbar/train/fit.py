@@ -16,9 +16,10 @@ from nextbar.models.captured_output import convergence_hook
 from nextbar.models.fitting import (
     FailedFit,
     Fit,
+    ModelError,
     blend,
     blend_folds,
-    fit_fold,
+    fit_as_job,
     fit_rule,
     in_running_order,
     thread_pools,
@@ -72,14 +73,14 @@ class Fitter:
             self.counts["cached"] += 1
             return lambda: cached
         self.counts["fitted"] += 1
-        job = partial(fit_fold, model=model, fold=fold, explain=self._explain)
+        job = partial(fit_as_job, model=model, fold=fold, explain=self._explain)
         wait = executor(f"{model.name} {fold.title}", data, fold, job)
 
         def finish() -> Fit | FailedFit:
             try:
                 fit = wait()
-            except Exception as error:  # A user's classifier can raise anything, and the other models go on.
-                return FailedFit.of(error)
+            except ModelError as error:
+                return FailedFit(str(error))
             if self._cache:
                 self._cache.put(model, fold, fit)
             return fit

@@ -43,7 +43,7 @@ _NEVER_IN_KEY = {
     "calendar",
 }
 _NEVER_IN_KEY |= {"expectations", "holdout", "models", "params", "search", "most_rows", "tune", "trading"}
-_NEVER_IN_KEY |= {"daily_at", "timezone", "retrain_after", "styles"}
+_NEVER_IN_KEY |= {"daily_at", "timezone", "retrain_after", "styles", "runner"}
 _LIBRARIES = 0.7 * capacity.GB
 _FLOAT32 = 4
 _WORKING_BYTES_A_BAR = 130

@@ -19,7 +19,7 @@ from nextbar.models.cache import code_version
 from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import Fit
 from nextbar.models.scores import metrics
-from nextbar.output.failures import without_password
+from nextbar.output.credentials import masked
 from nextbar.output.formats import paragraphs, records
 from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
 from nextbar.report.figures import model_artifacts, run_artifacts
@@ -35,14 +35,15 @@ from nextbar.train.fit import TrainingResult
 from nextbar.train.promote import Decision
 from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
 
-REPLAY = "replay: "
+# By kind of run that no command takes for the study's latest, unless it is named: what begins its name in MLflow.
+ASIDE = {"replay": "replay: ", "experiment": "experiment: ", "one_off": "one-off: "}
 _NO_SETTINGS = {"data_hash", "code_version", "name", "end"}
 _LONGEST_VALUE = 32
 
 
 def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) -> None:
     settings = study.model_dump(
-        mode="json", exclude={"format", "daily_at", "timezone", "retrain_after"}, exclude_none=True
+        mode="json", exclude={"format", "daily_at", "timezone", "retrain_after", "runner"}, exclude_none=True
     )
     given = {name: value for name, value in settings.items() if value not in ([], {})}
     params = {name: ", ".join(map(str, value)) if isinstance(value, list) else value for name, value in given.items()}
@@ -50,6 +51,7 @@ def log_settings(tracker: Tracker, run_id: str, study: Study, data_hash: str) ->
     tracker.log(
         run_id, params=params | {"data_hash": data_hash, "code_version": code}, tags={"nextbar.line": study.target}
     )
+    tracker.log_dataset(run_id, study.title, data_hash, study.files or study.symbols or ["the demo"])
 
 
 def log_models(tracker: Tracker, parent: str, result: TrainingResult) -> dict[str, str]:
@@ -189,16 +191,16 @@ def train_name(params: Mapping[str, str], before: Mapping[str, str], last_date: 
 
 
 def name_training(tracker: Tracker, run_id: str, result: TrainingResult) -> None:
-    earlier = (run for run in tracker.finished_runs("train") if not run.info.run_name.startswith(REPLAY))
+    earlier = (run for run in tracker.finished_runs("train") if not run.info.run_name.startswith((*ASIDE.values(),)))
     before = next((run.data.params for run in earlier), {})
     last_date = f"{result.comparison.rows['date'].iloc[-1]:%F}"
     tracker.rename(run_id, train_name(tracker.client.get_run(run_id).data.params, before, last_date))
 
 
-def mark_replay(tracker: Tracker, run_id: str) -> None:
-    """Mark a run that `daily` made for a past date or an old version, so that no command takes it as the latest."""
-    tracker.log(run_id, tags={"nextbar.replay": "true"})
-    tracker.rename(run_id, REPLAY + tracker.client.get_run(run_id).info.run_name)
+def set_aside(tracker: Tracker, run_id: str, kind: str) -> None:
+    """Mark a run as a kind in `ASIDE`. A replay is one that `daily` made for a past date or an old version."""
+    tracker.log(run_id, tags={f"nextbar.{kind}": "true"})
+    tracker.rename(run_id, ASIDE[kind] + tracker.client.get_run(run_id).info.run_name)
 
 
 def describe_training(result: TrainingResult, model: str) -> list[str]:
@@ -227,23 +229,24 @@ class Trained:
     provenance: Provenance
     folder: Path
     children: dict[str, str]  # each model's MLflow run
-    registered: list[tuple[Version, Decision]]  # the selected model first
+    registered: list[tuple[Version, Decision]]  # the selected model first; none for an experiment
 
     @property
     def description(self) -> list[str]:
         return describe_training(self.result, self.result.comparison.selected)
 
     def registration(self) -> dict[str, Any]:
-        version, decision = self.registered[0]
-        promotion = {"role": decision.role, "reason": decision.reason}
-        return {"run_id": self.provenance.run_id, "model_uri": version.uri, "promotion": promotion}
+        uri, promotion = None, {"role": "experiment", "reason": "An experiment registers no model."}
+        for version, decision in self.registered[:1]:
+            uri, promotion = version.uri, {"role": decision.role, "reason": decision.reason}
+        return {"run_id": self.provenance.run_id, "model_uri": uri, "promotion": promotion}
 
     def as_json(self, tracker: Tracker) -> dict[str, Any]:
         ready, comparison = self.result.ready, self.result.comparison
         return {
             "name": ready.plan.study.title,
             **self.registration(),
-            "tracking_uri": without_password(tracker.uri),
+            "tracking_uri": masked(tracker.uri),
             "link": tracker.link(*(self.children[name] for name in comparison.leaderboard["name"])),
             "runs_link": tracker.link(),
             "report": str(self.folder / REPORT),

@@ -18,7 +18,18 @@ from nextbar.train.plan import Plan
 
 DRIFTED_FEATURES, DRIFT_REST_DAYS = 2, 5
 MOST_ABSENT = 0.1  # the share of symbols that a retrain may lack
-_SOURCE = ("name", "symbols", "files", "demo", "columns", "date_format", "decimal", "encoding", "calendar", "end")
+_SOURCE: tuple[str, ...] = (
+    "name",
+    "symbols",
+    "files",
+    "demo",
+    "columns",
+    "date_format",
+    "decimal",
+    "encoding",
+    "calendar",
+    "end",
+)
 _SOURCE += ("adjusted_for", "where", "prefer_ticker", "bar_timezone", "stamps")
 
 
@@ -30,6 +41,7 @@ class Training:
     data: MarketData | None = None  # None: read the study's sources
     refit_of: Version | None = None
     is_retrain: bool = False  # nobody has looked at its data
+    is_experiment: bool = False  # it registers no model
 
 
 def retrain_reason(

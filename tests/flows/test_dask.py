@@ -11,7 +11,7 @@ import pytest
 
 import nextbar
 from nextbar.services.processes import free_port
-from tests.flows.user import eventually
+from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO, eventually
 
 # The first worker to fit this dies, as if killed, with other tasks still to do.
 FATAL = """
@@ -25,6 +25,14 @@ class Fatal(GaussianNB):
         except FileNotFoundError:
             return super().fit(X, y)
         os.kill(os.getpid(), 9)
+"""
+NOTING = """
+import os
+
+def move(bars):
+    if "NOTE" in os.environ:
+        open(os.environ["NOTE"], "w").close()
+    return bars["close"].pct_change(2)
 """
 
 
@@ -62,6 +70,37 @@ def test_dask_predicts_as_threads_do_even_when_a_worker_dies(user, cluster, tmp_
     threaded = nextbar.evaluate(nextbar.read_bars(user.prices), models=models, tune=False, folds=2)
     pd.testing.assert_frame_equal(pd.read_parquet(result["predictions"]), threaded.predictions, check_exact=True)
     assert not [name for name in scheduler.scheduler.worker_plugins if name.startswith("nextbar")]
+
+
+def test_a_cluster_that_loses_its_workers_crowns_no_other_model(user, cluster, tmp_path, monkeypatch):
+    scheduler, add_worker = cluster
+    monkeypatch.setattr("nextbar.tasks.dask.WITHOUT_WORKERS_SECONDS", 1)
+    monkeypatch.setattr("nextbar.tasks.dask._workers_can_read", lambda *_: False)
+    (tmp_path / "mine.py").write_text(FATAL)
+    (fuse := tmp_path / "fuse").touch()
+    add_worker(FUSE=str(fuse))
+    eventually(lambda: scheduler.scheduler.workers)
+    run = ["run", "--name", "prices", "--models", f"naive_bayes,{tmp_path}/mine.py:Fatal", "--folds", 1]
+    assert "lost all its workers" in user.refused(*run, "--runner", scheduler.scheduler_address, code=1)
+    assert len(user.mlflow.search_model_versions()) == 1
+
+
+def test_workers_read_files_run_users_features_and_retrain(new_user, cluster, tmp_path, monkeypatch):
+    scheduler, add_worker = cluster
+    monkeypatch.setattr("nextbar.tasks.dask._workers_can_read", lambda *_: False)
+    (tmp_path / "own.py").write_text(NOTING)
+    (folder := tmp_path / "bars").mkdir()
+    for symbol, own in BARS.groupby("symbol"):
+        own.drop(columns="symbol").to_csv(folder / f"{symbol}.csv", index=False)
+    add_worker(NOTE=str(note := tmp_path / "note"))
+    eventually(lambda: scheduler.scheduler.workers)
+    study = ["--file", folder, "--features", f"returns,{tmp_path}/own.py:move", *QUICK, "--end", DAYS[TRAINED_TO]]
+    spread = new_user("run", *study, "--runner", scheduler.scheduler_address)
+    note.unlink()
+    assert new_user("daily", "--as-of", DAYS[TRAINED_TO + 22])["retrained"] and note.exists()
+    assert not scheduler.scheduler.extensions["publish"].datasets
+    alone = new_user("run", *study, "--name", "alone")
+    assert (spread["data_hash"], spread["models"]) == (alone["data_hash"], alone["models"])
 
 
 def test_an_unreachable_scheduler_is_named(user):

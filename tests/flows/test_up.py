@@ -1,14 +1,12 @@
 """`nextbar up` end to end: real servers, a real worker and a real schedule."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-import uuid
 import venv
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -18,7 +16,6 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import psutil
-import psycopg2
 import pytest
 from mlflow import MlflowClient
 from prefect.automations import Automation, EventTrigger, SendNotification
@@ -28,6 +25,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from nextbar.services.processes import free_port
 from nextbar.study.workspace import Workspace
 from tests.flows.user import BARS, QUICK, User, eventually
+from tests.team import new_database
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -51,17 +49,9 @@ def wheel_python(tmp_path_factory):
 @pytest.fixture
 def postgres():
     """The settings that put Prefect and MLflow on two new PostgreSQL databases."""
-    if not (server := os.environ.get("NEXTBAR_TEST_POSTGRES")):
-        pytest.skip("NEXTBAR_TEST_POSTGRES names no PostgreSQL server; .ci/run starts one")
-    prefect, mlflow = (f"{name}_{uuid.uuid4().hex}" for name in ("prefect", "mlflow"))
-    connection = psycopg2.connect(f"postgresql://{server}/postgres")
-    connection.autocommit = True
-    for name in (prefect, mlflow):
-        connection.cursor().execute(f"CREATE DATABASE {name}")
-    connection.close()
     return {
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"postgresql+asyncpg://{server}/{prefect}",
-        "MLFLOW_TRACKING_URI": f"postgresql+psycopg2://{server}/{mlflow}",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": new_database().replace("://", "+asyncpg://"),
+        "MLFLOW_TRACKING_URI": new_database().replace("://", "+psycopg2://"),
     }
 
 

@@ -25,7 +25,11 @@ QUICK = ["--models", "logistic", "--no-tune", "--folds", "2"]
 
 @dataclass
 class User:
-    workspace: Path
+    workspace: Path | str  # a folder, or a shared workspace's URL
+    folder: Path | None = None
+
+    def __post_init__(self):
+        self.folder = self.folder or self.workspace.parent
 
     def invoke(self, *arguments):
         return CliRunner().invoke(
@@ -53,13 +57,13 @@ class User:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            cwd=self.workspace.parent,
+            cwd=self.folder,
             env={name: value for name, value in (os.environ | (env or {})).items() if value is not None},
         )
 
     @property
     def prices(self):
-        return self.workspace.parent / "prices.csv"
+        return self.folder / "prices.csv"
 
     @property
     def mlflow(self):

@@ -1,7 +1,6 @@
 """Which intraday bar is due, how late its forecast may be, and when the daily flow is scheduled."""
 
 import asyncio
-import json
 
 import pandas as pd
 import pytest
@@ -12,9 +11,10 @@ from nextbar.data.sources import Frames, read_market
 from nextbar.errors import InputError
 from nextbar.live.timetable import Timetable
 from nextbar.live.today import open_day
-from nextbar.services.up import workspace_deployments
+from nextbar.services.schedules import workspace_deployments
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
+from nextbar.train.artifacts import trained_bars_record
 from tests.intraday_bars import NEW_YORK, stamped, stamps_of
 
 HONG_KONG = "Asia/Hong_Kong"
@@ -92,10 +92,10 @@ def scheduled(tmp_path, study, data):
     """The runs of a week that follows a change of New York's clocks, as Prefect's server works them out."""
     workspace = Workspace.open(tmp_path, create=True)
     workspace.save(study)
-    (run := workspace.folder("study") / "runs" / "first").mkdir(parents=True)
-    summary = {"interval": study.interval, "data_hash": save_snapshot(workspace.snapshots, data.bars)}
-    (run / "summary.json").write_text(json.dumps(summary))
-    deployment = workspace_deployments(workspace)["deployments"][0]
+    workspace.records.write(trained_bars_record(study), save_snapshot(workspace.snapshots, data.bars).encode())
+    deployment = workspace_deployments(workspace)[0]
+    if not deployment["schedules"]:
+        return pd.DatetimeIndex([]), deployment["parameters"]
     (schedule,) = deployment["schedules"]
     rule = RRuleSchedule(rrule=schedule["rrule"], timezone=schedule["timezone"])
     week = {

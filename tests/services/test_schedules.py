@@ -3,7 +3,8 @@ import socket
 import pytest
 
 from nextbar.data.yahoo import load_yahoo
-from nextbar.services.up import choose_ports, workspace_deployments
+from nextbar.services.schedules import workspace_deployments
+from nextbar.services.up import choose_ports
 from nextbar.study import ports
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
@@ -29,7 +30,7 @@ def test_the_daily_time_follows_the_instruments_unless_it_is_set(tmp_path, monke
     FakeYahoo(market(*study.symbols, days=3), kinds=KINDS).install(monkeypatch)
     load_yahoo(study.symbols, start=None, end=None, cache=workspace.cache / "yahoo")
     workspace.save(study)
-    (schedule,) = workspace_deployments(workspace)["deployments"][0]["schedules"]
+    (schedule,) = workspace_deployments(workspace)[0]["schedules"]
     assert (schedule["cron"], schedule["timezone"]) == (f"{cron} * * *", timezone)
 
 

@@ -41,8 +41,8 @@ class Measured:
 
 def chosen_cases(*choices: tuple[Measured, np.ndarray]) -> Measured:
     """Join measurements of one check that have spans, keeping the cases that each one's mask chooses."""
-    cases = [(measured, case) for measured, chosen in choices for case in np.flatnonzero(chosen)]
-    joined_values = {
+    cases = [(measured, case) for measured, chosen in choices for case in np.flatnonzero(chosen).tolist()]
+    joined_values: dict[str, Any] = {
         name: np.concatenate([getattr(measured, name)[chosen] for measured, chosen in choices])
         for name in ("symbols", "dates", "values", "spans")
     }

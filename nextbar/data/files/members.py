@@ -77,7 +77,7 @@ def _member_columns(table: Table, settings: Settings) -> KeyColumns:
                 f"no last column among {some(filter(None, header), 15)}. Head its columns symbol, first, last. "
                 f"{remedy} If the list has no last dates, use {{last: ''}}."
             )
-        dates = {name: fields[name] for name in ("first", "last") if name in fields}
+        dates: dict[str, int] = {name: fields[name] for name in ("first", "last") if name in fields}
         return KeyColumns(start, header, fields["symbol"], dates, {}, notes)
 
     lists = match_fields(header, settings, MEMBER_LISTS)

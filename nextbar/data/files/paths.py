@@ -11,6 +11,8 @@ from urllib.parse import unquote
 from nextbar.data.files.names import clean_symbol
 from nextbar.data.files.settings import LIMITS, LimitError, check_limit
 from nextbar.errors import InputError, counted, some
+from nextbar.output.credentials import is_url
+from nextbar.study.user_code import is_function
 
 TEXT = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK = (".xlsx", ".xlsm")
@@ -51,7 +53,9 @@ def expand(paths: Sequence[str | Path]) -> tuple[list[Path], list[str]]:
 
 
 def is_there(path: str) -> bool:
-    """Whether a file, folder or glob has anything to read."""
+    """Whether a file, folder or glob has anything to read. A URL or a function is taken to have."""
+    if is_url(path) or is_function(path):
+        return True
     try:
         return bool(expand([path]))
     except InputError:

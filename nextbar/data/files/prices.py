@@ -6,12 +6,13 @@ import pickle
 import re
 import warnings
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ from nextbar.data.resampling import at_interval
 from nextbar.errors import DataWarning, InputError, some
 from nextbar.output import capacity, progress
 from nextbar.output.storage import write_bytes
+from nextbar.storage.blobs import downloaded
 from nextbar.study.inputs import ReturnSettings
 from nextbar.study.timeline import SESSION_CLOSE, Timeline, has_sessions, interval_name, timeline_of
 
@@ -65,7 +67,7 @@ def read_bars(
     and assumption is reported as a `DataWarning`.
 
     Args:
-        path: A file, a folder, a glob, or a list of these.
+        path: A file, a folder or a glob, as a path or an fsspec URL; or a list of these.
         columns: The header of each field that is not recognised, such as `{"close": "Last"}`.
         date_format: How dates are written, in strftime codes, such as `"%d/%m/%Y"`.
         decimal: The decimal mark, `"."` or `","`.
@@ -201,10 +203,12 @@ def load_files(
     prefer_permno: bool = True,
     returns: ReturnSettings | None = None,
     clock: Clock | None = None,
+    mapper: "Mapper | None" = None,
 ) -> Loaded:
     """Like `read_bars`, but returns the notes and exclusions with the bars instead of warning.
 
     When there are many files, those that have not changed since the last call are taken from the folder `cache`.
+    With a `mapper`, they are parsed wherever that runs its work.
     """
     settings = Settings(
         columns or {},
@@ -218,16 +222,19 @@ def load_files(
         clock=clock or Clock(),
     )
     try:
-        return _load(paths, settings, cache)
+        with downloaded(paths) as local:
+            return _load(local, settings, cache if local == list(paths) else None, mapper)
     except LimitError as error:  # `read_file` and `expand` report a limit that one file or folder passes by itself.
         raise InputError(f"Together the files are {error}") from None
 
 
-def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None) -> Loaded:
+def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, mapper: "Mapper | None") -> Loaded:
     files, notes = expand(paths)
     all_files = FileBars()
     rows = 0
-    with closing(read_each(file_labels(files), settings, cache)) as readings:
+    labels = file_labels(files)
+    each = _read_elsewhere(labels, settings, mapper) if mapper and files[1:] else read_each(labels, settings, cache)
+    with closing(each) as readings:
         for reading in readings:
             all_files.parts += reading.parts
             all_files.notes += reading.notes
@@ -327,6 +334,28 @@ def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -
             yield reading
     finally:
         pool.shutdown(kill_workers=True)
+
+
+# Like `map`, on a cluster.
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+def _read_elsewhere(labels: dict[Path, str], settings: Settings, mapper: Mapper) -> Generator[FileBars, None, None]:
+    """Each file's content is sent along, since a worker may not see this disk."""
+    contents = ((file.absolute(), label, file.read_bytes()) for file, label in labels.items())
+    for done, reading in enumerate(mapper(partial(_read_content, settings), contents), 1):
+        progress.count("Read", done, len(labels))
+        yield reading
+
+
+def _read_content(settings: Settings, sent: tuple[Path, str, bytes]) -> FileBars:
+    file, label, content = sent
+    with TemporaryDirectory() as scratch:
+        # Under its whole path, since a folder's name may give the symbol.
+        copy = Path(scratch, *(part for part in file.parts[1:] if part != ".."))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(content)
+        return read_file(copy, label, settings)
 
 
 def _read_cached(file: Path, label: str, settings: Settings, cache: Path, code: str) -> FileBars:

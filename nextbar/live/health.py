@@ -1,0 +1,50 @@
+"""What each study's last daily run found, kept as a small document so that an index need open no study."""
+
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel, ValidationError
+
+from nextbar.study.workspace import Workspace, study_record
+from nextbar.tracking.store import Tracker
+
+HEALTH, PAGE = "health.json", "study.html"
+LIVE_RUN = "nextbar.live_run"  # a tag of the experiment: the MLflow run that holds the page and the live record
+SILENT_AFTER = timedelta(days=4)  # A schedule runs every day, or for intraday bars every weekday.
+
+
+class Health(BaseModel):
+    format: int = 1
+    name: str
+    checked_at: datetime | None = None
+    problems: list[str] = []
+    page: str | None = None
+
+    @property
+    def state(self) -> str:
+        return "Needs attention" if self.problems else "Healthy" if self.checked_at else "Not live yet"
+
+    def save(self, workspace: Workspace) -> None:
+        workspace.records.write(study_record(self.name, HEALTH), self.model_dump_json().encode())
+
+
+def studies_by_health(workspace: Workspace) -> list[Health]:
+    """The studies that are not archived: first those that need attention, then the healthy, then the rest."""
+    stored, found = workspace.records.matching(f"studies/*/{HEALTH}"), []
+    for name in workspace.active_names():
+        try:
+            health = Health.model_validate_json(stored.get(study_record(name, HEALTH), b""))
+        except ValidationError:
+            health = Health(name=name)
+        if health.checked_at and (silence := datetime.now(UTC) - health.checked_at) > SILENT_AFTER:
+            health.problems.insert(0, f"No daily run has ended for {silence.days} days.")
+        found.append(health)
+    return sorted(found, key=lambda health: (not health.problems, not health.checked_at))
+
+
+def index_key(workspace: Workspace) -> str:
+    """The key of the Prefect artifact that lists the studies."""
+    return f"all-studies-{workspace.id[:8]}"
+
+
+def page_link(tracker: Tracker) -> str | None:
+    return tracker.file_link(run_id, PAGE) if (run_id := tracker.tag(LIVE_RUN)) else None
