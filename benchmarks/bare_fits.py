@@ -12,7 +12,7 @@ from dataclasses import replace
 import nextbar
 from nextbar.data.market import MarketData
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare
+from nextbar.train.fit import fit_and_judge
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 
@@ -27,7 +27,9 @@ def main(path, estimators):
         if every_row:
             model = replace(model, most_rows=len(ready.dataset.keys))
         started = time.perf_counter()
-        auc[model.name] = compare(replace(ready, plan=replace(plan, models=(model,)))).comparison.leaderboard["auc"][0]
+        auc[model.name] = fit_and_judge(replace(ready, plan=replace(plan, models=(model,)))).comparison.leaderboard[
+            "auc"
+        ][0]
         seconds[model.name] = round(time.perf_counter() - started, 1)
     print(json.dumps({"seconds": seconds, "auc": auc}))
 

@@ -11,7 +11,15 @@ from nextbar.backtest.market import Market
 from nextbar.data.opening import open_market
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import Frames, read_market
-from nextbar.live.daily import DayRecord, due_retrain, forecast, pending, record_day, revise_after_retrain, version_for
+from nextbar.live.daily import (
+    DayRecord,
+    due_retrain,
+    forecast,
+    forecasts_due,
+    record_day,
+    revise_after_retrain,
+    version_for,
+)
 from nextbar.live.orders import make_orders, orders_for
 from nextbar.live.paper import follow
 from nextbar.live.today import Today, open_day
@@ -22,7 +30,7 @@ from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry
 from nextbar.tracking.store import Tracker
 from nextbar.train.artifacts import Provenance, snapshot_data
-from nextbar.train.fit import compare
+from nextbar.train.fit import fit_and_judge
 from nextbar.train.prepare import prepare
 from nextbar.train.promote import decide_roles, register
 from nextbar.train.record import write_predictions
@@ -103,7 +111,7 @@ class Desk:
         """The steps of a training run that leave something for orders: no audit, figures or report."""
         tracker, registry, plan = self.tracker, self.registry, training.plan
         read = read_market(plan.study, plan.extra)
-        result = compare(prepare(open_market(plan.study, read=read), plan, checked=False))
+        result = fit_and_judge(prepare(open_market(plan.study, read=read), plan, checked=False))
         (decision,) = decide_roles(registry, result, is_retrain=training.is_retrain)
         forecaster, tags = result.forecaster(), {"nextbar.model_key": plan.model_key(plan.model(decision.model))}
         with tracker.run("train", "train", tags) as run_id:
@@ -124,7 +132,7 @@ class Desk:
             return DayRecord(today, today.message)
         if lacks_model := not version_for(registry, today.day.date):
             self.train(today.study)
-        record = record_day(registry, today, forecast(registry, today, pending(today, ledger)), ledger)
+        record = record_day(registry, today, forecast(registry, today, forecasts_due(today, ledger)), ledger)
         if not lacks_model and due_retrain(registry, today, record):
             self.train(today.study)
             record = revise_after_retrain(registry, today, record, ledger)

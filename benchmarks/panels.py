@@ -13,7 +13,7 @@ from benchmarks.selection_nulls import report
 from nextbar.data.opening import open_market
 from nextbar.data.sources import Frames, read_market
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare, threads
+from nextbar.train.fit import fit_and_judge, threads
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 
@@ -50,7 +50,7 @@ def with_gaps_and_delistings(panel, seed):
 def p_value(plan, panel):
     data = open_market(plan.study, read=read_market(plan.study, plan.extra, frames=Frames(panel)))
     with threads(1) as executor:
-        return compare(prepare(data, plan, checked=False), executor).comparison.verdict.p_value
+        return fit_and_judge(prepare(data, plan, checked=False), executor).comparison.verdict.p_value
 
 
 def error_rates(markets):

@@ -6,7 +6,7 @@ import time
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare
+from nextbar.train.fit import fit_and_judge
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from nextbar.train.selfcheck import strength_for
@@ -26,7 +26,7 @@ def main():
         study = Study(models=MODELS, most_rows=dict.fromkeys(MODELS, most), folds=2, tune=False)
         ready = prepare(MarketData(bars), Plan.from_study(study), checked=False)
         start = time.process_time()
-        aucs = compare(ready).comparison.leaderboard.set_index("name")["auc"]
+        aucs = fit_and_judge(ready).comparison.leaderboard.set_index("name")["auc"]
         cells = " | ".join(f"{aucs[name]:.4f}" for name in MODELS)
         print(f"| {most:,} | {cells} | {time.process_time() - start:.0f} |", flush=True)
 

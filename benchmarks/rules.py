@@ -11,7 +11,7 @@ import pandas as pd
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_survivors
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare, threads
+from nextbar.train.fit import fit_and_judge, threads
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 
@@ -51,7 +51,7 @@ EDGES = {
 
 def claims(plan, bars):
     with threads(1) as executor:
-        comparison = compare(prepare(MarketData(bars), plan, checked=False), executor).comparison
+        comparison = fit_and_judge(prepare(MarketData(bars), plan, checked=False), executor).comparison
     return comparison.verdict.skill, comparison.best_rule.beaten
 
 

@@ -15,7 +15,7 @@ from benchmarks.verdict import by_model, folds_of, scores_of
 from nextbar.data.market import MarketData
 from nextbar.data.simulated import simulate_market
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare, fitting_in_this_process, threads
+from nextbar.train.fit import fit_and_judge, fitting_in_this_process, threads
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from nextbar.verdicts.skill import judge_scores
@@ -54,7 +54,7 @@ def shuffle_days(bars, seed, redrawn=False, days=None):
 
 def p_value(plan, bars):
     with threads(1) as executor:
-        return compare(prepare(MarketData(bars), plan, checked=False), executor).comparison.verdict.p_value
+        return fit_and_judge(prepare(MarketData(bars), plan, checked=False), executor).comparison.verdict.p_value
 
 
 def quick_p_value(plan, bars):

@@ -22,7 +22,7 @@ from benchmarks.soak_vendor import Fault, Vendor
 from nextbar.data.prices import UNCHANGED
 from nextbar.data.snapshots import load_snapshot
 from nextbar.errors import NextbarError
-from nextbar.live.daily import due_retrain, forecast, pending, record_day
+from nextbar.live.daily import due_retrain, forecast, forecasts_due, record_day
 from nextbar.live.today import Today, open_day
 from nextbar.output.progress import logger
 from nextbar.study.workspace import Workspace
@@ -92,7 +92,7 @@ class Desk(logging.Handler):
         if not isinstance(today, Today):
             self.told.append(today.message)
         else:
-            made = forecast(registry, today, pending(today, self.ledger))
+            made = forecast(registry, today, forecasts_due(today, self.ledger))
             record = record_day(registry, today, made, self.ledger)
             self.corrections += record.corrected
             if due_retrain(registry, today, record):

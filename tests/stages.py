@@ -3,7 +3,7 @@
 from nextbar.data.market import MarketData
 from nextbar.features.dataset import build_dataset
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare, threads
+from nextbar.train.fit import fit_and_judge, threads
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 
@@ -35,7 +35,7 @@ def ready_of(bars, *, checked=False, **settings):
 
 def result_of(ready, *, explain=False, workers=1):
     with threads(workers) as executor:
-        return compare(ready, executor, explain=explain)
+        return fit_and_judge(ready, executor, explain=explain)
 
 
 def scored_rows(comparison, model):

@@ -12,7 +12,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import read_market
 from nextbar.study.file import read_study
 from nextbar.study.settings import Study
-from nextbar.train.check import inspect
+from nextbar.train.check import check_study
 from nextbar.train.plan import Plan
 
 BARS = simulate_market(2, 450).bars.assign(**{"P/E": np.arange(900) % 50.0})
@@ -37,7 +37,7 @@ def test_a_critical_failure_stops_before_any_fit_and_check_lists_it(tmp_path, on
     VIX.to_csv(tmp_path / "vix.csv", index=False)
     (tmp_path / "study.yaml").write_text(STUDY % (on, column))
     plan = Plan.from_study(read_study(tmp_path / "study.yaml"))
-    told = inspect(read_market(plan.study, plan.extra), plan).as_json()
+    told = check_study(read_market(plan.study, plan.extra), plan).as_json()
     assert told["error"].startswith(f"An expectation on {on} is not met")
     assert [one["message"] for one in told["findings"] if one["severity"] == "error"] == [told["error"]]
 
@@ -70,7 +70,7 @@ def test_check_prints_a_screenful_however_many_symbols_are_faulty(capsys):
     bars = simulate_market(200, 60).bars
     bars.loc[bars.index % 60 == 30, "close"] = -1
     plan = Plan.from_study(Study(on_error="exclude"))
-    told = inspect(MarketData(bars), plan).as_json()
+    told = check_study(MarketData(bars), plan).as_json()
     show_check(told)
     printed = capsys.readouterr().out
     assert len(told["excluded"]) == 200 and printed.count("is excluded") == 40 and "160 more" in printed

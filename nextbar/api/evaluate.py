@@ -24,7 +24,7 @@ from nextbar.study.settings import NO_SOURCE, Study, keyword, validated
 from nextbar.study.sweeps import with_trading_parameters
 from nextbar.study.timeline import without_zone
 from nextbar.study.workspace import Workspace
-from nextbar.train.fit import TrainingResult, compare
+from nextbar.train.fit import TrainingResult, fit_and_judge
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from nextbar.verdicts.best_rule import BestRule
@@ -240,7 +240,7 @@ def evaluate(
     plan, frames = plan_and_frames(bars, {key: value for key, value in (given | settings).items() if value is not None})
     space = None if workspace is None else Workspace.open(workspace, create=True)
     ready = prepare(read_market(plan.study, plan.extra, cache=space.cache if space else None, frames=frames), plan)
-    result = compare(ready, explain=importance)
+    result = fit_and_judge(ready, explain=importance)
     record, run_id = open_record(space) if space else None, uuid.uuid4().hex
     if record:
         result = record_try(record, result, run_id, "evaluate")

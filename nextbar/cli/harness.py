@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from nextbar.cli.terminal import Result, printable
+from nextbar.cli.terminal import Result, TimeLeft, printable, progress_bar
 from nextbar.errors import NextbarError
 from nextbar.output.credentials import masked
 from nextbar.output.failures import explained
@@ -39,18 +39,20 @@ name_option = click.option("--name", help="The study's name. Not needed if the w
 
 
 class _ProgressHandler(logging.Handler):
-    """Prints progress to stderr. A counter overwrites its line on a terminal, and prints every 5 seconds elsewhere."""
+    """Prints progress to stderr. A count is a bar on a terminal, and a line every 5 seconds elsewhere."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_line = time.monotonic()
+        self._last_line, self._clock = time.monotonic(), TimeLeft()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text, is_count = printable(masked(record.getMessage())), record.levelno < logging.INFO
+        text, counted = printable(masked(record.getMessage())), getattr(record, "counted", None)
+        text += self._clock.after(*counted) if counted else ""
         if sys.stderr.isatty():
+            text = f"{progress_bar(*counted[1:])} {text}" if counted else text
             text = click.style(text, fg="yellow") if record.levelno > logging.INFO else click.style(text, dim=True)
-            click.echo(f"\r\x1b[K{text}", err=True, nl=not is_count)
-        elif not is_count or time.monotonic() - self._last_line > _QUIET_SECONDS:
+            click.echo(f"\r\x1b[K{text}", err=True, nl=not counted)
+        elif not counted or time.monotonic() - self._last_line > _QUIET_SECONDS:
             click.echo(f"Note: {text}" if record.levelno > logging.INFO else text, err=True)
             self._last_line = time.monotonic()
 

@@ -164,11 +164,11 @@ def _format_setting(value: object) -> str:
 @click.argument("second")
 def compare(workspace: str | None, first: str, second: str) -> Result:
     """Show how two runs' settings differ, and test whether one predicts better. Give run ids or study names."""
-    from nextbar.research.compare import pair
+    from nextbar.research.compare import compare_runs
     from nextbar.research.tries import open_record
     from nextbar.study.workspace import Workspace
 
-    return pair(open_record(Workspace.open(workspace)), first, second).as_json()
+    return compare_runs(open_record(Workspace.open(workspace)), first, second).as_json()
 
 
 def show_holdout(result: Result) -> None:

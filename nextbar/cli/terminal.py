@@ -1,10 +1,12 @@
 """Prints lines, tables and numbers. Users' text is never read as markup or as terminal control codes."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 Result = dict[str, Any]  # a command's JSON object
 FINDINGS_SHOWN = 5
+_BAR_WIDTH = 24
 
 
 def printable(text: str) -> str:
@@ -34,6 +36,27 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*(printable(str(cell)) for cell in row))
     _print(table)
+
+
+def progress_bar(done: int, total: int) -> str:
+    filled = _BAR_WIDTH * done // max(total, 1)
+    return f"[{'#' * filled:.<{_BAR_WIDTH}}]"
+
+
+class TimeLeft:
+    """Estimates the end of a counted step from its pace since its first count."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock, self._step, self._first, self._started = clock, ("", 0), 0, 0.0
+
+    def after(self, what: str, done: int, total: int) -> str:
+        """Words such as `, about 3 min left`, or none while there is no pace to go by."""
+        if (what, total) != self._step or done <= self._first:
+            self._step, self._first, self._started = (what, total), done, self._clock()
+        if (elapsed := self._clock() - self._started) < 1 or done in (self._first, total):
+            return ""
+        left = elapsed * (total - done) / (done - self._first)
+        return f", about {left / 60:.0f} min left" if left >= 90 else f", about {max(left, 1):.0f} s left"
 
 
 def number(value: float | None, form: str = ".3f") -> str:

@@ -160,7 +160,7 @@ def check(workspace: str | None, **options: Any) -> Result:
     from nextbar.data.sources import read_market
     from nextbar.research.seal import warn_if_unsealing, with_saved_seal
     from nextbar.study.workspace import Workspace
-    from nextbar.train.check import inspect
+    from nextbar.train.check import check_study
     from nextbar.train.plan import Plan
 
     if Workspace.exists(workspace):
@@ -173,7 +173,7 @@ def check(workspace: str | None, **options: Any) -> Result:
     downloads = study.symbols or any(table.symbol for table in study.tables.values())
     cache = Workspace.open(workspace, create=True).cache if downloads or Workspace.exists(workspace) else None
     data = read_market(study, plan.extra, cache=cache)
-    return inspect(data, plan).as_json()
+    return check_study(data, plan).as_json()
 
 
 def show_selfcheck(result: Result) -> None:

@@ -19,8 +19,8 @@ from nextbar.live.daily import (
     as_json,
     due_retrain,
     forecast,
+    forecasts_due,
     note_ledger,
-    pending,
     record_day,
     require_ledger,
     revise_after_retrain,
@@ -106,7 +106,7 @@ def _run_day(
         _announce_day(study, record, will_retry=record.is_incomplete and retry_later())
         return None, record, None
 
-    wanted = pending(today, ledger)
+    wanted = forecasts_due(today, ledger)
     retrained = _train_missing_models(context, registry, today, wanted)
     record = step(record_day)(registry, today, step(forecast)(registry, today, wanted), ledger)
     _announce_day(study, record, will_retry=record.is_incomplete and retry_later())

@@ -8,7 +8,7 @@ from prefect import flow
 
 from nextbar.errors import InputError
 from nextbar.output.failures import explained
-from nextbar.research.compare import pair
+from nextbar.research.compare import compare_runs
 from nextbar.research.experiment import baseline_run, changed_settings, how_to_adopt, variant_of
 from nextbar.research.tries import open_record
 from nextbar.study.file import read_study
@@ -88,6 +88,6 @@ def experiment(
             else:
                 trained = train_study(context, Training(Plan.from_study(variant), is_experiment=True), runner)
                 adopting = how_to_adopt(saved, variant)
-            pairing = pair(open_record(space), trained.provenance.run_id, baseline.run_id)
+            pairing = compare_runs(open_record(space), trained.provenance.run_id, baseline.run_id)
             experiment_page(context.tracker, trained, pairing, adopting)
             return trained.as_json(context.tracker) | {"comparison": pairing.as_json(), "adopt": adopting}

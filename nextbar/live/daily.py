@@ -88,7 +88,7 @@ def version_for(registry: Registry, day: pd.Timestamp) -> Version | None:
     return serving(day, registry.holder(), registry.versions())
 
 
-def pending(today: Today, ledger: Ledger) -> pd.DataFrame:
+def forecasts_due(today: Today, ledger: Ledger) -> pd.DataFrame:
     """The dates and symbols to forecast: the day's own, those of missed days, and bars that came late."""
     data, day, entries = today.screened, today.day.date, ledger.entries()
     entries = entries[entries["line"] == today.study.target]
@@ -277,7 +277,7 @@ def revise_after_retrain(registry: Registry, today: Today, record: DayRecord, le
         again = open_day(registry, study.model_copy(update={"end": None}), today.as_of)
         if not isinstance(again, Today):
             return record
-        revised = record_day(registry, again, forecast(registry, again, pending(again, ledger)), ledger).revised
+        revised = record_day(registry, again, forecast(registry, again, forecasts_due(again, ledger)), ledger).revised
     return replace(
         record,
         message=f"{record.message} The new champion, version {version.number}, revised {revised:,}.",

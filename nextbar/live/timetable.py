@@ -46,7 +46,10 @@ class Timetable:
     @classmethod
     def of(cls, study: Study, data: MarketData, moment: pd.Timestamp) -> Self:
         """From bars of the study's length. It answers for the fortnight on each side of `moment`, in naive UTC."""
-        exchange = Sessions(study, data.timezones, None, moment.tz_localize("UTC"), kinds=data.kinds)
+        # A file's zone does not say that it holds shares, as Yahoo's kind of instrument does.
+        exchange = Sessions(
+            study, data.timezones if data.kinds else {}, None, moment.tz_localize("UTC"), kinds=data.kinds
+        )
         times = data.bars[["date", SESSION, SESSION_CLOSE]].drop_duplicates("date").sort_values("date")
         # Until the bars span a change of the clocks, the first zone wins. A market that trades at weekends keeps UTC.
         likely = "UTC" if (times[SESSION].dt.day_of_week == 5).any() else study.timezone

@@ -27,7 +27,7 @@ from nextbar.study.timeline import DAY, SESSION, SESSION_CLOSE, day_before
 from nextbar.study.user_code import is_import_path
 from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import Registry, serving
-from nextbar.train.prepare import tell
+from nextbar.train.prepare import warn_of_remarks
 from nextbar.train.retrain import as_read_today
 
 _CAUGHT_UP = pd.Timedelta(days=60)  # more than the dates that a run catches up
@@ -107,7 +107,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
         # `open_market` takes the days before the end to be over, so a week that ends in a holiday need not wait for it.
         end = sessions.next_open_day(last)
     screened = open_market(inputs, read=data, today=end.date())
-    tell(screened.remarks)
+    warn_of_remarks(screened.remarks)
     if not data.timeline.is_daily:
         day = replace(_last_period(screened, last), awaited=has_daily_bars and day.awaited)
     study = study.model_copy(update={"end": last.date()})
@@ -137,7 +137,7 @@ def _open_bar(
     data = data.as_of(moment)
 
     screened = open_market(inputs, read=data)
-    tell(screened.remarks)
+    warn_of_remarks(screened.remarks)
     last = screened.bars.loc[screened.bars["date"].idxmax()]
     timetable = Timetable.of(study, screened, moment)
     if (day := timetable.day(last["date"], moment)).skipped:

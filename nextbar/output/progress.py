@@ -19,4 +19,4 @@ def warn_of_each(notes: Sequence[object]) -> None:
 
 def count(what: str, done: int, total: int) -> None:
     """Report progress through long work, such as `Fitted 3 of 25`."""
-    logger.debug("%s %d of %d", what, done, total)
+    logger.debug("%s %d of %d", what, done, total, extra={"counted": (what, done, total)})

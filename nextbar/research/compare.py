@@ -57,7 +57,7 @@ class Pairing:
         }
 
 
-def pair(record: ResearchRecord, first: str, second: str) -> Pairing:
+def compare_runs(record: ResearchRecord, first: str, second: str) -> Pairing:
     """`first` and `second` are each a run's id, the start of one, or a study's name."""
     runs = record.find(first), record.find(second)
     if (evidence := comparable_evidence(record, runs)) is None:

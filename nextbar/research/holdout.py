@@ -23,7 +23,7 @@ from nextbar.study.timeline import day_before
 from nextbar.study.workspace import current_user
 from nextbar.tracking.registry import Registry, Version, serving
 from nextbar.train.plan import Plan
-from nextbar.train.prepare import tell
+from nextbar.train.prepare import warn_of_remarks
 from nextbar.train.retrain import as_read_today
 from nextbar.verdicts.outcomes import outcomes_for
 from nextbar.verdicts.skill import Verdict, judge_scores
@@ -66,7 +66,7 @@ def open_holdout(registry: Registry, study: Study, number: int | None = None) ->
     unsealed = own.model_copy(update={"holdout": None})
     try:
         data = open_market(unsealed, read=read_market(unsealed, plan.extra, cache=workspace.cache))
-        tell(data.remarks)
+        warn_of_remarks(data.remarks)
         dataset = build_dataset(data, forecaster.features, label := plan.label)
         findings = check_dataset(
             dataset.matrix.values, dataset.names, dataset.keys, min_dates=0, expectations=own.expectations

@@ -19,9 +19,9 @@ from nextbar.tasks.pages import index_page, train_page
 from nextbar.tracking.registry import Registry
 from nextbar.train import promote, record
 from nextbar.train.artifacts import Provenance, snapshot_data, trained_bars_record
-from nextbar.train.fit import Executor, TrainingResult, compare
+from nextbar.train.fit import Executor, TrainingResult, fit_and_judge
 from nextbar.train.plan import Plan
-from nextbar.train.prepare import prepare, tell
+from nextbar.train.prepare import prepare, warn_of_remarks
 from nextbar.train.record import Trained
 from nextbar.train.retrain import Training, retrainings
 
@@ -96,10 +96,10 @@ def train_study(
                 except FailedGate as refusal:
                     progress.warn_of_each(refusal.remarks.excluded)
                     raise
-                tell(ready.remarks)
+                warn_of_remarks(ready.remarks)
                 screened = step(snapshot_data)(tracker, ready.data)
             with stage("fit"):
-                result = compare(
+                result = fit_and_judge(
                     ready, executor, cache=FitCache(context.workspace.cache / "fits", ready.folds), explain=True
                 )
                 progress.warn_of_each(result.warnings)

@@ -54,7 +54,7 @@ class Inspection:
         }
 
 
-def inspect(data: MarketData, plan: Plan) -> Inspection:
+def check_study(data: MarketData, plan: Plan) -> Inspection:
     reached = PrepareLog(data.remarks)
     try:
         prepare(data, plan, log=reached)

@@ -143,13 +143,13 @@ class TrainingResult:
         return told
 
 
-def compare(
+def fit_and_judge(
     ready: TrainingData, executor: Executor | None = None, *, cache: FitCache | None = None, explain: bool = False
 ) -> TrainingResult:
     """Fit the plan's models by purged walk-forward, and judge the best against luck. `explain` adds importance."""
     if executor is None:
         with threads() as pool:
-            return compare(ready, pool, cache=cache, explain=explain)
+            return fit_and_judge(ready, pool, cache=cache, explain=explain)
     models, data = ready.plan.models, ready.folds
     fitter = Fitter(ready, cache, explain)
     jobs = in_running_order(models, data.folds)

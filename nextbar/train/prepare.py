@@ -202,7 +202,7 @@ def _weight_notes(dataset: Dataset, plan: Plan) -> list[str]:
     return [f"These models take no weights, so their rows count alike: {some(unweighted, 10)}."] if unweighted else []
 
 
-def tell(remarks: Remarks) -> None:
+def warn_of_remarks(remarks: Remarks) -> None:
     """Show the remarks to whoever is watching."""
     progress.warn_of_each(remarks.exclusions)
     progress.warn_of_each(remarks.notes)

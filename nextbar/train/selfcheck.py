@@ -16,7 +16,7 @@ from nextbar.data.simulated_sessions import simulate_sessions
 from nextbar.errors import InputError
 from nextbar.models.folds import fewest_dates
 from nextbar.study.timeline import Timeline
-from nextbar.train.fit import compare, threads
+from nextbar.train.fit import fit_and_judge, threads
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from nextbar.verdicts.skill import Verdict
@@ -103,7 +103,7 @@ def verdict_on_market(
     # Unchecked, so that a leak which the audit would stop shows as false alarms.
     ready = prepare(market_for(plan, symbols, days, edge, strength, seed, survivors), plan, checked=False)
     with threads(1) as executor:
-        comparison = compare(ready, executor).comparison
+        comparison = fit_and_judge(ready, executor).comparison
     return comparison.verdict, float(comparison.leaderboard["auc"].iloc[0])
 
 

@@ -8,7 +8,7 @@ import nextbar
 from nextbar.api.evaluate import plan_and_frames
 from nextbar.data.sources import read_market
 from nextbar.report.figures import model_artifacts
-from nextbar.train.check import inspect
+from nextbar.train.check import check_study
 from tests.contract.cells import CELLS, assert_probabilities, bars_of, covering_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::nextbar.DataWarning")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::nextbar.DataWarning")
 def check(bars, settings):
     """What `nextbar check --json` prints."""
     plan, frames = plan_and_frames(bars, settings)
-    return inspect(read_market(plan.study, plan.extra, frames=frames), plan).as_json()
+    return check_study(read_market(plan.study, plan.extra, frames=frames), plan).as_json()
 
 
 def plot_all(result):

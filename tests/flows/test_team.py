@@ -95,7 +95,7 @@ def test_workers_that_keep_nothing_give_a_folders_results(member, s3, tracking, 
         stored = [client.request("POST", f"/{kind}/filter", json={}).text for kind in ("flow_runs", "deployments")]
         stored += [client.request("POST", f"/{kind}/filter", json={}).text for kind in ("logs", "artifacts", "events")]
 
-    assert len(ordered["orders"]) == 3
+    assert {order["side"] for order in ordered["orders"]} == {"buy", "sell"}
     for order in ordered["orders"]:
         assert f"| {order['symbol']} | {order['side']} | {order['shares']:,.0f} |" in page
     pd.testing.assert_frame_equal(ledger_of(member, "pooled"), ledger_of(local, "pooled"), check_exact=True)
@@ -112,7 +112,7 @@ def test_workers_that_keep_nothing_give_a_folders_results(member, s3, tracking, 
 def test_init_brings_a_folders_record_along(user, member, s3):
     user("run", "--name", "prices", "--folds", 3, "--end", DAYS[TRAINED_TO])
     user("promote", 2)
-    user("backtest", "--cost-bps", "1,2")
+    user("backtest", "--threshold", "0.5,0.52")
     user("daily", "--as-of", DAYS[TRAINED_TO + 1])
     # With a database for MLflow, the models must go to the storage, and not to this disk.
     database = new_database().replace("://", "+psycopg2://")

@@ -1,6 +1,7 @@
 """`nextbar up` end to end: real servers, a real worker and a real schedule."""
 
 import json
+import runpy
 import signal
 import socket
 import subprocess
@@ -18,7 +19,6 @@ import pandas as pd
 import psutil
 import pytest
 from mlflow import MlflowClient
-from prefect.automations import Automation, EventTrigger, SendNotification
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
@@ -98,7 +98,8 @@ def test_from_the_checkout_on_sqlite_and_after_a_kill_mid_run(tmp_path, endpoint
 
         ended = [(run["state_type"], run["parameters"]["retries"]) for run in eventually(tries, 400)]
         assert ended == [("COMPLETED", 1), ("COMPLETED", 0)]
-        (notice,) = eventually(lambda: received)
+        crash, notice = eventually(lambda: len(received) >= 2 and received)
+        assert crash["event"] == "prefect.flow-run.Crashed" and "nextbar-daily/prices crashed" in crash["text"]
         assert notice["event"] == "nextbar.data.stale" and "The data is stale" in notice["text"]
         assert stop(up, signal.SIGINT) == 0
 
@@ -110,15 +111,10 @@ def test_from_the_wheel_on_postgresql(tmp_path, postgres, wheel_python):
 
 
 def notify(api, url):
-    """The automation of docs/servers.md, for the data's events."""
+    """The automations of docs/servers.md, for crashes and for the data's events."""
     hook = CustomWebhookNotificationBlock(name="hook", url=url, json_data={"event": "{{subject}}", "text": "{{body}}"})
     with temporary_settings({PREFECT_API_URL: str(api.base_url).rstrip("/")}):
-        told = {"subject": "{{ event.event }}", "body": "{{ event.payload.message }}"}
-        Automation(
-            name="Tell me",
-            trigger=EventTrigger(expect={"nextbar.data.*"}, posture="Reactive", threshold=1),
-            actions=[SendNotification(block_document_id=hook.save("nextbar"), **told)],
-        ).create()
+        runpy.run_path(CHECKOUT / "examples" / "notify.py")["notify"](hook, "nextbar.data.*")
 
 
 class Patient(httpx.HTTPTransport):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from nextbar.data.simulated import simulate_market
-from nextbar.live.daily import pending
+from nextbar.live.daily import forecasts_due
 from nextbar.live.today import open_day
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
@@ -52,11 +52,11 @@ def test_a_week_whose_friday_is_late_waits_for_it_or_is_forecast_once(opened, tm
     assert opened("week", "XNYS", "2024-03-22", last_bar="2024-03-21").skipped == "stale"
     early, ledger = opened("week", None, "2024-03-23", last_bar="2024-03-21"), Ledger(tmp_path)
     stamp = {"line": early.study.target, "data_hash": "", "made_at": ""}
-    made = pending(early, ledger).assign(probability=0.5, model_version=1, after_the_fact=False, **stamp)
+    made = forecasts_due(early, ledger).assign(probability=0.5, model_version=1, after_the_fact=False, **stamp)
     ledger.append(forecasts=made, days=made[["date", *stamp]])
     assert made["date"].tolist() == [DAY("2024-03-21")]
-    assert pending(opened("week", None, "2024-03-25"), ledger).empty
-    assert pending(opened("week", None, "2024-04-05"), ledger)["date"].tolist() == [
+    assert forecasts_due(opened("week", None, "2024-03-25"), ledger).empty
+    assert forecasts_due(opened("week", None, "2024-04-05"), ledger)["date"].tolist() == [
         DAY("2024-03-28"),
         DAY("2024-04-05"),
     ]

@@ -13,7 +13,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.labels import choose_label
 from nextbar.models.scores import auc
 from nextbar.study.settings import Study
-from nextbar.train.fit import compare
+from nextbar.train.fit import fit_and_judge
 from nextbar.train.prepare import prepare
 from nextbar.train.selfcheck import strength_for
 
@@ -69,7 +69,7 @@ def test_the_bounce_is_taken_for_skill_only_if_its_opens_are_trusted():
 def test_the_benchmark_reaches_the_verdict_of_a_whole_run(settings):
     row = Row("whole", settings=settings, days=700)
     (plan,) = row.plans()
-    comparison = compare(prepare(row.market(0), plan, checked=False)).comparison
+    comparison = fit_and_judge(prepare(row.market(0), plan, checked=False)).comparison
     short = claim([plan], row.market(0))[1].verdict
     # A whole run goes on to speak of rules and styles, which do not decide the verdict.
     assert replace(comparison.verdict, sentence=short.sentence, p_value_beyond_styles=None) == short

@@ -9,7 +9,7 @@ import pytest
 
 import nextbar
 from nextbar.data.simulated import simulate_market
-from nextbar.research.compare import pair
+from nextbar.research.compare import compare_runs
 from nextbar.research.tries import allowing_for, open_record, record_try
 from nextbar.study.workspace import Workspace
 from tests.stages import ready_of, result_of
@@ -72,14 +72,17 @@ def test_skill_that_fails_across_all_tries_says_so_in_its_first_sentence(record)
 def test_two_runs_are_paired_on_their_shared_dates(record):
     tried(record, "real", features="returns")
     tried(record, "blind", features="volume")
-    forwards, backwards = pair(record, "real", "10ffee").as_json(), pair(record, "blind", "real").as_json()
+    forwards, backwards = (
+        compare_runs(record, "real", "10ffee").as_json(),
+        compare_runs(record, "blind", "real").as_json(),
+    )
     assert forwards["changed"] == {"features": [["returns"], ["volume"]]}
     assert forwards["difference"] == -backwards["difference"] > 0 and forwards["p_value"] < 0.01
     assert forwards["sentence"] == backwards["sentence"] and forwards["sentence"].startswith("A real difference: real")
-    same = pair(record, "real", "real").as_json()
+    same = compare_runs(record, "real", "real").as_json()
     assert (same["changed"], same["difference"], same["p_value"]) == ({}, 0, 1)
     with pytest.raises(nextbar.InputError, match=r"no single run 'reel'.*10ffee \(blind\)"):
-        pair(record, "real", "reel")
+        compare_runs(record, "real", "reel")
 
 
 def test_nothing_in_a_hold_out_changes_a_result_and_earlier_looks_are_told(record):

@@ -16,7 +16,7 @@ from nextbar.data.simulated import simulate_market
 from nextbar.features.audit import audit_features
 from nextbar.models.forecaster import Forecaster
 from nextbar.study.settings import Study
-from nextbar.train.check import inspect
+from nextbar.train.check import check_study
 from nextbar.train.plan import Plan
 from nextbar.train.prepare import prepare
 from tests.stages import dataset_of, plan_of, ready_of, result_of
@@ -140,4 +140,4 @@ def test_only_other_holidays_or_exchanges_switch_the_lag_on():
 )
 def test_check_refuses_what_a_run_refuses(tmp_path, formula, cause):
     (tmp_path / "mine.py").write_text(f"def signal(bars): return {formula}")
-    assert cause in inspect(MarketData(BARS), plan_of(features=f"{tmp_path}/mine.py:signal")).as_json()["error"]
+    assert cause in check_study(MarketData(BARS), plan_of(features=f"{tmp_path}/mine.py:signal")).as_json()["error"]
