@@ -13,6 +13,7 @@ from nextbar.backtest.strategies import bars_between_rebalances
 from nextbar.data.market import MarketData
 from nextbar.errors import NextbarError, some
 from nextbar.study.settings import Study
+from nextbar.study.timeline import without_zone
 from nextbar.study.trading import BacktestSettings
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version, serving
@@ -111,12 +112,14 @@ def _recorded(registry: Registry, data: MarketData, dates: list[pd.Timestamp]) -
 
 
 def _walk_forward(registry: Registry, version: Version, data: MarketData, dates: list[pd.Timestamp]) -> pd.DataFrame:
-    wanted = [("model", "==", version.record.model), ("date", ">=", dates[0] - data.timeline.length)]
+    first = dates[0] - data.timeline.length
+    wanted: list[tuple[str, str, object]] = [("model", "==", version.record.model)]
+    wanted += [("date", ">=", first.tz_localize("UTC") if data.timeline.is_intraday else first)]
     with registry.tracker.downloaded(version.record.study_run, PREDICTIONS) as folder:
         rows = pd.read_parquet(
             folder / PREDICTIONS, columns=["date", "symbol", "probability", "up_rate"], filters=wanted
         )
-    rows = on_bars(rows.astype({"symbol": "str"}), data)
+    rows = on_bars(without_zone(rows).astype({"symbol": "str"}), data)
     return rows[rows["date"].isin(dates)].assign(model_version=version.number)
 
 

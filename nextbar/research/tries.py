@@ -66,9 +66,10 @@ def record_try(
     is_experiment: bool = False,
 ) -> TrainingResult:
     """Add a run to the record. Returns its result with a verdict that allows for the other tries."""
-    study, comparison, runs = result.ready.plan.study, result.comparison, record.runs()
+    study, comparison = result.ready.plan.study, result.comparison
     entry, notes = _entry_for(result, run_id, made_by, is_automatic), []
     entry = entry.model_copy(update={"is_experiment": is_experiment})
+    runs = [_with_todays_keys(record, run, entry) for run in record.runs()]
     if (seal := _seal_in_force(entry, runs)) and seal <= entry.last_date:
         entry = entry.model_copy(update={"unsealed": seal})
         notes.append(f"This run was tested on the dates from {seal} on, which were sealed. It counts as an opening.")
@@ -84,6 +85,13 @@ def record_try(
         warn(note)
     ready = replace(result.ready, remarks=result.ready.remarks + Remarks(tuple(notes)))
     return replace(result, ready=ready, comparison=replace(comparison, verdict=verdict))
+
+
+def _with_todays_keys(record: ResearchRecord, run: RunEntry, new: RunEntry) -> RunEntry:
+    """0.2.0 hashed the symbols into the key of an `evaluate`. Only a later run of the same models can undo that."""
+    if run.made_by == "evaluate" and run.key == try_key([*new.model_keys.values(), *run.symbols]):
+        record.add_run(run := run.model_copy(update={"key": new.key, "model_keys": new.model_keys}), None)
+    return run
 
 
 def _entry_for(

@@ -46,7 +46,7 @@ def write_study(path: Path, study: Study) -> None:
 def study_text(study: Study) -> str:
     # Defaults are written too, so that the study means the same if a later release changes one.
     settings = study.model_dump(mode="json") | study.model_dump(
-        mode="json", include={"tables", "universe", "rates"}, exclude_none=True
+        mode="json", include={"tables", "universe", "rates", "returns"}, exclude_none=True
     )
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 

@@ -31,7 +31,7 @@ def test_sixty_real_days_with_a_split_a_missed_day_and_a_retrain(user):
 
     publish(days[0])
     study = user.workspace.parent / "study.yaml"
-    study.write_text("name: indices\nfiles: prices.csv\ncalendar: XNYS\nretrain_after: 40")
+    study.write_text("name: indices\nfiles: prices.csv\ncalendar: XNYS\nfill: open\nretrain_after: 40")
     user("run", "--study", study, *QUICK)
     results = {}
     for day in days[1:30] + days[31:]:

@@ -47,7 +47,7 @@ def test_the_tutorials_commands_run_as_they_are_written(tmp_path, monkeypatch, p
     for words in tutorial_commands():
         match words:
             case ["nextbar", "up", *flags]:  # It runs until it is stopped. test_up.py starts it.
-                main.commands["up"].make_context("up", flags)
+                main.commands["up"].make_context("up", flags, **main.context_settings)
             case ["nextbar", command, *flags]:
                 result = CliRunner().invoke(main, [command, *flags], catch_exceptions=False)
                 assert result.exit_code == 0, f"{shlex.join(words)}\n{result.output}"

@@ -148,7 +148,7 @@ def test_a_retrain_from_an_earlier_start_leaves_orders_ready(root):
     desk.publish(day := DATES[FIRST_DAY + 1])
     desk.train(desk.study.model_copy(update={"start": DATES[20].date(), "end": START.date()}))
     assert desk.daily(day).revised == len(SYMBOLS)
-    assert desk.orders()["model_uri"].endswith("/2")
+    assert desk.orders()["model_uri"] == desk.registry.holder().uri and desk.registry.holder().number > 1
 
 
 def test_a_large_market_without_its_old_bars_gives_the_same_orders(root, monkeypatch):

@@ -108,6 +108,11 @@ def test_an_old_run_is_backtested_as_before_and_its_tries_still_count(release, c
             assert lost_columns(pd.read_csv(file), pd.read_csv(new["files"][table])) == [], table
 
 
+def holds(new, old):
+    """A block may have gained settings."""
+    return all(holds(new.get(key), old[key]) for key in old) if isinstance(old, dict) and old else new == old
+
+
 def test_a_retrain_keeps_the_saved_settings_and_is_a_refit_of_the_champion(release, command, workspace):
     old = release.said["run again"]
     new = command("run", *OLD, "--end", release.facts["trained_to"])
@@ -124,7 +129,7 @@ def test_a_retrain_keeps_the_saved_settings_and_is_a_refit_of_the_champion(relea
 
     saved = [saved_study(root) for root in (release.folder / "workspace", workspace)]
     assert saved[1]["on_error"] == "exclude"
-    assert [key for key in saved[0] if key != "format" and saved[1].get(key) != saved[0][key]] == []
+    assert [key for key in saved[0] if key != "format" and not holds(saved[1].get(key), saved[0][key])] == []
     predictions = [pd.read_parquet(one["predictions"]) for one in (old, new)]
     assert lost_columns(*predictions) == []
     before, after = (one[one["model"] == old["selected"]].sort_values(["date", "symbol"]) for one in predictions)
