@@ -44,8 +44,8 @@ def describe_strategy(
         )
     if settings.is_scaled:
         sentences.append(f"Longs plus shorts are capped at {100 * settings.max_leverage:g}% of the equity.")
-    if settings.rebalance != "daily":
-        sentences.append(f"It trades {settings.rebalance}.")
+    if not settings.trades_every_bar:
+        sentences.append(f"It trades {'once a session' if settings.rebalance == 'session' else settings.rebalance}.")
     if shape.tranches > 1:
         sentences.append(
             f"The money is in {shape.tranches} parts (tranches), and each decision renews only the oldest, "

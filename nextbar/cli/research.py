@@ -57,7 +57,7 @@ def show_backtest(result: Result) -> None:
     }
     sides = [result["statistics"][side] for side in ("strategy", "day_late", "benchmark")]
     figures = [[title, *(number(side[key], form) for side in sides)] for title, (key, form) in shown.items()]
-    print_table(["", "Strategy", "A day late", result["benchmark"][0].upper() + result["benchmark"][1:]], figures)
+    print_table(["", "Strategy", "A bar late", result["benchmark"][0].upper() + result["benchmark"][1:]], figures)
     print_attribution(result["attribution"], "return", "Return a year over cash", "z.2%")
     if result["factor_loadings"]:
         *factors, alpha = result["factor_loadings"]

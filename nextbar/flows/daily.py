@@ -83,7 +83,6 @@ def daily(
                 note_ledger(context.tracker)
             page = step(publish_overview)(registry, study, problems_of(record), today)
             daily_page(registry, study, record, page)
-            index_page(space)
             return _day_as_json(study, record, ledger, today, retrained) | {"page": page}
 
 

@@ -41,10 +41,5 @@ def studies_by_health(workspace: Workspace) -> list[Health]:
     return sorted(found, key=lambda health: (not health.problems, not health.checked_at))
 
 
-def index_key(workspace: Workspace) -> str:
-    """The key of the Prefect artifact that lists the studies."""
-    return f"all-studies-{workspace.id[:8]}"
-
-
 def page_link(tracker: Tracker) -> str | None:
     return tracker.file_link(run_id, PAGE) if (run_id := tracker.tag(LIVE_RUN)) else None

@@ -187,7 +187,7 @@ def _schedule_notes(account: PaperAccount) -> list[str]:
     settings, tranches = plan.settings, plan.orders.tranches
     # A rebalance orders every symbol. Otherwise only those that have left the universe get an order.
     decisions = (~np.isnan(plan.decided) & plan.listed).any(axis=1)
-    if settings.rebalance != "daily" and not decisions[-1]:
+    if not settings.trades_every_bar and not decisions[-1]:
         notes.append(
             f"No {settings.rebalance} rebalance is due. A holding within {DRIFT:.0%} of its target is left alone, "
             f"and the others are brought to the targets of {plan.grid.timeline.text(plan.grid.dates[decisions][-1])}."

@@ -88,7 +88,8 @@ def _trades(workspace: Workspace, study: Study, at_hand: AtHand) -> dict[str, An
             return {"rows": None, "notes": [], "problems": []}
         account = live.account()
         grid, version = account.market.grid, int(live.forecasts["model_version"].iloc[-1])
-        notes = [*cautions(study, live, live.registry.version(version), grid.dates[-1]), *live.notes]
+        told = cautions(study, live, used := live.registry.version(version), grid.dates[-1])
+        notes = [*(note.removesuffix(used.record.verdict) for note in told), *live.notes]
         doubts = doubtful_symbols(account.market, account.market)
     except NextbarError as error:
         return {"rows": None, "notes": [], "problems": [f"There are no orders. {error}"]}

@@ -34,7 +34,9 @@ class Pairing:
                 "length. Compare runs on the same data and kind of label."
             )
         ranked = (self.first, self.second) if self.test.difference > 0 else (self.second, self.first)
-        better, worse = (f"{run.name} ({run.run_id[:8]}, {run.selected})" for run in ranked)
+        better, worse = (
+            f"{'the experiment on ' * run.is_experiment}{run.name} ({run.run_id[:8]}, {run.selected})" for run in ranked
+        )
         figures = f"on {self.test.dates:,} shared dates (a correlation {abs(self.test.difference):.4f} higher, "
         figures += f"p = {self.test.p_value:.2g})"
         if self.test.p_value < LEVEL:

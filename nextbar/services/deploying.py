@@ -26,6 +26,7 @@ from nextbar.services.schedules import pool_name, workspace_deployments
 from nextbar.study.settings import digest
 from nextbar.study.workspace import Workspace
 from nextbar.tasks.crashes import UNDER_WAY, close_crashed_run
+from nextbar.tasks.pages import index_page
 
 _T = TypeVar("_T")
 _PAGE = 200  # the most that Prefect's API gives at once
@@ -161,7 +162,7 @@ def recover(workspace: Workspace, owns_server: bool) -> None:
                 client.update_deployment(deployment.id, DeploymentUpdate(concurrency_limit=None))
 
 
-def _for_up(location: str, notes_file: str, *flags: str) -> None:
+def _for_up(location: str, result_file: str, *flags: str) -> None:
     workspace, owns_server = Workspace.open(location), "--own-server" in flags
     with get_client(sync_client=True) as client:
         try:
@@ -178,7 +179,7 @@ def _for_up(location: str, notes_file: str, *flags: str) -> None:
     deployed = deploy(workspace, pool_name(workspace), command, owns_server=owns_server)
     if "--recover" in flags:
         recover(workspace, owns_server)
-    write_text(Path(notes_file), json.dumps(deployed["notes"]))
+    write_text(Path(result_file), json.dumps({"notes": deployed["notes"], "index": str(index_page(workspace))}))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import sleep
 
+import httpx
 from filelock import Timeout
 
 from nextbar.errors import InputError, NextbarError
-from nextbar.live.health import HEALTH, index_key
+from nextbar.live.health import HEALTH
 from nextbar.output.credentials import masked, with_password
 from nextbar.output.storage import write_text
 from nextbar.services.processes import Service, client_environment, prefect_server, run_to_end, running
@@ -17,6 +18,7 @@ from nextbar.services.schedules import pool_name, workspace_deployments
 from nextbar.study.ports import HOST, USUAL_PORTS, default_port, free_port
 from nextbar.study.workspace import Workspace
 from nextbar.tracking.server import outside_server
+from nextbar.tracking.store import runs_link
 
 _SHARED_POLL_SECONDS = 10
 
@@ -59,16 +61,16 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
 
         pool, flags = pool_name(workspace), [] if team_prefect else ["--own-server"]
         seen, deployed = _state(workspace), workspace_deployments(workspace)
-        _deploy(workspace, env, [*flags, "--recover"], tell)
+        index = _deploy(workspace, env, [*flags, "--recover"], tell)
         worker = ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--limit", "2"]
         services.append(
             stack.enter_context(running("The worker", worker, logs, {"PREFECT_WORKER_QUERY_SECONDS": "5"} | env))
         )
         stack.callback(listing.unlink, missing_ok=True)
-        prefect_ui = masked(urls["prefect"].removesuffix("/api"))
+        prefect_ui = _prefect_ui(urls["prefect"])
         tell(f"Prefect: {prefect_ui}")
-        tell(f"MLflow:  {masked(urls['mlflow'])}/#/experiments?workflowType=machine_learning")
-        tell(f"Studies: {prefect_ui}/artifacts/key/{index_key(workspace)}")
+        tell(f"MLflow:  {runs_link(workspace, urls['mlflow'])}")
+        tell(f"Studies: {prefect_ui}/artifacts/artifact/{index}")
         tell("Ready. Ctrl-C stops everything.")
         while True:
             sleep(_SHARED_POLL_SECONDS if workspace.database else 1)
@@ -80,6 +82,14 @@ def serve(workspace: Workspace, prefect_port: int | None, mlflow_port: int | Non
                     deployed = wanted
             except NextbarError as error:
                 tell(f"The schedules stay as they were: {error}")
+
+
+def _prefect_ui(api: str) -> str:
+    """The server's front page leads to its current UI. Any other path would open the old one."""
+    front = api.removesuffix("/api")
+    with suppress(httpx.HTTPError):
+        front = str(httpx.get(front, headers={"Accept": "text/html"}, follow_redirects=True).url)
+    return masked(front.rstrip("/"))
 
 
 def choose_ports(asked: dict[str, int | None], tell: Callable[[str], None]) -> dict[str, int]:
@@ -102,13 +112,15 @@ def _state(workspace: Workspace) -> list[object]:
     return [workspace.records.matching(f"studies/*/{name}") for name in ("study.yaml", "archived", "bars-*", HEALTH)]
 
 
-def _deploy(workspace: Workspace, env: dict[str, str], flags: list[str], tell: Callable[[str], None]) -> None:
-    notes = workspace.root / "logs" / "deploy-notes.json"
-    arguments = ["nextbar.services.deploying", workspace.location, str(notes), *flags]
-    run_to_end("Prefect deploy", arguments, notes.parent, env)
+def _deploy(workspace: Workspace, env: dict[str, str], flags: list[str], tell: Callable[[str], None]) -> str:
+    """Returns the id of the artifact that lists the studies."""
+    result = workspace.root / "logs" / "deployed.json"
+    arguments = ["nextbar.services.deploying", workspace.location, str(result), *flags]
+    run_to_end("Prefect deploy", arguments, result.parent, env)
     if names := workspace.active_names():
         tell(f"Deployed daily, train, backtest, experiment and orders for: {', '.join(names)}")
     else:
-        tell("There is no study yet. Each one is deployed when `nextbar run` has made it.")
-    for note in json.loads(notes.read_bytes()):
+        tell("There is no active study. Each one is deployed when `nextbar run` has made it.")
+    for note in (deployed := json.loads(result.read_bytes()))["notes"]:
         tell(note)
+    return str(deployed["index"])

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from prefect import get_client
 from prefect.artifacts import create_markdown_artifact
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 
 from nextbar.errors import counted, some
-from nextbar.live.health import index_key, page_link, studies_by_health
+from nextbar.live.health import page_link, studies_by_health
+from nextbar.output.credentials import is_url
 from nextbar.output.formats import as_text, records, shares_text
 from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace
@@ -47,7 +51,8 @@ def publish_page(
     if names_run:
         with get_client(sync_client=True) as client:
             client.update_flow_run(flow_run.id, name=name)
-    get_run_logger().info("\n".join([*sentences, *(f"{title}: {address}" for title, address in links.items())]))
+    addresses = [f"{title}: {address}" for title, address in links.items() if is_url(address)]
+    get_run_logger().info("\n".join([*sentences, *addresses]))
     create_markdown_artifact(
         page_text(sentences, links, table, len(table) if whole_table else MOST_ROWS),
         key=re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-"),
@@ -192,21 +197,27 @@ def orders_page(tracker: Tracker, made: Mapping[str, Any]) -> None:
     )
 
 
-def index_page(workspace: Workspace) -> None:
-    """One artifact that lists the workspace's studies, with those that need attention first."""
+def index_page(workspace: Workspace) -> UUID:
+    """One artifact that lists the workspace's studies, with those that need attention first. Returns its id."""
     rows = []
     for health in studies_by_health(workspace):
         name = f"[{as_text(health.name)}]({health.page})" if health.page else as_text(health.name)
         cells = (health.state, health.checked_at and f"{health.checked_at:%F %H:%M} UTC", " ".join(health.problems))
         rows.append(f"| {name} | {' | '.join(map(_cell, cells))} |")
     text = "\n".join(["| Study | State | Last daily run | Why |", "| --- | --- | --- | --- |", *rows])
-    create_markdown_artifact(text, key=index_key(workspace), description="All studies")
+    key = f"all-studies-{workspace.id[:8]}"
+    with get_client(sync_client=True) as client:
+        # Rewritten in place, so that a link to it always shows the latest.
+        for index in client.read_artifacts(artifact_filter=ArtifactFilter.model_validate({"key": {"any_": [key]}})):
+            client.update_artifact(index.id, ArtifactUpdate(data=text))
+            return index.id
+        return client.create_artifact(ArtifactCreate(key=key, type="markdown", description="All studies", data=text)).id
 
 
 def _study_links(tracker: Tracker, page: str | None) -> dict[str, str]:
-    """The index is in the same Prefect UI, whatever its address."""
-    index = {"All studies": f"/artifacts/key/{index_key(tracker.workspace)}"}
-    return {"The study's page": page, **index} if page else {}
+    """This renews the index too. It is in the same Prefect UI. A run's page and an artifact's are equally deep."""
+    index = {"All studies": f"../../artifacts/artifact/{index_page(tracker.workspace)}"}
+    return {"The study's page": page, **index} if page else index
 
 
 def promote_page(tracker: Tracker, version: Version, reason: str) -> None:

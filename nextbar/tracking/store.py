@@ -34,6 +34,25 @@ def _default_ui() -> str:
     return f"http://{HOST}:{default_port('mlflow')}"
 
 
+def _page_at(ui: str, path: str, query: str = "") -> str:
+    # The address is shown to everyone who can see a Prefect run, and a browser will ask for a password itself.
+    base = re.sub(r"://[^/]*@", "://", ui).rstrip("/")
+    # Without the workflow type, the UI opens its GenAI view, which shows no runs.
+    return f"{base}/#/{path}?{query}workflowType=machine_learning"
+
+
+def _as_list(ids: Sequence[str]) -> str:
+    return quote(json.dumps(ids).replace(" ", ""), safe=",")
+
+
+def runs_link(workspace: Workspace, ui: str) -> str:
+    """Where the UI lists the runs of all active studies. Its list of experiments would lead to the GenAI view."""
+    ids = [Tracker(workspace, name, deleted_too=True).experiment_id for name in workspace.active_names()]
+    if len(ids) > 1:
+        return _page_at(ui, "compare-experiments/s", f"experiments={_as_list(ids)}&")
+    return _page_at(ui, f"experiments/{ids[0]}/runs" if ids else "models")
+
+
 class Tracker:
     """`name` is the study's, and `server_name` that of its experiment and its registered model."""
 
@@ -75,10 +94,7 @@ class Tracker:
         """Where the UI shows a run, several side by side or, given none, the list of the study's runs."""
         if len(run_ids) <= 1:
             return self._page("/".join(("experiments", self.experiment_id, "runs", *run_ids)))
-        runs, experiments = (
-            quote(json.dumps(ids).replace(" ", ""), safe=",") for ids in (run_ids, [self.experiment_id])
-        )
-        return self._page("compare-runs", f"runs={runs}&experiments={experiments}&")
+        return self._page("compare-runs", f"runs={_as_list(run_ids)}&experiments={_as_list([self.experiment_id])}&")
 
     def file_link(self, run_id: str, name: str) -> str:
         """Where the UI shows one of a run's artifacts. A browser would not follow a link to a local file."""
@@ -88,10 +104,7 @@ class Tracker:
         return self._page(f"models/{quote(model)}/versions/{number}")
 
     def _page(self, path: str, query: str = "") -> str:
-        # The address is shown to everyone who can see a Prefect run, and a browser will ask for a password itself.
-        base = re.sub(r"://[^/]*@", "://", self._ui()).rstrip("/")
-        # Without the workflow type, the UI opens its GenAI view, which shows no runs.
-        return f"{base}/#/{path}?{query}workflowType=machine_learning"
+        return _page_at(self._ui(), path, query)
 
     def _ui(self) -> str:
         return self.uri if self.uri.startswith("http") else self.workspace.servers().get("mlflow") or _default_ui()

@@ -10,6 +10,7 @@ from nextbar.errors import InputError
 from nextbar.flows.experiment import experiment
 from nextbar.flows.orders import orders
 from nextbar.flows.train import train
+from nextbar.study.workspace import Workspace
 from tests.flows.test_pages import last_page
 from tests.flows.user import DAYS, QUICK, TRAINED_TO
 
@@ -101,7 +102,10 @@ def test_each_daily_run_writes_the_page_the_metrics_and_the_index(user):
     user.prices.unlink()
     user.refused("daily", "--name", "prices")
     assert "Needs attention" in page.read_text() and "does not exist" in page.read_text()
-    index = last_page(user)[1]
+    with get_client(sync_client=True) as client:
+        key = f"all-studies-{Workspace.open(user.workspace).id[:8]}"
+        (found,) = client.request("POST", "/artifacts/filter", json={"artifacts": {"key": {"any_": [key]}}}).json()
+    index = found["data"]
     assert index.index("[prices]") < index.index("[&lt;i&gt;another]") and "The last daily run failed" in index
 
 

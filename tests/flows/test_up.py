@@ -1,6 +1,7 @@
 """`nextbar up` end to end: real servers, a real worker and a real schedule."""
 
 import json
+import re
 import runpy
 import signal
 import socket
@@ -139,7 +140,7 @@ def started(user, python, env):
         assert f"http://127.0.0.1:{prefect_port}" in printed and f"http://127.0.0.1:{mlflow_port}" in printed
         address = f"http://127.0.0.1:{prefect_port}/api"
         with httpx.Client(base_url=address, transport=Patient(), trust_env=False, timeout=60) as api:
-            yield up, api, mlflow_port
+            yield up, api, printed
     finally:
         up.kill()
         up.communicate()
@@ -162,7 +163,8 @@ def up_and_scheduled(user, python, env):
     BARS.assign(
         date=BARS["date"].map(dict(zip(BARS["date"][:700], pd.date_range(end=today, periods=700), strict=True)))
     ).to_csv(user.prices, index=False)
-    with started(user, python, env) as (up, api, mlflow_port):
+    with started(user, python, env) as (up, api, printed):
+        mlflow_port = re.search(r"MLflow: +http://127.0.0.1:(\d+)", printed)[1]
         second = user.start("up", python=python, env=env)
         assert "already running" in second.communicate()[1] and second.returncode == 2
 

@@ -79,17 +79,21 @@ def drawn(page):
 def point_at(plot, across=0.5, down=0.4, *, touch=False):
     """The lines of the tooltip that the pointer or a finger brings up."""
     box = plot.evaluate("one => ({width: one.clientWidth, height: one.clientHeight})")
-    (plot.tap if touch else plot.hover)(position={"x": across * box["width"], "y": down * box["height"]})
+    plot.scroll_into_view_if_needed()
+    # A pointer arrives by moving. One that is put down on a chart which has just been redrawn shows nothing.
+    for nudge in (0,) if touch else (2, 0):
+        (plot.tap if touch else plot.hover)(position={"x": across * box["width"], "y": down * box["height"] + nudge})
     plot.locator(".tip").wait_for()
     return plot.locator(".tip > *").all_text_contents()
 
 
 @pytest.mark.parametrize("width", [DESK, PHONE])
-def test_values_show_and_dates_zoom_and_series_toggle(opened, width):
+def test_values_show_and_dates_zoom_and_series_toggle(opened, browser, width):
     best, content = backtest()
     page, equity = drawn(opened(content, width)), best.equity.set_index("date")
     curve, drawdown = page.locator("#equity .plot").all()
-    day, ours, theirs = point_at(curve, touch=width == PHONE)
+    # Playwright cannot touch Firefox's screen.
+    day, ours, theirs = point_at(curve, touch=width == PHONE and browser.browser_type.name == "chromium")
     assert float(ours.removeprefix("Strategy: ")) == pytest.approx(equity.loc[day, "equity"], rel=1e-3)
     assert float(theirs.removeprefix("Buy and hold: ")) == pytest.approx(equity.loc[day, "benchmark_equity"], rel=1e-3)
 
@@ -139,7 +143,7 @@ def test_a_report_fits_the_screen_and_keeps_text_as_text(opened, kind, width):
 
 def test_on_a_phone_tables_keep_their_first_column_and_months_their_places(opened):
     page = drawn(opened(backtest()[1], PHONE))
-    table = page.locator(".scroll", has_text="Sortino")
+    table = page.locator(".scroll", has_text="Log loss")
     name, before = table.locator("tbody th").first, table.locator("tbody th").first.bounding_box()["x"]
     assert table.evaluate("one => (one.scrollLeft = 1000) && one.scrollLeft") > 50
     assert name.bounding_box()["x"] == pytest.approx(before, abs=1)

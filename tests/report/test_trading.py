@@ -73,7 +73,7 @@ def test_the_largest_positions_are_those_of_the_last_close_and_of_the_average():
     first = {name: rows[0]["symbol"] for name, rows in largest_holdings(best).items()}
     assert list(first.values()) == [last.idxmax(), last.idxmin(), mean.idxmax(), mean.idxmin()]
     short = last.idxmin()
-    assert f"shorts at the last close Symbol Last close Average {short} {last[short]:.1%} {mean[short]:.1%}" in text
+    assert f"shorts at the last close Symbol Last weight Average {short} {last[short]:.1%} {mean[short]:.1%}" in text
 
 
 def table_of(*trials):

@@ -142,7 +142,7 @@
       xAxis,
       yAxis: [
         side(panel.names, { width: left, overflow: "truncate" }),
-        { ...side(labels, { color: INK, align: "right", margin: right + 14 }), position: "right", axisPointer: { show: false } },
+        { ...side(labels, { color: INK, lineHeight: 14, align: "right", margin: right + 14 }), position: "right", axisPointer: { show: false } },
       ],
       series: [marks, ...whiskers],
       tooltip: { ...tooltip("axis", valuesAt), axisPointer: { type: "shadow", axis: "y" } },
