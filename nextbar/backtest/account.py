@@ -239,6 +239,10 @@ class Orders:
     exits: Exits | None = None  # where each order's tranche is closed before its turn
 
 
+# The loop runs once a bar, where `ndarray.sum` would spend more time in its Python wrapper than in adding.
+_total = np.add.reduce
+
+
 class _Account:
     """Cash and the value of each tranche, in units of the starting equity."""
 
@@ -259,7 +263,7 @@ class _Account:
         self.locked_days = set(np.flatnonzero(grid.locked.any(axis=1)))
 
     def worth(self) -> float:
-        return self.cash + self.values.sum()
+        return self.cash + _total(self.values, None)
 
     def cash_out(self, day: int) -> None:
         symbols = self.grid.cashed_out[day]
@@ -304,7 +308,7 @@ class _Account:
             bought = np.clip(sought, -limit, limit) * (tradable & self.grid.can_fill(day, sought))
             self.unfinished = np.where(tradable, bought != sought, self.unfinished)
             self.behind[:] = bought - wanted
-        self.cash -= bought.sum() + self.costs.of(bought, day).sum()
+        self.cash -= _total(bought) + _total(self.costs.of(bought, day))
         if orders.tranches > 1:
             self.oldest = (oldest + ordered * self.symbols) % self.cells.size
         return bought
@@ -338,7 +342,13 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
     working = grid.tradable if costs.capital else ordered
     # A date has two moments to trade. The open comes first, so its orders are sized without that date's closes.
     moments = [
-        (growth, ordered & now, grid.tradable & now, set(np.flatnonzero((working & now).any(axis=1))))
+        (
+            growth,
+            (growth != 1).any(axis=1).tolist(),
+            ordered & now,
+            grid.tradable & now,
+            (working & now).any(axis=1).tolist(),
+        )
         for growth, now in ((grid.overnight, grid.at_open), (grid.session, ~grid.at_open))
     ]
     delisting_days = set(np.flatnonzero(grid.cashed_out.any(axis=1)))
@@ -352,20 +362,24 @@ def trade(grid: PriceGrid, orders: Orders, costs: Costs) -> Book:
         fee = -borrow_rate[day] * np.minimum(held[day - 1], 0) @ ~grid.cashed_out[day] if costs.borrow_bps else 0.0
         if day in delisting_days:
             account.cash_out(day)
-        for growth, fills, tradable, days_with_fills in moments:
+        worth = 1.0
+        for growth, moves, fills, tradable, has_fills in moments:
             if marks_at_open is not None and growth is grid.session:
                 account.leave_at_barriers(day, marks_at_open[day])
-            account.values *= growth[day]
-            worth = account.worth()
-            if worth <= 0:
+            is_due = has_fills[day] or account.any_waiting
+            if moves[day]:
+                account.values *= growth[day]
+            elif not is_due:
+                continue
+            if (worth := account.worth()) <= 0:
                 break
-            if day in days_with_fills or account.any_waiting:
+            if is_due:
                 traded[day] += account.fill(day, fills[day], tradable[day], worth)
         account.cash += interest - fee
         if min(worth, closing_worth := account.worth()) <= 0:
             break
         equity[day] = closing_worth
-        account.values.sum(axis=0, out=held[day])
+        _total(account.values, 0, out=held[day])
     traded[np.abs(traded) < _ROUNDING * equity[:, None]] = 0
     if costs.capital:
         held[np.abs(held) < _ROUNDING * equity[:, None]] = 0

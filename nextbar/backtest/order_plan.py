@@ -14,9 +14,10 @@ from nextbar.backtest.market import Exits, Market, Signals
 from nextbar.backtest.neutral import neutral_to, symbols_needed
 from nextbar.backtest.strategies import buy_and_hold, count_tranches, target_weights
 from nextbar.errors import InputError
-from nextbar.study.trading import MAX_COST_BPS, BacktestSettings, ignored_lot_notes
+from nextbar.study.trading import BASIS_POINTS, MAX_COST_BPS, BacktestSettings, ignored_lot_notes
 
 NEUTRAL_NET_SHARE = 0.1  # An optimiser's book counts as neutral if its net weight is under this share of its gross.
+_BREAK_EVEN_PRECISION = 1e-3  # in basis points
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +66,31 @@ class OrderPlan:
     def break_even_costs(self, *final_equities: float) -> list[float | None]:
         """For each final equity, the cost in basis points at which the strategy ends there."""
 
+        free = self.run(cost_bps=0)
+        # The log of the final equity is nearly a straight line in the cost, and turnover is its slope.
+        slope = max(free.per_prior_equity(np.abs(free.traded).sum(axis=1)).sum() / BASIS_POINTS, 1e-12)
+        free_equity = free.equity[-1]
+        del free
+
         @cache
         def log_equity(cost_bps: float) -> float:
-            # Nearly a straight line in the cost, so the search takes few runs.
-            return np.log(max(self.run(cost_bps=cost_bps).equity[-1], np.finfo(float).tiny))
+            equity = self.run(cost_bps=cost_bps).equity[-1] if cost_bps else free_equity
+            return np.log(max(equity, np.finfo(float).tiny))
 
         def solve(target: float) -> float | None:
-            if log_equity(0.0) <= target:
+            def excess(cost_bps: float) -> float:
+                """0 once it is within the precision, which ends the search: each step is a whole backtest."""
+                gap = log_equity(cost_bps) - target
+                return 0.0 if cost_bps and abs(gap) < _BREAK_EVEN_PRECISION * slope else gap
+
+            if excess(0.0) <= 0:
                 return None
-            # Rounding to lots can hide the effect of one basis point. The search then starts from the highest cost.
-            slope = max(log_equity(0.0) - log_equity(1.0), 1e-12)
-            high = min(1.1 * (log_equity(0.0) - target) / slope, MAX_COST_BPS)
-            while log_equity(high) > target:
+            low, high = 0.0, min(excess(0.0) / slope, MAX_COST_BPS)
+            while excess(high) > 0:
                 if high == MAX_COST_BPS:
                     return None
-                high = min(2 * high, MAX_COST_BPS)
-            return float(brentq(lambda cost_bps: log_equity(cost_bps) - target, 0.0, high, xtol=1e-3))
+                low, high = high, min(1.5 * high, MAX_COST_BPS)
+            return float(brentq(excess, low, high, xtol=_BREAK_EVEN_PRECISION))
 
         return [solve(np.log(equity)) if equity > 0 else None for equity in final_equities]
 

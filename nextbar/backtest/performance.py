@@ -23,9 +23,9 @@ CSCV_MIN_PART = 5  # dates
 
 def period_sharpe(returns: np.ndarray) -> float | None:
     """mean / standard deviation, not annualised (Sharpe, 1994). None after ruin, where it could be positive."""
-    if len(returns) < 2 or returns.min() <= -1 or returns.std() < NO_VARIATION:
+    if len(returns) < 2 or returns.min() <= -1 or (deviation := returns.std(ddof=1)) < NO_VARIATION:
         return None
-    return float(returns.mean() / returns.std(ddof=1))
+    return float(returns.mean() / deviation)
 
 
 def drawdown(equity: np.ndarray) -> np.ndarray:
