@@ -20,6 +20,7 @@ smartquotes = False  # It would turn the two hyphens of a flag into a dash.
 default_role = "code"  # Docstrings put code in single backticks.
 # Users receive results and do not construct them, so constructors are left out.
 autodoc_default_options = {"undoc-members": True, "exclude-members": "__init__, __new__"}
+napoleon_use_ivar = True  # Otherwise a documented attribute is listed twice.
 autodoc_member_order = "bysource"
 autodoc_class_signature = "separated"
 python_maximum_signature_line_length = 88

@@ -194,7 +194,7 @@ def evaluate(
         models: Names, import paths or scikit-learn-compatible estimators, in a list or by name. "rule:FEATURE" uses a
             feature as the score, and "rule:-FEATURE" reverses it. {"rule:NAME": function} makes a function a rule.
         features: Groups, single features, "column:NAME", "category:NAME" or functions of one symbol's bars, in a list
-            or by name. "column:*" is every numeric column. Default: "all".
+            or by name. `"column:*"` is every numeric column. Default: "all".
         label: What to predict, by name, as "column:NAME" or as a function of one symbol's bars. Default: "direction".
         horizon: The bars that a label spans. Default: 1.
         dead_band: Moves within this fraction get no label.
@@ -228,7 +228,7 @@ def evaluate(
         adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
             "splits_and_dividends". Default: worked out from the bars' `split` and `dividend` columns.
         currency: The account's currency, to which returns and value traded are converted.
-        currencies: Each symbol's currency, such as {"*.L": "GBp"}. Default: the bars' `currency` column.
+        currencies: Each symbol's currency, such as `{"*.L": "GBp"}`. Default: the bars' `currency` column.
         rates: A frame or file of exchange rates, with dates and a column such as GBPUSD for each pair; or "yahoo".
         returns: A column of returns that stands in for prices, such as {"column": "ret", "period": "past"}. With the
             period "next", a row holds the coming bar's return. A "unit" may be "fractions" or "percent".

@@ -90,7 +90,7 @@ def simulate(
         adjusted_for: What prices with no adjusted close already allow for: "nothing", "splits" or
             "splits_and_dividends". Default: worked out from the bars' `split` and `dividend` columns.
         currency: The account's currency. Default: prices are not converted.
-        currencies: Each symbol's currency, such as {"*.L": "GBp"}. Default: the bars' `currency` column.
+        currencies: Each symbol's currency, such as `{"*.L": "GBp"}`. Default: the bars' `currency` column.
         rates: A frame or file of exchange rates, with dates and a column such as GBPUSD for each pair; or "yahoo".
 
     Returns:
