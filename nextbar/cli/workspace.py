@@ -95,6 +95,8 @@ def archive(workspace: str | None, name: str, undo: bool) -> Result:
             from nextbar.services.deploying import remove_archived
 
             remove_archived(space)
+        else:
+            message += " Its deployments go when `nextbar up` or `nextbar deploy` next runs."
     return {"name": title, "archived": not undo, "message": message}
 
 

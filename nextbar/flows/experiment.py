@@ -9,7 +9,7 @@ from prefect import flow
 from nextbar.errors import InputError
 from nextbar.output.failures import explained
 from nextbar.research.compare import compare_runs
-from nextbar.research.experiment import baseline_run, changed_settings, how_to_adopt, variant_of
+from nextbar.research.experiment import baseline_run, how_to_adopt, variant_of
 from nextbar.research.tries import open_record
 from nextbar.study.file import read_study
 from nextbar.study.workspace import Workspace
@@ -79,7 +79,7 @@ def experiment(
         space = Workspace.open(workspace)
         with study_context(space, space.study(name).title) as context:
             saved = space.study(name)
-            whole = changed_settings(saved, read_study(Path(study_file))) if study_file else {}
+            whole = read_study(Path(study_file)).model_dump() if study_file else {}
             variant = space.carrying_code(variant_of(saved, whole | (settings or {}) | changes))
             baseline = baseline_run(open_record(space), saved)
             if adopt:

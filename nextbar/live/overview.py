@@ -13,6 +13,7 @@ import pandas as pd
 from mlflow.entities import Metric, Run
 
 from nextbar.errors import NextbarError, some
+from nextbar.features.labels import choose_label
 from nextbar.live.daily import DayRecord
 from nextbar.live.doubts import doubtful_symbols
 from nextbar.live.health import LIVE_RUN, PAGE, Health, page_link
@@ -83,6 +84,8 @@ def _shortfalls(status: Mapping[str, Any], paper: Mapping[str, Any]) -> list[str
 
 def _trades(workspace: Workspace, study: Study, at_hand: AtHand) -> dict[str, Any]:
     """The strategy's weights before and after its next orders. Shares need the user's capital and holdings."""
+    if not choose_label(study).directional:
+        return {"rows": None, "notes": [], "problems": []}
     try:
         if (live := open_live(workspace, study, at_hand)) is None:
             return {"rows": None, "notes": [], "problems": []}

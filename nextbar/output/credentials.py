@@ -11,6 +11,7 @@ _PASSWORD = re.compile(r"(?P<user>://[^/:@\s]*):(?P<password>(?!\$\{)[^/\s]+)@")
 _TOKEN = re.compile(r"(?P<key>[?&][\w-]*(password|secret|token|signature|api_?key)[\w-]*=)(?!\$\{)[^&\s'\"]+", re.I)
 _PLACEHOLDER = re.compile(r"\$\{(?P<block>block:)?(?P<name>[\w-]+)\}")
 _URL_VARIABLES = ("NEXTBAR_WORKSPACE", "MLFLOW_TRACKING_URI")
+_SHORTEST_SECRET = 4  # Masking a shorter value, such as a 1, would garble every message.
 
 _given: dict[str, str] = {}  # The passwords that this process was given, by user, host and port.
 _filled_in: set[str] = set()
@@ -55,7 +56,8 @@ def with_secrets(url: str) -> str:
         value = _from_block(name) if placeholder["block"] else os.environ.get(name)
         if not value:
             raise InputError(f"{url} needs the environment variable {name}. Set it wherever the study runs.")
-        _filled_in.add(value)
+        if len(value) >= _SHORTEST_SECRET:
+            _filled_in.add(value)
         return value
 
     return _PLACEHOLDER.sub(secret, url)

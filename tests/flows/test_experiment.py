@@ -10,6 +10,7 @@ from nextbar.errors import InputError
 from nextbar.flows.experiment import experiment
 from nextbar.flows.orders import orders
 from nextbar.flows.train import train
+from nextbar.live.health import studies_by_health
 from nextbar.study.workspace import Workspace
 from tests.flows.test_pages import last_page
 from tests.flows.user import DAYS, QUICK, TRAINED_TO
@@ -37,6 +38,17 @@ def test_an_experiment_counts_as_a_try_and_changes_nothing_until_it_is_adopted(u
     old, new = (user.mlflow.get_registered_model(name) for name in ("prices", "prices.direction-5"))
     assert old.description.startswith("Not in use: the study now uses prices.direction-5")
     assert (old.tags["in_use"], new.tags["in_use"]) == ("false", "true")
+
+
+def test_a_flag_outweighs_the_preset_even_where_it_equals_the_saved_setting(user):
+    tried = user("experiment", "--preset", "selection", "--horizon", 1, "--models", "logistic", "--features", "returns")
+    assert "label" in tried["comparison"]["changed"] and "horizon" not in tried["comparison"]["changed"]
+
+
+def test_a_study_that_cannot_be_traded_is_healthy_without_orders(user):
+    user("run", "--name", "prices", "--label", "large_move", "--end", DAYS[TRAINED_TO])
+    user("daily", "--as-of", DAYS[TRAINED_TO + 1])
+    assert [one.state for one in studies_by_health(Workspace.open(user.workspace))] == ["Healthy"]
 
 
 def test_the_train_form_destroys_no_study(user):
