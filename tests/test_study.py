@@ -70,7 +70,7 @@ def test_model_parameters_keep_their_types(read):
         ("name: caf\xe9".encode("cp1252"), "UTF-8"),
         ("a: &a [1]\nb: *a", "alias"),
         ("search: " + "[" * 5000, "nests deeper"),
-        ("#" * 1_000_001, "over the limit"),
+        ("#" * 5_000_001, "over the limit"),
     ],
     ids=lambda value: str(value)[:20],
 )
