@@ -26,7 +26,7 @@ from nextbar.live.daily import due_retrain, forecast, forecasts_due, record_day
 from nextbar.live.today import Today, open_day
 from nextbar.output.progress import logger
 from nextbar.study.workspace import Workspace
-from nextbar.tracking.ledger import Ledger
+from nextbar.tracking.ledger import Ledger, _insert
 from nextbar.tracking.prune import size
 from nextbar.tracking.registry import Registry
 from nextbar.tracking.store import Tracker
@@ -100,20 +100,20 @@ class Desk(logging.Handler):
 
     def daily_until_killed(self, day: pd.Timestamp, where: str) -> None:
         """Killed with a snapshot written but not yet named, or with the ledger's transaction all but committed."""
-        before, rows = self.ledger.entries(), pd.DataFrame.itertuples
+        before = self.ledger.entries()
 
         def die(*_: object, **__: object) -> None:
             os.kill(os.getpid(), signal.SIGKILL)
 
-        def rows_but_the_last(table: pd.DataFrame, **options: object) -> object:
-            return die() if "drift" in table else rows(table, **options)
+        def insert_all_but_the_day(connection: object, table: str, rows: pd.DataFrame) -> None:
+            return die() if table == "days" else _insert(connection, table, rows)
 
         if not (child := os.fork()):
             try:
                 if where == "killed in the snapshot":
                     patch("os.fsync", die).start()
                 else:
-                    patch.object(pd.DataFrame, "itertuples", rows_but_the_last).start()
+                    patch("nextbar.tracking.ledger._insert", insert_all_but_the_day).start()
                 self.daily(day)
             finally:
                 os._exit(0)
