@@ -146,7 +146,9 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
 
         from nextbar.tracking.server import tracking_uri
 
-        tracking_uri(workspace)  # Creates or upgrades MLflow's database.
+        # Creates or upgrades MLflow's database. A server is left to the flow, which records its failure.
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            tracking_uri(workspace)
         if checks_data:
             import_module("nextbar.data.checks.validation").great_expectations()
         wait_for_server()

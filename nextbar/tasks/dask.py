@@ -3,6 +3,8 @@
 Workers read those from the workspace's blobs if they can. Otherwise the scheduler passes them on, two at a time.
 """
 
+from __future__ import annotations
+
 import logging
 import time
 import uuid

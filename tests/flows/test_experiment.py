@@ -6,6 +6,7 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 
+from nextbar.data.simulated import simulate_market
 from nextbar.errors import InputError
 from nextbar.flows.experiment import experiment
 from nextbar.flows.orders import orders
@@ -41,6 +42,8 @@ def test_an_experiment_counts_as_a_try_and_changes_nothing_until_it_is_adopted(u
 
 
 def test_a_flag_outweighs_the_preset_even_where_it_equals_the_saved_setting(user):
+    simulate_market(6, 700).bars.to_csv(user.prices, index=False)
+    user("run", "--name", "prices")
     tried = user("experiment", "--preset", "selection", "--horizon", 1, "--models", "logistic", "--features", "returns")
     assert "label" in tried["comparison"]["changed"] and "horizon" not in tried["comparison"]["changed"]
 

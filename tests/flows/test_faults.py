@@ -104,10 +104,10 @@ def test_kill_9_during_training(user, step, cached):
 def test_kill_9_halfway_through_writing_the_ledger(user):
     user("daily", "--as-of", NEXT[0])
     ledger = user.ledger()
-    # The forecasts and outcomes have been inserted by the time that the last table's rows are read.
+    # The forecasts and outcomes have been inserted by the time that the last table is reached.
     prelude = (
-        "import os, pandas as pd; rows = pd.DataFrame.itertuples\n"
-        "pd.DataFrame.itertuples = lambda self, **k: os.kill(os.getpid(), 9) if 'drift' in self else rows(self, **k)"
+        "import os, nextbar.tracking.ledger as ledger; insert = ledger._insert\n"
+        "ledger._insert = lambda *given: os.kill(os.getpid(), 9) if given[1] == 'days' else insert(*given)"
     )
     process = user.start("daily", "--as-of", NEXT[2], prelude=prelude)
     process.communicate()

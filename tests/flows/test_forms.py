@@ -50,7 +50,7 @@ def test_a_variant_is_tried_and_todays_orders_are_found(user):
         submit(phone, api, "orders/prices", capital=50_000, holdings="S0000,-3; S0002,4")
         assert "Read 2 holdings: S0000 -3, S0002 4" in open_artifact(phone, "prices-orders")
         phone.get_by_role("link", name="All studies").click()
-        phone.get_by_text("Last daily run").wait_for()
+        phone.get_by_role("columnheader", name="Last daily run").wait_for()
 
         desk.goto(links["Studies"])
         desk.goto(desk.get_by_role("link", name="prices", exact=True).first.get_attribute("href"))

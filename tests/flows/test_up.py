@@ -90,6 +90,13 @@ def test_from_the_checkout_on_sqlite_and_after_a_kill_mid_run(tmp_path, endpoint
     with started(user, sys.executable, {}) as (up, api, _):
         assert api.get(f"/flow_runs/{stopped}").json()["state_type"] == "CRASHED"
         assert api.get(f"/deployments/{deployment}").json()["global_concurrency_limit"] is None
+        with Workspace.open(user.workspace).lock("prices"):
+            killed = api.post(f"/deployments/{deployment}/create_flow_run", json={}).json()["id"]
+            eventually(lambda: api.get(f"/flow_runs/{killed}").json()["state_type"] == "RUNNING", 300)
+            kill_flow_run(up, killed)
+            (crash,) = eventually(lambda: received, 120)
+        assert crash["event"] == "prefect.flow-run.Crashed" and "nextbar-daily/prices crashed" in crash["text"]
+
         api.post(f"/deployments/{deployment}/create_flow_run", json={"parameters": {"retries": 1, "retry_minutes": 0}})
 
         def tries():
@@ -99,8 +106,7 @@ def test_from_the_checkout_on_sqlite_and_after_a_kill_mid_run(tmp_path, endpoint
 
         ended = [(run["state_type"], run["parameters"]["retries"]) for run in eventually(tries, 400)]
         assert ended == [("COMPLETED", 1), ("COMPLETED", 0)]
-        crash, notice = eventually(lambda: len(received) >= 2 and received)
-        assert crash["event"] == "prefect.flow-run.Crashed" and "nextbar-daily/prices crashed" in crash["text"]
+        _, notice = eventually(lambda: len(received) >= 2 and received)
         assert notice["event"] == "nextbar.data.stale" and "The data is stale" in notice["text"]
         assert stop(up, signal.SIGINT) == 0
 
@@ -109,6 +115,15 @@ def test_from_the_wheel_on_postgresql(tmp_path, postgres, wheel_python):
     with up_and_scheduled(User(tmp_path / "workspace"), wheel_python, postgres) as (up, _):
         assert stop(up, signal.SIGINT) == 0
     assert not list(tmp_path.rglob("*.db"))
+
+
+def kill_flow_run(up, run_id):
+    (process,) = [
+        child
+        for child in psutil.Process(up.pid).children(recursive=True)
+        if child.environ().get("PREFECT__FLOW_RUN_ID") == run_id and not child.children()
+    ]
+    process.kill()
 
 
 def notify(api, url):

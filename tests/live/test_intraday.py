@@ -68,8 +68,9 @@ def test_a_run_after_each_bar_and_a_run_after_a_pause_agree(root):
     assert not first["after_the_fact"].any() and second["after_the_fact"].all()
     assert steady.orders()["orders"] == paused.orders()["orders"] != []
 
-    opens = BARS.pivot(index="date", columns="symbol", values="open").set_axis(CLOSES)
-    rose = (opens.shift(-2) > opens.shift(-1)).loc[closes[:-2]].to_numpy().ravel()
+    # These opens show half of each bar's move, so they fail the gap test and orders fill at the next close.
+    prices = BARS.pivot(index="date", columns="symbol", values="close").set_axis(CLOSES)
+    rose = (prices.shift(-2) > prices.shift(-1)).loc[closes[:-2]].to_numpy().ravel()
     assert first["outcome"].dropna().tolist() == np.where(rose, "up", "down").tolist()
     status, paper = study_status(steady.workspace, steady.study), paper_status(steady.workspace, steady.study)
     assert (status["live"]["dates"], status["champion"]["data_end"]) == (5, "2024-11-01T17:30:00+00:00")
