@@ -91,7 +91,7 @@ class Cluster:
     def wait_for(self, future: distributed.Future) -> None:
         empty_since = None
         while not future.done():
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), self.runner.client.as_current():
                 distributed.wait([future], timeout=_POLL_SECONDS)
             if future.done() or self.runner.client.nthreads():
                 empty_since = None

@@ -70,8 +70,10 @@ def test_a_run_after_each_bar_and_a_run_after_a_pause_agree(root):
 
     # These opens show half of each bar's move, so they fail the gap test and orders fill at the next close.
     prices = BARS.pivot(index="date", columns="symbol", values="close").set_axis(CLOSES)
-    rose = (prices.shift(-2) > prices.shift(-1)).loc[closes[:-2]].to_numpy().ravel()
-    assert first["outcome"].dropna().tolist() == np.where(rose, "up", "down").tolist()
+    moves = (prices.shift(-2) / prices.shift(-1) - 1).loc[closes[:-2]].to_numpy().ravel()
+    assert (
+        first["outcome"].dropna().tolist() == np.select([moves > 1e-6, moves < -1e-6], ["up", "down"], "flat").tolist()
+    )
     status, paper = study_status(steady.workspace, steady.study), paper_status(steady.workspace, steady.study)
     assert (status["live"]["dates"], status["champion"]["data_end"]) == (5, "2024-11-01T17:30:00+00:00")
     assert (paper["bars"], paper["end"]) == (6, "2024-11-04T17:30:00+00:00")
