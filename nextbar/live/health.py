@@ -30,6 +30,7 @@ class Health(BaseModel):
 def studies_by_health(workspace: Workspace) -> list[Health]:
     """The studies that are not archived: first those that need attention, then the healthy, then the rest."""
     stored, found = workspace.records.matching(f"studies/*/{HEALTH}"), []
+    running_ui = workspace.servers().get("mlflow")
     for name in workspace.active_names():
         try:
             health = Health.model_validate_json(stored.get(study_record(name, HEALTH), b""))
@@ -37,6 +38,8 @@ def studies_by_health(workspace: Workspace) -> list[Health]:
             health = Health(name=name)
         if health.checked_at and (silence := datetime.now(UTC) - health.checked_at) > SILENT_AFTER:
             health.problems.insert(0, f"No daily run has ended for {silence.days} days.")
+        if health.page and running_ui:  # `nextbar up` may have another port than when the page was written.
+            health.page = f"{running_ui}/#{health.page.partition('#')[2]}"
         found.append(health)
     return sorted(found, key=lambda health: (not health.problems, not health.checked_at))
 
