@@ -8,11 +8,17 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measure import measure, nextbar, reference_bars, stages
+from benchmarks.simulator import fills_at_every_open
 
 JOB = ["--models", "naive_bayes,logistic,linear_svm,random_forest", "--folds", "5", "--no-tune"]
 
 
-def beside_release(python, bars, ours, workspace):
+def beside_release(python, all_bars, folder):
+    """On the symbols that fill at every open. Up to 0.2.0, the others had labels that nobody could trade."""
+    table, bars, workspace = pd.read_parquet(all_bars), folder / "tradable.parquet", folder / "release"
+    table = table.sort_values(["symbol", "date"], ignore_index=True)
+    table[fills_at_every_open(table)].to_parquet(bars)
+    ours = nextbar("run", "--file", bars, *JOB, "--workspace", folder / "current")
     # -P, so that it is not this checkout's nextbar that it finds in the current folder.
     theirs = measure(python, "-P", "-m", "nextbar", "run", "--file", bars, *JOB, "--workspace", workspace, "--json")
     old, new = (pd.read_parquet(run.output["predictions"]) for run in (theirs, ours))
@@ -37,7 +43,7 @@ def main():
         print(f"| nextbar, repeated | {repeat} | {repeat.output['fits']} | {stages(repeat)}")
         print(ours.output["verdict"]["sentence"], flush=True)
         if options.release_python:
-            beside_release(options.release_python, bars, ours, Path(scratch, "release"))
+            beside_release(options.release_python, bars, Path(scratch))
         aucs = {"nextbar": {model["name"]: model["auc"] for model in ours.output["models"]}}
         if options.peer_python:
             for estimators in ("equal", "plain"):

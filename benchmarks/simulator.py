@@ -46,14 +46,18 @@ def equity_by_vectorbt(bars: pd.DataFrame, weights: pd.DataFrame, cost_bps: floa
         return pd.read_parquet(equity_path)["equity"]
 
 
+def fills_at_every_open(bars: pd.DataFrame) -> pd.Series:
+    """Marks the rows of symbols that have no stale open, and no bar that cannot be traded."""
+    prices = tradable_prices(bars)
+    return (prices["fill_at_open"] & (prices["open_block"] == FREE)).groupby(bars["symbol"]).transform("all")
+
+
 def difference_from_vectorbt(bars: pd.DataFrame, python: Path) -> float:
     # vectorbt has one fill price a date, and drops an order that meets a missing bar where nextbar lets it wait.
     dates = pd.Index(bars["date"].unique()).sort_values()
     row = pd.Series(dates.get_indexer(bars["date"])).groupby(bars["symbol"])
     unbroken = row.transform("max") - row.transform("min") + 1 == row.transform("size")
-    prices = tradable_prices(bars)
-    at_every_open = (prices["fill_at_open"] & (prices["open_block"] == FREE)).groupby(bars["symbol"]).transform("all")
-    comparable = bars[unbroken & at_every_open]
+    comparable = bars[unbroken & fills_at_every_open(bars)]
     weights = random_weights(comparable)
     theirs = equity_by_vectorbt(comparable, weights, COST_BPS, python)
     ours = simulate(comparable, weights, cost_bps=COST_BPS)

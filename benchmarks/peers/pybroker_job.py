@@ -63,7 +63,11 @@ def walk_forward(name, estimator, most_rows, bars, columns):
         return make_pipeline(StandardScaler(), clone(estimator)).fit(rows[columns], 1 * (rows["move"] > 0)), columns
 
     def act(context):
-        wanted, held = context.preds(name)[-1] == 1, context.long_pos() is not None
+        try:
+            wanted = context.preds(name)[-1] == 1
+        except ValueError:  # PyBroker has no model for a symbol that was listed after the training window.
+            return
+        held = context.long_pos() is not None
         if wanted and not held:
             context.buy_shares = context.calc_target_shares(1 / len(symbols))
             context.buy_fill_price = pybroker.PriceType.OPEN
@@ -71,7 +75,12 @@ def walk_forward(name, estimator, most_rows, bars, columns):
             context.sell_all_shares()
             context.sell_fill_price = pybroker.PriceType.OPEN
 
-    costs = pybroker.StrategyConfig(initial_cash=1e7, fee_mode=pybroker.FeeMode.ORDER_PERCENT, fee_amount=0.05)
+    costs = pybroker.StrategyConfig(
+        initial_cash=1e7,
+        fee_mode=pybroker.FeeMode.ORDER_PERCENT,
+        fee_amount=0.05,
+        round_fill_price=False,  # Some coins cost less than a cent.
+    )
     strategy = pybroker.Strategy(bars, bars["date"].min(), bars["date"].max(), costs)
     strategy.add_execution(act, symbols, models=pybroker.model(name, fit, pooled=True))
     strategy.walkforward(windows=5, lookahead=2, train_size=0.75)
