@@ -27,7 +27,9 @@ def signal_at(target, number):
     """Statements that make the process send itself a signal on reaching `module:attribute`."""
     module, attribute = target.split(":")
     sender = f"lambda *a, **k: (os.kill(os.getpid(), {number}), time.sleep(5))"
-    return f"import os, time, {module} as m; m.{attribute} = {sender}"
+    # Tests that a shell runs in the background would inherit an ignored SIGINT.
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    return f"{as_in_a_terminal}; import os, time, {module} as m; m.{attribute} = {sender}"
 
 
 def test_yahoo_down_or_rate_limiting(user, monkeypatch):
