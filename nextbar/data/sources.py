@@ -16,7 +16,7 @@ import pandas as pd
 from nextbar.data import spill
 from nextbar.data.currencies import Currencies
 from nextbar.data.files import as_bars, load_files, read_members, read_side_table
-from nextbar.data.files.prices import Mapper
+from nextbar.data.files.batches import Mapper
 from nextbar.data.fills import mark_indices
 from nextbar.data.intraday import Clock, with_sessions
 from nextbar.data.loaded import ALL_EXTRA, CURRENCY, Extra, Loaded

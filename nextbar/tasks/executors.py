@@ -10,7 +10,7 @@ from joblib import cpu_count
 from prefect.futures import PrefectFuture
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from nextbar.data.files.prices import Mapper
+from nextbar.data.files.batches import Mapper
 from nextbar.errors import InputError
 from nextbar.features.matrix import Spread, in_threads
 from nextbar.models.fitting import Fit

@@ -6,8 +6,8 @@ import os
 import pytest
 from pandas.testing import assert_frame_equal
 
-from nextbar.data.files import load_files, prices
-from nextbar.data.files.bars import merge
+from nextbar.data.files import batches, load_files, prices
+from nextbar.data.files.merging import merge
 from nextbar.data.files.settings import Settings
 from nextbar.data.sources import read_market
 from nextbar.study.settings import Study
@@ -35,7 +35,7 @@ def test_notes_that_many_files_share_are_given_once(folder):
 @pytest.mark.slow
 def test_processes_read_what_one_does(folder, tmp_path, monkeypatch, caplog):
     alone = load_files([folder])
-    monkeypatch.setattr(prices, "MANY_FILES", 2)
+    monkeypatch.setattr(batches, "MANY_FILES", 2)
     with caplog.at_level(logging.DEBUG, "nextbar"):
         together = load_files([folder], cache=tmp_path / "cache")
     assert_frame_equal(together.bars, alone.bars)
@@ -45,11 +45,11 @@ def test_processes_read_what_one_does(folder, tmp_path, monkeypatch, caplog):
 
 
 def test_a_file_is_read_again_only_if_something_changed(folder, tmp_path, monkeypatch):
-    file, cache, reads, read_file = folder / "S00.csv", tmp_path / "cache", [], prices.read_file
-    monkeypatch.setattr(prices, "read_file", lambda *given: reads.append(1) or read_file(*given))
+    file, cache, reads, read_file = folder / "S00.csv", tmp_path / "cache", [], batches.read_file
+    monkeypatch.setattr(batches, "read_file", lambda *given: reads.append(1) or read_file(*given))
 
     def close_and_reads(code="a", **stated):
-        reading = prices._read_cached(file, file.name, Settings(**stated), cache, code)
+        reading = batches._read_cached(file, file.name, Settings(**stated), cache, code)
         return reading.parts[0].values["close"][0], len(reads)
 
     assert close_and_reads() == close_and_reads() == (1, 1)
@@ -81,13 +81,13 @@ def test_a_file_is_read_again_only_if_something_changed(folder, tmp_path, monkey
     ],
 )
 def test_a_file_that_has_grown_reads_as_it_would_afresh(tmp_path, monkeypatch, added, is_read_again, newline):
-    file, reads, read_file = tmp_path / "X.csv", [], prices.read_file
+    file, reads, read_file = tmp_path / "X.csv", [], batches.read_file
     text = "Date,Close,Volume\n2024-03-12,10.25,100\n2024-03-13,11,200\n"
     file.write_text(text, newline=newline)
-    prices._read_cached(file, "X.csv", Settings(), tmp_path / "cache", "code")
+    batches._read_cached(file, "X.csv", Settings(), tmp_path / "cache", "code")
     file.write_text(text + added, newline=newline)
-    monkeypatch.setattr(prices, "read_file", lambda *given: reads.append(1) or read_file(*given))
-    grown = prices._read_cached(file, "X.csv", Settings(), tmp_path / "cache", "code")
+    monkeypatch.setattr(batches, "read_file", lambda *given: reads.append(1) or read_file(*given))
+    grown = batches._read_cached(file, "X.csv", Settings(), tmp_path / "cache", "code")
     afresh = read_file(file, "X.csv", Settings())
     assert (bool(reads), grown.notes, grown.excluded) == (is_read_again, afresh.notes, afresh.excluded)
     if afresh.parts:

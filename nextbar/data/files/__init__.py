@@ -4,10 +4,10 @@
 2. `layouts` and `wide_tables` find the header and decide which column holds which field, by the headers in `names`.
 3. `picking` keeps the rows that the user asked for, and `dates`, `numbers` and `extra_columns` parse their cells.
    `stamps` adds the time of day, and tells intraday bars from daily ones.
-4. `bars` keeps the rows that have a date and a close, and merges all tables into one sorted frame.
+4. `bars` keeps the rows that have a date and a close, and `merging` joins all tables into one sorted frame.
 
-`prices` runs these steps for bars. `side_tables` and `members` read their inputs through `keyed_tables`, and
-`holdings` reads a broker's positions.
+`prices` runs these steps for bars, and `batches` spreads and caches them for many files. `side_tables` and `members`
+read their inputs through `keyed_tables`, and `holdings` reads a broker's positions.
 Every dropped row and every assumption goes into a note for the user. Ambiguous input raises an InputError that
 names the option in `settings` that would resolve it.
 """
