@@ -84,10 +84,8 @@ def _shortfalls(status: Mapping[str, Any], paper: Mapping[str, Any]) -> list[str
 
 def _trades(workspace: Workspace, study: Study, at_hand: AtHand) -> dict[str, Any]:
     """The strategy's weights before and after its next orders. Shares need the user's capital and holdings."""
-    if not choose_label(study).directional:
-        return {"rows": None, "notes": [], "problems": []}
     try:
-        if (live := open_live(workspace, study, at_hand)) is None:
+        if not choose_label(study).directional or (live := open_live(workspace, study, at_hand)) is None:
             return {"rows": None, "notes": [], "problems": []}
         account = live.account()
         grid, version = account.market.grid, int(live.forecasts["model_version"].iloc[-1])
