@@ -25,6 +25,7 @@ from nextbar.features.labels import Label
 from nextbar.models.blend import Blend, estimators_in
 from nextbar.models.boosters import require_known_parameters, usual_name
 from nextbar.models.conditional import ConditionalRidge
+from nextbar.models.forest import BINS, BinnedForest
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
 from nextbar.models.targets import FIT_ON, kind_of, targets_for
@@ -120,7 +121,8 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
 def _forest(params: Params, shape: Shape) -> Any:
     bounded = shape.rows > ROWS_PER_TREE and params.get("bootstrap", True)
     fixed = {"max_samples": ROWS_PER_TREE if bounded else None, "random_state": shape.seed}
-    return RandomForestClassifier(**fixed | params)
+    is_binned = bounded and "max_samples" not in params and BinnedForest.takes(params)
+    return (BinnedForest if is_binned else RandomForestClassifier)(**fixed | params)
 
 
 def _knn(params: Params, shape: Shape) -> Any:
@@ -222,6 +224,8 @@ def approximation(estimator: Any) -> str | None:
     """How a built estimator departs from the exact one, for the run's record."""
     if isinstance(getattr(estimator, "steps", [(None, None)])[0][1], Nystroem):
         return f"kernel approximated by a Nyström map of {estimator[0].n_components} components"
+    if isinstance(estimator, BinnedForest):
+        return f"each tree draws {estimator.max_samples:,} rows, and splits on {BINS} bins of each feature"
     if isinstance(estimator, RandomForestClassifier) and estimator.max_samples:
         return f"each tree draws {estimator.max_samples:,} {'rows' if estimator.max_samples > 1 else 'of the rows'}"
     if isinstance(estimator, SGDClassifier):

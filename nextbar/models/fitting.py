@@ -103,7 +103,7 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
     captured.unconverged.clear()  # Combinations that lost need not have converged.
     estimator = model.estimator(best, shape)
     wanted = training_targets(estimator, model.defaults | best, prepared)[rows]
-    bags = train(model, estimator, features, wanted, weights, seed, prepared.dates[rows])
+    train(model, estimator, features, wanted, weights, prepared.dates[rows])
     common_scores = raw_scores(estimator, prepared.train[sample(len(prepared.labels), SCALED_ROWS, seed)])
     # Rows drawn by weight are not typical ones.
     training_scores = common_scores
@@ -134,7 +134,7 @@ def _fit(data: FoldData | OneFold, model: Model, fold: Fold, explain: bool, capt
         shortcuts=shortcuts,
         importance=permutation_importance(estimator, prepared, seed) if shuffles else None,
         group_importance=group_importance(estimator, prepared, seed) if shuffles else None,
-        facts=fit_facts(estimator, features, labels, seed, bags) if explain and is_last else {},
+        facts=fit_facts(estimator, features, labels, seed) if explain and is_last else {},
         pipeline=Pipeline([*prepared.steps, ("classify", estimator)]) if is_last or fold.role == "refit" else None,
         seconds=time.perf_counter() - started,
         unconverged=tuple(dict.fromkeys(captured.unconverged)),

@@ -16,8 +16,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.svm import SVC, SVR, LinearSVC
 
 from nextbar.models.fold_data import FoldArrays, sample
+from nextbar.models.forest import OUT_OF_BAG_ROWS, BinnedForest, out_of_bag_error
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
-from nextbar.models.training import out_of_bag_error
 
 # The shuffled rows that a fold scores in all, for single features and for groups. More features take no longer.
 ROW_BUDGET, GROUP_ROW_BUDGET = 120_000, 60_000
@@ -152,12 +152,14 @@ def _auc_by_block(scores: np.ndarray, labels: np.ndarray, blocks: np.ndarray, co
     return np.asarray(auc + count * np.bincount(blocks, influence, count))
 
 
-def fit_facts(
-    estimator: Any, features: np.ndarray, labels: np.ndarray, seed: int, bags: Sequence[np.ndarray] = ()
-) -> dict[str, float]:
-    """Figures that only some kinds of model have, from the rows that it was fitted on. `bags` are those of `train`."""
+def fit_facts(estimator: Any, features: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, float]:
+    """Figures that only some kinds of model have, from the rows that it was fitted on."""
+    if isinstance(estimator, BinnedForest):
+        return {"out_of_bag_error": estimator.out_of_bag_error_}
     if isinstance(estimator, RandomForestClassifier) and estimator.bootstrap:
-        return {"out_of_bag_error": out_of_bag_error(estimator, features, labels, seed, bags)}
+        rows = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
+        votes = (tree.predict_proba(features[rows])[:, 1] for tree in estimator.estimators_)
+        return {"out_of_bag_error": out_of_bag_error(votes, estimator.estimators_samples_, rows, labels)}
     if isinstance(estimator, SVC):
         return {"support_vector_share": len(estimator.support_) / len(labels)}
     last_step = estimator[-1] if hasattr(estimator, "steps") else estimator

@@ -1,24 +1,19 @@
 """Trains an estimator on one fold: chooses its rows, passes on their weights, and tunes it on a purged split."""
 
-from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestClassifier
 
 from nextbar.models.calibration import ScoreScaler
-from nextbar.models.catalogue import ROWS_PER_TREE
 from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.folds import HELD_OUT_SHARE
 from nextbar.models.model import Model, Params, Shape
 from nextbar.models.scores import auc, raw_scores
 from nextbar.models.targets import FIT_ON, fit_parameter, group_sizes, kind_of, targets
 
-TUNING_ROWS, OUT_OF_BAG_ROWS = 50_000, 10_000
-POOL_ROWS, TREES_PER_POOL = 4 * ROWS_PER_TREE, 5
+TUNING_ROWS = 50_000
 
 
 def choose_rows(
@@ -64,63 +59,14 @@ def train(
     features: np.ndarray,
     wanted: np.ndarray,
     weights: np.ndarray | None,
-    seed: int,
     dates: np.ndarray,
-) -> list[np.ndarray]:
-    """Fit the estimator to `wanted`, with the weights if it takes them. Returns the bags of `grow`, or none."""
-    if type(estimator) is RandomForestClassifier:
-        return grow(estimator, features, wanted, seed, weights)
+) -> None:
+    """Fit the estimator to `wanted`, with the weights if it takes them."""
     # An estimator may write to its inputs. Built-in ones never write to the features, which are costly to copy.
     others = {name: weights.copy()} if weights is not None and (name := _weight_parameter(estimator)) else {}
     if kind_of(estimator) == "ranker":
         others[str(fit_parameter(estimator, "group"))] = group_sizes(dates)
     estimator.fit(features.copy() if model.is_users else features, wanted.copy(), **others)
-    return []
-
-
-def _pools(forest: RandomForestClassifier, rows: int, seed: int) -> list[np.ndarray]:
-    """The sample of rows for each group of TREES_PER_POOL trees. Empty if every tree draws from all rows."""
-    if forest.max_samples != ROWS_PER_TREE or forest.oob_score or rows <= POOL_ROWS:
-        return []
-    rng = np.random.default_rng(seed)
-    return [np.sort(rng.choice(rows, POOL_ROWS, replace=False)) for _ in range(0, forest.n_estimators, TREES_PER_POOL)]
-
-
-def grow(
-    forest: RandomForestClassifier,
-    features: np.ndarray,
-    labels: np.ndarray,
-    seed: int,
-    weights: np.ndarray | None = None,
-) -> list[np.ndarray]:
-    """Fit a forest on small pools of rows. scikit-learn scans all rows for each tree, so this halves the time.
-
-    Returns each tree's bag: the positions of the rows that it drew. Empty if the forest was fitted in one piece.
-    """
-    trees, pools, bags = forest.n_estimators, _pools(forest, len(labels), seed), list[np.ndarray]()
-    if not pools:
-        forest.fit(features, labels, weights)
-    for number, pool in enumerate(pools, 1):
-        forest.set_params(warm_start=number > 1, n_estimators=min(number * TREES_PER_POOL, trees))
-        forest.fit(features[pool], labels[pool], None if weights is None else weights[pool])
-        # A forest redraws its bags from the weights of its latest fit, so they are right only for the newest trees.
-        newest = copy(forest)
-        newest.estimators_ = forest.estimators_[len(bags) :]
-        bags += [pool[bag] for bag in newest.estimators_samples_]
-    return bags
-
-
-def out_of_bag_error(
-    forest: RandomForestClassifier, features: np.ndarray, labels: np.ndarray, seed: int, bags: Sequence[np.ndarray]
-) -> float:
-    """As scikit-learn's `oob_score`, on a sample: with bounded trees nearly every row is out of every bag."""
-    rows = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
-    sampled, votes, voters = features[rows], np.zeros(len(rows)), np.zeros(len(rows))
-    for tree, bag in zip(forest.estimators_, bags or forest.estimators_samples_, strict=True):
-        unseen = ~np.isin(rows, bag, kind="table")
-        votes += unseen * tree.predict_proba(sampled)[:, 1]
-        voters += unseen
-    return float(((votes > voters / 2) != labels[rows])[voters > 0].mean())
 
 
 @dataclass(frozen=True)
@@ -158,7 +104,7 @@ def search(model: Model, fold: FoldArrays, shape: Shape) -> list[Combination]:
     for params in model.grid:
         estimator = model.estimator(model.while_tuning | params, shape)
         wanted = training_targets(estimator, model.defaults | params, fold)[fit]
-        train(model, estimator, past, wanted, weights, shape.seed, fold.dates[fit])
+        train(model, estimator, past, wanted, weights, fold.dates[fit])
         scores = raw_scores(estimator, held_out)
         correlation = rank_correlation(fold.dates[validate], scores, fold.returns[validate]) if selects else None
         searched.append(Combination(params, auc(fold.labels[validate], scores), correlation))

@@ -9,7 +9,6 @@ from sklearn.ensemble import RandomForestClassifier
 from nextbar.models.calibration import calibrate
 from nextbar.models.importance import fit_facts
 from nextbar.models.scores import metrics
-from nextbar.models.training import grow
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 9)), max_size=60))
@@ -58,15 +57,3 @@ def test_out_of_bag_error_agrees_with_scikit_learn():
     labels = (features[:, 0] + rng.normal(size=500) > 0).astype(int)
     forest = RandomForestClassifier(40, max_depth=3, oob_score=True, random_state=0).fit(features, labels)
     assert fit_facts(forest, features, labels, 0)["out_of_bag_error"] == pytest.approx(1 - forest.oob_score_)
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_a_pooled_forest_is_out_of_bag_on_the_right_rows(weighted):
-    rng = np.random.default_rng(0)
-    features, labels = rng.normal(size=(50_000, 1)).astype(np.float32), rng.integers(2, size=50_000)
-    forest = RandomForestClassifier(12, max_samples=10_000, random_state=0)
-    bags = grow(forest, features, labels, 0, rng.exponential(size=50_000) if weighted else None)
-    # Its trees memorise noise, so a row that was wrongly taken for unseen would lower the error.
-    assert len(forest.estimators_) == 12 and 1 - forest.score(features, labels) < 0.4
-    assert [len(set(bag)) for bag in bags] == [tree.tree_.n_node_samples[0] for tree in forest.estimators_]
-    assert fit_facts(forest, features, labels, 0, bags)["out_of_bag_error"] == pytest.approx(0.5, abs=0.02)

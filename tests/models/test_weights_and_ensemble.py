@@ -69,7 +69,7 @@ def test_a_model_follows_the_heavy_rows(model, rows):
     labels = ((features[:, 0] > 0) == heavy).astype(int)
     chosen, weights = choose_rows(model, rows, np.where(heavy, 2.9, 0.05), rows, 0)
     classifier = model.estimator({}, Shape(rows, 2, 0))
-    train(model, classifier, features[chosen], labels[chosen], weights, 0, np.zeros(rows))
+    train(model, classifier, features[chosen], labels[chosen], weights, np.zeros(rows))
     follows = spearmanr(raw_scores(classifier, features), features[:, 0])[0] > 0
     assert follows == takes_weights(model) == (model.name != "knn")
 
