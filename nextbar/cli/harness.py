@@ -22,12 +22,15 @@ from nextbar.cli.terminal import Result, TimeLeft, printable, progress_bar
 from nextbar.errors import NextbarError
 from nextbar.output.credentials import masked
 from nextbar.output.failures import explained
+from nextbar.output.libraries import quieten
 from nextbar.output.progress import logger
+from nextbar.services import warm
 
 if TYPE_CHECKING:
     from nextbar.study.workspace import Workspace
 
 INTERRUPTED = 130
+MAY_FORK = object()  # as click's `obj`: this process exists only to run its command line
 _QUIET_SECONDS = 5
 
 workspace_option = click.option(
@@ -69,8 +72,7 @@ def reporting(as_json: bool = False) -> Iterator[None]:
     atexit.register(gc.freeze)
     # Bypass any company proxy for the local servers, which it cannot reach.
     os.environ["no_proxy"] = f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY') or 'localhost'},127.0.0.1"
-    if not debugging:
-        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
+    quieten()
     try:
         with redirect_stdout(sys.stderr), warnings.catch_warnings(action=None if debugging else "ignore"), explained():
             yield
@@ -108,13 +110,17 @@ def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
     return f"Unexpected {type(error).__name__}: {error}. Set NEXTBAR_DEBUG=1 and run again to see where.", 1
 
 
-def command(show: Callable[[Result], None], **click_settings: Any) -> Callable[[Callable[..., Result]], click.Command]:
+def command(
+    show: Callable[[Result], None], *, runs_flow: bool = False, **click_settings: Any
+) -> Callable[[Callable[..., Result]], click.Command]:
     """Make a command of a function that returns a JSON object. `show` prints that object, unless --json is given."""
 
     def decorate(function: Callable[..., Result]) -> click.Command:
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
             with reporting(as_json):
+                if click.get_current_context().obj is MAY_FORK and (fork := warm.fork_command(runs_flow=runs_flow)):
+                    warm.follow(fork)
                 result = function(**options)
             if as_json:
                 click.echo(json.dumps(result, allow_nan=False))
@@ -135,8 +141,8 @@ def command(show: Callable[[Result], None], **click_settings: Any) -> Callable[[
 def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterator[Callable[..., Result]]:
     """Yield `run_flow(flow, **parameters)`, which runs a Prefect flow in this process.
 
-    Import the flow inside the block: Prefect reads its server's address on import, and the libraries then load
-    while that server starts. With `checks_data`, Great Expectations loads during the wait too.
+    Import the flow inside the block, so that the libraries load while Prefect's server starts. With `checks_data`,
+    Great Expectations loads during the wait too.
     """
     from nextbar.services.processes import prefect_api
 
@@ -159,8 +165,6 @@ def flow_runner(workspace: "Workspace", *, checks_data: bool = False) -> Iterato
             for worker in (EventsWorker, APILogWorker):
                 worker.drain_all(timeout=10)
 
-    if not os.environ.get("NEXTBAR_DEBUG"):
-        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     logger.info("Starting")
     with prefect_api(workspace) as wait_for_server:
         # Treat SIGTERM as Ctrl-C, so that runs are closed and servers stopped.

@@ -25,7 +25,7 @@ def show_daily(result: Result) -> None:
     print_line(f"The study's page: {result['page']}")
 
 
-@command(show_daily)
+@command(show_daily, runs_flow=True)
 @name_option
 @click.option("--as-of", metavar="DATE", help="Replay a past day, or an instant in UTC, using no later data.")
 @click.option("--new-ledger", is_flag=True, help="Start a new ledger, if the study's was lost.")
@@ -211,7 +211,7 @@ def show_champion(result: Result) -> None:
     print_line(f"The champion of {result['name']} is {result['champion']['model_uri']} ({result['champion']['kind']}).")
 
 
-@command(show_champion)
+@command(show_champion, runs_flow=True)
 @click.argument("version", type=int)
 @name_option
 def promote(workspace: str | None, name: str | None, version: int) -> Result:
@@ -219,7 +219,7 @@ def promote(workspace: str | None, name: str | None, version: int) -> Result:
     return _make_champion(workspace, name, version)
 
 
-@command(show_champion)
+@command(show_champion, runs_flow=True)
 @name_option
 def rollback(workspace: str | None, name: str | None) -> Result:
     """Make the previous champion the champion again."""

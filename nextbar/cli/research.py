@@ -76,7 +76,7 @@ def show_backtest(result: Result) -> None:
     print_line("          (equity.csv, positions.csv and trades.csv are beside it)", "dim")
 
 
-@command(show_backtest, cls=_WithTradingOptions)
+@command(show_backtest, runs_flow=True, cls=_WithTradingOptions)
 @name_option
 @click.option("--run", metavar="ID", help="The training run to trade.  [default: the latest]")
 @click.option(

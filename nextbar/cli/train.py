@@ -63,7 +63,7 @@ def show_run(result: Result) -> None:
     print_line(f"Next:     nextbar backtest --name {slug(result['name'])} --run {result['run_id'][:8]}")
 
 
-@command(show_run)
+@command(show_run, runs_flow=True)
 @source_options
 @study_options
 @model_options
@@ -97,7 +97,7 @@ def show_experiment(result: Result) -> None:
     print_line(result["adopt"])
 
 
-@command(show_experiment)
+@command(show_experiment, runs_flow=True)
 @source_options
 @study_options
 @model_options

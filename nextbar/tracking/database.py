@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing, nullcontext
+from functools import cache
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -96,6 +97,7 @@ def _upgrade(url: str) -> None:
     commands.main(["upgrade", url], standalone_mode=False)
 
 
+@cache
 def _revisions() -> list[str]:
     """The installed MLflow's schema revisions, newest first. It has no public list of them."""
     from alembic.script import ScriptDirectory

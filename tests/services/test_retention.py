@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from prefect import flow, task
 
-from nextbar.services.processes import bound_history
+from nextbar.services.prefect_database import bound_history
 from tests.flows.user import eventually
 
 
