@@ -5,7 +5,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -244,10 +244,10 @@ def can_fill(block: np.ndarray, bought: np.ndarray) -> np.ndarray:
     return (block == FREE) | (block == np.where(bought > 0, LIMIT_DOWN, LIMIT_UP))
 
 
-def fills_on(prices: pd.DataFrame, row: np.ndarray, wants_open: np.ndarray) -> Fills:
+def fills_on(prices: pd.DataFrame, row: Any, wants_open: np.ndarray) -> Fills:
     """The price on the bars at positions `row`, and who can trade at it: the open if wanted and there, else the close.
 
-    `prices` are those of `tradable_prices`.
+    `prices` are those of `tradable_prices`. `row` is an array, or a slice.
     """
     names = (LAST_CLOSE if LAST_CLOSE in prices else "open", "close", "open_block", "close_block")
     opens, closes, open_block, close_block = (prices[name].to_numpy()[row] for name in names)
@@ -263,12 +263,13 @@ def fills_from(prices: pd.DataFrame, due: np.ndarray, wants_open: np.ndarray, de
     series = prices["series"].to_numpy()
     last, row = len(series) - 1, due.copy()
     fills = fills_on(prices, np.minimum(row, last), wants_open)
-    if (waits := fills.block != FREE).any():
+    if len(waits := np.flatnonzero(fills.block != FREE)):
         for at_open in np.unique(wants_open[waits]):
-            free = np.flatnonzero(fills_on(prices, np.arange(len(series)), at_open).block == FREE)
-            these = waits & (wants_open == at_open)
+            free = np.flatnonzero(fills_on(prices, slice(None), at_open).block == FREE)
+            these = waits[wants_open[waits] == at_open]
             row[these] = np.append(free, last + 1)[free.searchsorted(row[these])]
-        fills = fills_on(prices, np.minimum(row, last), wants_open)
+        for name, values in vars(fills_on(prices, np.minimum(row[waits], last), wants_open[waits])).items():
+            getattr(fills, name)[waits] = values
     fills.price[(row > last) | (series[fills.row] != series[decided])] = np.nan
     return fills
 

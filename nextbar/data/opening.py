@@ -15,6 +15,7 @@ from nextbar.data import spill
 from nextbar.data.checks import check_tables, refusal_for, screen_bars
 from nextbar.data.currencies import with_rates
 from nextbar.data.fill_notes import mark_new_listings
+from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
 from nextbar.data.prices import AFTER_MISSING, series_starts
 from nextbar.data.remarks import FailedGate, Remarks
@@ -132,6 +133,12 @@ def _complete_through(
     ]
 
 
+def without_old_bars(data: MarketData, since: pd.Timestamp, lookback: int = 0) -> MarketData:
+    """In a large daily market, drop the bars too old to change a fill, label or feature from `since` on."""
+    is_large = len(data.bars) >= spill.MANY_ROWS and data.timeline.is_daily
+    return needed_for(data, since, max(LOOKBACK, lookback)) if is_large else data
+
+
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
     """Only the recent bars: enough for every symbol to have `lookback` bars, and a margin, before `since`."""
     timeline, bars = data.timeline, data.bars
@@ -147,4 +154,7 @@ def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketDa
     # Keep at least that many dates of the whole market too, since a new symbol's features draw on the others' past.
     calendar = np.sort(pd.unique(dates))
     first = firsts.min(initial=calendar[max(calendar.searchsorted(since.to_datetime64()) - wanted, 0)])
-    return data if first == calendar[0] else replace(data, bars=bars[dates >= first].reset_index(drop=True))
+    # Copying the bars to save under a tenth of them would cost more than it saves.
+    if (kept := dates >= first).mean() > 0.9:
+        return data
+    return replace(data, bars=bars[kept].reset_index(drop=True))

@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -98,6 +98,23 @@ def columns_of(matrix: np.ndarray) -> Iterator[np.ndarray]:
     for column in matrix.T:
         yield column
         release(matrix)
+
+
+class OneAtATime(Mapping[str, np.ndarray]):
+    """Arrays by name. Each look-up first gives back the memory of earlier ones, then calls `make` for the array."""
+
+    def __init__(self, names: Collection[str], make: Callable[[str], np.ndarray]) -> None:
+        self._names, self._make = names, make
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        release()
+        return self._make(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _mapped(descriptor: int) -> mmap.mmap:

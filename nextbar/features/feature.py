@@ -8,12 +8,12 @@ from itertools import pairwise
 from threading import RLock
 from typing import Any
 
-import bottleneck
 import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.market import MarketData
+from nextbar.features.ranking import ranks_by_line
 from nextbar.features.windows import LogBars
 from nextbar.study.user_code import UserCode
 
@@ -50,10 +50,20 @@ class FeatureInputs:
     """Market data, with the pieces that features share. Every array is row for row with the bars.
 
     From `lag_from` on, symbols close at different hours, so what is compared across symbols lags one bar.
+    With `since`, only the values from that date on are wanted, and earlier ranks may be missing.
     """
 
-    def __init__(self, data: MarketData, lag_from: pd.Timestamp | None, catalogue: Mapping[str, Feature]) -> None:
+    def __init__(
+        self,
+        data: MarketData,
+        lag_from: pd.Timestamp | None,
+        catalogue: Mapping[str, Feature],
+        since: pd.Timestamp | None = None,
+    ) -> None:
         self.data, self.lag_from, self._catalogue = data, lag_from, catalogue
+        # A lagged rank is that of the symbol's previous bar, however long ago that was.
+        self._ranked_since = since if lag_from is None else None
+        self._since = since
         self._computed: dict[object, np.ndarray] = {}
         self._cache_lock, self._series_lock = RLock(), RLock()  # Features are computed in threads.
         self.files_read: dict[str, set[str]] = {}  # by the user's function that opened them
@@ -117,14 +127,19 @@ class FeatureInputs:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The positions of the counted bars, in order of date and then symbol."""
-        rows = np.flatnonzero(self.counted)
-        return spill.spilled(rows[np.argsort(self.day[rows], kind="stable")])
+        """The positions of the counted bars that are wanted, in order of date and then symbol."""
+        return self._counted_since(self._since)
 
     @cached_property
-    def _rows_by_date(self) -> np.ndarray:
-        """How many of `rows` each date has."""
-        return np.bincount(self.day[self.rows])
+    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the bars to rank, in order of date, and how many each of their dates has."""
+        rows = self.rows if self._ranked_since == self._since else self._counted_since(self._ranked_since)
+        sizes = np.bincount(self.day[rows])
+        return rows, sizes[sizes > 0]
+
+    def _counted_since(self, since: pd.Timestamp | None) -> np.ndarray:
+        rows = np.flatnonzero(self.counted if since is None else self.counted & (self.data.prices["date"] >= since))
+        return spill.spilled(rows[np.argsort(self.day[rows], kind="stable")])
 
     def _peer_groups(self, within: str | None) -> np.ndarray:
         """A number for each date, or each date and category. Symbols with no category are a group of their own."""
@@ -144,9 +159,9 @@ class FeatureInputs:
         if within is not None:
             peers = pd.Series(values).where(self.counted).groupby(self._peer_groups(within))
             return self.when_known(((peers.rank() - 0.5) / peers.transform("count")).to_numpy())
-        ranks, sizes, done = np.full(len(values), np.nan), self._rows_by_date, 0
-        for block in np.array_split(sizes, len(self.rows) // _RANKED_AT_ONCE + 1):
-            rows, done = self.rows[done : done + block.sum()], done + block.sum()
+        ranks, (ranked, sizes), done = np.full(len(values), np.nan), self._ranked, 0
+        for block in np.array_split(sizes, len(ranked) // _RANKED_AT_ONCE + 1):
+            rows, done = ranked[done : done + block.sum()], done + block.sum()
             ranks[rows] = _ranks_within(values[rows], block)
         return self.when_known(ranks)
 
@@ -161,9 +176,7 @@ class FeatureInputs:
 
 def _ranks_within(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """(rank - 0.5) / count within each consecutive group of values. `sizes` are the groups' lengths."""
-    missing, used = np.isnan(values), np.arange(sizes.max(initial=1)) < sizes[:, None]
-    # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
-    grid = np.full(used.shape, np.inf)
-    grid[used] = np.where(missing, np.inf, np.minimum(values, np.finfo(float).max, dtype=float))
-    ranks = (bottleneck.rankdata(grid, axis=1) - 0.5) / (grid < np.inf).sum(axis=1, keepdims=True)
-    return np.where(missing, np.nan, ranks[used])
+    used = np.arange(sizes.max(initial=1)) < sizes[:, None]
+    grid = np.full(used.shape, np.nan)
+    grid[used] = values
+    return ((ranks_by_line(grid) - 0.5) / np.count_nonzero(~np.isnan(grid), axis=1, keepdims=True))[used]

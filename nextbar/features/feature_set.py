@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
+from nextbar.data.opening import needed_for
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.catalogue import BUNDLES, GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
 from nextbar.features.columns import EVERY_COLUMN, category_feature, column_feature
@@ -28,6 +30,7 @@ NamedFeatures = Mapping[str, str | Callable[..., Any]]
 LONGEST_HOLIDAY, SHARE_SHUT = 5, 1 / 3
 # A symbol keeps another calendar once it has had 6 such holidays, which cover over 1% of its dates.
 FEWEST_HOLIDAYS, HOLIDAY_SHARE = 6, 0.01
+_LONG_HISTORY_DAYS = 1500
 
 
 @dataclass(frozen=True)
@@ -127,11 +130,36 @@ class FeatureSet:
             return replace(self, lag_context=False)
         return replace(self, lag_context=True if first == data.bars["date"].min() else first.date())
 
-    def compute(self, data: MarketData, spread: Spread = in_threads) -> FeatureMatrix:
-        """The features of every bar that is past its symbol's warm-up and in the universe."""
+    def compute(
+        self, data: MarketData, spread: Spread = in_threads, since: pd.Timestamp | None = None
+    ) -> FeatureMatrix:
+        """The features of every bar that is past its symbol's warm-up and in the universe, from `since` on."""
         lag = self.settled_on(data).lag_context
         lag_from = pd.Timestamp(lag) if isinstance(lag, date) else pd.Timestamp.min if lag else None
-        return compute_matrix(self.features, data.as_quoted(), lag_from, spread)
+        return compute_matrix(self.features, data.as_quoted(), lag_from, spread, since)
+
+    def compute_recent(self, data: MarketData, since: pd.Timestamp) -> tuple[MarketData, FeatureMatrix]:
+        """`compute` from no more history than each feature needs. Returns the data that the matrix's `rows` are in."""
+        settled = self.settled_on(data)
+        if self.has_functions:  # How far back a user's function looks cannot be known.
+            return data, settled.compute(data, since=since)
+
+        def computed(features: Sequence[Feature]) -> tuple[MarketData, FeatureMatrix]:
+            recent = needed_for(data, since, max(data.timeline.warm_up, *(one.lookback for one in features)) + 1)
+            return recent, replace(settled, features=tuple(features)).compute(recent, since=since)
+
+        # A few seasonal features look back ten years, and the rest three at most. A universe's members may depend on
+        # where the bars begin, and so must be found once.
+        longest = max(one.lookback for one in self.features)
+        is_long = np.array([one.lookback > longest / 2 for one in self.features])
+        if data.universe or is_long.all() or longest < data.timeline.bars(_LONG_HISTORY_DAYS):
+            return computed(self.features)
+        values = computed([*compress(self.features, is_long)])[1].values
+        recent, matrix = computed([*compress(self.features, ~is_long)])
+        joined = np.empty((len(values), len(is_long)), np.float32, order="F")
+        joined[:, is_long], joined[:, ~is_long] = values, matrix.values
+        names = tuple(one.name for one in self.features)
+        return recent, replace(matrix, values=joined, names=names, sources=self.features)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,20 @@
 """The values of features, and how they are computed: a column at a time, in threads or on a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 
 from nextbar.data import spill
 from nextbar.data.market import MarketData
 from nextbar.features.catalogue import catalogue
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.output import progress
+from nextbar.output.threads import map_in_threads
 
 _ROWS_AT_ONCE = 8192  # Small enough to be turned from columns into rows inside the processor's cache.
-# Each thread holds several columns of its own, and only long steps such as ranking release the interpreter.
-_MOST_THREADS, _ROWS_WORTH_THREADS = 2, 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,20 +53,23 @@ class Columns:
     data: MarketData
     lag_from: pd.Timestamp | None
     features: Sequence[Feature]
+    since: pd.Timestamp | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Columns, (self.data, self.lag_from, self.features)
+        return Columns, (self.data, self.lag_from, self.features, self.since)
 
     @cached_property
     def inputs(self) -> FeatureInputs:
-        return FeatureInputs(self.data, self.lag_from, catalogue(self.data.timeline))
+        return FeatureInputs(self.data, self.lag_from, catalogue(self.data.timeline), self.since)
 
     def compute(self, number: int) -> Computed:
         inputs = self.inputs
         with np.errstate(all="ignore"):  # NumPy's error state is per thread, so it is set here.
             computed = self.features[number].compute(inputs)
             by_suffix = computed if isinstance(computed, Mapping) else {"": computed}
-            columns = {suffix: np.asarray(one, dtype=np.float32)[inputs.rows] for suffix, one in by_suffix.items()}
+            columns = {
+                suffix: np.asarray(one, float)[inputs.rows].astype(np.float32) for suffix, one in by_suffix.items()
+            }
         return Computed(columns, inputs.files_read)
 
 
@@ -79,20 +79,22 @@ Spread = Callable[[Columns], Iterable[Computed]]
 
 def in_threads(columns: Columns) -> Iterator[Computed]:
     """Users' functions run in the caller's thread, since they may not be thread-safe."""
-    threads = min(cpu_count(), _MOST_THREADS) if len(columns.inputs.rows) > _ROWS_WORTH_THREADS else 1
-    alone = len(columns.features) if threads == 1 else sum(bool(feature.function) for feature in columns.features)
+    alone = sum(bool(feature.function) for feature in columns.features)
     yield from map(columns.compute, range(alone))
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(columns.compute, range(alone, len(columns.features)))
+    yield from map_in_threads(columns.compute, range(alone, len(columns.features)), rows=len(columns.inputs.day))
 
 
 def compute_matrix(
-    features: Sequence[Feature], data: MarketData, lag_from: pd.Timestamp | None, spread: Spread = in_threads
+    features: Sequence[Feature],
+    data: MarketData,
+    lag_from: pd.Timestamp | None,
+    spread: Spread = in_threads,
+    since: pd.Timestamp | None = None,
 ) -> FeatureMatrix:
-    """Compute the features of every bar that is past its warm-up and in the universe."""
+    """Compute the features of every bar that is past its warm-up and in the universe, from the date `since` on."""
     # Users' functions run first, since only a function's result tells how many columns it needs.
     functions = [feature for feature in features if feature.function]
-    columns = Columns(data, lag_from, [*functions, *(feature for feature in features if not feature.function)])
+    columns = Columns(data, lag_from, [*functions, *(feature for feature in features if not feature.function)], since)
     rows, computed = columns.inputs.rows, iter(spread(columns))
     own, files_read = {}, dict[str, set[str]]()
     for feature, result in zip(functions, computed, strict=False):

@@ -8,9 +8,10 @@ small. Callers therefore pass a block of dates at a time, and the memory needed 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import bottleneck as bn
 import numpy as np
 from scipy.special import eval_legendre
+
+from nextbar.features.ranking import ranks_by_line
 
 REST = "rest"
 SYMBOLS_A_REGRESSOR = 3  # With fewer, a date's own regression would explain most of any scores by chance.
@@ -54,9 +55,7 @@ def scaled_ranks(values: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Each date's ranks among the `present` cells, between −1 and 1. Ties share a rank, and a missing value gets 0."""
     known = present & ~np.isnan(values)
     count = np.maximum(known.sum(axis=1, keepdims=True), 1)
-    # Missing values sort last as infinities, since a NaN makes NumPy's sort several times slower.
-    ranks = bn.rankdata(np.where(known, np.minimum(values, np.finfo(float).max, dtype=float), np.inf), axis=1)
-    return (2 * ranks - count - 1) / count * known
+    return np.where(known, (2 * ranks_by_line(np.where(known, values, np.nan)) - count - 1) / count, 0)
 
 
 def regressors(terms: Sequence[Term], styles: Sequence[np.ndarray], present: np.ndarray) -> list[np.ndarray]:

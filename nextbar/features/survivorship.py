@@ -5,9 +5,9 @@ behind, near its low or volatile on some date must have risen afterwards, or it 
 traits predict returns there even in a market with no edge. `Survivors` takes them out of scores and of weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Self
 
@@ -21,7 +21,9 @@ from nextbar.data.market import MarketData
 from nextbar.data.prices import converted_close, splits_applied
 from nextbar.errors import counted
 from nextbar.features.feature import FeatureInputs
+from nextbar.features.ranking import whole_dates
 from nextbar.features.windows import QUIET, moving
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAYS_A_YEAR
 
 # The share of its stocks that a real market loses in a year, to failures and takeovers. The S&P 500 lost 5.5% a year
@@ -37,7 +39,7 @@ _BENDS = (0.5, -0.75)
 _NEAR_THE_LOW = (8, 25)  # in daily volatilities
 # One regression serves this many years. One a date would use up all the information in a few dozen symbols.
 YEARS_A_FIT = 3
-_ROWS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 4096  # Few enough for all their traits to stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Survivors:
 
     @cached_property
     def _periods(self) -> list[list[slice]]:
-        """The rows of each regression, in parts that bound the memory."""
+        """The rows of each regression, in small parts."""
         dates = pd.DatetimeIndex(self.data.prices["date"].to_numpy()[self.rows])
         count = max(round((dates[-1] - dates[0]).days / DAYS_A_YEAR / YEARS_A_FIT), 1)
         edges = [*dates.searchsorted(pd.date_range(dates[0], dates[-1], count + 1)[:-1]), len(dates)]
@@ -115,6 +117,18 @@ class Survivors:
             if stop > first
         ]
 
+    @cached_property
+    def _roots(self) -> list[np.ndarray]:
+        """For each regression, L with X'X = L L'."""
+        roots = []
+        for period in self._periods:
+            squares = 1e-6 * np.eye(self._traits.shape[1])
+            for part in period:
+                traits = self._traits[part].astype(float)
+                squares += traits.T @ traits
+            roots.append(np.linalg.cholesky(squares + 1e-9 * np.diag(squares.diagonal())))
+        return roots
+
     def favoured_part(self, values: np.ndarray) -> np.ndarray:
         """The part of scores or weights, one a row, that survivorship would reward. Its mean on each date is 0.
 
@@ -123,17 +137,50 @@ class Survivors:
         Survivorship works against such a lean, and removing it could only hide a real edge.
         """
         favoured, width = np.empty(len(values)), self._traits.shape[1]
-        for period in self._periods:
-            # |s − X b|² differs by a constant from |L⁻¹ X's − L'b|², where X'X = L L', and that problem is tiny.
-            squares, products = 1e-6 * np.eye(width), np.zeros(width)
-            for part in period:
-                traits = self._traits[part].astype(float)
-                squares, products = squares + traits.T @ traits, products + traits.T @ values[part]
-            root = np.linalg.cholesky(squares + 1e-9 * np.diag(squares.diagonal()))
+        for period, root in zip(self._periods, self._roots, strict=True):
+            # |s − X b|² differs by a constant from |L⁻¹ X's − L'b|², and that problem is tiny.
+            products = sum(values[part] @ self._traits[part].astype(float) for part in period)
             slopes = nnls(root.T, np.linalg.solve(root, products), maxiter=100 * width)[0]
             for part in period:
-                favoured[part] = self._traits[part] @ slopes
+                favoured[part] = self._traits[part].astype(float) @ slopes
         return favoured
+
+
+@dataclass(frozen=True)
+class _ByDate:
+    """Means and standard scores within each date, of rows in date order."""
+
+    first_rows: np.ndarray
+    sizes: np.ndarray
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        known = np.isfinite(values)
+        sums, counts = (
+            np.add.reduceat(one, self.first_rows, dtype=float) for one in (np.where(known, values, 0), known)
+        )
+        return np.repeat(sums / counts, self.sizes)
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        centred = values - self.mean(values)
+        scores = centred / np.maximum(np.sqrt(self.mean(centred**2)), 1e-9)
+        return np.where(np.isfinite(scores), scores, 0)
+
+
+_Traits = Callable[[np.ndarray, _ByDate], list[np.ndarray]]
+
+
+def _measures(inputs: FeatureInputs) -> Iterator[tuple[np.ndarray, _Traits]]:
+    """Each measure of the bars, with the function that turns it into traits."""
+
+    def bent(level: np.ndarray, by_date: _ByDate) -> list[np.ndarray]:
+        score = by_date.standardised(level)
+        return [-score, *(np.maximum(bend - score, 0) for bend in _BENDS)]
+
+    for variance in _variances(inputs):
+        yield variance, lambda own, by_date: [np.sqrt(own / by_date.mean(own))]
+    for level in _levels(inputs):
+        yield level, bent
+    yield _above_own_low(inputs), lambda own, _: [np.exp(-own / near) for near in _NEAR_THE_LOW]
 
 
 def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
@@ -141,28 +188,20 @@ def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
 
     Each is known at its bar's close, is higher where hindsight helps more, and has a mean of 0 on each date.
     """
-    day = pd.factorize(data.prices["date"].to_numpy()[rows])[0]
+    dates, inputs = data.prices["date"].to_numpy()[rows], FeatureInputs(data, None, {})
+    parts = whole_dates(np.flatnonzero(np.append(True, dates[1:] != dates[:-1])), len(rows))
 
-    def date_mean(values: np.ndarray) -> np.ndarray:
-        known = np.isfinite(values)
-        return (np.bincount(day, np.where(known, values, 0)) / np.bincount(day, known))[day]
+    def standardised(values: np.ndarray, traits: _Traits, part: tuple[slice, np.ndarray]) -> np.ndarray:
+        own = values[rows[part[0]]]
+        by_date = _ByDate(part[1], np.diff(part[1], append=len(own)))
+        with np.errstate(all="ignore"):  # NumPy's error state is per thread.
+            return np.array([by_date.standardised(trait) for trait in traits(own, by_date)], np.float32)
 
-    def standardised(values: np.ndarray) -> np.ndarray:
-        centred = values - date_mean(values)
-        return np.nan_to_num(centred / np.maximum(np.sqrt(date_mean(centred**2)), 1e-9), posinf=0, neginf=0)
-
-    def traits() -> Iterator[np.ndarray]:
-        inputs = FeatureInputs(data, None, {})
-        for variance in _variances(inputs):
-            yield np.sqrt(variance[rows] / date_mean(variance[rows]))
-        for level in _levels(inputs):
-            score = standardised(level[rows])
-            yield from (-score, *(np.maximum(bend - score, 0) for bend in _BENDS))
-        above_low = _above_own_low(inputs)[rows]
-        yield from (np.exp(-above_low / near) for near in _NEAR_THE_LOW)
-
+    columns: list[np.ndarray] = []
     with np.errstate(all="ignore"):
-        columns = [spill.spilled(standardised(trait).astype(np.float32)) for trait in traits()]
+        for values, traits in _measures(inputs):
+            found = map_in_threads(partial(standardised, values, traits), parts, rows=len(rows))
+            columns += map(spill.spilled, np.concatenate([*found], axis=1))
     matrix = spill.empty((len(rows), len(columns)), np.float32, order="F")
     for number in range(matrix.shape[1]):
         matrix[:, number] = columns.pop(0)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.market import Column, MarketData
-from nextbar.data.prices import adjust
+from nextbar.data.prices import adjust, series_starts
 from nextbar.study.timeline import session_dates
 
 PRECISION = 1e-5  # relative: vendors compute adjusted prices in single precision
@@ -31,6 +31,9 @@ class Restatement:
 
 def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
     """How the past of each symbol in both frames has changed. Bars after its last `old` one are not a change."""
+    old, new = _without_unchanged(old, new)
+    if old.empty:
+        return []
     codes, symbols = pd.factorize(pd.concat([old["symbol"], new["symbol"]]), sort=True)
     dates = np.concatenate([frame["date"].to_numpy("datetime64[ns]") for frame in (old, new)])
     keys = (codes << 32) + pd.factorize(dates, sort=True)[0]
@@ -60,6 +63,26 @@ def compare_history(old: pd.DataFrame, new: pd.DataFrame) -> list[Restatement]:
         _describe(symbols[code], first.date(), last.date(), bars, counts)
         for code, first, last, bars, *counts in summary.itertuples()
     ]
+
+
+def _without_unchanged(old: pd.DataFrame, new: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Leave out the symbols whose `new` bars begin with exactly their `old` ones, as nearly all do on most days."""
+
+    def spans(bars: pd.DataFrame) -> pd.DataFrame:
+        first = np.flatnonzero(series_starts(bars[["symbol"]]))
+        found = pd.DataFrame({"first": first, "bars": np.diff(first, append=len(bars))}, bars["symbol"].iloc[first])
+        return found[~found.index.duplicated(keep=False)]
+
+    names = [name for name in ("date", *_PRICES) if name in old and name in new]
+    pairs = [(old[name].to_numpy(), new[name].to_numpy()) for name in names]
+    kept_old, kept_new = np.ones(len(old), bool), np.ones(len(new), bool)
+    for was, count, now, count_now in pd.concat([spans(old), spans(new)], axis=1, join="inner").to_numpy():
+        if count <= count_now and all(
+            np.array_equal(before[was : was + count], after[now : now + count], equal_nan=True)
+            for before, after in pairs
+        ):
+            kept_old[was : was + count] = kept_new[now : now + count_now] = False
+    return old[kept_old], new[kept_new]
 
 
 def _changes(old: pd.DataFrame, new: pd.DataFrame, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

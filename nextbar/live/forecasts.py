@@ -6,6 +6,8 @@ since its rows depend on the days on which `daily` ran, and on what the source s
 
 import math
 from collections.abc import Iterator
+from datetime import date
+from functools import cache
 
 import pandas as pd
 
@@ -13,7 +15,7 @@ from nextbar.backtest.strategies import bars_between_rebalances
 from nextbar.data.market import MarketData
 from nextbar.errors import NextbarError, some
 from nextbar.study.settings import Study
-from nextbar.study.timeline import without_zone
+from nextbar.study.timeline import session_dates, without_zone
 from nextbar.study.trading import BacktestSettings
 from nextbar.tracking.ledger import Ledger
 from nextbar.tracking.registry import Registry, Version, serving
@@ -31,9 +33,12 @@ def reads_alike(first: Study, second: Study) -> bool:
     return all(getattr(first, name) == getattr(second, name) for name in _READ_SETTINGS)
 
 
-def dates_needed(registry: Registry, data: MarketData, settings: BacktestSettings, horizon: int) -> pd.DatetimeIndex:
-    """The dates whose forecasts decide the strategy's positions on the last one."""
+def dates_needed(
+    registry: Registry, data: MarketData, settings: BacktestSettings, horizon: int, last: pd.Timestamp | None = None
+) -> pd.DatetimeIndex:
+    """The dates whose forecasts decide the strategy's positions on the `last` one, by default that of the data."""
     timeline, dates = data.timeline, pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    dates = dates if last is None else dates[dates <= last]
     held = horizon + 2 * bars_between_rebalances(settings, timeline)
     first = dates[-(timeline.bars(LEAST_DAYS) + held + math.ceil(HALF_LIVES * settings.smoothing)) :][0]
     if settings.buffer or settings.strategy == "custom":
@@ -52,7 +57,7 @@ def _champions(registry: Registry) -> list[Version]:
 def forecasts_on(
     dates: pd.DatetimeIndex, registry: Registry, latest: Version, data: MarketData
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Out-of-sample forecasts for `dates`, and notes. `data` ends on the last of them.
+    """Out-of-sample forecasts for `dates`, and notes.
 
     The `latest` version forecasts the dates from the end of its training data on. An earlier date goes to the last
     champion that was trained on no later bar. Before the first champion, its walk-forward predictions stand in.
@@ -88,15 +93,16 @@ def _forecast_each(
     registry: Registry, served: dict[Version, list[pd.Timestamp]], data: MarketData
 ) -> Iterator[tuple[Version, pd.DataFrame | NextbarError]]:
     """Each version's forecasts for its dates, oldest first, or why it cannot make them."""
-    computed_for = None
+
+    @cache
+    def from_start(start: date | None) -> MarketData:
+        return data.between(start, None) if start and session_dates(data.bars).min().date() < start else data
+
     for version, dates in served.items():
         try:
             forecaster = registry.forecaster(version)
             card = forecaster.card
-            # Refits of one model have the same features, which are then computed once.
-            if (recipe := (card.recipe, forecaster.sources, card.study.start, [*card.features])) != computed_for:
-                keys, matrix = forecaster.feature_rows(data.between(card.study.start, None), since=dates[0])
-                computed_for = recipe
+            keys, matrix = forecaster.feature_rows(from_start(card.study.start), since=dates[0])
             rows = slice(keys["date"].searchsorted(dates[0]), keys["date"].searchsorted(dates[-1], "right"))
             made = keys.iloc[rows].assign(probability=forecaster.probabilities(matrix.take(rows)))
         except NextbarError as error:

@@ -247,8 +247,7 @@ def _refuse_to_overwrite(path: Path, holdings: str | None, workspace: Workspace)
 
 def main_features(forecaster: Forecaster, data: MarketData) -> dict[str, list[Reason]]:
     """For each symbol on the last date, the features that move its probability most, largest first."""
-    matrix = forecaster.features.compute(data)
-    keys = data.prices[["date", "symbol"]].take(matrix.rows)
+    keys, matrix = forecaster.feature_rows(data, data.bars["date"].max() - pd.Timedelta(days=365))
     last = keys["date"].iloc[-1]
     today, year = (int(keys["date"].searchsorted(day)) for day in (last, last - pd.Timedelta(days=365)))
     rows, usual = matrix.take(slice(today, None)), pd.DataFrame(matrix.take(slice(year, None))).median().to_numpy()

@@ -15,7 +15,7 @@ from nextbar.backtest.performance import drawdown
 from nextbar.data.checks import bars_interval
 from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
-from nextbar.data.opening import open_market
+from nextbar.data.opening import open_market, without_old_bars
 from nextbar.data.sources import load_rates, load_table, load_universe
 from nextbar.data.stored import StoredMarket
 from nextbar.errors import InputError, NextbarError
@@ -89,7 +89,12 @@ class LiveState:
 
     def account(self, also: Collection[str] = ()) -> PaperAccount:
         """Run the account, over the forecast symbols and any of `also` that have bars."""
-        market = Market(self.data, {*self.forecasts["symbol"].unique(), *also}, styles=self.styles)
+        data, styles = self.data, self.styles.features if self.styles else ()
+        # A symbol that is held may have no recent bar, and a user's function may read all the history.
+        if not also and not any(style.function for style in styles):
+            lookback = max((style.lookback for style in styles), default=0)
+            data = without_old_bars(data, self.forecasts["date"].min(), lookback)
+        market = Market(data, {*self.forecasts["symbol"].unique(), *also}, styles=self.styles)
         return follow(market, self.forecasts, self.settings, self.horizon, self.opens_on)
 
 
@@ -133,10 +138,8 @@ def open_paper(workspace: Workspace, study: Study, at_hand: AtHand | None = None
     first_version = forecasts.loc[forecasts["date"] == start, "model_version"].max()
     version = next((one for one in registry.versions() if one.number == first_version), None)
     if settings.smoothing and version:
-        earlier = data.as_of(start)
-        warm_up, told = forecasts_on(
-            dates_needed(registry, earlier, settings, study.horizon), registry, version, earlier
-        )
+        dates = dates_needed(registry, data, settings, study.horizon, last=start)
+        warm_up, told = forecasts_on(dates, registry, version, data)
         forecasts, notes = pd.concat([warm_up[warm_up["date"] < start], forecasts], ignore_index=True), notes + told
     return _ready_to_trade(
         LiveState(registry, settings, forecasts, data, study.horizon, tuple(notes), opens_on=start), study

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data.market import MarketData
+from nextbar.data.opening import without_old_bars
 from nextbar.errors import InputError
 from nextbar.features.labels import choose_label
 from nextbar.output.progress import warn
@@ -113,6 +114,8 @@ def _known_outcomes(
     """The forecasts in `rows` whose outcome is known and that no missing bar could change, with that `outcome`."""
     if (data.fill, data.delisting_return) != (study.fill, study.delisting_return):
         data = replace(data, fill=study.fill, delisting_return=study.delisting_return)
+    if not is_import_path(study.label):  # A user's label may read all the history.
+        data = without_old_bars(data, rows["date"].min())
     try:
         label = choose_label(study, {study.label: code} if code else None)
         moves = label.compute(data)[["label", "label_end"]]

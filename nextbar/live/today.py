@@ -8,9 +8,8 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.checks import bars_interval
-from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
-from nextbar.data.opening import needed_for, open_market
+from nextbar.data.opening import open_market, without_old_bars
 from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
 from nextbar.data.snapshots import content_hash
 from nextbar.data.sources import read_market
@@ -83,7 +82,7 @@ def open_day(registry: Registry, study: Study, as_of: date | None) -> Today | Fo
     if study.timeline.is_intraday:
         return _open_bar(registry, study, inputs, asked, instant)
     data = read_market(inputs, as_of=as_of, cache=registry.tracker.workspace.cache)
-    whole, data = len(data.bars), _without_old_bars(data, registry, study)
+    whole, data = len(data.bars), _needed_today(data, registry, study)
     is_cut = len(data.bars) < whole
     sessions = Sessions(study, data.timezones, as_of, pd.Timestamp.now("UTC"), kinds=data.kinds)
     warn_of_each(sessions.notes)
@@ -171,7 +170,7 @@ def _is_up_to_date(reading: Reading, data: MarketData, registry: Registry, study
     return reading.snapshots == StoredMarket.write(data, lambda _, frame: content_hash(frame)).references
 
 
-def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> MarketData:
+def _needed_today(data: MarketData, registry: Registry, study: Study) -> MarketData:
     """Drop a large market's bars that are too old to change an order. Checking them would take minutes a day."""
     champion, last = registry.holder(), data.bars["date"].max()
     if len(data.bars) < spill.MANY_ROWS or not data.timeline.is_daily or not champion or champion.data_end > last:
@@ -190,7 +189,7 @@ def _without_old_bars(data: MarketData, registry: Registry, study: Study) -> Mar
     went_live = Ledger.of(registry.tracker.workspace, study.title).first_day(study.target) or last
     for_orders = dates_needed(registry, data, study_settings(study, {})[0], study.horizon)[0]
     since = min(champion.data_end, went_live, for_orders)
-    return needed_for(data, since, max(LOOKBACK, *(one.lookback + DRIFT_DATES for one in forecasters)))
+    return without_old_bars(data, since, max(one.lookback + DRIFT_DATES for one in forecasters))
 
 
 def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:

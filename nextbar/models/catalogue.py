@@ -120,7 +120,7 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
 
 def _forest(params: Params, shape: Shape) -> Any:
     bounded = shape.rows > ROWS_PER_TREE and params.get("bootstrap", True)
-    fixed = {"max_samples": ROWS_PER_TREE if bounded else None, "random_state": shape.seed}
+    fixed: dict[str, Any] = {"max_samples": ROWS_PER_TREE if bounded else None, "random_state": shape.seed}
     is_binned = bounded and "max_samples" not in params and BinnedForest.takes(params)
     return (BinnedForest if is_binned else RandomForestClassifier)(**fixed | params)
 

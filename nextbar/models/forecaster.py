@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 import numpy as np
@@ -18,7 +19,7 @@ from nextbar.data.files import column_key
 from nextbar.data.files.paths import is_there
 from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
-from nextbar.data.opening import needed_for, open_market
+from nextbar.data.opening import open_market
 from nextbar.data.remarks import Remarks
 from nextbar.data.sources import Frames, load_rates, load_table, load_universe, read_market
 from nextbar.data.stored import BARS, CURRENCIES, MEMBERS, RATES, TABLE, StoredMarket
@@ -35,6 +36,11 @@ from nextbar.models.fold_data import FoldData
 from nextbar.models.scores import raw_scores
 from nextbar.study import user_code
 from nextbar.study.timeline import session_dates
+
+# A day's forecasts, orders and paper account need the same features, and so do the refits of one model.
+# For each market that is still in use: a recipe, the first date, and its rows.
+_LATEST_FEATURES: WeakKeyDictionary[MarketData, tuple[object, pd.Timestamp, tuple[pd.DataFrame, FeatureMatrix]]]
+_LATEST_FEATURES = WeakKeyDictionary()
 
 
 class UnloadableModel(NextbarError):
@@ -149,31 +155,44 @@ class Forecaster:
 
     def forecast(self, data: MarketData, since: pd.Timestamp | None = None) -> tuple[pd.DataFrame, list[Drift]]:
         """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
-        keys, matrix = self.feature_rows(data, since)
+        window, first = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up), None
+        if since is not None:
+            dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+            first = dates[max(dates.searchsorted(since) - window, 0)]
+        keys, matrix = self.feature_rows(data, first)
         wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
         forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
-        window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
         return forecasts.reset_index(drop=True), measure_drift(matrix.values, keys["date"], self.card.features, window)
 
     def feature_rows(self, data: MarketData, since: pd.Timestamp | None) -> tuple[pd.DataFrame, FeatureMatrix]:
-        """Each row's date and symbol, and its features. The rows begin early enough to measure drift at `since`."""
+        """Each row's date and symbol, and its features, from `since` on or from an earlier date."""
+        if since is None:
+            return self._feature_rows(data, None)
+        card = self.card
+        recipe = (card.recipe, self.sources, [*card.features], card.functions_see_traded, card.functions_see_columns)
+        known = _LATEST_FEATURES.get(data)
+        if not (known and known[0] == recipe and known[1] <= since):
+            known = _LATEST_FEATURES[data] = recipe, since, self._feature_rows(data, since)
+        return known[2]
+
+    def _feature_rows(self, data: MarketData, since: pd.Timestamp | None) -> tuple[pd.DataFrame, FeatureMatrix]:
         if missing := [column for column in self.needs if column not in data.bars]:
             raise InputError(f"The model needs {', '.join(missing)}, which these bars lack. Add them, or train again.")
-        window = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up)
         if not self.card.functions_see_traded and self.features.has_functions:
             data = replace(data, shows_traded=False)
         if not self.card.functions_see_columns:
             own = [column.header for column in data.columns if not column.table]
             data = replace(data, bars=data.bars.drop(columns=own), tables=(), delisting_return=0.0)
-        # How far back a user's function looks cannot be known.
-        if since is not None and not self.features.has_functions:
-            data = needed_for(data, since, self.lookback + window)
-        matrix = self.features.compute(data)
+        if since is None:
+            matrix = self.features.compute(data)
+        else:
+            data, matrix = self.features.compute_recent(data, since)
         if not len(matrix.rows):
             raise InputError(f"There are too few bars to compute features. Pass each symbol's last {self.lookback:,}.")
         if matrix.names != tuple(self.card.features):
             raise InputError("The feature functions return other columns than the model was trained on. Train again.")
-        return data.prices[["date", "symbol"]].take(matrix.rows).reset_index(drop=True), matrix
+        keys = data.bars[["date", "symbol"]].take(matrix.rows).astype({"date": "datetime64[ns]"})
+        return keys.reset_index(drop=True), matrix
 
     @property
     def lookback(self) -> int:

@@ -46,8 +46,8 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
     def fit(self, features: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         """As in scikit-learn, a row's weight is its chance of being drawn for a tree."""
         rng, (count, width) = np.random.default_rng(self.random_state), features.shape
-        self.classes_, self.n_features_in_ = np.arange(2), width
-        self.edges_ = _edges(features[sample(count, _EDGE_ROWS, rng.integers(2**32))])
+        self.classes_, self.n_features_in_, seed = np.arange(2), width, int(rng.integers(2**32))
+        self.edges_ = _edges(features[sample(count, _EDGE_ROWS, seed)])
         bins = np.empty((count, width), np.uint8)
         for part in _parts(count):
             bins[part] = self._bins(features[part]).T
@@ -58,7 +58,7 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
 
         shares = gains / np.maximum(gains.sum(axis=1, keepdims=True), 1e-12)
         self.feature_importances_ = np.bincount(self.features_.ravel(), shares.ravel(), width) / (shares.sum() or 1)
-        rows = np.arange(count)[sample(count, OUT_OF_BAG_ROWS, rng.integers(2**32))]
+        rows = np.arange(count)[sample(count, OUT_OF_BAG_ROWS, seed)]
         self.out_of_bag_error_ = out_of_bag_error(self._votes(bins[rows].T.copy()), bags, rows, labels)
         return self
 

@@ -157,9 +157,9 @@ def fit_facts(estimator: Any, features: np.ndarray, labels: np.ndarray, seed: in
     if isinstance(estimator, BinnedForest):
         return {"out_of_bag_error": estimator.out_of_bag_error_}
     if isinstance(estimator, RandomForestClassifier) and estimator.bootstrap:
-        rows = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
-        votes = (tree.predict_proba(features[rows])[:, 1] for tree in estimator.estimators_)
-        return {"out_of_bag_error": out_of_bag_error(votes, estimator.estimators_samples_, rows, labels)}
+        judged = np.arange(len(labels))[sample(len(labels), OUT_OF_BAG_ROWS, seed)]
+        votes = (tree.predict_proba(features[judged])[:, 1] for tree in estimator.estimators_)
+        return {"out_of_bag_error": out_of_bag_error(votes, estimator.estimators_samples_, judged, labels)}
     if isinstance(estimator, SVC):
         return {"support_vector_share": len(estimator.support_) / len(labels)}
     last_step = estimator[-1] if hasattr(estimator, "steps") else estimator

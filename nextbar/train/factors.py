@@ -36,7 +36,8 @@ def factor_analysis(ready: TrainingData, comparison: Comparison) -> FactorAnalys
         rows = rows.assign(liquidity=_value_traded(data)[in_bars])
 
     def returns_between(first: int, last: int) -> np.ndarray:
-        return round_trips(data.prices, 1 + first, 1 + last, in_bars, data.timeline).growth - 1
+        # For every bar, since reading the prices in their own order is quicker than picking the rows by date.
+        return round_trips(data.prices, 1 + first, 1 + last, timeline=data.timeline).growth[in_bars] - 1
 
     scores = {name: tested_scores(fits) for name, fits in comparison.fits.items()}
     return analyse_factors(rows, scores, returns_between, data.timeline.block_length, ready.plan.study.horizon)

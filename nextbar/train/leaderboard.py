@@ -3,7 +3,7 @@
 This module manages the memory of a large market, so that the statistics that it calls need not.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from nextbar.models.catalogue import BASELINE
 from nextbar.models.fitting import FailedFit, Fit, tested_probabilities, tested_scores
 from nextbar.models.fold_data import prepared_names
 from nextbar.models.scores import metrics
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import session_dates
 from nextbar.train.factors import liquidity_evidence
 from nextbar.train.prepare import TrainingData
@@ -30,23 +31,6 @@ from nextbar.verdicts.skill import Judgement, judge_scores
 FitsByModel = Mapping[str, list[Fit | FailedFit]]
 
 
-class OneAtATime(Mapping[str, np.ndarray]):
-    """Arrays by model. Each look-up first gives back the memory of earlier ones, then calls `make` for the array."""
-
-    def __init__(self, models: Collection[str], make: Callable[[str], np.ndarray]) -> None:
-        self._models, self._make = models, make
-
-    def __getitem__(self, model: str) -> np.ndarray:
-        spill.release()
-        return self._make(model)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._models)
-
-    def __len__(self) -> int:
-        return len(self._models)
-
-
 def judge_models(ready: TrainingData, by_model: FitsByModel) -> Comparison:
     """Rank the models by their evidence, and test the best against luck and against the best one-line rule."""
     data, label = ready.folds, ready.plan.label
@@ -59,10 +43,10 @@ def judge_models(ready: TrainingData, by_model: FitsByModel) -> Comparison:
     stored = {name: spill.spilled(tested_probabilities(data, own)) for name, own in fits.items()}
     any_fits = next(iter(fits.values()))
     stored[BASELINE] = spill.spilled(np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes))
-    probabilities = OneAtATime(stored, stored.__getitem__)
+    probabilities = spill.OneAtATime(stored, stored.__getitem__)
 
     # The verdict uses scores, not probabilities: calibration weighs the folds unevenly, which costs power.
-    scores = OneAtATime(fits, lambda name: tested_scores(fits[name]))
+    scores = spill.OneAtATime(fits, lambda name: tested_scores(fits[name]))
     spill.release()
     survivors = Survivors.of(ready.data, data.dataset.matrix.rows)
     features_ic, rules = one_line_rules(ready, survivors)
@@ -120,11 +104,12 @@ def _leaderboard(
     spill.release()
     known = rows["label"].notna().to_numpy()
     labels, folds = rows["label"].to_numpy(dtype=float)[known], rows["fold"].to_numpy()[known]
-    scored = OneAtATime(probabilities, lambda name: probabilities[name][known])
+    scored = spill.OneAtATime(probabilities, lambda name: probabilities[name][known])
     offsets = auc_intervals(session_dates(rows)[known], labels, scored, block, seed=seed, folds=folds)
     records: list[dict[str, object]] = []
-    for name in [*judged.statistics.index, BASELINE]:
-        pooled = metrics(labels, scored[name])
+    names = [*judged.statistics.index, BASELINE]
+    of_each = map_in_threads(lambda name: metrics(labels, scored[name]), names, rows=len(labels))
+    for name, pooled in zip(names, of_each, strict=True):
         auc = judged.aucs[name] if name in judged.aucs else auc_within_folds(labels, scored[name], folds)
         low, high = np.clip(auc + np.array(offsets[name]), 0, 1)
         records.append(

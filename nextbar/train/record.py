@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from nextbar.models.scores import metrics
 from nextbar.output.credentials import masked
 from nextbar.output.formats import paragraphs, records
 from nextbar.output.storage import atomic, csv_text, write_bytes, write_csv, write_text
+from nextbar.output.threads import map_in_threads
 from nextbar.report.figures import model_artifacts, run_artifacts
 from nextbar.report.html import run_report
 from nextbar.report.summary import label_outcome, summarise
@@ -34,6 +36,7 @@ from nextbar.train.artifacts import INPUTS, PREDICTIONS, REPORT, SUMMARY, Proven
 from nextbar.train.fit import TrainingResult
 from nextbar.train.promote import Decision
 from nextbar.verdicts.comparison import LATER_METRICS, METRICS, Comparison
+from nextbar.verdicts.factors import FactorAnalysis
 
 # By kind of run that no command takes for the study's latest, unless it is named: what begins its name in MLflow.
 ASIDE = {"replay": "replay: ", "experiment": "experiment: ", "one_off": "one-off: "}
@@ -60,27 +63,37 @@ def log_models(tracker: Tracker, parent: str, result: TrainingResult) -> dict[st
     keys = {model.name: plan.model_key(model) for model in plan.models}
     children = {}
     # Worst first, because the UI lists the newest run on top.
-    for row in comparison.leaderboard[::-1].to_dict("records"):
+    rows = comparison.leaderboard[::-1].to_dict("records")
+    measured = [row["name"] for row in rows if row["name"] in comparison.probabilities]
+    diagnosed = map_in_threads(partial(_diagnose, comparison, result.factors), measured, rows=len(comparison.rows))
+    for row in rows:
         name = row["name"]
         tags = {"mlflow.parentRunId": parent, "nextbar.selected": str(name == comparison.selected).lower()}
         tags |= {"nextbar.model_key": keys[name]} if name in keys else {}
         tags |= {"nextbar.error": row["error"]} if pd.notna(row["error"]) else {}
         with tracker.run(name, "baseline" if name == BASELINE else "model", tags) as children[name]:
             if name in comparison.probabilities:
-                _log_model(tracker, children[name], result, row)
+                _log_model(tracker, children[name], comparison, row, next(diagnosed))
     return children
 
 
-def _log_model(tracker: Tracker, run_id: str, result: TrainingResult, row: dict) -> None:
-    comparison, name = result.comparison, row["name"]
-    scores = {metric: row[metric] for metric in (*METRICS, *LATER_METRICS, "auc_low", "auc_high", "statistic")}
+_Diagnosis = tuple[list[tuple[str, int, float]], dict[str, bytes]]
+
+
+def _diagnose(comparison: Comparison, factors: FactorAnalysis | None, name: str) -> _Diagnosis:
+    """A model's metrics by fold, and its figures and tables."""
     steps = []
     for fold, part in comparison.folds.items():
         labels = comparison.rows["label"].to_numpy()[part]
         known = ~np.isnan(labels)
         measured = metrics(labels[known], comparison.probabilities[name][part][known])
         steps += [(f"fold_{metric}", fold, value) for metric, value in measured.items()]
-    files, params = model_artifacts(comparison, name, factors=result.factors), {"model": name}
+    return steps, model_artifacts(comparison, name, factors=factors)
+
+
+def _log_model(tracker: Tracker, run_id: str, comparison: Comparison, row: dict, diagnosis: _Diagnosis) -> None:
+    name, (steps, files), params = row["name"], diagnosis, {"model": row["name"]}
+    scores = {metric: row[metric] for metric in (*METRICS, *LATER_METRICS, "auc_low", "auc_high", "statistic")}
     if fits := comparison.fits.get(name):
         params |= fits[-1].params | ({"shortcuts": "; ".join(fits[-1].shortcuts)} if fits[-1].shortcuts else {})
         scores |= fits[-1].facts | {"walk_forward_error": 1 - row["accuracy"]}

@@ -1,10 +1,8 @@
 """Gathers a run's features as one-line rules: measures each, and scores every fold with the best on its past."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
@@ -31,12 +29,8 @@ def one_line_rules(ready: TrainingData, survivors: Survivors | None) -> tuple[pd
     if not candidates:
         return pd.DataFrame(columns=FEATURES_IC), None
 
-    def columns() -> Iterator[tuple[str, np.ndarray]]:
-        for name, matrix in candidates.items():
-            yield name, matrix.values[:, 0]
-            spill.release()
-
-    found = measure_features(dataset.keys, columns(), len(candidates), folds.tested, ready.plan.label, survivors)
+    columns = spill.OneAtATime(candidates, lambda name: candidates[name].values[:, 0])
+    found = measure_features(dataset.keys, columns, folds.tested, ready.plan.label, survivors)
 
     @cache
     def fit(fold: Fold, name: str, sign: int) -> Fit:

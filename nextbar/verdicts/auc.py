@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nextbar.models.scores import auc
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import block_starts
 
 _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
@@ -37,12 +38,14 @@ def auc_intervals(
     for draw, first in enumerate(block_starts(len(days), block, _DRAWS, seed=seed), 1):
         weights[draw] = np.bincount((first[:, None] + np.arange(block)).ravel() % len(days), minlength=len(days))
     fold_rows = [np.arange(len(day))] if folds is None else [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    offsets = {}
-    for name, own in scores.items():
+
+    def offsets(name: str) -> tuple[float, float]:
+        own = scores[name]
         drawn = pd.DataFrame([_weighted_aucs(weights, day[rows], labels[rows], own[rows]) for rows in fold_rows])
         low, high = drawn.iloc[:, 1:].sub(drawn[0], axis=0).mean().quantile([0.025, 0.975])
-        offsets[name] = (float(low), float(high))
-    return offsets
+        return float(low), float(high)
+
+    return dict(zip(scores, map_in_threads(offsets, scores, rows=len(day)), strict=True))
 
 
 def _weighted_aucs(weights: np.ndarray, day: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 from nextbar.features.survivorship import Survivors
 from nextbar.models.fitting import Fit, tested_scores
 from nextbar.models.rules import NormalScores
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import LEVEL, max_test, t_statistic
 from nextbar.verdicts.evidence import RETURNS, measure, rank_ics
 from nextbar.verdicts.outcomes import Outcomes
@@ -69,7 +70,7 @@ def compare_with_rule(
     """
     allowed_for = survivors if outcomes.directional else None
 
-    def evidence(own: list[Fit], ties: np.random.Generator | None = None) -> pd.DataFrame:
+    def evidence(own: list[Fit], ties: np.random.Generator | None) -> pd.DataFrame:
         scores = _order_alone(outcomes, own, ties)
         measured = measure(outcomes, scores - allowed_for.favoured_part(scores) if allowed_for else scores)
         return pd.DataFrame({name: one.daily for name, one in measured.items() if name != RETURNS})
@@ -77,7 +78,11 @@ def compare_with_rule(
     def statistics(daily: pd.DataFrame) -> pd.Series:
         return daily.apply(lambda series: t_statistic(series.to_numpy(), outcomes.block))
 
-    ours = {model: evidence(own, np.random.default_rng(seed)) for model, own in fits.items()}
+    names = rules.names
+    of_rules = [rules.fits, rules.fits_of_last] if len(set(names)) > 1 else [rules.fits]
+    jobs = [*((own, np.random.default_rng(seed)) for own in fits.values()), *((own, None) for own in of_rules)]
+    frames = list(map_in_threads(lambda job: evidence(*job), jobs, rows=len(outcomes.labels)))
+    ours, rivals = dict(zip(fits, frames, strict=False)), frames[len(fits) :]
 
     def p_value_against(rule: pd.DataFrame) -> float:
         # Rounded, so that a model that is the rule does not differ from it by rounding.
@@ -85,12 +90,10 @@ def compare_with_rule(
         test = max_test(leads, outcomes.block, seed=seed, fewest_dates=outcomes.fewest_dates)
         return float(test.p_values[selected, np.maximum(statistics(ours[selected]), statistics(rule)).idxmax()])
 
-    names, theirs = rules.names, evidence(rules.fits)
-    rivals = [theirs, evidence(rules.fits_of_last)] if len(set(names)) > 1 else [theirs]
     found = np.max([p_value_against(rival) for rival in rivals])
     p_value = None if np.isnan(found) else 1.0 if selected == names[-1] else float(found)
 
-    statistic, ic = float(statistics(theirs).max()), rank_ics(outcomes, {"": tested_scores(rules.fits)})[""]
+    statistic, ic = float(statistics(rivals[0]).max()), rank_ics(outcomes, {"": tested_scores(rules.fits)})[""]
     figures = f"t = {statistic:z.2f}" + (f" and a rank IC of {ic:z.4f}" if outcomes.question == "selection" else "")
     parts = [
         _answer(selected, names[-1], p_value),

@@ -6,7 +6,10 @@ import bottleneck as bn
 import numpy as np
 import pandas as pd
 
+from nextbar.features.ranking import ranks_by_line, whole_dates
 from nextbar.study.timeline import Timeline, has_sessions, sessions_by_date
+
+_CELLS_AT_ONCE = 100_000
 
 
 class CrossSections:
@@ -37,7 +40,12 @@ def rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
 
     NaN where the returns cannot be ranked. A date with equal scores counts as 0, since leaving it out would flatter.
     """
-    scores = among(scores, returns)
+    lines = max(_CELLS_AT_ONCE // max(scores.shape[1], 1), 1)
+    parts = (slice(first, first + lines) for first in range(0, len(scores), lines))
+    return np.concatenate([np.empty(0), *(_correlations(among(scores[at], returns[at]), returns[at]) for at in parts)])
+
+
+def _correlations(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
     covariance, spread = bn.nansum(scores * returns, axis=1), bn.nansum(returns * returns, axis=1)
     scale = np.sqrt(spread * bn.nansum(scores * scores, axis=1))
     return np.divide(covariance, scale, out=np.where(spread > 0, 0.0, np.nan), where=scale > 0)
@@ -46,7 +54,9 @@ def rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
 def among(ranks: np.ndarray, present: np.ndarray) -> np.ndarray:
     """Rank each date again, keeping only the cells where the grid `present` is not NaN."""
     lost = np.isnan(present) & ~np.isnan(ranks)
-    changed, ranks = lost.any(axis=1), ranks.copy()
+    if not (changed := lost.any(axis=1)).any():
+        return ranks
+    ranks = ranks.copy()
     ranks[changed] = _centred_ranks(np.where(lost[changed], np.nan, ranks[changed]))
     return ranks
 
@@ -59,7 +69,9 @@ def quantiles(ranks: np.ndarray, count: int) -> np.ndarray:
 
 
 def _centred_ranks(grid: np.ndarray) -> np.ndarray:
-    return bn.nanrankdata(grid, axis=1) - (np.count_nonzero(~np.isnan(grid), axis=1, keepdims=True) + 1) / 2
+    ranks = ranks_by_line(grid)
+    ranks -= (np.count_nonzero(~np.isnan(grid), axis=1, keepdims=True) + 1) / 2
+    return ranks
 
 
 class DatedRows:
@@ -86,6 +98,11 @@ class DatedRows:
         sums, counts = (np.bincount(self._period, weights) for weights in (np.where(known, by_date, 0), known))
         return np.where(counts > 0, sums * np.count_nonzero(counts) / max(counts.sum(), 1), np.nan)
 
+    @cached_property
+    def parts(self) -> list[tuple[slice, np.ndarray]]:
+        """The rows in `whole_dates`."""
+        return whole_dates(self._first_rows, len(self.day))
+
     def counts(self, values: np.ndarray) -> np.ndarray:
         """The number of known values on each date."""
         return np.add.reduceat(~np.isnan(values), self._first_rows, dtype=np.int32)
@@ -107,8 +124,11 @@ class DatedRows:
     def trailing_mean(self, values: np.ndarray, dates: int) -> np.ndarray:
         """The symbol's mean over this many dates, the row's own included. The values must all be known."""
         first, counts = self._window(dates)
-        totals = np.concatenate([[0], np.cumsum(values[self._by_symbol])])
-        return self._in_date_order((totals[1:] - totals[first]) / counts)
+        totals = np.zeros(len(values) + 1)
+        np.cumsum(values[self._by_symbol], out=totals[1:])
+        means = totals[first]
+        np.subtract(totals[1:], means, out=means)
+        return self._in_date_order(np.divide(means, counts, out=means))
 
     @cached_property
     def has_history(self) -> np.ndarray:

@@ -5,13 +5,16 @@ An evidence frame has a row per date and a column per (model, statistic). Its `a
 Intraday bars have a row per session, and their `interval` in the `attrs` too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+import bottleneck as bn
 import numpy as np
 import pandas as pd
 
 from nextbar.features.labels import Question
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, Timeline
 from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
 from nextbar.verdicts.cross_sections import rank_ic
@@ -28,32 +31,40 @@ class Evidence:
     """One model's evidence by one statistic."""
 
     daily: np.ndarray  # one value per date, or per session
-    delayed_mean: float  # the mean of `daily` if each score were used a bar late
     signal_share: float  # the correlation of the statistic's weights with the whole signal, of which it may use a part
 
 
 def measure(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
     """One model's evidence, keyed by the name of the statistic."""
+    return {statistic.name: statistic.evidence() for statistic in _statistics(outcomes, scores)}
+
+
+def delayed_mean(outcomes: Outcomes, scores: np.ndarray, name: str) -> float:
+    """The mean of one statistic's daily evidence if each score were used a bar late."""
+    return next(one for one in _statistics(outcomes, scores) if one.name == name).delayed_mean()
+
+
+def _statistics(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
     return _timing(outcomes, scores - scores.mean()) if outcomes.question == "timing" else _selection(outcomes, scores)
 
 
-def _timing(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
+def _timing(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
     """Is a symbol's outcome better when its signal (score − the symbol's trailing mean score) is higher?
 
     `common` weights each row by the date's mean signal, to find an edge in the whole market. `relative` weights it by
     signal − hedge ratio × that mean, where the hedge ratio of n symbols is 1 − 1 / (1 + n / 2).
     """
-    rows, evidence = outcomes.rows, {}
+    rows = outcomes.rows
     # A short window removes slow noise from a fast signal. A long window keeps a slow signal.
     fast = 2 * outcomes.block * outcomes.timeline.bars_a_session
     windows = {"slow": rows.trailing} | ({"fast": fast} if fast < rows.trailing else {})
     for speed, window in windows.items():
-        signal = np.where(rows.has_history, scores - rows.trailing_mean(scores, window), np.nan)
-        common = np.where(rows.has_history, rows.date_mean(signal), np.nan)
-        hedge = hedge_ratio(rows.counts(signal))
-        evidence[f"common_{speed}"] = _evidence(outcomes, common, signal, outcomes.values, by_breadth=False)
-        evidence[f"relative_{speed}"] = _evidence(outcomes, signal - hedge[rows.day] * common, signal, outcomes.values)
-    return evidence
+        values = scores - rows.trailing_mean(scores, window)
+        values[~rows.has_history] = np.nan
+        signal = _Signal(outcomes, values, outcomes.values)
+        common = _without_rounding(signal.total / np.maximum(signal.count, 1))
+        yield _Statistic(f"common_{speed}", signal, own=0, shared=common, by_breadth=False)
+        yield _Statistic(f"relative_{speed}", signal, shared=-hedge_ratio(signal.count) * common)
 
 
 def hedge_ratio(symbols: np.ndarray) -> np.ndarray:
@@ -61,50 +72,99 @@ def hedge_ratio(symbols: np.ndarray) -> np.ndarray:
     return 1 - 1 / (1 + symbols / 2)
 
 
-def _selection(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Evidence]:
+def _selection(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
     """Do the symbols with a higher signal (score − the date's mean score) rank higher, and do they earn more?"""
     rows = outcomes.rows
     scores = np.where(np.isnan(outcomes.values[0]), np.nan, scores)
     signal = scores - rows.date_mean(scores)
-    evidence = {RANKS: _evidence(outcomes, signal, signal, outcomes.values)}
+    yield _Statistic(RANKS, _Signal(outcomes, signal, outcomes.values))
     if outcomes.returns is not None and outcomes.volatility is not None:
         # A dollar-neutral portfolio, sized by inverse volatility. The floor stops a frozen price from dominating it.
-        volatility = np.maximum(outcomes.volatility, rows.date_mean(outcomes.volatility) / 2)
-        size = np.where(np.isnan(scores), np.nan, 1 / volatility)
-        positions = size * (signal - rows.date_mean(size * signal) / rows.date_mean(size))
-        evidence[RETURNS] = _evidence(outcomes, positions, positions, (outcomes.returns,))
-    return evidence
+        size = 1 / np.maximum(outcomes.volatility, (rows.means(outcomes.volatility) / 2)[rows.day])
+        size[np.isnan(scores)] = np.nan
+        positions = size * (signal - (rows.means(size * signal) / rows.means(size))[rows.day])
+        yield _Statistic(RETURNS, _Signal(outcomes, positions, (outcomes.returns,)))
 
 
-def _evidence(
-    outcomes: Outcomes,
-    weights: np.ndarray,
-    signal: np.ndarray,
-    targets: tuple[np.ndarray, ...],
-    by_breadth: bool = True,
-) -> Evidence:
+class _Signal:
+    """A value for each row, NaN where there is none, and the sums by date from which its statistics follow."""
+
+    def __init__(self, outcomes: Outcomes, values: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
+        self.outcomes, self.values, self.targets = outcomes, values, targets
+        self.rms_target = np.sqrt(_mean(targets[0] ** 2))
+
+        def sums(part: slice, first_rows: np.ndarray) -> list[np.ndarray]:
+            known, own = ~np.isnan(values[part]), _without_rounding(values[part])
+            terms = [known, own, own * own]
+            for target in targets:
+                is_paired = known & ~np.isnan(target[part])
+                paired = np.where(is_paired, target[part], 0)
+                terms += [is_paired, paired, own * paired]
+            return [np.add.reduceat(term, first_rows, dtype=float) for term in terms]
+
+        by_date = np.concatenate([sums(*part) for part in outcomes.rows.parts], axis=1)
+        self.count, self.total, self.squares = by_date[:3]
+        # A line for each target, over the rows that have both a value and that target.
+        self.pairs, self.target_totals, self.products = (by_date[first::3] for first in (3, 4, 5))
+
+
+@dataclass(frozen=True, eq=False)
+class _Statistic:
     """By date, mean(weight × target) / (rms weight × rms target), for the target that gives the lowest t statistic.
 
-    Timing has two targets. A model can profit from noise in the trailing up rate, or from a stale training up rate,
-    but not from both. `by_breadth` weights each date by the square root of its number of symbols.
+    A row's weight is `own` × its signal + its date's `shared`. Timing has two targets. A model can profit from noise
+    in the trailing up rate, or from a stale training up rate, but not from both. `by_breadth` weights each date by
+    the square root of its number of symbols.
     """
-    rows, weights = outcomes.rows, np.where(np.abs(weights) < _ROUNDING, 0, weights)
-    breadth = np.sqrt(rows.counts(weights * targets[0])) if by_breadth else np.ones(len(rows.dates))
-    rms_weight = np.sqrt(_mean(weights**2))
-    scale = rms_weight * np.sqrt(_mean(targets[0] ** 2)) * _mean(breadth[breadth > 0])
 
-    def daily(weights: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return rows.by_period(rows.means(weights * target) * breadth / (scale or 1))
+    name: str
+    signal: _Signal
+    own: float = 1
+    shared: np.ndarray | float = 0
+    by_breadth: bool = True
 
-    candidates = ((daily(weights, target), target) for target in targets)
-    series, target = min(candidates, key=lambda candidate: t_statistic(candidate[0], outcomes.block))
-    signal_share = _mean(weights * signal) / (rms_weight * np.sqrt(_mean(signal**2)) or 1)
-    return Evidence(series, _mean(daily(rows.previous(weights), target)), signal_share)
+    def evidence(self) -> Evidence:
+        signal = self.signal
+        together = self._mean_over_rows(self.own * signal.squares + self.shared * signal.total)
+        share = together / (self._rms_weight * np.sqrt(self._mean_over_rows(signal.squares)) or 1)
+        return Evidence(self._weakest[0], share)
+
+    def delayed_mean(self) -> float:
+        rows = self.signal.outcomes.rows
+        weights = self.own * self.signal.values + np.broadcast_to(self.shared, len(rows.dates))[rows.day]
+        return _mean(self._scaled(rows.means(rows.previous(weights) * self._weakest[1])))
+
+    @cached_property
+    def _weakest(self) -> tuple[np.ndarray, np.ndarray]:
+        """The daily evidence, and its target."""
+        signal = self.signal
+        sums = self.own * signal.products + self.shared * signal.target_totals
+        means = sums / np.where(signal.pairs > 0, signal.pairs, np.nan)
+        candidates = zip(map(self._scaled, means), signal.targets, strict=True)
+        return min(candidates, key=lambda candidate: t_statistic(candidate[0], signal.outcomes.block))
+
+    def _scaled(self, means: np.ndarray) -> np.ndarray:
+        breadth = np.sqrt(self.signal.pairs[0]) if self.by_breadth else np.ones(len(means))
+        scale = self._rms_weight * self.signal.rms_target * _mean(breadth[breadth > 0])
+        return self.signal.outcomes.rows.by_period(means * breadth / (scale or 1))
+
+    @property
+    def _rms_weight(self) -> float:
+        signal, own, shared = self.signal, self.own, self.shared
+        squares = own**2 * signal.squares + 2 * own * shared * signal.total + shared**2 * signal.count
+        return float(np.sqrt(max(self._mean_over_rows(squares), 0)))
+
+    def _mean_over_rows(self, sums: np.ndarray) -> float:
+        return float(sums.sum() / max(self.signal.count.sum(), 1))
+
+
+def _without_rounding(values: np.ndarray) -> np.ndarray:
+    """With 0 for NaN too."""
+    return np.where(np.abs(values) >= _ROUNDING, values, 0)
 
 
 def _mean(values: np.ndarray) -> float:
-    known = ~np.isnan(values)
-    return float(values.sum(where=known) / max(np.count_nonzero(known), 1))
+    return float(np.nan_to_num(bn.nanmean(values)))
 
 
 def evidence_frame(outcomes: Outcomes, measured: Mapping[str, Mapping[str, Evidence]]) -> pd.DataFrame:
@@ -153,4 +213,8 @@ def rank_ics(outcomes: Outcomes, scores: Mapping[str, np.ndarray]) -> dict[str, 
         return dict.fromkeys(scores, np.nan)
     ranks = outcomes.rows.sections.ranks
     return_ranks = ranks(outcomes.returns)
-    return {model: float(pd.Series(rank_ic(ranks(own), return_ranks)).mean()) for model, own in scores.items()}
+
+    def mean_ic(model: str) -> float:
+        return float(pd.Series(rank_ic(ranks(scores[model]), return_ranks)).mean())
+
+    return dict(zip(scores, map_in_threads(mean_ic, scores, rows=len(outcomes.labels)), strict=True))

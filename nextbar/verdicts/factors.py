@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections, among, quantiles, rank_ic
 
@@ -71,12 +72,11 @@ def analyse_factors(
 
     daily = daily_ic(rows["forward_return"]).dropna()
     years = [_means(part, block, year=year) for year, part in daily.groupby(daily.index.year)]
+    spans = [(first, bars, kind) for bars in DECAY_BARS for first, kind in ((bars - 1, ALONE), (0, HELD))]
+    later = map_in_threads(lambda span: daily_ic(returns_between(*span[:2])), spans, rows=len(rows))
     decay = [
-        _means(
-            daily_ic(returns_between(first, bars)), block_length(max(bars - first, horizon)), bars=bars, returns=kind
-        )
-        for bars in DECAY_BARS
-        for first, kind in ((bars - 1, ALONE), (0, HELD))
+        _means(ics, block_length(max(bars - first, horizon)), bars=bars, returns=kind)
+        for (first, bars, kind), ics in zip(spans, later, strict=True)
     ]
     categories, thirds = {}, {}
     if "category" in rows:
@@ -137,7 +137,8 @@ def _group_means(ranks: np.ndarray, excess: np.ndarray, most: int) -> np.ndarray
 def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFrame:
     sections = CrossSections(rows["date"].iloc[chosen])
     outcome = sections.ranks(rows["forward_return"].iloc[chosen])
-    return pd.DataFrame({model: rank_ic(sections.ranks(score[chosen]), outcome) for model, score in scores.items()})
+    ics = map_in_threads(lambda own: rank_ic(sections.ranks(own[chosen]), outcome), scores.values(), rows=len(chosen))
+    return pd.DataFrame(dict(zip(scores, ics, strict=True)))
 
 
 def _means(daily: pd.DataFrame, block: int, **labels: object) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """What each feature predicts on its own: its rank IC out of sample, and the best one-line rule on each fold's past."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import ceil, gcd
@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from nextbar.features.labels import Label
+from nextbar.features.ranking import ranks_by_line
 from nextbar.features.survivorship import Survivors
 from nextbar.models.fold_data import SCALER_ROWS, sample
 from nextbar.models.folds import Fold
 from nextbar.models.model import MOST_ROWS
 from nextbar.models.rules import NormalScores
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import mean_intervals, t_statistic
 from nextbar.verdicts.cross_sections import CrossSections, among, rank_ic
 from nextbar.verdicts.evidence import hedge_ratio
@@ -32,17 +34,16 @@ class FeatureEvidence:
 
 def measure_features(
     keys: pd.DataFrame,
-    columns: Iterable[tuple[str, np.ndarray]],
-    width: int,
+    columns: Mapping[str, np.ndarray],
     folds: Sequence[Fold],
     label: Label,
     survivors: Survivors | None,
 ) -> FeatureEvidence:
-    """Measure `width` named `columns`, each row for row with a dataset's `keys`, as are the `survivors`.
+    """Measure named `columns`, each row for row with a dataset's `keys`, as are the `survivors`.
 
     `folds` are the test folds. Among survivors, a rule is picked on outcomes less the part that survivorship explains.
     """
-    positions, stride = _sampled_rows(keys, width, label)
+    positions, stride = _sampled_rows(keys, len(columns), label)
     sampled = keys if len(positions) == len(keys) else keys.take(positions).reset_index(drop=True)
     # A date's outcomes are known once its last label has ended. Number the first fold that starts after that.
     ends = sampled["label_end"].groupby(sampled["date"]).max()
@@ -56,8 +57,9 @@ def measure_features(
             measure.target[rows] -= survivors.subset(positions[rows]).favoured_part(np.nan_to_num(measure.target[rows]))
 
     evidence, ics = {}, {}
-    for name, values in columns:
-        evidence[name], ics[name] = measure(values[positions])
+    measured = map_in_threads(lambda name: measure(columns[name][positions]), columns, rows=len(positions))
+    for name, found in zip(columns, measured, strict=True):
+        evidence[name], ics[name] = found
     block, picks = ceil(label.study.timeline.measured_on(keys).block_length(label.study.horizon) / stride), []
     for number, fold in enumerate(folds):
         past = (known_to <= number) & (ends.index >= keys["date"].iloc[fold.past.start])
@@ -130,7 +132,7 @@ class _OverTime:
         self._rows, self._tested, self._seed = outcomes.rows, tested, label.study.seed
         self.target = np.where(self._rows.has_history, outcomes.values[0], np.nan)
         self._outcome = keys["forward_return" if outcomes.from_returns else "label"].to_numpy(float)[tested:]
-        self._outcome_ranks = bn.nanrankdata(self._outcome)
+        self._outcome_ranks = ranks_by_line(self._outcome[None])[0]
         self._symbols = self._rows.counts(self.target)
 
     def __call__(self, values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:

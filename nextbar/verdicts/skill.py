@@ -10,9 +10,19 @@ from scipy.stats import norm
 
 from nextbar.features.labels import Question
 from nextbar.features.survivorship import Survivors
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.auc import auc_within_folds
 from nextbar.verdicts.bootstrap import LEVEL, MaxTest, dates_needed, share_reaching, t_statistic
-from nextbar.verdicts.evidence import RETURNS, Evidence, evidence_frame, luck_test, measure, rank_ics, skill_columns
+from nextbar.verdicts.evidence import (
+    RETURNS,
+    Evidence,
+    delayed_mean,
+    evidence_frame,
+    luck_test,
+    measure,
+    rank_ics,
+    skill_columns,
+)
 from nextbar.verdicts.outcomes import Outcomes
 from nextbar.verdicts.wording import STATISTICS
 
@@ -79,17 +89,20 @@ def judge_scores(
     def judged(own: np.ndarray) -> np.ndarray:
         return own - allowed_for.favoured_part(own) if allowed_for else own.astype(float, copy=False)
 
+    def assess(model: str) -> tuple[dict[str, Evidence], float]:
+        own = scores[model]
+        return measure(outcomes, judged(own)), auc_within_folds(outcomes.labels, own, outcomes.folds)
+
     measured, aucs = {}, {}
-    for model, own in scores.items():
-        measured[model] = measure(outcomes, judged(own))
-        aucs[model] = auc_within_folds(outcomes.labels, own, outcomes.folds)
+    for model, found in zip(scores, map_in_threads(assess, scores, rows=len(outcomes.labels)), strict=True):
+        measured[model], aucs[model] = found
     evidence = evidence_frame(outcomes, measured)
     test = luck_test(skill_columns(evidence), seed=seed)
     statistics = test.statistics.groupby(level="model", sort=False).max().sort_values(ascending=False, kind="stable")
     selected = str(statistics.index[0])
-    best = measured[selected][test.statistics[selected].idxmax()]
-    mean = pd.Series(best.daily).mean()
-    delay_share = float(np.clip(best.delayed_mean / mean, 0, 1)) if mean > 0 else None
+    strongest, delay_share = test.statistics[selected].idxmax(), None
+    if (mean := pd.Series(measured[selected][strongest].daily).mean()) > 0:
+        delay_share = float(np.clip(delayed_mean(outcomes, judged(scores[selected]), strongest) / mean, 0, 1))
 
     question = outcomes.question
     p_value = detectable = None
