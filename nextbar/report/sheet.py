@@ -7,6 +7,7 @@ ticks and labels, which take most of matplotlib's time.
 import io
 import math
 import textwrap
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -17,13 +18,15 @@ import numpy as np
 from matplotlib import dates, get_data_path, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis as DrawnAxis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findSystemFonts
 from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from PIL import Image, ImageDraw, ImageFont
 
 from nextbar.report.chart import GREY, GRID, INK, MUTED, Axis, Bars, Chart, Lines, shorten
 
@@ -33,6 +36,7 @@ _LINE, _LETTER = 0.17, 0.07
 _KEY_COLUMNS, _CAPTION_LETTERS = 3, 104
 _BAR = 0.32  # half of a bar's thickness, where bars stand 1 apart
 _DASHED: dict[str, Any] = {"color": INK, "lw": 0.8, "ls": "--"}
+_ONE_AT_A_TIME = threading.Lock()  # Threads that draw at once would only contend for the interpreter.
 
 Corners = tuple[float, float, float, float]  # left, bottom, right, top
 
@@ -132,12 +136,14 @@ class Sheet:
 
     def png(self) -> bytes:
         """A letter that no installed font has is drawn as a box. matplotlib would warn of it in every figure."""
-        figure = self.figure()
-        for text in (*figure.texts, *(axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis))):
-            words, font = text.get_text(), str(text.get_fontproperties().get_file())
-            if not (words.isascii() and words.isprintable()):
-                text.set_text("".join(letter if _covers(font, {ord(letter)}) else "□" for letter in words))
-        return figure._repr_png_()
+        with _ONE_AT_A_TIME:
+            figure = self.figure()
+            for text in (*figure.texts, *(axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis))):
+                words, font = text.get_text(), str(text.get_fontproperties().get_file())
+                if not (words.isascii() and words.isprintable()):
+                    text.set_text("".join(letter if _covers(font, {ord(letter)}) else "□" for letter in words))
+            _rendered(figure).save(file := io.BytesIO(), "png", compress_level=3, dpi=(DPI, DPI))
+        return file.getvalue()
 
     def _draw_lines(self, corners: Corners, panel: Lines) -> None:
         axes = self.panel(corners, panel.x, panel.y, panel.heading)
@@ -171,6 +177,26 @@ class Sheet:
         # All the whiskers are one line, broken by a NaN after each.
         reach = np.column_stack([panel.lows, panel.highs, np.full(len(rows), np.nan)])
         axes.plot(reach.ravel(), rows.repeat(3), color=INK, lw=1)
+
+
+def _rendered(figure: Figure) -> Image.Image:
+    """Pillow writes the text outside the axes, which would take matplotlib over half of a figure's time."""
+    for text in figure.texts:
+        text.set_visible(False)
+    (canvas := FigureCanvasAgg(figure)).draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pen = ImageDraw.Draw(image)
+    for text in figure.texts:
+        x, y = text.get_transform().transform(text.get_position())
+        font = _pillow_font(str(text.get_fontproperties().get_file()), float(text.get_fontsize()))
+        anchor = {"left": "lm", "center": "mm", "right": "rm"}[text.get_horizontalalignment()]
+        pen.text((x, image.height - y), text.get_text(), to_hex(text.get_color()), font, anchor)
+    return image
+
+
+@cache
+def _pillow_font(path: str, points: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, points * DPI / 72)
 
 
 Drawing = Chart | Sheet

@@ -24,6 +24,7 @@ def create_database(path: Path) -> None:
         built.executescript(SCHEMA.read_text(encoding="utf-8"))
         with atomic(path) as partial, closing(sqlite3.connect(partial)) as copy:
             built.backup(copy)
+            copy.execute("PRAGMA journal_mode = WAL")  # as Prefect's own are
 
 
 def upgraded_by_prefect(home: Path) -> str:

@@ -21,7 +21,7 @@ from nextbar.study.workspace import Workspace
 
 START_SECONDS, STOP_SECONDS = 300, 10
 _MOST_LOG_BYTES = 5_000_000
-_PREFECT_APP = "prefect.server.api.server:create_app"
+_FULL_APP, _ONE_COMMAND_APP = "prefect.server.api.server:create_app", "nextbar.services.prefect_app:application"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def running(title: str, arguments: Sequence[str], logs: Path, env: Mapping[str, 
     log = logs / f"{title.lower().removeprefix('the ').replace(' ', '-')}.log"
     with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
         request = warm.Request(arguments, str(logs), {**os.environ, **env})
-        fork = warm.fork_prefect(request, output.fileno()) if _PREFECT_APP in arguments else None
+        fork = warm.fork_prefect(request, output.fileno()) if _ONE_COMMAND_APP in arguments else None
         # A separate process group keeps Ctrl-C from the server, which must still record the interrupted run.
         process = fork or subprocess.Popen(
             [sys.executable, "-m", "nextbar.services.child", *arguments],
@@ -98,13 +98,16 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
     home = workspace.root / "prefect"
     home.mkdir(exist_ok=True)
     migrated, database = home / "migrated", home / "prefect.db"
-    env = client_environment(workspace, port) | {"PREFECT__SERVER_FINAL": "1"}
+    env = client_environment(workspace, port)
     if full:
+        env |= {"PREFECT__SERVER_FINAL": "1"}
         env |= {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(workspace.cache / "prefect-ui")}
         env |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
     else:
-        env |= {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_API_BLOCKS_REGISTER_ON_START": "false"}
-    arguments = ["uvicorn", "--factory", _PREFECT_APP, "--host", HOST, "--port", str(port)]
+        env |= dict.fromkeys(
+            ("PREFECT_API_BLOCKS_REGISTER_ON_START", "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION"), "false"
+        )
+    arguments = ["uvicorn", "--factory", _FULL_APP if full else _ONE_COMMAND_APP, "--host", HOST, "--port", str(port)]
     arguments += ["--log-level", "warning", "--timeout-graceful-shutdown", "2"]
 
     # Two starts at once would race on the migrations.

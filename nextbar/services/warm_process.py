@@ -14,23 +14,21 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import chdir, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nextbar.output.libraries import quieten
 from nextbar.services import warm
 
-_MODULES = {
-    "command": (
-        *(f"nextbar.flows.{name}" for name in ("train", "experiment", "backtest", "daily")),
-        *("nextbar.cli", "nextbar.live.orders", "nextbar.services.processes"),
-        # The libraries import these on first use.
-        *("mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
-    ),
-    "prefect": ("uvicorn", "prefect.server.api.server", "alembic.command", "aiosqlite"),
-}
+_MODULES = (
+    *(f"nextbar.flows.{name}" for name in ("train", "experiment", "backtest", "daily")),
+    *("nextbar.cli", "nextbar.live.orders", "nextbar.services.processes"),
+    # These are otherwise imported on first use.
+    *("arch.bootstrap", "mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
+)
 _PATIENCE_SECONDS = 5  # for a caller that connects and says nothing
 
 
@@ -38,10 +36,7 @@ def serve(role: str, listener_fd: str, context: str) -> None:
     started = time.time_ns()
     gc.set_threshold(100_000)
     quieten()
-    for module in _MODULES[role]:
-        import_module(module)
-    if role == "command":
-        import_module("nextbar.data.checks.validation").great_expectations()
+    (_load_commands if role == "command" else _load_prefect_server)()
     # A fork has only the thread that made it, and would wait for ever for a lock that another one held.
     if threading.active_count() > 1:
         os._exit(1)
@@ -51,6 +46,20 @@ def serve(role: str, listener_fd: str, context: str) -> None:
     with socket.socket(fileno=int(listener_fd)) as listener:
         link = _fork_for_each_caller(listener, context, code)
     _run(role, context, _fork_under_watch(link))
+
+
+def _load_commands() -> None:
+    for module in _MODULES:
+        import_module(module)
+    import_module("nextbar.data.checks.validation").great_expectations()
+
+
+def _load_prefect_server() -> None:
+    # In an empty home and folder: a workspace's server reads neither the user's profiles nor a project's settings.
+    with TemporaryDirectory() as empty, chdir(empty):
+        os.environ["PREFECT_HOME"] = empty
+        import_module("uvicorn")
+        import_module("nextbar.services.prefect_app").prepare()
 
 
 class _Code:
