@@ -69,7 +69,8 @@ def reporting(as_json: bool = False) -> Iterator[None]:
     logger.propagate = False
     # Imports make millions of long-lived objects, and collecting among them slows both start-up and exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    if not warm.inherited_context:  # A fork ends without collecting.
+        atexit.register(gc.freeze)
     # Bypass any company proxy for the local servers, which it cannot reach.
     os.environ["no_proxy"] = f"{os.environ.get('no_proxy') or os.environ.get('NO_PROXY') or 'localhost'},127.0.0.1"
     quieten()
@@ -110,6 +111,12 @@ def _message_and_exit_code(error: BaseException) -> tuple[str, int]:
     return f"Unexpected {type(error).__name__}: {error}. Set NEXTBAR_DEBUG=1 and run again to see where.", 1
 
 
+def hand_over(context: click.Context, *, runs_flow: bool, may_start: bool = True) -> None:
+    """Run the command line in a fork of a warm process, and exit. Returns if the command is to run here."""
+    if context.obj is MAY_FORK and (fork := warm.fork_command(runs_flow=runs_flow, may_start=may_start)):
+        warm.follow(fork)
+
+
 def command(
     show: Callable[[Result], None], *, runs_flow: bool = False, **click_settings: Any
 ) -> Callable[[Callable[..., Result]], click.Command]:
@@ -119,8 +126,7 @@ def command(
         @functools.wraps(function)
         def run(as_json: bool, **options: Any) -> None:
             with reporting(as_json):
-                if click.get_current_context().obj is MAY_FORK and (fork := warm.fork_command(runs_flow=runs_flow)):
-                    warm.follow(fork)
+                hand_over(click.get_current_context(), runs_flow=runs_flow)
                 result = function(**options)
             if as_json:
                 click.echo(json.dumps(result, allow_nan=False))

@@ -1,19 +1,25 @@
 """The commands `backtest`, `runs`, `compare` and `holdout`, each after the function that prints its result."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from nextbar.cli.harness import command, flow_runner, name_option
+from nextbar.cli.harness import command, flow_runner, hand_over, name_option
 from nextbar.cli.settings import day_option, open_study
 from nextbar.cli.terminal import Result, number, print_attribution, print_line, print_table, with_interval
-from nextbar.errors import some
+from nextbar.errors import InputError, some
 
 _TRIALS_SHOWN = 10
 
 
 class _WithTradingOptions(click.Command):
     """Adds a flag for each backtest setting on first use, so that `nextbar --help` need not import the settings."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with suppress(InputError):  # The command reports it.
+            hand_over(ctx, runs_flow=True, may_start=False)  # A warm process has imported the settings already.
+        return super().parse_args(ctx, args)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         from nextbar.study.sweeps import SWEEPS, described

@@ -12,7 +12,7 @@ from sqlalchemy.orm import configure_mappers
 @cache
 def application() -> Any:
     """It opens its database, which the settings then in force name, only when it is served."""
-    return create_app(ephemeral=True, final=True)
+    return create_app(ephemeral=True)
 
 
 def prepare() -> None:

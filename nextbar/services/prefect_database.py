@@ -8,7 +8,7 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,9 +53,9 @@ def bound_history(database: Path) -> dict[str, str]:
 
     MLflow and the ledger are the lasting record. A user's own database or retention settings are left alone.
     """
-    if any(name.endswith("DATABASE_CONNECTION_URL") or "_DB_VACUUM_" in name for name in os.environ):
+    if _has_own_database() or any("_DB_VACUUM_" in name for name in os.environ):
         return {}
-    # Prefect's own clean-up runs only in a long-running server, and its API cannot delete logs or events.
+    # Prefect's own clean-up needs a long-running server, and its API cannot delete logs or events.
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection, connection:
             connection.execute("PRAGMA foreign_keys = ON")
@@ -66,6 +66,19 @@ def bound_history(database: Path) -> dict[str, str]:
         if error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
             progress.warn(f"Old flow runs are not deleted. {unsupported('prefect', f'its history ({error})')}")
     return {_VACUUM_SETTING: "events,flow_runs"}
+
+
+def without_unused_services(database: Path) -> dict[str, str]:
+    """The setting that spares a server the services of automations, which are slow to start, if there is none."""
+    if not _has_own_database():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
+            if not connection.execute("SELECT 1 FROM automation LIMIT 1").fetchone():
+                return {"PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false"}
+    return {}
+
+
+def _has_own_database() -> bool:
+    return any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ)
 
 
 if __name__ == "__main__":

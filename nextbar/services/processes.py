@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from nextbar.errors import NextbarError
 from nextbar.services import warm
-from nextbar.services.prefect_database import bound_history, create_database
+from nextbar.services.prefect_database import bound_history, create_database, without_unused_services
 from nextbar.study.ports import HOST, free_port
 from nextbar.study.workspace import Workspace
 
@@ -104,6 +104,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
         env |= {"PREFECT_UI_API_URL": "/api", "PREFECT_UI_STATIC_DIRECTORY": str(workspace.cache / "prefect-ui")}
         env |= {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
     else:
+        env |= {"PREFECT__SERVER_EPHEMERAL": "1"}
         env |= dict.fromkeys(
             ("PREFECT_API_BLOCKS_REGISTER_ON_START", "PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION"), "false"
         )
@@ -117,7 +118,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
             for part in home.glob("prefect.db*"):
                 part.unlink()
             create_database(database)
-        env |= bound_history(database)
+        env |= bound_history(database) | ({} if full else without_unused_services(database))
         with running("The Prefect server", arguments, workspace.root / "logs", env) as server:
 
             def ready() -> Service:

@@ -30,6 +30,7 @@ _SHELL_VARIABLES = ("_", "OLDPWD", "PWD", "SHLVL")  # These change from one comm
 _PATH_FLAGS = {"-E", "-I", "-P", "-s"}
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _BOOT = "import sys; sys.path[:] = sys.argv[4:]; from nextbar.services.warm_process import serve; serve(*sys.argv[1:4])"
+_ENVIRONMENT = dict(os.environ)  # as the shell gave it, before a command adds to it
 
 inherited_context: str | None = None  # In a fork, the `context` of the command that asked for it.
 
@@ -76,15 +77,17 @@ def idle_seconds() -> float:
     return seconds
 
 
-def fork_command(*, runs_flow: bool) -> Fork | None:
+def fork_command(*, runs_flow: bool, may_start: bool) -> Fork | None:
     """Run this process's command line in a fork. None if the command has to run here."""
     # Forking after macOS's system libraries have loaded is unsafe. A profiler or debugger must see the work.
     if sys.platform != "linux" or os.environ.get("NEXTBAR_DEBUG") or _flags() - _PATH_FLAGS or not idle_seconds():
         return None
     # Without /proc or local sockets, or with a closed stream, the command is only slower.
     with suppress(OSError, EOFError):
-        request, context = Request(sys.argv, str(Path.cwd()), dict(os.environ)), _context()
+        request, context = Request(sys.argv, str(Path.cwd()), _ENVIRONMENT), _context()
         if not (link := _connect("command", context)):
+            if not may_start:
+                return None
             say("Loading the libraries")
             _connect("prefect", "stop")
             _start("command", context)
@@ -138,7 +141,7 @@ def _flags() -> set[str]:
 
 def _context() -> str:
     """A hash of all that a fork inherits, or that a library may read on import. Only an equal command is served."""
-    variables = sorted(item for item in os.environ.items() if item[0] not in _SHELL_VARIABLES)
+    variables = sorted(item for item in _ENVIRONMENT.items() if item[0] not in _SHELL_VARIABLES)
     own = Path("/proc/self")
     rights = ("Umask", "Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp", "Cpus_allowed")
     status = [line for line in (own / "status").read_text().splitlines() if line.startswith(rights)]

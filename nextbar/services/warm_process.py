@@ -4,6 +4,7 @@ It runs no command itself, so it holds no workspace, database, port or data. Eac
 work, and the other reports how that ended, or kills it if the caller dies.
 """
 
+import atexit
 import gc
 import os
 import runpy
@@ -16,6 +17,7 @@ import time
 from collections.abc import Iterable
 from contextlib import chdir, suppress
 from importlib import import_module
+from io import BufferedRandom, BufferedWriter, TextIOWrapper
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,13 +29,15 @@ _MODULES = (
     *(f"nextbar.flows.{name}" for name in ("train", "experiment", "backtest", "daily")),
     *("nextbar.cli", "nextbar.live.orders", "nextbar.services.processes"),
     # These are otherwise imported on first use.
-    *("arch.bootstrap", "mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
+    *("arch.bootstrap", "prefect.flow_engine", "prefect.task_engine", "prefect.utilities.visualization"),
+    *("mlflow.store.tracking.sqlalchemy_store", "mlflow.store.model_registry.sqlalchemy_store"),
 )
 _PATIENCE_SECONDS = 5  # for a caller that connects and says nothing
 
 
 def serve(role: str, listener_fd: str, context: str) -> None:
-    started = time.time_ns()
+    started, exit_codes = time.time_ns(), list[int]()
+    atexit.register(_exit_without_unloading, exit_codes)  # Registered first, so that it runs last.
     gc.set_threshold(100_000)
     quieten()
     (_load_commands if role == "command" else _load_prefect_server)()
@@ -45,20 +49,37 @@ def serve(role: str, listener_fd: str, context: str) -> None:
     os.chdir("/")  # So that it keeps no disk from being unmounted.
     with socket.socket(fileno=int(listener_fd)) as listener:
         link = _fork_for_each_caller(listener, context, code)
-    _run(role, context, _fork_under_watch(link))
+    try:
+        _run(role, context, _fork_under_watch(link))
+    except SystemExit as end:
+        exit_codes += [end.code] if isinstance(end.code, int) else []
+        raise
+
+
+def _exit_without_unloading(exit_codes: list[int]) -> None:
+    """Python would spend half a second on taking the libraries apart. Files that were left open lose nothing."""
+    if exit_codes:
+        files = [one for one in gc.get_objects() if type(one) in (TextIOWrapper, BufferedWriter, BufferedRandom)]
+        for file in (*files, sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                file.flush()
+        os._exit(exit_codes[0])
 
 
 def _load_commands() -> None:
     for module in _MODULES:
         import_module(module)
     import_module("nextbar.data.checks.validation").great_expectations()
+    import_module("sqlalchemy.orm").configure_mappers()
+    import_module("nextbar.tracking.database").known_revisions()
 
 
 def _load_prefect_server() -> None:
     # In an empty home and folder: a workspace's server reads neither the user's profiles nor a project's settings.
     with TemporaryDirectory() as empty, chdir(empty):
         os.environ["PREFECT_HOME"] = empty
-        import_module("uvicorn")
+        for module in ("uvicorn", "aiosqlite", "alembic.command", "alembic.config"):
+            import_module(module)
         import_module("nextbar.services.prefect_app").prepare()
 
 

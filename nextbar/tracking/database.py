@@ -77,7 +77,7 @@ def _migrate(path: Path) -> None:
         found = MigrationContext.configure(connection).get_current_revision()
     if found is None:
         raise _unusable(path, "damaged")
-    if found not in (known := _revisions()):
+    if found not in (known := known_revisions()):
         raise InputError(
             f"{path} was written by a newer MLflow than this one ({version('mlflow')}). "
             "Upgrade it: pip install --upgrade mlflow. Nothing was changed."
@@ -98,7 +98,7 @@ def _upgrade(url: str) -> None:
 
 
 @cache
-def _revisions() -> list[str]:
+def known_revisions() -> list[str]:
     """The installed MLflow's schema revisions, newest first. It has no public list of them."""
     from alembic.script import ScriptDirectory
 

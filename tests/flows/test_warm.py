@@ -28,6 +28,13 @@ def feature(bars):
     os.rename("pid.partial", "pid")
     time.sleep(600)
 """
+NOTING = """
+notes = open("notes.txt", "a")
+
+def feature(bars):
+    notes.write("called")
+    return bars["close"].pct_change()
+"""
 
 
 @dataclass
@@ -140,5 +147,11 @@ def test_changed_code_is_never_served_and_an_idle_process_ends(shell):
     eventually(lambda: not shell.processes())
 
 
+def test_a_file_that_a_users_function_leaves_open_is_written_whole(shell, tmp_path):
+    (tmp_path / "noting.py").write_text(NOTING)
+    shell("check", "--file", shell.home / "prices.csv", "--features", "noting.py:feature", folder=tmp_path)
+    assert "called" in (tmp_path / "notes.txt").read_text()
+
+
 def test_a_bad_idle_time_is_refused(shell):
-    assert "NEXTBAR_WARM_SECONDS is 'off'. Give 0 to" in shell("runs", code=2, NEXTBAR_WARM_SECONDS="off")[1]
+    assert "NEXTBAR_WARM_SECONDS is 'off'. Give 0 to" in shell("backtest", code=2, NEXTBAR_WARM_SECONDS="off")[1]

@@ -111,7 +111,7 @@ def test_an_older_mlflow_schema_is_migrated_to_that_of_a_new_database(workspace,
         with closing(sqlite3.connect(folder / "mlflow.db")) as opened:
             return opened.execute("SELECT version_num FROM alembic_version").fetchone()[0]
 
-    newest, older = database._revisions()[:2]
+    newest, older = database.known_revisions()[:2]
     url = f"sqlite:///{workspace.root}/mlflow.db"
     utils.InitialBase.metadata.create_all(create_engine(url))
     command.upgrade(utils._get_alembic_config(url), older)
@@ -125,7 +125,7 @@ def test_an_older_mlflow_schema_is_migrated_to_that_of_a_new_database(workspace,
 
 def test_an_mlflow_whose_private_parts_have_moved_is_named(workspace, monkeypatch):
     script = "CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('{}')"
-    run_sql(workspace.root / "mlflow.db", script.format(database._revisions()[0]))
+    run_sql(workspace.root / "mlflow.db", script.format(database.known_revisions()[0]))
     with pytest.raises(NextbarError, match=r"In mlflow 3.*paths in its database \(no such table.*pip install"):
         ready_database(workspace)
     monkeypatch.setattr(database, "_MIGRATIONS", "mlflow.store.elsewhere")
