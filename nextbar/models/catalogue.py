@@ -28,6 +28,7 @@ from nextbar.models.conditional import ConditionalRidge
 from nextbar.models.forest import BINS, BinnedForest
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
+from nextbar.models.svm import NewtonSVC
 from nextbar.models.targets import FIT_ON, kind_of, targets_for
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
@@ -35,6 +36,7 @@ from nextbar.study.settings import Study, keyword
 BOOSTED_ROWS = 200_000
 EXACT_KERNEL_ROWS, KERNEL_COMPONENTS = 2_000, 100
 ROWS_PER_TREE = 10_000
+NEWTON_ROWS = 10_000
 NETWORK_BATCH = 1024
 MOST_COMBINATIONS = 200
 BASELINE = "baseline"
@@ -96,9 +98,13 @@ def _logistic(params: Params, shape: Shape) -> Any:
     return LogisticRegression(**{"max_iter": 300, "random_state": shape.seed} | params)
 
 
+def _squared_hinge_solver(shape: Shape) -> type[LinearSVC]:
+    return NewtonSVC if shape.rows > NEWTON_ROWS else LinearSVC
+
+
 def _linear_svm(params: Params, shape: Shape) -> Any:
     if params["loss"] != "hinge":
-        return LinearSVC(**{"dual": False, "tol": 0.01, "random_state": shape.seed} | params)
+        return _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01, "random_state": shape.seed} | params)
     # liblinear's hinge solver shares one random generator between threads, so its fits would not repeat.
     # Balanced, because the best unweighted hinge fit to a weak signal is to always say the larger class.
     fixed = {"alpha": 1 / (params["C"] * shape.rows), "average": True, "class_weight": "balanced"}
@@ -114,7 +120,7 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
     rest = {name: value for name, value in params.items() if name not in shaping}
     return make_pipeline(
         Nystroem(kernel, n_components=KERNEL_COMPONENTS, random_state=shape.seed, **shaping),
-        LinearSVC(**{"dual": False, "tol": 0.01} | rest),
+        _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01} | rest),
     )
 
 

@@ -18,13 +18,14 @@ from sklearn.svm import SVC, SVR, LinearSVC
 from nextbar.models.fold_data import FoldArrays, sample
 from nextbar.models.forest import OUT_OF_BAG_ROWS, BinnedForest, out_of_bag_error
 from nextbar.models.scores import ROWS_AT_ONCE, raw_scores
+from nextbar.models.svm import NewtonSVC
 
 # The shuffled rows that a fold scores in all, for single features and for groups. More features take no longer.
 ROW_BUDGET, GROUP_ROW_BUDGET = 120_000, 60_000
 LINEAR_MULTIPLE, SLOW_MULTIPLE = 15, 0.1  # of the budget, for the estimators that score fastest and slowest
 FEWEST_ROWS, MOST_ROWS = 200, 100_000  # for one feature
 MARGIN_ROWS = 10_000
-_LINEAR = (LogisticRegression, LinearSVC, SGDClassifier, Ridge)
+_LINEAR = (LogisticRegression, LinearSVC, NewtonSVC, SGDClassifier, Ridge)
 _SLOW = (SVC, SVR, KNeighborsClassifier, KNeighborsRegressor)
 _LEVEL = 0.05
 

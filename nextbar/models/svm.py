@@ -1,0 +1,51 @@
+"""A linear SVM for many more rows than features. Stored models name this module, so it keeps its name."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.svm import LinearSVC
+
+_MOST_STEPS, _ROWS_AT_ONCE = 30, 8192
+_USUAL = {"penalty": "l2", "loss": "squared_hinge", "fit_intercept": True, "intercept_scaling": 1, "class_weight": None}
+
+
+class NewtonSVC(LinearSVC):
+    """Finds `LinearSVC`'s optimum by Newton's method (Mangasarian, 2002), several times as fast as liblinear.
+
+    It minimises |w|² / 2 + C Σ weight × max(0, 1 − y w·x)², where x ends with a 1 for the intercept. Given the rows
+    inside the margin, that is a ridge regression on y. It is solved again until those rows stay the same.
+    liblinear takes over if they never do, and for any other loss, penalty or intercept.
+    """
+
+    def fit(self, features: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
+        classes = np.unique(labels)
+        if len(classes) == 2 and all(getattr(self, name) == value for name, value in _USUAL.items()):
+            weights = 2 * self.C * (np.ones(len(labels)) if sample_weight is None else sample_weight)
+            if (found := _minimise(features, np.where(labels == classes[1], 1.0, -1.0), weights)) is not None:
+                self.coef_, self.intercept_ = found[None, :-1], found[-1:]
+                self.classes_, self.n_features_in_ = classes, features.shape[1]
+                return self
+        super().fit(features, labels, sample_weight)
+        return self
+
+
+def _minimise(features: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    width = features.shape[1] + 1
+    # Z'WZ over the rows inside the margin, where Z is the features, a 1 and the sign. Later steps change few rows.
+    sums, was_inside, is_inside = (
+        np.zeros((width + 1, width + 1)),
+        np.zeros(len(signs), bool),
+        np.ones(len(signs), bool),
+    )
+    for _ in range(_MOST_STEPS):
+        changed = np.flatnonzero(is_inside != was_inside)
+        for start in range(0, len(changed), _ROWS_AT_ONCE):
+            rows = changed[start : start + _ROWS_AT_ONCE]
+            terms = np.column_stack([features[rows], np.ones(len(rows)), signs[rows]])
+            sums += terms.T @ (terms * np.where(is_inside[rows], weights[rows], -weights[rows])[:, None])
+        found = np.linalg.solve(sums[:width, :width] + np.eye(width), sums[:width, width])
+        scores = features @ found[:-1].astype(features.dtype) + found[-1]
+        was_inside, is_inside = is_inside, signs * scores < 1
+        if (is_inside == was_inside).all():
+            return found
+    return None
