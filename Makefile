@@ -49,7 +49,7 @@ docs: .venv/.developed
 	touch $@
 
 bench: .venv/.developed .venv-peers/.installed
-	$(BIN)/python -m benchmarks.reference $(DATA) --peer-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.reference $(DATA) --peer-python .venv-peers/bin/python --bare-fits
 
 # Needs uv. The pins hold for every supported Python and name no URL.
 constraints:

@@ -4,21 +4,21 @@ import argparse
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks.measure import measure, reference_bars
+from benchmarks.measure import WARM_SECONDS, nextbar, reference_bars
 
 SYMBOLS = 20
 COMMANDS = ("run", "backtest", "daily", "status")
 
 
-def one_round(python, bars, folder):
+def one_round(python, warm, bars, folder):
     """Seconds for each command. For `daily`, the file has grown by a bar."""
     file, last = folder / "bars.csv", bars["date"].max()
 
     def seconds(*arguments):
-        # -P, so that an earlier release's Python does not find this checkout in the current folder.
-        return measure(python, "-P", "-m", "nextbar", *arguments, "--workspace", folder / "workspace", "--json").seconds
+        return nextbar(*arguments, "--workspace", folder / "workspace", python=python, warm=warm).seconds
 
     bars[bars["date"] < last].to_csv(file, index=False)
     run, backtest = seconds("run", "--file", file, "--models", "logistic"), seconds("backtest")
@@ -35,14 +35,14 @@ def main():
     bars = reference_bars(options.us350)
     current = bars.loc[bars["date"] == bars["date"].max(), "symbol"]
     bars = bars[bars["symbol"].isin(sorted(current)[:SYMBOLS])]
-    pythons = {"nextbar": sys.executable} | (
-        {"The earlier release": options.release_python} if options.release_python else {}
-    )
-    rounds = {side: [] for side in pythons}
+    sides = {"nextbar": (sys.executable, True), "With no warm process": (sys.executable, False)}
+    sides |= {"The earlier release": (options.release_python, False)} if options.release_python else {}
+    rounds = {side: [] for side in sides}
     for _ in range(options.rounds):
-        for side, python in pythons.items():
+        for side, (python, warm) in sides.items():
             with tempfile.TemporaryDirectory() as scratch:
-                rounds[side].append(one_round(python, bars, Path(scratch)))
+                rounds[side].append(one_round(python, warm, bars, Path(scratch)))
+            time.sleep(warm * (WARM_SECONDS + 2))  # So that every round has to load the libraries.
     print(f"| Median seconds | {' | '.join(COMMANDS)} | All | All, by round |")
     for side, timings in rounds.items():
         medians = " | ".join(f"{statistics.median(command):.1f}" for command in zip(*timings, strict=True))

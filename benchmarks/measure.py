@@ -1,6 +1,7 @@
 """Runs a command as a user would, and measures its whole tree of processes."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 import psutil
+
+WARM_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,12 @@ def tree_gigabytes(pid):
     return total / 1e9
 
 
-def measure(*command):
-    """The command must print one JSON object."""
+def measure(*command, warm=False):
+    """The command must print one JSON object. Only with `warm` may it use a warm process, whose memory is not seen."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen([*map(str, command)], stdout=output, stderr=errors)
+        env = os.environ | {"NEXTBAR_WARM_SECONDS": str(WARM_SECONDS * warm)}
+        process = subprocess.Popen([*map(str, command)], stdout=output, stderr=errors, env=env)
         while process.poll() is None:
             peak = max(peak, tree_gigabytes(process.pid))
             time.sleep(0.1)
@@ -48,8 +52,9 @@ def measure(*command):
         return Measured(seconds, peak, json.load(output))
 
 
-def nextbar(*arguments):
-    return measure(sys.executable, "-m", "nextbar", *arguments, "--json")
+def nextbar(*arguments, python=sys.executable, warm=False):
+    # -P, so that an earlier release's Python does not find this checkout in the current folder.
+    return measure(python, "-P", "-m", "nextbar", *arguments, "--json", warm=warm)
 
 
 def reference_bars(us350):

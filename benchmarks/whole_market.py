@@ -1,7 +1,9 @@
 """A whole market as one CSV file a symbol: the default study, the selection preset, its backtest and their next day."""
 
 import argparse
+import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,19 +48,21 @@ def main():
     parser.add_argument("us350", type=Path)
     parser.add_argument("--symbols", type=int, default=6700)
     parser.add_argument("--studies", default="default,selection")
+    parser.add_argument("--python", default=sys.executable, help="one that has another release of nextbar")
     options = parser.parse_args()
+    command = partial(nextbar, python=options.python)
     for study in options.studies.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             last, held_back = write_market(options.us350, folder := Path(scratch, "market"), options.symbols)
             workspace = ["--workspace", Path(scratch, "workspace")]
             settings = ["--no-tune"] if study == "default" else ["--preset", study]
-            run = nextbar("run", "--file", folder, *settings, *workspace)
+            run = command("run", "--file", folder, *settings, *workspace)
             print(f"| {study}: run | {run} | {stages(run)}", flush=True)
-            print(f"| {study}: backtest | {nextbar('backtest', *workspace)} |", flush=True)
+            print(f"| {study}: backtest | {command('backtest', *workspace)} |", flush=True)
             for file, line in held_back.items():
                 with file.open("ab") as end:
                     end.write(line)
-            day = nextbar("daily", "--as-of", last, *workspace)
+            day = command("daily", "--as-of", last, *workspace)
             print(f"| {study}: daily, each file a bar longer | {day} | {day.output['message']}", flush=True)
 
 

@@ -12,6 +12,7 @@ from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import Frames, read_market
+from nextbar.features.feature_set import FeatureSet
 from nextbar.models import fold_data
 from nextbar.output.storage import write_csv, write_long_csv
 from tests.stages import plan_of, ready_of, result_of
@@ -51,6 +52,36 @@ def test_a_market_on_disk_gives_what_it_gives_in_memory(monkeypatch, settings):
     assert rest == [verdict, True]
     for one, other in zip(found, expected, strict=True):
         pd.testing.assert_frame_equal(one, other, check_exact=True)
+
+
+@pytest.mark.filterwarnings("ignore::nextbar.DataWarning")
+@pytest.mark.parametrize("settings", [{"models": "logistic,naive_bayes"}, {"preset": "selection"}])
+def test_threads_and_small_parts_give_what_one_pass_gives(monkeypatch, settings):
+    def everything():
+        result = nextbar.evaluate(simulate_market(12, 900, seed=5).bars, **settings, **QUICK)
+        assert result.verdict.survivors_only
+        return result.leaderboard, result.features_ic, result.verdict.sentence
+
+    *expected, sentence = everything()
+    monkeypatch.setattr("nextbar.output.threads._ROWS_WORTH_THREADS", 0)
+    monkeypatch.setattr("nextbar.features.ranking._ROWS_AT_ONCE", 500)
+    monkeypatch.setattr("nextbar.features.ranking._WIDE", 2)
+    *found, other_sentence = everything()
+    assert other_sentence == sentence
+    for one, other in zip(found, expected, strict=True):
+        pd.testing.assert_frame_equal(one, other, rtol=1e-9)
+
+
+@pytest.mark.parametrize("lag_context", [False, True])
+def test_each_recent_feature_equals_that_from_the_whole_history(lag_context):
+    bars = uneven_market(3600)
+    data = MarketData(bars[bars["symbol"] != bars["symbol"].unique()[3]].reset_index(drop=True))
+    features = FeatureSet.of(plan_of(preset="selection").study.features, data.timeline, lag_context)
+    since, whole = data.bars["date"].max() - pd.Timedelta(days=150), features.compute(data)
+    used, recent = features.compute_recent(data, since)
+    assert len(used.bars) < 0.4 * len(data.bars) and recent.names == whole.names
+    is_recent = data.bars["date"].to_numpy()[whole.rows] >= since
+    np.testing.assert_allclose(recent.values, whole.values[is_recent], atol=1e-6)
 
 
 def assert_recent_forecasts_need_only_recent_bars(bars, **settings):
