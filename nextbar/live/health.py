@@ -27,15 +27,23 @@ class Health(BaseModel):
         workspace.records.write(study_record(self.name, HEALTH), self.model_dump_json().encode())
 
 
+def health_of(workspace: Workspace, name: str) -> Health:
+    return _parsed(name, workspace.records.read(study_record(name, HEALTH)))
+
+
+def _parsed(name: str, stored: bytes | None) -> Health:
+    try:
+        return Health.model_validate_json(stored or b"")
+    except ValidationError:
+        return Health(name=name)
+
+
 def studies_by_health(workspace: Workspace) -> list[Health]:
     """The studies that are not archived: first those that need attention, then the healthy, then the rest."""
     stored, found = workspace.records.matching(f"studies/*/{HEALTH}"), []
     running_ui = workspace.servers().get("mlflow")
     for name in workspace.active_names():
-        try:
-            health = Health.model_validate_json(stored.get(study_record(name, HEALTH), b""))
-        except ValidationError:
-            health = Health(name=name)
+        health = _parsed(name, stored.get(study_record(name, HEALTH)))
         if health.checked_at and (silence := datetime.now(UTC) - health.checked_at) > SILENT_AFTER:
             health.problems.insert(0, f"No daily run has ended for {silence.days} days.")
         if health.page and running_ui:  # `nextbar up` may have another port than when the page was written.

@@ -16,6 +16,7 @@ from nextbar.data.sessions import Sessions
 from nextbar.errors import InputError, some
 from nextbar.features.labels import choose_label
 from nextbar.live.doubts import doubtful_symbols
+from nextbar.live.health import health_of
 from nextbar.live.holdings import match_holdings
 from nextbar.live.paper import LiveState, PaperAccount, open_live, wanted_weights
 from nextbar.live.quotes import account_currency, currency_notes, require_one_currency, split_notes, with_quotes
@@ -85,7 +86,10 @@ def make_orders(
     read = read_holdings(holdings, **reading) if holdings else None
     live = open_live(workspace, study)
     if live is None:
-        raise InputError(f"The study {study.title} has no forecasts to trade yet. Run `nextbar daily` first.")
+        remedy = "Run `nextbar daily` first."
+        if problems := health_of(workspace, study.title).problems:
+            remedy = f"Its last daily run said: {problems[0]} Correct that, or replay a past day with `daily --as-of`."
+        raise InputError(f"The study {study.title} has no forecasts to trade yet. {remedy}")
 
     matched = match_holdings(read, pd.Index(live.data.bars["symbol"].unique())) if read else None
     held, notes = (matched.shares, [*live.notes, *matched.notes]) if matched else ({}, [*live.notes])

@@ -101,3 +101,10 @@ def test_a_weekly_study_with_members_and_sectors_goes_through_to_orders(new_user
     assert orders["weight"].groupby(list("-aabb")).sum().tolist() == [0, 0, 0]
     assert orders["weight"].abs().sum() == 1
     assert new_user("status")["paper_account"]["bars"] == 3
+
+
+def test_orders_after_a_daily_run_on_stale_bars_name_the_cause(user):
+    assert "Run `nextbar daily` first" in user.refused("orders", "--capital", 1000)
+    assert "stale" in user("daily")["message"]
+    message = user.refused("orders", "--capital", 1000)
+    assert "The data is stale: its last bar is" in message and "--as-of" in message
