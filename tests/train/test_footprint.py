@@ -20,6 +20,16 @@ def test_a_run_that_cannot_fit_is_refused_before_any_check(monkeypatch):
         nextbar.evaluate(simulate_market(2, 800).bars)
 
 
+def test_a_folder_that_cannot_fit_is_refused_before_it_is_read(monkeypatch, tmp_path):
+    bars = simulate_market(1, 400).bars.drop(columns="symbol")
+    for number in range(200):
+        bars[: 100 + number].to_csv(tmp_path / f"S{number}.csv", index=False)
+    monkeypatch.setenv("NEXTBAR_MEMORY_GB", "0.005")
+    monkeypatch.setattr("nextbar.data.files.prices.read_each", lambda *_: pytest.fail("The files were read."))
+    with pytest.raises(nextbar.InputError, match=r"Reading about (39|40),\d{3} bars .* Give fewer files"):
+        nextbar.read_bars(tmp_path)
+
+
 def test_reading_stops_once_the_bars_cannot_fit(monkeypatch, tmp_path):
     for symbol, own in simulate_market(4, 500).bars.groupby("symbol"):
         own.to_csv(tmp_path / f"{symbol}.csv", index=False)

@@ -89,6 +89,15 @@ def _read_sheets(sheets: list[Table], symbol: str, label: str, settings: Setting
     return FileBars(parts, notes, failures)
 
 
+def expected_rows(labels: dict[Path, str], settings: Settings) -> int:
+    """Estimates the bars in many files from their size, and the bars for each byte of a few typical ones."""
+    sizes = {file: file.stat().st_size for file in labels if file.is_file()}
+    by_size = sorted(sizes, key=sizes.__getitem__)
+    sampled = [by_size[len(by_size) * fifth // 5] for fifth in range(1, 5)] if sizes else []
+    rows = sum(len(part.days) for file in sampled for part in read_file(file, labels[file], settings).parts)
+    return rows * sum(sizes.values()) // max(sum(sizes[file] for file in sampled), 1)
+
+
 def read_each(labels: dict[Path, str], settings: Settings, cache: Path | None) -> Generator[FileBars, None, None]:
     """Reads the files in order, in several processes if there are many. `labels` has each file's name for messages."""
     if len(labels) < MANY_FILES:

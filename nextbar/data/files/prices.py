@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nextbar.data.files.bars import read_table
-from nextbar.data.files.batches import FileBars, Mapper, notes_of, read_each, read_elsewhere
+from nextbar.data.files.batches import MANY_FILES, FileBars, Mapper, expected_rows, notes_of, read_each, read_elsewhere
 from nextbar.data.files.formats import ZONES, open_frame, zones_of
 from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.merging import merge
@@ -223,6 +223,9 @@ def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, m
     all_files = FileBars()
     rows = 0
     labels = file_labels(files)
+    if len(files) >= MANY_FILES:
+        expected = expected_rows(labels, settings)
+        capacity.require_memory(expected * _BYTES_PER_BAR, f"Reading about {expected:,} bars", "Give fewer files.")
     each = read_elsewhere(labels, settings, mapper) if mapper and files[1:] else read_each(labels, settings, cache)
     with closing(each) as readings:
         for reading in readings:
