@@ -214,6 +214,7 @@ def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Boo
 
 def _hindsight(market: Market, plan: OrderPlan, book: Book, holding: Book) -> Hindsight | None:
     """The weights at each close are regressed on the traits that survivorship favours, and that part is priced."""
+    market.data.release_memory()
     grid, first = plan.grid, market.grid.dates.get_loc(plan.grid.dates[0])
     counted = (plan.listed & grid.has_bar)[:-1]
     bar_numbers = market.carried_forward(np.arange(len(market.data.bars)))[first : first + len(counted)]

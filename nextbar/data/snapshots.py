@@ -6,7 +6,7 @@ A run's snapshot is `HASH.parquet`. A day's is usually `HASH.delta`: its differe
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from zipfile import BadZipFile
 
@@ -62,11 +62,14 @@ def _without_unused_flags(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=[flag for flag in BREAKS if flag in table and not table[flag].any()])
 
 
-def save_snapshot(folder: Blob, table: pd.DataFrame) -> str:
-    """Store any frame as a plain Parquet file, without its index, and return its hash. A damaged copy is replaced."""
+def save_snapshot(folder: Blob, table: pd.DataFrame, intact: Collection[str] = ()) -> str:
+    """Store any frame as a plain Parquet file, without its index, and return its hash.
+
+    A damaged copy is replaced. The snapshots in `intact` were just saved, and are not read again.
+    """
     table = _without_unused_flags(table)
     data_hash = content_hash(table)
-    if _read_whole(folder, data_hash) is None:
+    if data_hash not in intact and _read_whole(folder, data_hash) is None:
         with writing(folder / f"{data_hash}.parquet", read_only=True) as partial:
             table.to_parquet(partial, index=False, compression="zstd")
     return data_hash

@@ -1,6 +1,6 @@
 """The one stored form of market data, for training runs, the days of the ledger and registered models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -142,13 +142,15 @@ class StoredMarket(BaseModel):
         return {BARS: self.bars} | {TABLE + table.name: table.rows for table in self.tables} | members | money
 
     @classmethod
-    def save(cls, folder: Blob, data: MarketData, earlier: Mapping[str, str] | None = None) -> Self:
+    def save(
+        cls, folder: Blob, data: MarketData, earlier: Mapping[str, str] | None = None, intact: Collection[str] = ()
+    ) -> Self:
         """As snapshots. A frame that has an `earlier` snapshot under its name is stored as its changes since."""
 
         def snapshot(name: str, frame: pd.DataFrame) -> str:
-            return (
-                save_day(folder, frame, earlier[name]) if earlier and name in earlier else save_snapshot(folder, frame)
-            )
+            if earlier and name in earlier:
+                return save_day(folder, frame, earlier[name])
+            return save_snapshot(folder, frame, intact)
 
         return cls.write(data, snapshot)
 

@@ -37,6 +37,7 @@ _NEVER_DELISTED = ("INDEX", "CURRENCY", "FUTURE")
 # In standard deviations of the date's symbols. Hindsight favours the lowest most, so each level is bent at these.
 _BENDS = (0.5, -0.75)
 _NEAR_THE_LOW = (8, 25)  # in daily volatilities
+_MOST_TRAITS = 5 + 3 * (1 + len(_BENDS)) + len(_NEAR_THE_LOW)  # of five variances, three levels and the low
 # One regression serves this many years. One a date would use up all the information in a few dozen symbols.
 YEARS_A_FIT = 3
 _ROWS_AT_ONCE = 4096  # Few enough for all their traits to stay in the processor's cache.
@@ -99,6 +100,7 @@ class Survivors:
         """The same market, judged on only these of its `rows`. The traits are not computed again."""
         subset = replace(self, rows=self.rows[positions])
         vars(subset)["_traits"] = self._traits[positions]
+        spill.release(self._traits)
         return subset
 
     @cached_property
@@ -127,6 +129,7 @@ class Survivors:
                 traits = self._traits[part].astype(float)
                 squares += traits.T @ traits
             roots.append(np.linalg.cholesky(squares + 1e-9 * np.diag(squares.diagonal())))
+            spill.release(self._traits)
         return roots
 
     def favoured_part(self, values: np.ndarray) -> np.ndarray:
@@ -143,6 +146,7 @@ class Survivors:
             slopes = nnls(root.T, np.linalg.solve(root, products), maxiter=100 * width)[0]
             for part in period:
                 favoured[part] = self._traits[part].astype(float) @ slopes
+            spill.release(self._traits)
         return favoured
 
 
@@ -188,25 +192,25 @@ def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
 
     Each is known at its bar's close, is higher where hindsight helps more, and has a mean of 0 on each date.
     """
-    dates, inputs = data.prices["date"].to_numpy()[rows], FeatureInputs(data, None, {})
-    parts = whole_dates(np.flatnonzero(np.append(True, dates[1:] != dates[:-1])), len(rows))
+    inputs, is_new_date = FeatureInputs(data, None, {}), np.diff(data.prices["date"].to_numpy()[rows]).astype(bool)
+    parts = whole_dates(np.flatnonzero(np.append(True, is_new_date)), len(rows))
 
-    def standardised(values: np.ndarray, traits: _Traits, part: tuple[slice, np.ndarray]) -> np.ndarray:
+    matrix, width = spill.empty((len(rows), _MOST_TRAITS), np.float32, order="F"), 0
+
+    def write(values: np.ndarray, traits: _Traits, first: int, part: tuple[slice, np.ndarray]) -> int:
         own = values[rows[part[0]]]
         by_date = _ByDate(part[1], np.diff(part[1], append=len(own)))
         with np.errstate(all="ignore"):  # NumPy's error state is per thread.
-            return np.array([by_date.standardised(trait) for trait in traits(own, by_date)], np.float32)
+            for column, trait in enumerate(traits(own, by_date), first):
+                matrix[part[0], column] = by_date.standardised(trait)
+        return column + 1
 
-    columns: list[np.ndarray] = []
     with np.errstate(all="ignore"):
         for values, traits in _measures(inputs):
-            found = map_in_threads(partial(standardised, values, traits), parts, rows=len(rows))
-            columns += map(spill.spilled, np.concatenate([*found], axis=1))
-    matrix = spill.empty((len(rows), len(columns)), np.float32, order="F")
-    for number in range(matrix.shape[1]):
-        matrix[:, number] = columns.pop(0)
-        spill.release()
-    return matrix
+            spill.release()
+            width = max(map_in_threads(partial(write, values, traits, width), parts, rows=len(rows)))
+            spill.release()
+    return matrix[:, :width]
 
 
 def _trailing_mean(inputs: FeatureInputs, values: np.ndarray, days: int) -> np.ndarray:

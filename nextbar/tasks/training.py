@@ -97,7 +97,7 @@ def train_study(
                     progress.warn_of_each(refusal.remarks.excluded)
                     raise
                 warn_of_remarks(ready.remarks)
-                screened = step(snapshot_data)(tracker, ready.data)
+                screened = step(snapshot_data)(tracker, ready.data, read)
             with stage("fit"):
                 result = fit_and_judge(
                     ready, executor, cache=FitCache(context.workspace.cache / "fits", ready.folds), explain=True

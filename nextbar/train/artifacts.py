@@ -31,8 +31,9 @@ def stored_market(tracker: Tracker, run_id: str, *, screened: bool = True) -> Ma
     return snapshot.load(tracker.workspace.snapshots)
 
 
-def snapshot_data(tracker: Tracker, data: MarketData) -> StoredMarket:
-    return StoredMarket.save(tracker.workspace.snapshots, data)
+def snapshot_data(tracker: Tracker, data: MarketData, just_saved: StoredMarket | None = None) -> StoredMarket:
+    intact = just_saved.references.values() if just_saved else ()
+    return StoredMarket.save(tracker.workspace.snapshots, data, intact=intact)
 
 
 def trained_bars_record(study: Study) -> str:

@@ -66,7 +66,9 @@ def liquidity_evidence(
     """Of one model's scores on the bars at positions `in_bars`, with the verdict's own allowance for survivors."""
     if survivors and outcomes.directional:
         scores = scores - survivors.favoured_part(scores)
-    return evidence_by_liquidity(outcomes, scores.astype(float, copy=False), _value_traded(data)[in_bars], seed=seed)
+    value_traded = _value_traded(data)[in_bars]
+    spill.release()
+    return evidence_by_liquidity(outcomes, scores.astype(float, copy=False), value_traded, seed=seed)
 
 
 def with_attribution(ready: TrainingData, comparison: Comparison) -> Comparison:

@@ -40,7 +40,10 @@ def judge_models(ready: TrainingData, by_model: FitsByModel) -> Comparison:
     rows = keys.iloc[tested[0].test.start :].reset_index(drop=True)
     rows["fold"] = np.repeat([fold.number for fold in tested], sizes).astype(np.int16)
 
-    stored = {name: spill.spilled(tested_probabilities(data, own)) for name, own in fits.items()}
+    calibrated = map_in_threads(
+        lambda own: spill.spilled(tested_probabilities(data, own)), fits.values(), rows=len(rows)
+    )
+    stored = dict(zip(fits, calibrated, strict=True))
     any_fits = next(iter(fits.values()))
     stored[BASELINE] = spill.spilled(np.repeat([any_fits[fold.number].up_rate for fold in tested], sizes))
     probabilities = spill.OneAtATime(stored, stored.__getitem__)
@@ -52,11 +55,13 @@ def judge_models(ready: TrainingData, by_model: FitsByModel) -> Comparison:
     features_ic, rules = one_line_rules(ready, survivors)
     survivors = survivors and survivors.subset(slice(-len(rows), None))
     outcomes = outcomes_for(keys, rows["fold"].to_numpy(), label)
+    spill.release()
     in_bars = data.dataset.matrix.rows[-len(rows) :]
     judged = judge_scores(outcomes, scores, seed=study.seed, survivors=survivors)
     ics, block = rank_ics(outcomes, scores), outcomes.block
     liquidity = liquidity_evidence(ready.data, in_bars, outcomes, scores[judged.selected], survivors, study.seed)
     verdict, best_rule = judged.verdict, None
+    spill.release()
     if rules:
         best_rule = compare_with_rule(outcomes, fits, judged.selected, rules, seed=study.seed, survivors=survivors)
         verdict = naming_the_rule(verdict, judged.selected, best_rule)

@@ -72,7 +72,9 @@ def compare_with_rule(
 
     def evidence(own: list[Fit], ties: np.random.Generator | None) -> pd.DataFrame:
         scores = _order_alone(outcomes, own, ties)
-        measured = measure(outcomes, scores - allowed_for.favoured_part(scores) if allowed_for else scores)
+        if allowed_for:
+            scores -= allowed_for.favoured_part(scores)
+        measured = measure(outcomes, scores)
         return pd.DataFrame({name: one.daily for name, one in measured.items() if name != RETURNS})
 
     def statistics(daily: pd.DataFrame) -> pd.Series:

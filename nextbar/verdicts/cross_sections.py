@@ -125,10 +125,14 @@ class DatedRows:
         """The symbol's mean over this many dates, the row's own included. The values must all be known."""
         first, counts = self._window(dates)
         totals = np.zeros(len(values) + 1)
-        np.cumsum(values[self._by_symbol], out=totals[1:])
-        means = totals[first]
-        np.subtract(totals[1:], means, out=means)
-        return self._in_date_order(np.divide(means, counts, out=means))
+        means, parts = np.empty(len(values)), [part for part, _ in self.parts]
+        # In slices, since whole copies of a large market's rows would take gigabytes.
+        for part in parts:
+            totals[1:][part] = values[self._by_symbol[part]]
+        np.cumsum(totals, out=totals)
+        for part in parts:
+            means[self._by_symbol[part]] = (totals[1:][part] - totals[first[part]]) / counts[part]
+        return means
 
     @cached_property
     def has_history(self) -> np.ndarray:

@@ -59,7 +59,8 @@ def _timing(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
     fast = 2 * outcomes.block * outcomes.timeline.bars_a_session
     windows = {"slow": rows.trailing} | ({"fast": fast} if fast < rows.trailing else {})
     for speed, window in windows.items():
-        values = scores - rows.trailing_mean(scores, window)
+        values = rows.trailing_mean(scores, window)
+        np.subtract(scores, values, out=values)
         values[~rows.has_history] = np.nan
         signal = _Signal(outcomes, values, outcomes.values)
         common = _without_rounding(signal.total / np.maximum(signal.count, 1))
@@ -91,7 +92,8 @@ class _Signal:
 
     def __init__(self, outcomes: Outcomes, values: np.ndarray, targets: tuple[np.ndarray, ...]) -> None:
         self.outcomes, self.values, self.targets = outcomes, values, targets
-        self.rms_target = np.sqrt(_mean(targets[0] ** 2))
+        squares = sum(bn.ss(own[~np.isnan(own)]) for own in (targets[0][part] for part, _ in outcomes.rows.parts))
+        self.rms_target = np.sqrt(squares / (np.count_nonzero(~np.isnan(targets[0])) or 1))
 
         def sums(part: slice, first_rows: np.ndarray) -> list[np.ndarray]:
             known, own = ~np.isnan(values[part]), _without_rounding(values[part])

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
 from nextbar.verdicts.cross_sections import quantiles
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, luck_test, measure, skill_columns
@@ -41,11 +40,12 @@ def evidence_by_liquidity(
     """Test one model's scores in each third. The thirds are cut within each date, by trailing `value_traded`."""
     sections = outcomes.rows.sections
     third = np.nan_to_num(sections.rows(quantiles(sections.ranks(value_traded), len(LIQUIDITY)))).astype(np.int8)
-    present = {name: chosen for number, name in enumerate(LIQUIDITY, 1) if (chosen := third == number).any()}
-    measured = map_in_threads(lambda own: measure(_only(outcomes, own), scores), present.values(), rows=len(scores))
     records, frames = [], []
-    for (name, chosen), own in zip(present.items(), measured, strict=True):
-        if (evidence := evidence_frame(outcomes, {name: own})).empty:
+    for number, name in enumerate(LIQUIDITY, 1):
+        if not (chosen := third == number).any():
+            continue
+        evidence = evidence_frame(outcomes, {name: measure(_only(outcomes, chosen), scores)})
+        if evidence.empty:
             continue
         test = luck_test(skill_columns(evidence), seed=seed)
         best, p_value = test.statistics.idxmax(), test.p_value
