@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from nextbar.data.files import read_bars
     from nextbar.features.functions import panel_feature
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataWarning",
     "InputError",
