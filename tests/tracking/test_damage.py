@@ -129,5 +129,6 @@ def test_an_mlflow_whose_private_parts_have_moved_is_named(workspace, monkeypatc
     with pytest.raises(NextbarError, match=r"In mlflow 3.*paths in its database \(no such table.*pip install"):
         ready_database(workspace)
     monkeypatch.setattr(database, "_MIGRATIONS", "mlflow.store.elsewhere")
+    database.known_revisions.cache_clear()
     with pytest.raises(NextbarError, match="cannot find the migrations of its database"):
         ready_database(workspace)
