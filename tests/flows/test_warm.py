@@ -19,6 +19,7 @@ from tests.flows.user import BARS, DAYS, QUICK, TRAINED_TO, eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="there are warm processes only on Linux")
 
+SCRIPT = Path(sys.executable).with_name("nextbar")
 COLD = "Loading the libraries"
 STUCK = """
 import os, pathlib, time
@@ -43,12 +44,12 @@ class Shell:
 
     home: Path
 
-    def start(self, *arguments, folder=None, **variables):
+    def start(self, *arguments, folder=None, program=(SCRIPT,), **variables):
         dropped = ("PREFECT_", "PYTEST_", "NEXTBAR_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         env |= {"XDG_CACHE_HOME": str(self.home / "cache"), "PREFECT_HOME": str(self.home / "prefect")}
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "nextbar", *map(str, arguments)],
+            [*program, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -141,6 +142,8 @@ def test_changed_code_is_never_served_and_an_idle_process_ends(shell):
     out, errors = shell(*arguments)
     assert "Nothing is wrong." in out and COLD in errors
     assert COLD not in shell(*arguments)[1]
+
+    assert COLD in shell(*arguments, program=(sys.executable, "-P", "-m", "nextbar"))[1]
 
     # Other variables need another process, which takes the first one's place.
     assert COLD in shell(*arguments, NEXTBAR_WARM_SECONDS="1")[1]
