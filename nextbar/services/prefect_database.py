@@ -53,7 +53,7 @@ def bound_history(database: Path) -> dict[str, str]:
 
     MLflow and the ledger are the lasting record. A user's own database or retention settings are left alone.
     """
-    if _has_own_database() or any("_DB_VACUUM_" in name for name in os.environ):
+    if has_own_database() or any("_DB_VACUUM_" in name for name in os.environ):
         return {}
     # Prefect's own clean-up needs a long-running server, and its API cannot delete logs or events.
     try:
@@ -70,14 +70,14 @@ def bound_history(database: Path) -> dict[str, str]:
 
 def without_unused_services(database: Path) -> dict[str, str]:
     """The setting that spares a server the services of automations, which are slow to start, if there is none."""
-    if not _has_own_database():
+    if not has_own_database():
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
             if not connection.execute("SELECT 1 FROM automation LIMIT 1").fetchone():
                 return {"PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false"}
     return {}
 
 
-def _has_own_database() -> bool:
+def has_own_database() -> bool:
     return any(name.endswith("DATABASE_CONNECTION_URL") for name in os.environ)
 
 

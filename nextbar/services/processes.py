@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from nextbar.errors import NextbarError
 from nextbar.services import warm
-from nextbar.services.prefect_database import bound_history, create_database, without_unused_services
+from nextbar.services.prefect_database import bound_history, create_database, has_own_database, without_unused_services
 from nextbar.study.ports import HOST, free_port
 from nextbar.study.workspace import Workspace
 
@@ -113,7 +113,7 @@ def prefect_server(workspace: Workspace, port: int, *, full: bool) -> Iterator[C
 
     # Two starts at once would race on the migrations.
     with FileLock(home / "start.lock") as lock:
-        if not (migrated.exists() and database.exists()):
+        if not (has_own_database() or (migrated.exists() and database.exists())):
             # Until a first start has finished, any database is empty and may be half created.
             for part in home.glob("prefect.db*"):
                 part.unlink()
