@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import pandas as pd
 import psutil
 
-WARM_SECONDS = 5
+WARM_SECONDS = 30
 
 
 @dataclass(frozen=True)
