@@ -124,9 +124,13 @@ def value_traded(bars: pd.DataFrame) -> np.ndarray:
 
 def whole_series(starts: np.ndarray) -> list[slice]:
     """Slices of the rows that each hold whole series, and are small enough for the processor's cache."""
-    firsts = np.flatnonzero(starts)
-    _, at = np.unique(firsts // _ROWS_AT_ONCE, return_index=True)
-    return [slice(*ends) for ends in pairwise([*firsts[at], len(starts)])]
+    return whole_groups(np.flatnonzero(starts), len(starts), _ROWS_AT_ONCE)
+
+
+def whole_groups(first_rows: np.ndarray, rows: int, size: int) -> list[slice]:
+    """Slices of about `size` rows that split no group. `first_rows` is where each group begins."""
+    _, at = np.unique(first_rows // size, return_index=True)
+    return [slice(*ends) for ends in pairwise([*first_rows[at], rows])]
 
 
 def later_splits(bars: pd.DataFrame) -> np.ndarray:

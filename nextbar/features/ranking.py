@@ -1,9 +1,9 @@
 """Work within each date, which features, styles and verdicts all need: ranks, and slices of whole dates."""
 
-from itertools import pairwise
-
 import bottleneck as bn
 import numpy as np
+
+from nextbar.data.prices import whole_groups
 
 _ROWS_AT_ONCE = 32_768
 _WIDE = 200  # cells in a line, from which a call for each line costs less than sorting the missing ones
@@ -29,6 +29,5 @@ def whole_dates(first_rows: np.ndarray, rows: int) -> list[tuple[slice, np.ndarr
 
     `first_rows` is each date's first row.
     """
-    edges = [*np.unique(first_rows // _ROWS_AT_ONCE, return_index=True)[1], len(first_rows)]
-    starts = np.append(first_rows, rows)
-    return [(slice(starts[first], starts[stop]), starts[first:stop] - starts[first]) for first, stop in pairwise(edges)]
+    parts = whole_groups(first_rows, rows, _ROWS_AT_ONCE)
+    return [(part, first_rows[slice(*first_rows.searchsorted([part.start, part.stop]))] - part.start) for part in parts]

@@ -141,10 +141,10 @@ def _prepare(dataset: Dataset, study: Study, fold: Fold, weights: np.ndarray) ->
     # In parts, so that the copies which each step makes stay small.
     width, tested = len(prepared_names(dataset, study)), np.arange(fold.test.start, fold.test.stop)
     ready = train if train.shape[1] == width else np.empty((len(train), width), np.float32)
-    for part in _parts(len(train)):
+    for part in row_slices(len(train)):
         ready[part] = transformed(train[part])
     test = spill.empty((len(tested), width), np.float32, among=len(labels))
-    for part in _parts(len(tested)):
+    for part in row_slices(len(tested)):
         test[part] = transformed(dataset.take(tested[part]))
         spill.release(test)
     prepared = FoldArrays(
@@ -174,7 +174,7 @@ def _blocks(dates: pd.Series, study: Study) -> np.ndarray:
     return (day * count // max(len(days), 1)).astype(np.int8)
 
 
-def _parts(count: int) -> list[slice]:
+def row_slices(count: int) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
 
 

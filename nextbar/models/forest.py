@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from nextbar.models.fold_data import sample
+from nextbar.models.fold_data import row_slices, sample
 
 BINS = 64
 DEEPEST = 8  # so that a leaf's number fits in a byte
 OUT_OF_BAG_ROWS = 10_000
-_EDGE_ROWS, _ROWS_AT_ONCE = 20_000, 16_384
+_EDGE_ROWS = 20_000
 _TREES_AT_ONCE = 4
 
 
@@ -49,7 +49,7 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
         self.classes_, self.n_features_in_, seed = np.arange(2), width, int(rng.integers(2**32))
         self.edges_ = _edges(features[sample(count, _EDGE_ROWS, seed)])
         bins = np.empty((count, width), np.uint8)
-        for part in _parts(count):
+        for part in row_slices(count):
             bins[part] = self._bins(features[part]).T
         bags = _draw(count, (self.n_estimators, self.max_samples), sample_weight, rng)
         batches = (bags[first : first + _TREES_AT_ONCE] for first in range(0, len(bags), _TREES_AT_ONCE))
@@ -64,7 +64,7 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
         up = np.zeros(len(features))
-        for part in _parts(len(features)):
+        for part in row_slices(len(features)):
             for vote in self._votes(self._bins(features[part])):
                 up[part] += vote
         up /= self.n_estimators
@@ -149,10 +149,6 @@ def _features_a_split(setting: int | float | str | None, width: int) -> int:
     if isinstance(setting, str):
         return max(int({"sqrt": math.sqrt, "log2": math.log2}[setting](width)), 1)
     return max(int(setting * width), 1) if isinstance(setting, float) else setting or width
-
-
-def _parts(count: int) -> list[slice]:
-    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
 
 
 def out_of_bag_error(
