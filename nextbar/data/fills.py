@@ -290,20 +290,18 @@ class RoundTrips:
     end: np.ndarray  # the date on which the outcome became known, or NaT
 
 
-def round_trips(
-    prices: pd.DataFrame, first: int, last: int, decided: np.ndarray | None = None, timeline: Timeline = DAY
-) -> RoundTrips:
-    """Positions held from `first` to `last` bars after the closes at which they are `decided` (default: every bar).
+def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline = DAY) -> RoundTrips:
+    """Positions held from `first` to `last` bars after each bar's close, at which they are decided.
 
     An order waits while its bar cannot be traded. An entry that is still waiting when the exit is due is cancelled.
     A position that is held at a delisting ends at the last close × (1 + the delisting return).
     Unless the timeline allows `overnight`, it ends on its session's closing bar at the latest, or has no outcome.
     """
     series, dates, close = (prices[name].to_numpy() for name in ("series", "date", "close"))
-    decided = np.arange(len(series)) if decided is None else decided
-    wants_open, due = prices["fill_at_open"].to_numpy()[decided], decided + last
+    decided = np.arange(len(series))
+    wants_open, due = prices["fill_at_open"].to_numpy(), decided + last
     if not timeline.overnight:
-        due = np.maximum(np.minimum(due, _closing_rows(prices)[decided] + (LAST_CLOSE in prices)), decided + first)
+        due = np.maximum(np.minimum(due, _closing_rows(prices) + (LAST_CLOSE in prices)), decided + first)
     entry, leaving = (fills_from(prices, row, wants_open, decided) for row in (decided + first, due))
     growth = leaving.price / entry.price
     same_close = LAST_CLOSE in prices
@@ -311,7 +309,7 @@ def round_trips(
 
     last_bars = np.flatnonzero(np.diff(series, append=-1))
     unusual = np.flatnonzero(np.isnan(growth) | (entry.row >= due))
-    last_bar = last_bars[series[decided[unusual]]]
+    last_bar = last_bars[series[unusual]]
     is_opened = ~np.isnan(entry.price[unusual]) & (entry.row[unusual] < due[unusual])
     cancelled = unusual[~is_opened & (due[unusual] <= last_bar)]
     entry.price[cancelled], growth[cancelled], end[cancelled] = np.nan, np.nan, dates[due[cancelled]]
@@ -331,6 +329,6 @@ def round_trips(
         calendar = np.sort(pd.unique(dates))
         end[delisted] = calendar[calendar.searchsorted(dates[last_bar] + timeline.holiday(HOLIDAY_DAYS), "right")]
     if not timeline.overnight:
-        too_late = end > prices[SESSION_CLOSE].to_numpy()[decided]
+        too_late = end > prices[SESSION_CLOSE].to_numpy()
         entry.price[too_late], growth[too_late] = np.nan, np.nan
     return RoundTrips(entry, growth, end)

@@ -32,11 +32,8 @@ class NewtonSVC(LinearSVC):
 def _minimise(features: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     width = features.shape[1] + 1
     # Z'WZ over the rows inside the margin, where Z is the features, a 1 and the sign. Later steps change few rows.
-    sums, was_inside, is_inside = (
-        np.zeros((width + 1, width + 1)),
-        np.zeros(len(signs), bool),
-        np.ones(len(signs), bool),
-    )
+    sums = np.zeros((width + 1, width + 1))
+    was_inside, is_inside = np.zeros(len(signs), bool), np.ones(len(signs), bool)
     for _ in range(_MOST_STEPS):
         changed = np.flatnonzero(is_inside != was_inside)
         for start in range(0, len(changed), _ROWS_AT_ONCE):

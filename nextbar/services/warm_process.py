@@ -57,7 +57,7 @@ def serve(role: str, listener_fd: str, context: str) -> None:
 
 
 def _exit_without_unloading(exit_codes: list[int]) -> None:
-    """Python would spend half a second on taking the libraries apart. Files that were left open lose nothing."""
+    """Python would spend half a second on taking the libraries apart. Plain files that were left open are flushed."""
     if exit_codes:
         files = [one for one in gc.get_objects() if type(one) in (TextIOWrapper, BufferedWriter, BufferedRandom)]
         for file in (*files, sys.stdout, sys.stderr):

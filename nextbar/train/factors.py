@@ -36,7 +36,6 @@ def factor_analysis(ready: TrainingData, comparison: Comparison) -> FactorAnalys
         rows = rows.assign(liquidity=_value_traded(data)[in_bars])
 
     def returns_between(first: int, last: int) -> np.ndarray:
-        # For every bar, since reading the prices in their own order is quicker than picking the rows by date.
         return round_trips(data.prices, 1 + first, 1 + last, timeline=data.timeline).growth[in_bars] - 1
 
     scores = {name: tested_scores(fits) for name, fits in comparison.fits.items()}
