@@ -15,7 +15,6 @@ from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -28,7 +27,7 @@ from nextbar.models.conditional import ConditionalRidge
 from nextbar.models.forest import BINS, BinnedForest
 from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
-from nextbar.models.svm import NewtonSVC
+from nextbar.models.svm import NewtonSVC, NystroemSVC
 from nextbar.models.targets import FIT_ON, kind_of, targets_for
 from nextbar.study import user_code
 from nextbar.study.settings import Study, keyword
@@ -118,10 +117,8 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
     if shaping["gamma"] in ("scale", "auto"):
         shaping["gamma"] = 1 / shape.features
     rest = {name: value for name, value in params.items() if name not in shaping}
-    return make_pipeline(
-        Nystroem(kernel, n_components=KERNEL_COMPONENTS, random_state=shape.seed, **shaping),
-        _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01} | rest),
-    )
+    mapping = Nystroem(kernel, n_components=KERNEL_COMPONENTS, random_state=shape.seed, **shaping)
+    return NystroemSVC([("map", mapping), ("svm", _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01} | rest))])
 
 
 def _forest(params: Params, shape: Shape) -> Any:

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from sklearn.kernel_approximation import Nystroem
+from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
 
 from nextbar.models import svm
-from nextbar.models.svm import NewtonSVC
+from nextbar.models.svm import NewtonSVC, NystroemSVC
 
 
 def rows(strength):
@@ -32,3 +34,15 @@ def test_liblinear_fits_what_newtons_method_does_not(monkeypatch, steps, params)
     monkeypatch.setattr(svm, "_MOST_STEPS", steps)
     ours, theirs = (kind(dual=False, random_state=0, **params).fit(*rows(1)) for kind in (NewtonSVC, LinearSVC))
     assert (ours.coef_ == theirs.coef_).all()
+
+
+@pytest.mark.parametrize(
+    "kernel", [{"kernel": "rbf", "gamma": 0.3}, {"kernel": "poly", "gamma": 0.1, "degree": 2, "coef0": 0.5}]
+)
+def test_a_kernel_svm_scores_as_the_plain_pipeline_does(kernel):
+    features, labels, _ = rows(1)
+    features = features.astype(float).clip(-4, 4)
+    steps = [("map", Nystroem(n_components=20, random_state=0, **kernel)), ("svm", NewtonSVC())]
+    found = NystroemSVC(steps).fit(features, labels).decision_function(features)
+    assert found == pytest.approx(Pipeline(steps).decision_function(features), abs=1e-7)
+    assert found.std() > 0.1
