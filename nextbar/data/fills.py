@@ -3,8 +3,8 @@
 `tradable_prices` marks each bar, using no later bar except to see that a listing has ended. `fills_on` reads the marks.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from nextbar.data import spill
 from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_starts, session_starts, whole_series
 from nextbar.errors import InputError, some
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, elapsed_days, has_sessions
 
 Fill = Literal["auto", "open", "close", "same_close"]
@@ -120,16 +121,17 @@ def stale_opens(bars: pd.DataFrame, prices: pd.DataFrame) -> np.ndarray:
 
     Such an open is a price that the features have already seen, so nobody could have traded at it.
     """
-    stale = np.zeros(len(bars), bool)
-    if "open" not in bars:
-        return stale
+    if "open" not in bars or bars.empty:
+        return np.zeros(len(bars), bool)
     opens, close = (bars[name].to_numpy(dtype=float) for name in ("open", "close"))
     dates, starts, listings = prices["date"].to_numpy(), series_starts(bars), listing_starts(bars)
     in_session = ~session_starts(bars) if has_sessions(bars) else np.zeros(len(bars), bool)
-    for part in whole_series(listings):
-        stale[part] = _repeat_the_close(opens[part], close[part], dates[part], starts[part], in_session[part])
-        stale[part] |= _fail_the_gap_test(prices.iloc[part], starts[part], listings[part])
-    return stale & np.isfinite(opens)
+
+    def of_part(part: slice) -> np.ndarray:
+        repeats = _repeat_the_close(opens[part], close[part], dates[part], starts[part], in_session[part])
+        return repeats | _fail_the_gap_test(prices.iloc[part], starts[part], listings[part])
+
+    return np.concatenate(list(map_in_threads(of_part, whole_series(listings), rows=len(bars)))) & np.isfinite(opens)
 
 
 class _Window:
@@ -285,18 +287,32 @@ def _closing_rows(prices: pd.DataFrame) -> np.ndarray:
 class RoundTrips:
     """Positions that are opened and later closed, at prices that a long and a short could both have had."""
 
-    entry: Fills  # the price is NaN where no position was opened
+    entry_row: np.ndarray  # the position of the bar
+    entry_price: np.ndarray  # NaN where no position was opened
     growth: np.ndarray  # exit price / entry price. NaN if no position was opened, or its exit is not yet known
     end: np.ndarray  # the date on which the outcome became known, or NaT
 
 
-def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline = DAY) -> RoundTrips:
-    """Positions held from `first` to `last` bars after each bar's close, at which they are decided.
+def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline = DAY) -> Iterator[RoundTrips]:
+    """Positions held from `first` to `last` bars after each bar's close, for a few whole series at a time.
 
     An order waits while its bar cannot be traded. An entry that is still waiting when the exit is due is cancelled.
     A position that is held at a delisting ends at the last close × (1 + the delisting return).
     Unless the timeline allows `overnight`, it ends on its session's closing bar at the latest, or has no outcome.
     """
+    series = prices["series"].to_numpy()
+    calendar = np.sort(prices["date"].unique().to_numpy()) if prices["delisting_return"].notna().any() else np.empty(0)
+
+    def of_part(part: slice) -> RoundTrips:
+        trips = _round_trips(prices.iloc[part], first, last, timeline, calendar)
+        return replace(trips, entry_row=trips.entry_row + part.start)
+
+    starts = np.append(True, series[1:] != series[:-1])[: len(series)]
+    return map_in_threads(of_part, whole_series(starts) or [slice(0, 0)], rows=len(series))
+
+
+def _round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline, calendar: np.ndarray) -> RoundTrips:
+    """`calendar` has the dates of the whole market."""
     series, dates, close = (prices[name].to_numpy() for name in ("series", "date", "close"))
     decided = np.arange(len(series))
     wants_open, due = prices["fill_at_open"].to_numpy(), decided + last
@@ -309,7 +325,7 @@ def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline 
 
     last_bars = np.flatnonzero(np.diff(series, append=-1))
     unusual = np.flatnonzero(np.isnan(growth) | (entry.row >= due))
-    last_bar = last_bars[series[unusual]]
+    last_bar = last_bars[last_bars.searchsorted(unusual)]
     is_opened = ~np.isnan(entry.price[unusual]) & (entry.row[unusual] < due[unusual])
     cancelled = unusual[~is_opened & (due[unusual] <= last_bar)]
     entry.price[cancelled], growth[cancelled], end[cancelled] = np.nan, np.nan, dates[due[cancelled]]
@@ -326,9 +342,8 @@ def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline 
         delisted, last_bar = unusual[is_delisted], last_bar[is_delisted]
         growth[delisted] = close[last_bar] * left[is_delisted] / entry.price[delisted]
         # Until a holiday's length has passed, nobody can tell that the bars have ended.
-        calendar = np.sort(pd.unique(dates))
         end[delisted] = calendar[calendar.searchsorted(dates[last_bar] + timeline.holiday(HOLIDAY_DAYS), "right")]
     if not timeline.overnight:
         too_late = end > prices[SESSION_CLOSE].to_numpy()
         entry.price[too_late], growth[too_late] = np.nan, np.nan
-    return RoundTrips(entry, growth, end)
+    return RoundTrips(entry.row, entry.price, growth, end)

@@ -17,7 +17,7 @@ from nextbar.data.currencies import with_rates
 from nextbar.data.fill_notes import mark_new_listings
 from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
-from nextbar.data.prices import AFTER_MISSING, series_starts
+from nextbar.data.prices import AFTER_MISSING, series_starts, symbols_of
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample, trades_weekends
 from nextbar.data.sessions import Sessions
@@ -79,7 +79,7 @@ def open_market(
         through, of_holiday = _complete_through(bars, now, study, data) if checked.timeline.is_daily else (now, [])
         bars, told = resample(bars, data.timeline, through)
         notes += told + of_holiday
-    currencies = data.currencies.with_settings(bars["symbol"].unique(), study.currency, study.currencies)
+    currencies = data.currencies.with_settings(symbols_of(bars), study.currency, study.currencies)
     bars, of_rates = with_rates(bars, currencies, data.timeline)
     bars, gaps = mark_new_listings(bars, data.timeline)
     guesses = (f"{checked.doubt} Until then, the likelier reading is used.",) if checked.doubt else ()

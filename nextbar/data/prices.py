@@ -29,8 +29,14 @@ _ROWS_AT_ONCE = 50_000
 
 def series_starts(bars: pd.DataFrame) -> np.ndarray:
     """True where an unbroken run of prices begins: a symbol's first bar, or the first after a break."""
-    starts = bars["symbol"].ne(bars["symbol"].shift()).to_numpy(dtype=bool, na_value=True)
+    symbols, starts = bars["symbol"].array, np.ones(len(bars), bool)
+    starts[1:] = symbols[1:] != symbols[:-1]
     return np.logical_or.reduce([starts, *(bars[flag].to_numpy(dtype=bool) for flag in BREAKS if flag in bars)])
+
+
+def symbols_of(bars: pd.DataFrame) -> list[str]:
+    """The symbols of bars that are sorted by symbol. Several times as quick as `unique`."""
+    return bars["symbol"].iloc[np.flatnonzero(series_starts(bars[["symbol"]]))].tolist()
 
 
 def session_starts(bars: pd.DataFrame) -> np.ndarray:

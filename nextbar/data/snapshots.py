@@ -34,7 +34,7 @@ def content_hash(table: pd.DataFrame) -> str:
         codes, symbols = pd.factorize(table["symbol"])
         hashed.update("\n".join(map(str, symbols)).encode())
         hashed.update(codes.astype("<i8", copy=False).data)
-        hashed.update(table["date"].to_numpy("datetime64[ns]").astype("<i8").data)
+        hashed.update(np.ascontiguousarray(table["date"].to_numpy("datetime64[ns]").view(np.int64), "<i8").data)
         columns = [name for name in columns if name not in ("date", "symbol")]
     for name in columns:
         hashed.update(name.encode())
@@ -49,7 +49,8 @@ def _values(column: pd.Series) -> bytes | memoryview:
         column = pa.array(column.astype(object), from_pandas=True).to_pandas()
     if is_numeric_dtype(column):
         # One spelling of "missing": NaN has many bit patterns.
-        return np.ascontiguousarray(column.astype(float).fillna(-1e300), "<f8").data
+        numbers = column.astype(float)
+        return np.ascontiguousarray(numbers.fillna(-1e300) if numbers.hasnans else numbers, "<f8").data
     if is_datetime64_any_dtype(column):
         # Microseconds reach 9999-12-31, which some vendors write for "still a member".
         return b"dates" + column.to_numpy("datetime64[us]").astype("<i8").tobytes()
@@ -71,7 +72,8 @@ def save_snapshot(folder: Blob, table: pd.DataFrame, intact: Collection[str] = (
     data_hash = content_hash(table)
     if data_hash not in intact and _read_whole(folder, data_hash) is None:
         with writing(folder / f"{data_hash}.parquet", read_only=True) as partial:
-            table.to_parquet(partial, index=False, compression="zstd")
+            repeating = [name for name, kind in table.dtypes.items() if kind != np.float64]
+            table.to_parquet(partial, index=False, compression="zstd", use_dictionary=repeating, write_statistics=False)
     return data_hash
 
 

@@ -139,7 +139,8 @@ class FeatureInputs:
 
     def _counted_since(self, since: pd.Timestamp | None) -> np.ndarray:
         rows = np.flatnonzero(self.counted if since is None else self.counted & (self.data.prices["date"] >= since))
-        return spill.spilled(rows[np.argsort(self.day[rows], kind="stable")])
+        days = self.day[rows].astype(np.min_scalar_type(self.day.max(initial=0)))  # 16 bits are sorted by radix.
+        return spill.spilled(rows[np.argsort(days, kind="stable")])
 
     def _peer_groups(self, within: str | None) -> np.ndarray:
         """A number for each date, or each date and category. Symbols with no category are a group of their own."""

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for
+from nextbar.data.prices import series_starts, symbols_of
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.catalogue import BUNDLES, GROUPS_IN_ALL, GROUPS_OF_THE_DATE, catalogue
 from nextbar.features.columns import EVERY_COLUMN, category_feature, column_feature
@@ -102,7 +103,7 @@ class FeatureSet:
         """The features that this data can support, and notes on the rest."""
         bars = data.bars
         present = {name for name in ("open", "high", "low", "volume") if name in bars and (bars[name] > 0).any()}
-        is_panel = bars["symbol"].nunique() > 1
+        is_panel = len(symbols_of(bars)) > 1
         kept, left_out = list[Feature](), list[Feature]()
         for feature in self.features:
             lacks = [*sorted(set(feature.needs) - present), *["other symbols"] * (feature.across_symbols > is_panel)]
@@ -203,7 +204,8 @@ def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
     """
     if not data.timeline.is_daily:
         return None
-    listed = data.bars.groupby("symbol", observed=True)["date"].min().sort_values(kind="stable")
+    first_bars = data.bars[["symbol", "date"]][series_starts(data.bars[["symbol"]])]
+    listed = first_bars.set_index("symbol")["date"].sort_values(kind="stable")
     venues = [(data.timezones.get(symbol), _market_suffix(symbol)) for symbol in listed.index]
     found = [day for day, venue in zip(listed, venues, strict=True) if venue != venues[0]][:1]
     if venues and not any(venues[0]) and (day := _other_holidays_from(data.bars)) is not None:
@@ -214,13 +216,12 @@ def closes_differ_from(data: MarketData) -> pd.Timestamp | None:
 def _other_holidays_from(bars: pd.DataFrame) -> pd.Timestamp | None:
     """The first date on which a symbol resumes trading after enough holidays that other symbols did not take."""
     day, dates = pd.factorize(bars["date"], sort=True)
-    symbol = pd.factorize(bars["symbol"])[0]
-    missed = np.where(np.diff(symbol, prepend=-1) == 0, np.diff(day, prepend=0) - 1, 0)
-    resumes = np.flatnonzero((missed > 0) & (missed <= LONGEST_HOLIDAY))
+    starts, missed = series_starts(bars[["symbol"]]), np.diff(day, prepend=0) - 1
+    resumes, first_rows = np.flatnonzero((missed > 0) & (missed <= LONGEST_HOLIDAY) & ~starts), np.flatnonzero(starts)
     trading, last_seen = np.bincount(day), day[resumes - 1]
     resumes = resumes[trading[last_seen] - trading[last_seen + 1] >= SHARE_SHUT * trading[last_seen]]
-    absences = pd.Series(missed[resumes]).groupby(symbol[resumes])
-    dates_listed = day[resumes] - day[symbol.searchsorted(symbol[resumes])]
+    first_row = first_rows[first_rows.searchsorted(resumes) - 1]
+    absences, dates_listed = pd.Series(missed[resumes]).groupby(first_row), day[resumes] - day[first_row]
     recurring = (absences.cumcount() + 1 >= FEWEST_HOLIDAYS) & (absences.cumsum() > HOLIDAY_SHARE * dates_listed)
     return dates[day[resumes[recurring]].min()] if recurring.any() else None
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nextbar.data.fills import FREE, LAST_CLOSE, round_trips
 from nextbar.data.market import MarketData
-from nextbar.data.prices import UNCHANGED
+from nextbar.data.prices import UNCHANGED, symbols_of
 from nextbar.errors import InputError, some, unknown
 from nextbar.features.audit import audit_label
 from nextbar.features.functions import from_function
@@ -40,19 +40,14 @@ def forward_moves(data: MarketData, horizon: int) -> pd.DataFrame:
     """
     prices = data.prices
     trips = round_trips(prices, 1, 1 + horizon, timeline=data.timeline)
+    ends, returns = map(np.concatenate, zip(*((part.end, part.growth - 1) for part in trips), strict=True))
     if data.timeline.is_intraday:
         volatility = [shape.volatility_ahead(horizon) for _, shape in day_shapes(prices, data.timeline)]
     else:
         series = np.split(np.log(prices["close"].to_numpy()), np.flatnonzero(np.diff(prices["series"].to_numpy())) + 1)
         volatility = [realised(change(close, 1), data.timeline.warm_up) * np.sqrt(horizon) for close in series]
-    return pd.DataFrame(
-        {
-            "label_end": trips.end,
-            "forward_return": trips.growth - 1,
-            "volatility": np.concatenate(volatility),
-            "weight": 1.0,
-        }
-    )
+    columns = {"label_end": ends, "forward_return": returns, "volatility": np.concatenate(volatility), "weight": 1.0}
+    return pd.DataFrame(columns, copy=False)
 
 
 def sign_of(move: pd.Series, dead_band: float) -> pd.Series:
@@ -67,13 +62,13 @@ def triple_barrier(moves: pd.DataFrame, data: MarketData, study: Study) -> pd.Da
     A bar that touches both does not tell which came first: it has no label, and each side is taken to have lost.
     """
     prices = data.prices
-    fills = round_trips(prices, 1, 1 + study.horizon, timeline=data.timeline).entry
-    dates, entry = prices["date"].to_numpy(), fills.price
+    dates, trips = prices["date"].to_numpy(), round_trips(prices, 1, 1 + study.horizon, timeline=data.timeline)
+    entry_row, entry = map(np.concatenate, zip(*((part.entry_row, part.entry_price) for part in trips), strict=True))
     # Equal in money, not in logarithms, so that a fair price is as likely to reach either.
     width = study.barrier * moves["volatility"].to_numpy() * entry
     upper, lower = entry + width, entry - width
 
-    exit_row, long_exit, short_exit = _first_touches(prices, fills.row, upper, lower, study.horizon)
+    exit_row, long_exit, short_exit = _first_touches(prices, entry_row, upper, lower, study.horizon)
     touched = exit_row >= 0
     if not data.timeline.overnight:
         # A position that filled at an open has left by the open of its session's closing bar.
@@ -167,7 +162,7 @@ class Label:
 
     def require_symbols(self, data: MarketData) -> None:
         """Raise InputError if the label compares symbols and the bars hold only one."""
-        if self.question == "selection" and data.bars["symbol"].nunique() < 2:
+        if self.question == "selection" and len(symbols_of(data.bars)) < 2:
             raise InputError(
                 f"The label {self.name} compares symbols, and there is one. Add symbols, or use direction."
             )

@@ -64,11 +64,11 @@ class Columns:
 
     def compute(self, number: int) -> Computed:
         inputs = self.inputs
-        with np.errstate(all="ignore"):  # NumPy's error state is per thread, so it is set here.
+        with np.errstate(all="ignore"):  # Set here, since this may run on a cluster.
             computed = self.features[number].compute(inputs)
             by_suffix = computed if isinstance(computed, Mapping) else {"": computed}
             columns = {
-                suffix: np.asarray(one, float)[inputs.rows].astype(np.float32) for suffix, one in by_suffix.items()
+                suffix: np.asarray(one, float).astype(np.float32)[inputs.rows] for suffix, one in by_suffix.items()
             }
         return Computed(columns, inputs.files_read)
 

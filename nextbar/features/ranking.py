@@ -24,6 +24,11 @@ def ranks_by_line(grid: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def date_starts(dates: np.ndarray) -> np.ndarray:
+    """The position of each date's first row, for rows in date order."""
+    return np.flatnonzero(np.append(True, dates[1:] != dates[:-1]))[: len(dates)]
+
+
 def whole_dates(first_rows: np.ndarray, rows: int) -> list[tuple[slice, np.ndarray]]:
     """Slices of rows in date order that fit the processor's cache, each with where its dates begin within it.
 

@@ -20,6 +20,7 @@ from nextbar.features.columns import category_feature
 from nextbar.features.cross_section import SPANS
 from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
+from nextbar.features.ranking import date_starts
 from nextbar.features.style_regression import REST, Term
 from nextbar.features.windows import LogBars, moving
 from nextbar.study.settings import DEFAULT_STYLES, Study, keyword
@@ -132,8 +133,7 @@ def compute_styles(styles: FeatureSet, data: MarketData, *, with_sectors: bool =
     if not (styles.features or sectors):
         return StyleValues((), (), np.empty(0, int), "")
     matrix = replace(styles, features=(*styles.features, *sectors)).compute(data)
-    dates = data.prices["date"].to_numpy()[matrix.rows]
-    first_rows = np.flatnonzero(np.concatenate([[True], dates[1:] != dates[:-1]]))[: len(dates)]
+    first_rows = date_starts(data.prices["date"].to_numpy()[matrix.rows])
     terms, columns, left_out = [], [], {}
     for name, feature, values in zip(matrix.names, matrix.sources, spill.columns_of(matrix.values), strict=True):
         categories = 0

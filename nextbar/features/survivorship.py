@@ -21,8 +21,8 @@ from nextbar.data.market import MarketData
 from nextbar.data.prices import converted_close, splits_applied
 from nextbar.errors import counted
 from nextbar.features.feature import FeatureInputs
-from nextbar.features.ranking import whole_dates
-from nextbar.features.windows import QUIET, moving
+from nextbar.features.ranking import date_starts, whole_dates
+from nextbar.features.windows import QUIET, LogBars, moving
 from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAYS_A_YEAR
 
@@ -149,6 +149,10 @@ class Survivors:
             spill.release(self._traits)
         return favoured
 
+    def without_favoured(self, values: np.ndarray) -> np.ndarray:
+        favoured = self.favoured_part(values)
+        return np.subtract(values, favoured, out=favoured)
+
 
 @dataclass(frozen=True)
 class _ByDate:
@@ -158,7 +162,8 @@ class _ByDate:
     sizes: np.ndarray
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        known = np.isfinite(values)
+        if (known := np.isfinite(values)).all():
+            return np.repeat(np.add.reduceat(values, self.first_rows) / self.sizes, self.sizes)
         sums, counts = (
             np.add.reduceat(one, self.first_rows, dtype=float) for one in (np.where(known, values, 0), known)
         )
@@ -192,17 +197,16 @@ def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
 
     Each is known at its bar's close, is higher where hindsight helps more, and has a mean of 0 on each date.
     """
-    inputs, is_new_date = FeatureInputs(data, None, {}), np.diff(data.prices["date"].to_numpy()[rows]).astype(bool)
-    parts = whole_dates(np.flatnonzero(np.append(True, is_new_date)), len(rows))
+    inputs = FeatureInputs(data, None, {})
+    parts = whole_dates(date_starts(data.prices["date"].to_numpy()[rows]), len(rows))
 
     matrix, width = spill.empty((len(rows), _MOST_TRAITS), np.float32, order="F"), 0
 
     def write(values: np.ndarray, traits: _Traits, first: int, part: tuple[slice, np.ndarray]) -> int:
         own = values[rows[part[0]]]
         by_date = _ByDate(part[1], np.diff(part[1], append=len(own)))
-        with np.errstate(all="ignore"):  # NumPy's error state is per thread.
-            for column, trait in enumerate(traits(own, by_date), first):
-                matrix[part[0], column] = by_date.standardised(trait)
+        for column, trait in enumerate(traits(own, by_date), first):
+            matrix[part[0], column] = by_date.standardised(trait)
         return column + 1
 
     with np.errstate(all="ignore"):
@@ -213,24 +217,27 @@ def _favoured_traits(data: MarketData, rows: np.ndarray) -> np.ndarray:
     return matrix[:, :width]
 
 
-def _trailing_mean(inputs: FeatureInputs, values: np.ndarray, days: int) -> np.ndarray:
-    window = inputs.data.timeline.bars(days, least=3)
-    return inputs.by_series(lambda _, own: moving("mean", own, window, least=1), values)
+def _trailing_mean(values: np.ndarray, days: int, inputs: FeatureInputs) -> np.ndarray:
+    return moving("mean", values, inputs.data.timeline.bars(days, least=3), least=1)
 
 
 def _variances(inputs: FeatureInputs) -> Iterator[np.ndarray]:
     """Recent variance, measured in several ways, so that no feature measures it much better."""
-    step = inputs.by_series(lambda bars: bars.step)
-    yield from (_trailing_mean(inputs, step**2, days) for days in (21, 63, 252))
-    yield _trailing_mean(inputs, (step - inputs.mean_by_date(step)) ** 2, 63)
-    yield _trailing_mean(inputs, inputs.by_series(lambda bars: (bars.high - bars.low) ** 2), 21)
+
+    def of_returns(days: int) -> np.ndarray:
+        return inputs.by_series(lambda bars: _trailing_mean(bars.step**2, days, inputs))
+
+    yield from map(of_returns, (21, 63, 252))
+    market = inputs.mean_by_date(inputs.by_series(lambda bars: bars.step))
+    yield inputs.by_series(lambda bars, own: _trailing_mean((bars.step - own) ** 2, 63, inputs), market)
+    del market
+    yield inputs.by_series(lambda bars: _trailing_mean((bars.high - bars.low) ** 2, 21, inputs))
 
 
 def _levels(inputs: FeatureInputs) -> Iterator[np.ndarray]:
     """The log return since the symbol's first bar, its log size now, and its largest size so far."""
-    grown = size = inputs.by_series(lambda bars: bars.close - bars.close[0])
-    yield grown
-    usual_volume = _trailing_mean(inputs, inputs.by_series(lambda bars: bars.log_volume), 63)
+    yield (size := inputs.by_series(lambda bars: bars.close - bars.close[0]))
+    usual_volume = inputs.by_series(lambda bars: _trailing_mean(bars.log_volume, 63, inputs))
     if np.isfinite(usual_volume).any():
         # Today's price, since a trailing mean of the value traded would miss a fall of the last weeks.
         size = np.log(converted_close(inputs.data.bars) * splits_applied(inputs.data.bars)) + usual_volume
@@ -240,6 +247,9 @@ def _levels(inputs: FeatureInputs) -> Iterator[np.ndarray]:
 
 def _above_own_low(inputs: FeatureInputs) -> np.ndarray:
     """How far the price is above its lowest so far, in daily volatilities."""
-    step, above = inputs.by_series(lambda bars: bars.step), lambda bars: bars.close - np.fmin.accumulate(bars.close)
-    daily_variance = _trailing_mean(inputs, step**2, 252) / inputs.data.timeline.trading_days
-    return inputs.by_series(above) / (np.sqrt(daily_variance) + QUIET)
+
+    def above(bars: LogBars) -> np.ndarray:
+        daily_variance = _trailing_mean(bars.step**2, 252, inputs) / inputs.data.timeline.trading_days
+        return (bars.close - np.fmin.accumulate(bars.close)) / (np.sqrt(daily_variance) + QUIET)
+
+    return inputs.by_series(above)

@@ -32,7 +32,7 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
 
     Called thousands of times a run, where scikit-learn's version is several times slower.
     """
-    ups, downs = np.sort(scores[labels == 1]), np.sort(scores[labels == 0])
+    ups, downs = np.sort(scores.compress(labels == 1)), np.sort(scores.compress(labels == 0))
     if not (len(ups) and len(downs)):
         return np.nan
     beaten = downs.searchsorted(ups)

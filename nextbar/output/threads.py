@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 from joblib import cpu_count
@@ -18,5 +19,6 @@ def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item],
     if rows <= _ROWS_WORTH_THREADS or (threads := min(cpu_count(), _MOST_THREADS)) == 1:
         yield from map(function, items)
         return
+    context = copy_context()  # It holds NumPy's error state.
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(function, items)
+        yield from pool.map(lambda item: context.copy().run(function, item), items)

@@ -27,7 +27,7 @@ class Curves:
 
     @classmethod
     def of(cls, labels: np.ndarray, probabilities: np.ndarray) -> Self:
-        ranked, ups = np.sort(probabilities), np.sort(probabilities[labels == 1])
+        ranked, ups = np.sort(probabilities), np.sort(probabilities.compress(labels == 1))
 
         def quantiles(first: float, count: int) -> np.ndarray:
             return np.unique(ranked[(np.linspace(first, 1, count) * (len(ranked) - 1)).astype(int)])

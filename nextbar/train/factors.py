@@ -36,9 +36,10 @@ def factor_analysis(ready: TrainingData, comparison: Comparison) -> FactorAnalys
         rows = rows.assign(liquidity=_value_traded(data)[in_bars])
 
     def returns_between(first: int, last: int) -> np.ndarray:
-        return round_trips(data.prices, 1 + first, 1 + last, timeline=data.timeline).growth[in_bars] - 1
+        trips = round_trips(data.prices, 1 + first, 1 + last, timeline=data.timeline)
+        return np.concatenate([part.growth - 1 for part in trips])[in_bars]
 
-    scores = {name: tested_scores(fits) for name, fits in comparison.fits.items()}
+    scores = spill.OneAtATime(comparison.fits, lambda name: tested_scores(comparison.fits[name]))
     return analyse_factors(rows, scores, returns_between, data.timeline.block_length, ready.plan.study.horizon)
 
 
@@ -64,7 +65,7 @@ def liquidity_evidence(
 ) -> LiquidityEvidence:
     """Of one model's scores on the bars at positions `in_bars`, with the verdict's own allowance for survivors."""
     if survivors and outcomes.directional:
-        scores = scores - survivors.favoured_part(scores)
+        scores = survivors.without_favoured(scores)
     value_traded = _value_traded(data)[in_bars]
     spill.release()
     return evidence_by_liquidity(outcomes, scores.astype(float, copy=False), value_traded, seed=seed)

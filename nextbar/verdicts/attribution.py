@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nextbar.features.ranking import date_starts
 from nextbar.features.style_regression import REST, Term, date_blocks, regressors, scaled_ranks, split, sums_of_products
 from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections
@@ -59,8 +60,7 @@ def measure_styles(
 
 
 def _blocks(dates: pd.Series, terms: Sequence[Term]) -> Iterator[tuple[slice, CrossSections]]:
-    values = dates.to_numpy()
-    edges = np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+    edges = np.append(date_starts(dates.to_numpy()), len(dates))
     for part in date_blocks(len(edges) - 1, int(np.diff(edges).max()), terms):
         block = slice(edges[part.start], edges[part.stop])
         yield block, CrossSections(dates.iloc[block])

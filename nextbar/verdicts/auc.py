@@ -14,7 +14,9 @@ _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
 
 def auc_within_folds(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> float:
     """The mean of the folds' AUCs. Rows with no label are left out, and so is a fold with one class."""
-    return float(pd.Series([auc(labels[folds == fold], scores[folds == fold]) for fold in np.unique(folds)]).mean())
+    return float(
+        pd.Series([auc(labels[rows], scores[rows]) for rows in (folds == one for one in pd.unique(folds))]).mean()
+    )
 
 
 def auc_intervals(

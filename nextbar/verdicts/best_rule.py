@@ -73,7 +73,7 @@ def compare_with_rule(
     def evidence(own: list[Fit], ties: np.random.Generator | None) -> pd.DataFrame:
         scores = _order_alone(outcomes, own, ties)
         if allowed_for:
-            scores -= allowed_for.favoured_part(scores)
+            scores = allowed_for.without_favoured(scores)
         measured = measure(outcomes, scores)
         return pd.DataFrame({name: one.daily for name, one in measured.items() if name != RETURNS})
 

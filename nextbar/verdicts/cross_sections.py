@@ -1,38 +1,77 @@
 """Ranks and means by date and by symbol, for rows in which symbols come and go."""
 
+from collections.abc import Callable
 from functools import cached_property
+from threading import Lock
 
 import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from nextbar.features.ranking import ranks_by_line, whole_dates
+from nextbar.data.prices import whole_groups
+from nextbar.features.ranking import date_starts, ranks_by_line, whole_dates
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import Timeline, has_sessions, sessions_by_date
 
 _CELLS_AT_ONCE = 100_000
 
 
 class CrossSections:
-    """Lays rows out as a grid with a line for each date, where ranking is many times quicker than in a groupby."""
+    """Lays rows in date order out as a grid with a line for each date, where ranking is far quicker than by groupby."""
 
-    def __init__(self, dates: pd.Series) -> None:
-        line, self.dates = pd.factorize(dates, sort=True)
-        place = dates.groupby(line).cumcount().to_numpy()
-        self._width = place.max(initial=0) + 1
-        self._cell = line * self._width + place
+    def __init__(self, dates: pd.Series | np.ndarray) -> None:
+        dates = np.asarray(dates)
+        first_rows = date_starts(dates)
+        sizes, self.dates = np.diff(first_rows, append=len(dates)), pd.Index(dates[first_rows])
+        self._used = np.arange(sizes.max(initial=1)) < sizes[:, None]
 
     def grid(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """Lay out one value per row as dates × symbols. NaN pads the dates that have fewer symbols."""
-        grid = np.full((len(self.dates), self._width), np.nan)
-        grid.ravel()[self._cell] = values
+        grid = np.full(self._used.shape, np.nan)
+        grid[self._used] = values
         return grid
 
     def rows(self, grid: np.ndarray) -> np.ndarray:
-        return grid.ravel()[self._cell]
+        return grid[self._used]
 
     def ranks(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """A grid of ranks less their date's mean. Ties share a rank, and NaN stays NaN."""
         return _centred_ranks(self.grid(values))
+
+
+class DateBlocks:
+    """Rows in date order, as the `CrossSections` of a few dates at a time. One grid of a large market is slow."""
+
+    def __init__(self, dates: pd.Series | np.ndarray) -> None:
+        dates = np.asarray(dates)
+        first_rows = date_starts(dates)
+        self.dates, self._rows = pd.Index(dates[first_rows]), len(dates)
+        parts = whole_groups(first_rows, len(dates), _CELLS_AT_ONCE) or [slice(0)]
+        self._blocks = [(part, CrossSections(dates[part])) for part in parts]
+
+    def apply(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        """Join the results of `formula`, which gets each block's `CrossSections` and its part of each of `arrays`."""
+
+        def of_block(block: tuple[slice, CrossSections]) -> np.ndarray:
+            return formula(block[1], *(array[block[0]] for array in arrays))
+
+        return np.concatenate(list(map_in_threads(of_block, self._blocks, rows=self._rows)))
+
+    def ranks(self, values: np.ndarray) -> np.ndarray:
+        """Each row's value in `CrossSections.ranks`. A float32 holds it exactly."""
+        return self.apply(lambda sections, own: sections.rows(sections.ranks(own)).astype(np.float32), values)
+
+    def rank_ic(self, score_ranks: np.ndarray, return_ranks: np.ndarray) -> np.ndarray:
+        """The `rank_ic` on each date, from two results of `ranks`."""
+        return self.apply(lambda sections, *ranks: rank_ic(*map(sections.grid, ranks)), score_ranks, return_ranks)
+
+    def quantiles(self, values: np.ndarray, count: int) -> np.ndarray:
+        """Each row's place in `quantiles`, or 0 if it has none."""
+
+        def places(sections: CrossSections, own: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(sections.rows(quantiles(sections.ranks(own), count))).astype(np.int8)
+
+        return self.apply(places, values)
 
 
 def rank_ic(scores: np.ndarray, returns: np.ndarray) -> np.ndarray:
@@ -78,12 +117,14 @@ class DatedRows:
     """Rows in date order. Methods take one value per row, skip NaN, and return one per row unless stated."""
 
     def __init__(self, rows: pd.DataFrame, timeline: Timeline) -> None:
-        self.day, dates = pd.factorize(rows["date"], sort=True)
-        self.dates = pd.DatetimeIndex(dates, name="date")
-        self._first_rows = self.day.searchsorted(np.arange(len(dates)))
-        self._symbol = pd.factorize(rows["symbol"])[0].astype(np.int32)
+        dates = rows["date"].to_numpy()
+        self._first_rows = date_starts(dates)
+        self.dates = pd.DatetimeIndex(dates[self._first_rows], name="date")
+        self.day = np.repeat(np.arange(len(self.dates)), np.diff(self._first_rows, append=len(dates)))
+        self._symbol = rows["symbol"].astype("category").array
         self.trailing, self._fewest_trailing = timeline.trailing, timeline.fewest_trailing
         self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._windows_lock = Lock()  # Models are measured in threads.
         # The periods by which evidence is judged: the sessions of intraday bars, or else the dates themselves.
         self.periods, self._period = self.dates, None
         if has_sessions(rows):
@@ -118,56 +159,51 @@ class DatedRows:
 
     def ranks(self, values: np.ndarray) -> np.ndarray:
         """Ranks within the date, scaled to lie between −0.5 and 0.5. Ties share a rank. A lone value gets NaN."""
-        counts = self.counts(values)[self.day]
-        return self.sections.rows(self.sections.ranks(values)) / np.where(counts > 1, counts, np.nan)
+
+        def scaled(sections: CrossSections, own: np.ndarray) -> np.ndarray:
+            ranks = sections.ranks(own)
+            counts = np.count_nonzero(~np.isnan(ranks), axis=1, keepdims=True)
+            return sections.rows(ranks / np.where(counts > 1, counts, np.nan))
+
+        return self.blocks.apply(scaled, values)
 
     def trailing_mean(self, values: np.ndarray, dates: int) -> np.ndarray:
         """The symbol's mean over this many dates, the row's own included. The values must all be known."""
         first, counts = self._window(dates)
-        totals = np.zeros(len(values) + 1)
-        means, parts = np.empty(len(values)), [part for part, _ in self.parts]
-        # In slices, since whole copies of a large market's rows would take gigabytes.
-        for part in parts:
-            totals[1:][part] = values[self._by_symbol[part]]
-        np.cumsum(totals, out=totals)
-        for part in parts:
-            means[self._by_symbol[part]] = (totals[1:][part] - totals[first[part]]) / counts[part]
+        totals = pd.Series(values, dtype=float, copy=False).groupby(self._symbol, observed=False).cumsum().to_numpy()
+        means = np.empty(len(values))
+        for part, _ in self.parts:
+            means[part] = (totals[part] - totals.take(first[part]) + values.take(first[part])) / counts[part]
         return means
 
     @cached_property
     def has_history(self) -> np.ndarray:
         """Whether the symbol has enough recent rows for a trailing mean."""
-        return self._in_date_order(self._window(self.trailing)[1] >= self._fewest_trailing)
+        return self._window(self.trailing)[1] >= self._fewest_trailing
 
     def previous(self, values: np.ndarray) -> np.ndarray:
         """The value on the same symbol's previous row."""
-        return np.append(values, np.nan)[self._previous_row]
+        return pd.Series(values, copy=False).groupby(self._symbol, observed=False).shift().to_numpy()
 
     @cached_property
-    def _previous_row(self) -> np.ndarray:
-        """The position of the same symbol's previous row, or -1 for its first row."""
-        is_first = np.diff(self._symbol[self._by_symbol], prepend=-1) != 0
-        return self._in_date_order(np.where(is_first, -1, np.roll(self._by_symbol, 1)))
-
-    @cached_property
-    def sections(self) -> CrossSections:
-        return CrossSections(pd.Series(self.day))
-
-    @cached_property
-    def _by_symbol(self) -> np.ndarray:
-        return np.argsort(self._symbol, kind="stable").astype(np.int32)
-
-    def _in_date_order(self, by_symbol: np.ndarray) -> np.ndarray:
-        values = np.empty_like(by_symbol)
-        values[self._by_symbol] = by_symbol
-        return values
+    def blocks(self) -> DateBlocks:
+        return DateBlocks(self.day)
 
     def _window(self, dates: int) -> tuple[np.ndarray, np.ndarray]:
-        """In order of symbol: where each row's trailing window begins, and how many rows it holds."""
-        if dates not in self._windows:
-            # Symbols are laid a whole window apart on one line, so that no window reaches into another symbol.
-            places = (self._symbol.astype(int) * (len(self.dates) + dates) + self.day)[self._by_symbol]
-            first = places.searchsorted(places - dates, "right")
-            counts = np.arange(len(places)) + 1 - first
-            self._windows[dates] = first.astype(np.int32), counts.astype(np.int32)
+        """Where each row's trailing window of its symbol's rows begins, and how many rows it holds."""
+        with self._windows_lock:
+            if dates not in self._windows:
+                first, counts = np.empty((2, len(self.day)), np.int32)
+                for rows in self._by_symbol:
+                    # Symbols are laid a whole window apart on one line, so that no window reaches into another's.
+                    places = self._symbol.codes[rows].astype(int) * (len(self.dates) + dates) + self.day[rows]
+                    begins = places.searchsorted(places - dates, "right")
+                    first[rows], counts[rows] = rows[begins], np.arange(len(rows)) + 1 - begins
+                self._windows[dates] = first, counts
         return self._windows[dates]
+
+    @cached_property
+    def _by_symbol(self) -> list[np.ndarray]:
+        """The rows' positions in order of symbol, for a few whole symbols at a time."""
+        order, sizes = np.argsort(self._symbol.codes, kind="stable").astype(np.int32), np.bincount(self._symbol.codes)
+        return [order[part] for part in whole_groups(np.cumsum(sizes) - sizes, len(order), _CELLS_AT_ONCE)]

@@ -14,10 +14,8 @@ import numpy as np
 import pandas as pd
 
 from nextbar.features.labels import Question
-from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, Timeline
 from nextbar.verdicts.bootstrap import MaxTest, max_test, t_statistic
-from nextbar.verdicts.cross_sections import rank_ic
 from nextbar.verdicts.outcomes import Outcomes, build_outcomes
 
 # A selection model must pass two tests: its scores correlate with the ranks of returns, and a portfolio built on them
@@ -45,7 +43,7 @@ def delayed_mean(outcomes: Outcomes, scores: np.ndarray, name: str) -> float:
 
 
 def _statistics(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
-    return _timing(outcomes, scores - scores.mean()) if outcomes.question == "timing" else _selection(outcomes, scores)
+    return _timing(outcomes, scores) if outcomes.question == "timing" else _selection(outcomes, scores)
 
 
 def _timing(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
@@ -213,10 +211,8 @@ def rank_ics(outcomes: Outcomes, scores: Mapping[str, np.ndarray]) -> dict[str, 
     """Each model's rank IC: the mean over dates of Spearman's correlation with returns. NaN for one symbol."""
     if outcomes.returns is None:
         return dict.fromkeys(scores, np.nan)
-    ranks = outcomes.rows.sections.ranks
-    return_ranks = ranks(outcomes.returns)
-
-    def mean_ic(model: str) -> float:
-        return float(pd.Series(rank_ic(ranks(scores[model]), return_ranks)).mean())
-
-    return dict(zip(scores, map_in_threads(mean_ic, scores, rows=len(outcomes.labels)), strict=True))
+    blocks = outcomes.rows.blocks
+    return_ranks = blocks.ranks(outcomes.returns)
+    return {
+        model: float(pd.Series(blocks.rank_ic(blocks.ranks(scores[model]), return_ranks)).mean()) for model in scores
+    }

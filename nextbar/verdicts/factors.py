@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
+import bottleneck as bn
 import numpy as np
 import pandas as pd
 
-from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import mean_intervals
-from nextbar.verdicts.cross_sections import CrossSections, among, quantiles, rank_ic
+from nextbar.verdicts.cross_sections import CrossSections, DateBlocks, among, quantiles
 
 QUANTILES, MOST_CATEGORIES = 5, 20
 _FILLED_SHARE = 0.8  # of the dates, on which the scores must fill every quantile. Otherwise there are fewer quantiles
@@ -59,24 +60,25 @@ def analyse_factors(
     block_length: Callable[[int], int],
     horizon: int,
 ) -> FactorAnalysis:
-    """Analyse each model's `scores` on `rows`, which has date and forward_return, and may have category and liquidity.
+    """Analyse each model's `scores` on `rows`, which are in date order.
 
-    `block_length` gives the bootstrap's block length for returns that span a given number of bars.
+    `rows` has date and forward_return, and may have category and liquidity. `block_length` gives the bootstrap's block
+    length for returns that span a given number of bars.
     """
-    sections, block = CrossSections(rows["date"]), block_length(horizon)
-    ranks = {model: sections.ranks(score) for model, score in scores.items()}
+    blocks, block, returns = DateBlocks(rows["date"]), block_length(horizon), rows["forward_return"].to_numpy(float)
+    ranks = {model: blocks.ranks(scores[model]) for model in scores}
 
-    def daily_ic(returns: np.ndarray | pd.Series) -> pd.DataFrame:
-        outcome = sections.ranks(returns)
-        return pd.DataFrame({model: rank_ic(own, outcome) for model, own in ranks.items()}, sections.dates)
+    def daily_ic(returns: np.ndarray) -> pd.DataFrame:
+        outcome = blocks.ranks(returns)
+        return pd.DataFrame({model: blocks.rank_ic(own, outcome) for model, own in ranks.items()}, blocks.dates)
 
-    daily = daily_ic(rows["forward_return"]).dropna()
+    daily = daily_ic(returns).dropna()
     years = [_means(part, block, year=year) for year, part in daily.groupby(daily.index.year)]
     spans = [(first, bars, kind) for bars in DECAY_BARS for first, kind in ((bars - 1, ALONE), (0, HELD))]
-    later = map_in_threads(lambda span: daily_ic(returns_between(*span[:2])), spans, rows=len(rows))
+    later = cache(lambda first, last: daily_ic(returns_between(first, last)))
     decay = [
-        _means(ics, block_length(max(bars - first, horizon)), bars=bars, returns=kind)
-        for (first, bars, kind), ics in zip(spans, later, strict=True)
+        _means(later(first, bars), block_length(max(bars - first, horizon)), bars=bars, returns=kind)
+        for first, bars, kind in spans
     ]
     categories, thirds = {}, {}
     if "category" in rows:
@@ -84,10 +86,10 @@ def analyse_factors(
         largest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:MOST_CATEGORIES]
         categories = {str(names[code]): np.flatnonzero(codes == code) for code in largest}
     if "liquidity" in rows:
-        third = sections.rows(quantiles(sections.ranks(rows["liquidity"]), len(LIQUIDITY)))
+        third = blocks.quantiles(rows["liquidity"].to_numpy(), len(LIQUIDITY))
         thirds = {name: np.flatnonzero(third == number) for number, name in enumerate(LIQUIDITY, 1)}
     by_category = [
-        _means(_within(rows, scores, at), block, category=name).assign(
+        _means(_within(rows, ranks, at), block, category=name).assign(
             symbols=rows["date"].iloc[at].value_counts().median()
         )
         for name, at in categories.items()
@@ -95,18 +97,18 @@ def analyse_factors(
     return FactorAnalysis(
         _joined([_means(daily, block)]),
         _joined(years),
-        _joined(_by_quantile(sections, ranks, rows["forward_return"], block)),
+        _joined(_by_quantile(CrossSections(rows["date"]), ranks, returns, block)),
         _joined(decay),
         _joined(by_category),
-        _joined([_means(_within(rows, scores, at), block, liquidity=name) for name, at in thirds.items()]),
+        _joined([_means(_within(rows, ranks, at), block, liquidity=name) for name, at in thirds.items()]),
     )
 
 
-def _by_quantile(sections: CrossSections, ranks: Scores, returns: pd.Series, block: int) -> list[pd.DataFrame]:
-    excess = pd.DataFrame(sections.grid(returns))
-    excess = excess.sub(excess.mean(axis=1), axis=0).to_numpy()
+def _by_quantile(sections: CrossSections, ranks: Scores, returns: np.ndarray, block: int) -> list[pd.DataFrame]:
+    excess = sections.grid(returns)
+    excess -= bn.nanmean(excess, axis=1)[:, None]
     most = int(np.clip(np.median(np.count_nonzero(~np.isnan(excess), axis=1)), 2, QUANTILES))
-    daily = {model: _group_means(among(own, excess), excess, most) for model, own in ranks.items()}
+    daily = {model: _group_means(among(sections.grid(own), excess), excess, most) for model, own in ranks.items()}
     tables = []
     for place in range(max(means.shape[1] for means in daily.values())):
         in_group = {model: means[:, place] for model, means in daily.items() if place < means.shape[1]}
@@ -135,10 +137,9 @@ def _group_means(ranks: np.ndarray, excess: np.ndarray, most: int) -> np.ndarray
 
 
 def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFrame:
-    sections = CrossSections(rows["date"].iloc[chosen])
-    outcome = sections.ranks(rows["forward_return"].iloc[chosen])
-    ics = map_in_threads(lambda own: rank_ic(sections.ranks(own[chosen]), outcome), scores.values(), rows=len(chosen))
-    return pd.DataFrame(dict(zip(scores, ics, strict=True)))
+    blocks = DateBlocks(rows["date"].to_numpy()[chosen])
+    outcome = blocks.ranks(rows["forward_return"].to_numpy()[chosen])
+    return pd.DataFrame({model: blocks.rank_ic(blocks.ranks(own[chosen]), outcome) for model, own in scores.items()})
 
 
 def _means(daily: pd.DataFrame, block: int, **labels: object) -> pd.DataFrame:

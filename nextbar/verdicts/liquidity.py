@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
-from nextbar.verdicts.cross_sections import quantiles
 from nextbar.verdicts.evidence import RETURNS, evidence_frame, luck_test, measure, skill_columns
 from nextbar.verdicts.factors import LIQUIDITY
 from nextbar.verdicts.outcomes import Outcomes
@@ -38,8 +37,7 @@ def evidence_by_liquidity(
     outcomes: Outcomes, scores: np.ndarray, value_traded: np.ndarray, *, seed: int
 ) -> LiquidityEvidence:
     """Test one model's scores in each third. The thirds are cut within each date, by trailing `value_traded`."""
-    sections = outcomes.rows.sections
-    third = np.nan_to_num(sections.rows(quantiles(sections.ranks(value_traded), len(LIQUIDITY)))).astype(np.int8)
+    third = outcomes.rows.blocks.quantiles(value_traded, len(LIQUIDITY))
     records, frames = [], []
     for number, name in enumerate(LIQUIDITY, 1):
         if not (chosen := third == number).any():
@@ -52,7 +50,7 @@ def evidence_by_liquidity(
         if p_value is not None and RETURNS in evidence[name]:
             p_value = max(p_value, luck_test(evidence[[(name, RETURNS)]], seed=seed).p_value or 0)
         mean = mean_intervals(evidence[[best]], outcomes.block).iloc[0].rename({"mean": "correlation"})
-        usual = float(np.median(value_traded[chosen]))
+        usual = float(np.median(value_traded.compress(chosen)))
         records.append(
             {"liquidity": name, "value_traded": usual, **mean, "statistic": test.statistics[best], "p_value": p_value}
         )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from nextbar.data.prices import UNCHANGED
 from nextbar.features.labels import Label, Question
+from nextbar.features.ranking import date_starts
 from nextbar.study.timeline import Timeline
 from nextbar.verdicts.cross_sections import DatedRows
 
@@ -116,14 +117,15 @@ def _timing_outcomes(
 
     tested = slice(len(keys) - len(folds), None)
     day, size, up = day[tested], size[tested], up[tested]
-    fold_start = pd.Series(day).groupby(folds).transform("min").to_numpy()
-    training = keys["up_rate"].to_numpy()[tested] if "up_rate" in keys else rate(fold_start, window or len(dates))
-    trailing = rate(day + 1, timeline.trailing)
-    trailing, training = (
-        np.where(np.isnan(trailing), training, trailing),
-        np.where(np.isnan(training), trailing, training),
-    )
-    return size * (up - trailing), size * (up - training)
+    if "up_rate" in keys:
+        training = keys["up_rate"].to_numpy()[tested]
+    else:
+        first_rows = date_starts(day)
+        fold_start = pd.Series(day[first_rows]).groupby(folds[first_rows]).transform("min").to_numpy()
+        training = np.repeat(rate(fold_start, window or len(dates)), np.diff(first_rows, append=len(day)))
+    trailing = rate(np.arange(len(dates)) + 1, timeline.trailing)[day]
+    np.copyto(trailing, training, where=np.isnan(trailing))
+    return size * (up - trailing), size * (up - np.where(np.isnan(training), trailing, training))
 
 
 def _label_length(keys: pd.DataFrame, rows: DatedRows) -> int:

@@ -87,11 +87,11 @@ def judge_scores(
     allowed_for = survivors if outcomes.directional else None
 
     def judged(own: np.ndarray) -> np.ndarray:
-        return own - allowed_for.favoured_part(own) if allowed_for else own.astype(float, copy=False)
+        return allowed_for.without_favoured(own) if allowed_for else own.astype(float, copy=False)
 
     def assess(model: str) -> tuple[dict[str, Evidence], float]:
-        own = scores[model]
-        return measure(outcomes, judged(own)), auc_within_folds(outcomes.labels, own, outcomes.folds)
+        auc = auc_within_folds(outcomes.labels, scores[model], outcomes.folds)
+        return measure(outcomes, judged(scores[model])), auc
 
     measured, aucs = {}, {}
     for model, found in zip(scores, map_in_threads(assess, scores, rows=len(outcomes.labels)), strict=True):

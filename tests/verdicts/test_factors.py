@@ -92,7 +92,7 @@ def test_equal_scores_earn_nothing_and_a_short_year_has_no_interval():
 
 def test_ties_and_missing_returns_are_ranked_as_scipy_ranks_them():
     rng = np.random.default_rng(1)
-    rows = pd.DataFrame({"date": rng.integers(8, size=300), "score": rng.integers(4, size=300)})
+    rows = pd.DataFrame({"date": np.sort(rng.integers(8, size=300)), "score": rng.integers(4, size=300)})
     rows["return"] = np.where(rng.random(300) < 0.2, np.nan, rng.integers(6, size=300))
     sections = CrossSections(rows["date"])
     expected = [spearmanr(day["score"], day["return"]).statistic for _, day in rows.dropna().groupby("date")]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -80,15 +81,17 @@ def new_context() -> Iterator[Any]:
         progress_bars=base.ProgressBarsConfig(globally=False),
         analytics_enabled=False,
     )
-    with _ONE_CONTEXT_AT_A_TIME:
+    # Below this size in bytes each batch is hashed, twice, which takes longer than its checks. Nothing reads the hash.
+    without_hashing = patch.object(gx.execution_engine.pandas_execution_engine, "HASH_THRESHOLD", 0, create=True)
+    with _ONE_CONTEXT_AT_A_TIME, without_hashing:
         yield gx.get_context(mode="ephemeral", project_config=settings)
 
 
 def validate(frame: pd.DataFrame, rules: Sequence[Rule], *, whole: bool = False) -> list[Outcome]:
     """An outcome for each rule, in order. Raises Unevaluable for one that Great Expectations cannot apply.
 
-    Great Expectations hashes a batch, and copies it for each column with gaps. So each rule is given only the columns
-    that it reads, unless the frame is small enough to go `whole`.
+    Great Expectations copies a batch for each column with gaps. So each rule is given only the columns that it reads,
+    unless the frame is small enough to go `whole`.
     """
     frame = frame.reset_index(drop=True)
     batches: dict[tuple[str, ...] | None, list[int]] = {}
