@@ -10,6 +10,7 @@ from nextbar.backtest.order_plan import OrderPlan
 from nextbar.backtest.results import Attribution
 from nextbar.features.style_regression import REST, centred, date_blocks, regressors, split, sums_of_products
 from nextbar.features.styles import MARKET
+from nextbar.output.threads import map_in_threads
 
 
 def attribute(market: Market, plan: OrderPlan, book: Book) -> Attribution:
@@ -25,23 +26,24 @@ def attribute(market: Market, plan: OrderPlan, book: Book) -> Attribution:
     rows = market.style_rows(styles)[first:] if styles and terms else None
     per_equity = book.per_prior_equity(np.ones(len(grid.dates)))[1:, None]
 
-    sums, counts, nets, means = [], [], [], []
-    for before in date_blocks(len(grid.dates) - 1, len(grid.symbols), terms):
+    def measure(before: slice) -> tuple[np.ndarray, ...]:
+        """By date: the sums of products, the number of symbols, the net exposure and the symbols' mean return."""
         now = slice(before.start + 1, before.stop + 1)
         # Orders fill at the open, so the night and the session are earned by different positions.
         at_night = book.held[before] * per_equity[before]
         in_session = at_night * grid.overnight[now] + book.traded[now] * grid.at_open[now] * per_equity[before]
         present = plan.listed[before] | (at_night != 0) | (in_session != 0)
         x = regressors(terms, styles.at(rows[before]), present) if styles and rows is not None else []
-        legs = (at_night, grid.overnight[now], in_session, grid.session[now])
-        sums.append(sums_of_products([*x, *(centred(leg, present) for leg in legs)]))
-        counts.append(present.sum(axis=1))
-        nets.append(at_night.sum(axis=1))
-        means.append(((grid.overnight[now] * grid.session[now] - 1) * present).sum(axis=1) / np.maximum(counts[-1], 1))
-    products, symbols, net = np.concatenate(sums), np.concatenate(counts), float(np.concatenate(nets).mean())
+        legs, count = (at_night, grid.overnight[now], in_session, grid.session[now]), present.sum(axis=1)
+        mean = ((grid.overnight[now] * grid.session[now] - 1) * present).sum(axis=1) / np.maximum(count, 1)
+        return sums_of_products([*x, *(centred(leg, present) for leg in legs)]), count, at_night.sum(axis=1), mean
+
+    blocks = map_in_threads(measure, date_blocks(len(grid.dates) - 1, len(grid.symbols), terms), rows=book.held.size)
+    products, symbols, nets, means = map(np.concatenate, zip(*blocks, strict=True))
+    net = float(nets.mean())
     night, session = split(products, symbols, terms, -4, -3), split(products, symbols, terms, -2, -1)
 
-    from_market = net * (np.concatenate(means) - book.cash_return[1:])
+    from_market = net * (means - book.cash_return[1:])
     explained = np.column_stack([from_market, (night.payoffs + session.payoffs)[:, :-1]])
     parts = np.column_stack([explained, book.excess_returns[1:] - explained.sum(axis=1)]) * plan.periods_per_year
     lags = timeline.block_length(plan.horizon)

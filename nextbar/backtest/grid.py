@@ -1,15 +1,20 @@
 """Bars laid out as dates × symbols, and the rule for when an order fills."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nextbar.data.fills import FREE, NO_VOLUME, Fill, can_fill, fills_on, listing_starts, tradable_prices
-from nextbar.data.prices import series_starts
+from nextbar.data.fills import FREE, NO_VOLUME, can_fill, fills_on, listing_starts, tradable_prices
+from nextbar.data.market import MarketData
+from nextbar.data.prices import rows_where, series_starts
 from nextbar.errors import InputError, some
+from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, after_long_gaps, has_sessions, sessions_by_date
+
+_CELLS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,20 +115,16 @@ class PriceGrid:
         return orders
 
 
-def lay_out(
-    bars: pd.DataFrame,
-    dates: pd.DatetimeIndex,
-    *,
-    timeline: Timeline = DAY,
-    fill: Fill = "auto",
-    delisting_return: float | np.ndarray = 0.0,
-) -> PriceGrid:
-    """Lay bars, sorted by symbol and date, on `dates`, which must hold all of theirs.
-
-    `delisting_return` is one number, or one for each bar.
-    """
+def lay_out(data: MarketData, chosen: np.ndarray, dates: pd.DatetimeIndex | None = None) -> PriceGrid:
+    """Lay the `chosen` bars, which are all those of some symbols, on their own dates or on `dates`, which hold them."""
+    bars, fill, timeline = rows_where(data.bars, chosen), data.fill, data.timeline
     _refuse_impossible_prices(bars)
-    prices = tradable_prices(bars, fill, delisting_return=delisting_return, timeline=timeline, last_date=dates[-1])
+    dates = calendar(bars) if dates is None else dates
+    if dates[-1] == data.dates[-1] and chosen.mean() > 0.5:
+        prices = rows_where(data.prices, chosen)
+    else:
+        at_delisting = np.broadcast_to(data.delisting_returns, len(chosen))[chosen]
+        prices = tradable_prices(bars, fill, delisting_return=at_delisting, timeline=timeline, last_date=dates[-1])
     first_bar = series_starts(bars[["symbol"]])
     column, symbols = np.cumsum(first_bar) - 1, bars["symbol"][first_bar]
     row = dates.get_indexer(prices["date"])
@@ -139,7 +140,7 @@ def lay_out(
     if fill == "same_close":
         # An order that was decided on a date without a bar cannot go back to the close before.
         wants_open &= np.diff(row, prepend=-1) == 1
-    fills = fills_on(prices, np.arange(len(prices)), wants_open)
+    fills = fills_on(prices, slice(None), wants_open)
     at_open, fill_price = fills.at_open, fills.price
     # No return spans a break: a position comes out of it at the value with which it went in.
     last_close = np.where(starts, fill_price, np.roll(close, 1))
@@ -149,7 +150,8 @@ def lay_out(
 
     def grid(values: np.ndarray | bool, empty: float | bool | np.generic) -> np.ndarray:
         laid = np.full(len(dates) * len(symbols), empty)
-        laid[cells] = values
+        if np.any(values != empty):
+            laid[cells] = values
         return laid.reshape(len(dates), len(symbols))
 
     has_bar, block = grid(True, False), grid(fills.block, np.int8(FREE))
@@ -178,10 +180,21 @@ def lay_out(
         after_gap=grid(listing & ~first_bar, False),
         after_halt=grid(after_long_gaps(prices["date"], first_bar) & ~listing, False),
         not_yet_listed=np.arange(len(dates))[:, None] < row[first_bar],
-        delisted=latest_row(cashed_out) > latest_row(has_bar),
+        delisted=latest_row(cashed_out) > latest_row(has_bar) if len(ends) else cashed_out,
         cashed_out=cashed_out,
         same_close=fill == "same_close",
     )
+
+
+def by_dates(formula: Callable[..., np.ndarray], *grids: np.ndarray) -> np.ndarray:
+    """`formula(*grids)`, where each date's row needs no other. A few dates at a time fit the processor's cache."""
+    result, step = np.empty(grids[0].shape), max(_CELLS_AT_ONCE // grids[0].shape[1], 1)
+
+    def write(first: int) -> None:
+        result[first : first + step] = formula(*(grid[first : first + step] for grid in grids))
+
+    list(map_in_threads(write, range(0, len(result), step), rows=result.size))
+    return result
 
 
 def latest_row(happened: np.ndarray) -> np.ndarray:

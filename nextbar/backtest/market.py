@@ -3,7 +3,7 @@
 No row uses anything later than its own close, except a label's `Exits`.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.indexers import BaseIndexer
 
-from nextbar.backtest.grid import PriceGrid, calendar, latest_row, lay_out
+from nextbar.backtest.grid import PriceGrid, latest_row, lay_out
 from nextbar.data.market import MarketData
-from nextbar.data.prices import converted_close, later_splits, series_starts, session_starts, value_traded
+from nextbar.data.prices import converted_close, later_splits, series_starts, session_starts, value_traded, whole_series
 from nextbar.errors import InputError, some
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.styles import StyleValues, compute_styles, styles_named
+from nextbar.output.threads import map_in_threads
 from nextbar.study.settings import DEFAULT_STYLES
 
 # Trailing windows, in trading days.
@@ -25,6 +26,7 @@ VOLUME_DAYS, VOLATILITY_DAYS, BETA_DAYS, SPREAD_DAYS = 21, 63, 252, 252
 LONGEST_HOLIDAY_DAYS = 10
 EXIT_COLUMNS = ("exit_date", "exit_price", "short_exit_price")
 TRADED_COLUMNS = ("date", "symbol", "probability", "up_rate", *EXIT_COLUMNS)
+_Mean = Callable[[np.ndarray], np.ndarray]
 
 
 class Market:
@@ -45,24 +47,18 @@ class Market:
         self._chosen = data.bars["symbol"].isin(symbols).to_numpy()
         if not self._chosen.any():
             raise InputError("No symbol has both bars and out-of-sample predictions, so there is nothing to trade.")
-        bars = data.bars if self._chosen.all() else data.bars[self._chosen]
-        dates = calendar(bars) if dates is None else dates
-        at_delisting = np.broadcast_to(data.delisting_returns, len(data.bars))[self._chosen]
-        self.grid: PriceGrid = lay_out(
-            bars, dates, timeline=data.timeline, fill=data.fill, delisting_return=at_delisting
-        )
+        self.grid: PriceGrid = lay_out(data, self._chosen, dates)
 
     @cached_property
-    def last_bar(self) -> np.ndarray:
-        """The row of each symbol's latest bar, or -1."""
-        return latest_row(self.grid.has_bar)
+    def latest_bars(self) -> np.ndarray:
+        """For each date and symbol, the position in the bars of the symbol's latest one, or -1."""
+        first_bars = np.flatnonzero(series_starts(self.data.bars[["symbol"]]) & self._chosen)
+        bars_so_far = self.grid.has_bar.cumsum(axis=0, dtype=np.int32)
+        return np.where(bars_so_far > 0, bars_so_far + (first_bars - 1).astype(np.int32), -1)
 
     def carried_forward(self, values: np.ndarray | pd.Series) -> np.ndarray:
         """Turn one number for each row of the bars into dates × symbols, filled forward over dates with no bar."""
-        laid = np.full(self.grid.has_bar.shape, np.nan)
-        # Bars are in order of symbol and then date, as the cells of the transposed grid are.
-        laid.T[self.grid.has_bar.T] = np.asarray(values, dtype=float)[self._chosen]
-        return np.take_along_axis(laid, np.maximum(self.last_bar, 0), axis=0)
+        return np.append(np.asarray(values, dtype=float), np.nan)[self.latest_bars]
 
     @cached_property
     def members(self) -> np.ndarray:
@@ -74,9 +70,9 @@ class Market:
 
     def style_rows(self, styles: StyleValues) -> np.ndarray:
         """For each date and symbol, the place of its latest bar in the styles' rows, or -1."""
-        places = np.full(len(self._chosen), -1, np.int32)
+        places = np.full(len(self._chosen) + 1, -1, np.int32)
         places[styles.rows] = np.arange(len(styles.rows))
-        return np.nan_to_num(self.carried_forward(places), copy=False, nan=-1).astype(np.int32)
+        return places[self.latest_bars]
 
     def numbers(self, setting: str, column: str) -> pd.Series:
         """The numeric column that a setting names, with one value for each row of the bars."""
@@ -103,25 +99,32 @@ class Market:
     @cached_property
     def volatility(self) -> np.ndarray:
         """The standard deviation of one bar's return. NaN until there are enough bars."""
-        returns = self._returns
-        mean, squares = (self._trailing_mean(returns**power, VOLATILITY_DAYS) for power in (1, 2))
-        return self.carried_forward(np.sqrt(np.maximum(squares - mean**2, 0)))
+
+        def deviation(mean: _Mean, returns: np.ndarray) -> np.ndarray:
+            return np.sqrt(np.maximum(mean(returns**2) - mean(returns) ** 2, 0))
+
+        return self._trailing(deviation, VOLATILITY_DAYS, self._returns)
 
     @cached_property
     def beta(self) -> np.ndarray:
         """cov(symbol, market) / var(market), where the market is the members' mean return. 1 with too few bars."""
-        own = self._returns
-        common = own.where(self.data.members).groupby(self.data.prices["date"]).transform("mean")
-        own, common = own.where(common.notna()), common.where(own.notna())
-        x, y, xx, xy = (self._trailing_mean(part, BETA_DAYS) for part in (common, own, common**2, common * own))
-        variance = xx - x**2
-        return np.nan_to_num(self.carried_forward((xy - x * y) / variance.where(variance > 1e-12)), nan=1.0)
+        returns, day = self._returns, self.data.dates.get_indexer(self.data.bars["date"])
+        counted = self.data.members & ~np.isnan(returns)
+        sums, counts = (np.bincount(day, weights) for weights in (np.where(counted, returns, 0), counted))
+        by_date = sums / np.where(counts > 0, counts, np.nan)
+
+        def slope(mean: _Mean, own: np.ndarray, days: np.ndarray) -> np.ndarray:
+            common = by_date[days] + 0 * own  # NaN where either is missing
+            x, y, xx, xy = map(mean, (common, own + 0 * common, common**2, common * own))
+            return (xy - x * y) / np.where(xx - x**2 > 1e-12, xx - x**2, np.nan)
+
+        return np.nan_to_num(self._trailing(slope, BETA_DAYS, returns, day), copy=False, nan=1.0)
 
     @cached_property
     def usual_value_traded(self) -> np.ndarray:
         """The trailing mean of volume × close, in the account's currency. NaN where no volume is reported."""
-        usual = self._trailing_mean(pd.Series(value_traded(self.data.bars)), VOLUME_DAYS, fewest=1)
-        return self.carried_forward(usual.where(usual > 0))
+        usual = self._trailing(lambda mean, value: mean(value), VOLUME_DAYS, value_traded(self.data.bars), fewest=1)
+        return np.where(usual > 0, usual, np.nan)
 
     @cached_property
     def value_traded(self) -> np.ndarray:
@@ -143,8 +146,8 @@ class Market:
         close = np.log(prices["close"]).shift().mask(self._starts)
         # A night's gap would drown the spread of two short bars.
         close = close.mask(session_starts(prices)) if self.data.timeline.is_intraday else close
-        squared = self._trailing_mean(4 * (close - middle.shift()) * (close - middle), SPREAD_DAYS)
-        return self.carried_forward(np.sqrt(squared.clip(lower=0)))
+        products = (4 * (close - middle.shift()) * (close - middle)).to_numpy()
+        return self._trailing(lambda mean, own: np.sqrt(np.maximum(mean(own), 0)), SPREAD_DAYS, products)
 
     @cached_property
     def unadjusted_close(self) -> np.ndarray:
@@ -166,18 +169,31 @@ class Market:
         return converted_close(self.data.bars)
 
     @property
-    def _returns(self) -> pd.Series:
-        return self.data.prices["close"].pct_change().mask(self._starts)
+    def _returns(self) -> np.ndarray:
+        close = self.data.prices["close"].to_numpy()
+        return np.where(self._starts, np.nan, close / np.roll(close, 1) - 1)
 
     @cached_property
     def _starts(self) -> np.ndarray:
         return series_starts(self.data.bars)
 
-    def _trailing_mean(self, values: pd.Series, days: int, fewest: int | None = None) -> pd.Series:
-        """The mean over about `days` trading days of a symbol's own bars. A window never spans a break."""
-        window = self.data.timeline.bars(days, least=12)
-        within = _WithinSeries(window_size=window, starts=self._starts)
-        return values.rolling(within, min_periods=fewest or min(window // 2, 20)).mean()
+    def _trailing(
+        self, formula: Callable[..., np.ndarray], days: int, *arrays: np.ndarray, fewest: int | None = None
+    ) -> np.ndarray:
+        """A formula of trailing means, as dates × symbols. It gets a `_Mean`, and some whole series of each array.
+
+        The mean is over about `days` trading days of a symbol's own bars. A window never spans a break.
+        """
+        window, starts = self.data.timeline.bars(days, least=12), self._starts
+
+        def of_part(part: slice) -> np.ndarray:
+            def mean(values: np.ndarray) -> np.ndarray:
+                within = _WithinSeries(window_size=window, starts=starts[part])
+                return pd.Series(values).rolling(within, min_periods=fewest or min(window // 2, 20)).mean().to_numpy()
+
+            return formula(mean, *(array[part] for array in arrays))
+
+        return self.carried_forward(np.concatenate([*map_in_threads(of_part, whole_series(starts), rows=len(starts))]))
 
 
 class _WithinSeries(BaseIndexer):
@@ -251,12 +267,17 @@ def lay_signals(market: Market, predictions: pd.DataFrame) -> Signals:
 
     admitted = market.members & (latest_row(predicted) >= np.maximum(latest_row(~market.members | grid.after_gap), 0))
     holiday = grid.timeline.at_least_a_bar(LONGEST_HOLIDAY_DAYS)
-    eligible = admitted & (market.last_bar >= grid.dates.searchsorted(grid.dates - holiday)[:, None])
+    last_bar = latest_row(grid.has_bar)
+    eligible = admitted & (last_bar >= grid.dates.searchsorted(grid.dates - holiday)[:, None])
+    on_holiday = np.nonzero(eligible & ~grid.has_bar)
+    last_bars = last_bar[on_holiday], on_holiday[1]
 
     def carried_forward(values: np.ndarray | pd.Series) -> np.ndarray:
         laid = np.full(predicted.shape, np.nan)
         laid[row, column] = np.asarray(values, dtype=float)
-        return np.where(eligible, np.take_along_axis(laid, market.last_bar, axis=0), np.nan)
+        laid[on_holiday] = laid[last_bars]
+        np.copyto(laid, np.nan, where=~eligible)
+        return laid
 
     exits = None
     if "exit_date" in predictions and predictions["exit_date"].notna().any():

@@ -25,6 +25,7 @@ from nextbar.backtest.performance import overfitting_probability, sharpe_interva
 from nextbar.backtest.results import Backtest, BookShape, Hindsight, Sweep
 from nextbar.backtest.sectors import by_sector
 from nextbar.data.market import MarketData
+from nextbar.data.prices import symbols_of
 from nextbar.errors import InputError, some
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.survivorship import Survivors
@@ -92,6 +93,9 @@ def analyse(
     """Compare one simulated trial with its benchmark, and build all its tables, intervals and notes."""
     periods, dates, holding = plan.periods_per_year, plan.grid.dates, plan.run_buy_and_hold()
     name, benchmark = _benchmark(market, plan, holding)
+    # These two read every bar. They come before the tables of positions and trades, which are as large.
+    attribution, hindsight = attribute(market, plan, book), _hindsight(market, plan, book, holding)
+    market.data.release_memory()
     reference = holding if name == CASH else benchmark
     statistics, benchmark_statistics = (performance.measure(one, periods, reference) for one in (book, benchmark))
     sharpe_interval, gap_interval = sharpe_intervals(
@@ -108,8 +112,6 @@ def analyse(
     sides = _sides(book)
     means = {name: float(sides[name][1:].mean()) for name in ("names_long", "names_short", "long", "short")}
     shape = BookShape(**means, tranches=plan.orders.tranches)
-    attribution = attribute(market, plan, book)
-    market.data.release_memory()
     if factors:
         loadings, notes = regress_on_factors(factors, book, plan.horizon, periods)
         attribution = replace(attribution, loadings=loadings, notes=(*attribution.notes, *notes))
@@ -170,7 +172,7 @@ def analyse(
             *(_market_note(plan, book, holding, statistics.beta) if name == CASH else ()),
         ),
         attribution=attribution,
-        hindsight=_hindsight(market, plan, book, holding),
+        hindsight=hindsight,
         is_simulated=market.data.is_simulated,
     )
 
@@ -182,7 +184,7 @@ def _benchmark(market: Market, plan: OrderPlan, holding: Book) -> tuple[str, Boo
         plan.grid.dates,
     )
     bars = market.data.bars
-    known = [] if wanted in (HOLD, CASH) else list(bars["symbol"].unique())
+    known = [] if wanted in (HOLD, CASH) else symbols_of(bars)
     if wanted not in known and wanted.lower() == HOLD:
         return BUY_AND_HOLD, holding
     if wanted not in known and wanted.lower() == CASH:
@@ -217,15 +219,19 @@ def _hindsight(market: Market, plan: OrderPlan, book: Book, holding: Book) -> Hi
     market.data.release_memory()
     grid, first = plan.grid, market.grid.dates.get_loc(plan.grid.dates[0])
     counted = (plan.listed & grid.has_bar)[:-1]
-    bar_numbers = market.carried_forward(np.arange(len(market.data.bars)))[first : first + len(counted)]
-    if not (survivors := Survivors.of(market.data, bar_numbers[counted].astype(int))):
+    if not (survivors := Survivors.of(market.data, market.latest_bars[first : first + len(counted)][counted])):
         return None
+    sizes = counted.sum(axis=1)
+
+    def weights(of: Book) -> np.ndarray:
+        return of.held[:-1][counted] / np.repeat(np.where(of.equity > 0, of.equity, np.inf)[:-1], sizes)
+
     # Against holding, merely restoring equal weights is a bet on the laggards.
-    weights, favoured = book.weights(), np.zeros(counted.shape)
-    if not plan.is_neutral:
-        weights -= weights.sum(axis=1, keepdims=True) * holding.weights()
-    favoured[counted] = survivors.favoured_part(weights[:-1][counted])
-    returns = pd.Series((favoured * (grid.overnight * grid.session - 1)[1:]).sum(axis=1), grid.dates[1:])
+    net = 0 if plan.is_neutral else np.repeat(book.weights().sum(axis=1)[:-1], sizes) * weights(holding)
+    bets = weights(book) - net
+    del net
+    earned = survivors.favoured_part(bets) * (grid.overnight[1:][counted] * grid.session[1:][counted] - 1)
+    returns = pd.Series(np.bincount(np.repeat(np.arange(len(sizes)), sizes), earned, len(sizes)), grid.dates[1:])
     fair_benchmark = pd.Series(0.0 if plan.is_neutral else holding.excess_returns[1:], grid.dates[1:])
     return Hindsight(survivors.attrition.sentence, returns, fair_benchmark)
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from nextbar.backtest.grid import PriceGrid
+from nextbar.backtest.grid import PriceGrid, by_dates
 from nextbar.backtest.leverage import borrowing_notes, scaled_book
 from nextbar.backtest.market import Market, Signals, date_median, or_median
 from nextbar.backtest.neutral import MOST_CATEGORIES, capped_without_styles, neutral_to, symbols_needed, without_styles
 from nextbar.backtest.optimiser import optimised_weights
 from nextbar.errors import InputError
+from nextbar.features.ranking import ranks_by_line
 from nextbar.features.styles import StyleValues
 from nextbar.study.timeline import DAY, MONTH, WEEK, Timeline, timeline_of
 from nextbar.study.trading import BETA, BacktestSettings
@@ -154,7 +155,7 @@ def _neutral_weights(market: Market, signals: Signals, settings: BacktestSetting
     """Long the better ranks and short the worse, with half the equity on each side."""
     scores = signals.probability
     if settings.smoothing or settings.strategy == "rank":
-        scores = _smoothed(centred_ranks(scores), market, signals, settings.smoothing)
+        scores = _smoothed(by_dates(centred_ranks, scores), market, signals, settings.smoothing)
     neutral = neutral_to(market, settings)
     categories = None if neutral.column is None else market.categories(neutral.column)
     _refuse_too_few(scores, categories, settings)
@@ -171,12 +172,14 @@ def _neutral_weights(market: Market, signals: Signals, settings: BacktestSetting
             places = places_wanted(own, settings.top_k)
             weights[:, columns] += top_less_bottom(own, places, settings.buffer, due)
         elif settings.neutral == BETA:
-            weights = beta_residuals(market.beta, own)
+            weights = by_dates(beta_residuals, market.beta, own)
         else:
             weights[:, columns] += demeaned(own)
 
     def balanced(weights: np.ndarray) -> np.ndarray:
-        return _balanced(weights, categories, market.beta if settings.neutral == BETA else 1.0)
+        if settings.neutral == BETA:
+            return by_dates(lambda own, beta: _balanced(own, None, beta), weights, market.beta)
+        return _balanced(weights, categories, 1.0)
 
     # With too few symbols to fill top_k places a side, the empty places stay in cash.
     gross: float | np.ndarray = 1.0
@@ -297,13 +300,13 @@ def _refuse_too_few(scores: np.ndarray, categories: np.ndarray | None, settings:
 def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Each date's ranks, from about -0.5 to 0.5 however many symbols it has. Ties share their mean rank."""
     count = np.maximum((~np.isnan(values)).sum(axis=1, keepdims=True), 1)
-    return (pd.DataFrame(values).rank(axis=1).to_numpy() - (count + 1) / 2) / count
+    return (ranks_by_line(values) - (count + 1) / 2) / count
 
 
-def each_category(values: np.ndarray, categories: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def each_category(values: np.ndarray, categories: np.ndarray | None) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
     """For each category, the columns that are ever in it, and their values with NaN on dates when they are not."""
     if categories is None:
-        yield np.arange(values.shape[1]), values
+        yield slice(None), values
         return
     for category in pd.unique(categories[~np.isnan(values)]):
         inside = categories == category
@@ -348,7 +351,7 @@ def top_less_bottom(scores: np.ndarray, places: np.ndarray, buffer: float, due: 
 
 def _pick_with_buffer(values: np.ndarray, places: np.ndarray, reach: np.ndarray, due: np.ndarray) -> np.ndarray:
     """Like `_pick_lowest` on each `due` date, but the last picks stay while they are among the `reach` lowest."""
-    ranks, reach = pd.DataFrame(values).rank(axis=1).to_numpy(), np.floor(reach + 1e-9)
+    ranks, reach = ranks_by_line(values), np.floor(reach + 1e-9)
     picks, held = np.zeros(values.shape), np.zeros(values.shape[1])
     for row in np.flatnonzero(due):
         keeps = (held > 0) & (ranks[row] <= reach[row])

@@ -16,7 +16,15 @@ from nextbar.data.files import column_key as key
 from nextbar.data.fills import OF_AN_INDEX, Fill, checked_delisting_returns, tradable_prices
 from nextbar.data.loaded import VALUE_COLUMNS, Exclusion, FieldSources
 from nextbar.data.periods import table_values
-from nextbar.data.prices import DERIVED_COLUMNS, IN_PANEL, RATE_AT_CLOSE, SPLITS_AFTER_END, later_splits
+from nextbar.data.prices import (
+    DERIVED_COLUMNS,
+    IN_PANEL,
+    RATE_AT_CLOSE,
+    SPLITS_AFTER_END,
+    later_splits,
+    rows_where,
+    series_starts,
+)
 from nextbar.data.remarks import Remarks
 from nextbar.data.tables import SideTable
 from nextbar.data.universe import Universe
@@ -64,6 +72,11 @@ class MarketData:
     def prices(self) -> pd.DataFrame:
         """Adjusted prices, as `fills.tradable_prices` describes them."""
         return tradable_prices(self.bars, self.fill, delisting_return=self.delisting_returns, timeline=self.timeline)
+
+    @cached_property
+    def dates(self) -> pd.DatetimeIndex:
+        """Every date on which some symbol has a bar, in order."""
+        return pd.DatetimeIndex(self.bars["date"].unique(), name="date").sort_values()
 
     @property
     def delisting_returns(self) -> float | np.ndarray:
@@ -159,7 +172,7 @@ class MarketData:
 
     def _cut(self, kept: np.ndarray, day: pd.Timestamp) -> "MarketData":
         """Only the `kept` bars, which are each symbol's first ones, and the other inputs as of `day`."""
-        bars = self.bars if kept.all() else self.bars[kept].reset_index(drop=True)
+        bars = rows_where(self.bars, kept)
         if "split" in bars and (self.bars["split"][~kept] > 0).any():
             after_end = pd.Series(later_splits(self.bars)[kept]).groupby(bars["symbol"]).transform("last").round(9)
             bars = bars.assign(**{SPLITS_AFTER_END: after_end}) if (after_end != 1).any() else bars
@@ -189,6 +202,14 @@ class MarketData:
             raise InputError(f"No bars lie {span}: they run from {first:%F} to {last:%F}. Choose dates in that range.")
         outside = sorted(set(self.bars["symbol"].unique()) - set(data.bars["symbol"].unique()))
         return data.noting(Remarks(excluded=tuple(Exclusion(one, f"It has no bars {span}.") for one in outside)))
+
+    def since(self, first: pd.Timestamp) -> "MarketData":
+        """The bars from `first` on. Unlike `between`, it keeps the fills and the members that earlier bars decided."""
+        kept = (self.bars["date"] >= first).to_numpy()
+        recent, prices = replace(self, bars=rows_where(self.bars, kept)), rows_where(self.prices, kept)
+        prices["series"] = np.cumsum(series_starts(recent.bars)) - 1
+        vars(recent).update(prices=prices, members=self.members[kept], dates=self.dates[self.dates >= first])
+        return recent
 
     def only(self, symbols: list[str]) -> "MarketData":
         def of_these(rows: pd.DataFrame) -> pd.DataFrame:

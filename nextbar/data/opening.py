@@ -15,9 +15,8 @@ from nextbar.data import spill
 from nextbar.data.checks import check_tables, refusal_for, screen_bars
 from nextbar.data.currencies import with_rates
 from nextbar.data.fill_notes import mark_new_listings
-from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
-from nextbar.data.prices import AFTER_MISSING, series_starts, symbols_of
+from nextbar.data.prices import AFTER_MISSING, rows_where, series_starts, symbols_of
 from nextbar.data.remarks import FailedGate, Remarks
 from nextbar.data.resampling import resample, trades_weekends
 from nextbar.data.sessions import Sessions
@@ -134,13 +133,20 @@ def _complete_through(
 
 
 def without_old_bars(data: MarketData, since: pd.Timestamp, lookback: int = 0) -> MarketData:
-    """In a large daily market, drop the bars too old to change a fill, label or feature from `since` on."""
+    """In a large daily market that is open, drop the bars too old to change a label or a feature from `since` on."""
     is_large = len(data.bars) >= spill.MANY_ROWS and data.timeline.is_daily
-    return needed_for(data, since, max(LOOKBACK, lookback)) if is_large else data
+    return data.since(_first_needed(data, since, lookback)) if is_large else data
 
 
 def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketData:
-    """Only the recent bars: enough for every symbol to have `lookback` bars, and a margin, before `since`."""
+    """Only the recent bars, as if there were no others."""
+    kept = (data.bars["date"] >= _first_needed(data, since, lookback)).to_numpy()
+    # Copying the bars to save under a tenth of them would cost more than it saves.
+    return data if kept.mean() > 0.9 else replace(data, bars=rows_where(data.bars, kept))
+
+
+def _first_needed(data: MarketData, since: pd.Timestamp, lookback: int) -> pd.Timestamp:
+    """The date from which every symbol has `lookback` bars, and a margin, before `since`."""
     timeline, bars = data.timeline, data.bars
     waits = [(table.lag + (table.settings.max_age or 0)) * timeline.bars_a_session for table in data.tables]
     ranked_over = timeline.bars(data.universe.settings.window) if data.universe else 0
@@ -152,9 +158,4 @@ def needed_for(data: MarketData, since: pd.Timestamp, lookback: int) -> MarketDa
     earlier, lengths = np.add.reduceat(dates < since, starts, dtype=np.int64), np.diff(starts, append=len(dates))
     firsts = dates[(starts + np.maximum(earlier - wanted, 0))[earlier < lengths]]
     # Keep at least that many dates of the whole market too, since a new symbol's features draw on the others' past.
-    calendar = np.sort(pd.unique(dates))
-    first = firsts.min(initial=calendar[max(calendar.searchsorted(since.to_datetime64()) - wanted, 0)])
-    # Copying the bars to save under a tenth of them would cost more than it saves.
-    if (kept := dates >= first).mean() > 0.9:
-        return data
-    return replace(data, bars=bars[kept].reset_index(drop=True))
+    return pd.Timestamp(firsts.min(initial=data.dates.to_numpy()[max(data.dates.searchsorted(since) - wanted, 0)]))

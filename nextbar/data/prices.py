@@ -39,6 +39,14 @@ def symbols_of(bars: pd.DataFrame) -> list[str]:
     return bars["symbol"].iloc[np.flatnonzero(series_starts(bars[["symbol"]]))].tolist()
 
 
+def rows_where(table: pd.DataFrame, kept: np.ndarray) -> pd.DataFrame:
+    """The `kept` rows, numbered from 0. Where they come in long runs, it is several times as quick as `table[kept]`."""
+    if kept.all():
+        return table.reset_index(drop=True)
+    columns = {name: pd.Series(column.array[kept], dtype=column.dtype, copy=False) for name, column in table.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
 def session_starts(bars: pd.DataFrame) -> np.ndarray:
     """True on each symbol's first intraday bar of a session."""
     sessions = bars[SESSION].to_numpy()

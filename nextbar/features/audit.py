@@ -108,7 +108,7 @@ def _price_levels(data: MarketData, features: FeatureSet) -> list[str]:
 
 
 def _latest(data: MarketData, dates: int) -> MarketData:
-    first = np.sort(data.bars["date"].unique())[-dates:][0]
+    first = data.dates[-dates:][0]
     return replace(data, bars=data.bars[data.bars["date"] >= first].reset_index(drop=True))
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from nextbar.data.loaded import VALUE_COLUMNS
 from nextbar.data.market import Column, MarketData
+from nextbar.data.prices import rows_where, symbols_of
 from nextbar.data.sessions import ForecastDay
 from nextbar.data.snapshots import load_snapshot
 from nextbar.data.stored import BARS, StoredMarket
@@ -92,7 +93,7 @@ def forecasts_due(today: Today, ledger: Ledger) -> pd.DataFrame:
     """The dates and symbols to forecast: the day's own, those of missed days, and bars that came late."""
     data, day, entries = today.screened, today.day.date, ledger.entries()
     entries = entries[entries["line"] == today.study.target]
-    dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    dates = data.dates
     runs = ledger.days(today.study.target)
     timeline, most = data.timeline, CATCH_UP_DATES * data.timeline.bars_a_session
     if (earlier := [run for run in runs if run <= day]) and (dates > max(earlier)).sum() > most:
@@ -301,7 +302,7 @@ def due_retrain(registry: Registry, today: Today, record: DayRecord) -> str | No
 def _warn_of_gaps(today: Today, own: pd.DataFrame, absent: list[str], made: Forecasts, scores: Scores) -> None:
     bars, day = today.screened.bars, today.day.date
     members = bars.loc[today.screened.members & (bars["date"] == day), "symbol"]
-    expected = {*(members if today.screened.universe else bars["symbol"].unique())}
+    expected = {*(members if today.screened.universe else symbols_of(bars))}
     when = today.screened.timeline.text(day)
     if absent:
         warn(f"No forecast for {some(absent)}: their bars of {when} are missing. Outcomes that need them will wait.")
@@ -330,7 +331,8 @@ def _restatements(snapshots: Blob, today: Today, earlier_hash: str) -> list[Rest
         warn(f"The history cannot be compared with the last run's. {error}")
         return []
     new = today.read.bars.filter(["date", "symbol", *VALUE_COLUMNS])
-    old = old[old["date"].between(new["date"].min() if today.is_cut else pd.Timestamp.min, new["date"].max())]
+    first = new["date"].min() if today.is_cut else pd.Timestamp.min
+    old = rows_where(old.filter(new.columns), old["date"].between(first, new["date"].max()).to_numpy())
     changes = compare_history(old, new[new["date"] >= old["date"].min()]) if len(old) else []
     for change in sorted(changes, key=lambda change: change.kind != "restated")[:_RESTATEMENTS_SHOWN]:
         (warn if change.kind == "restated" else say)(change.message)

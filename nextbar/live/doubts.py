@@ -33,7 +33,7 @@ def _restarted(market: Market) -> dict[str, str]:
 def _without_last_bar(market: Market) -> dict[str, str]:
     """Symbols whose bars have ended, or are late. A symbol that keeps holidays of its own may just be on one."""
     grid, bars = market.grid, market.data.bars
-    last_dates = pd.Series(grid.dates[market.last_bar[-1]], grid.symbols)
+    last_dates = pd.Series(bars["date"].to_numpy()[market.latest_bars[-1]], grid.symbols)
     gaps = open_gaps(market.data, bars[["date", "symbol"]], None)
     is_late = gaps.groupby("symbol")["date"].max().reindex(grid.symbols) > last_dates
     return {

@@ -135,7 +135,7 @@ class DeadFeed:
 
 def dead_feeds(data: MarketData, columns: list[Column]) -> list[DeadFeed]:
     """The columns whose next value is overdue for every symbol, even if a table's last value is carried forward."""
-    dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    dates = data.dates
     days, dead = pd.DatetimeIndex(session_dates(data.bars).unique()).sort_values(), []  # A table's rows are daily.
     for column in columns:
         present, table = _dates_present(data, column), column.table
@@ -160,12 +160,14 @@ def was_interrupted(data: MarketData, column: Column, last_dates: int) -> bool:
     """Whether the column came back, within the last dates, from a silence that would have counted as dead."""
     present = _dates_present(data, column)
     resumed = present[1:][np.diff(present) > _longest_wait(present)]
-    return bool((resumed > data.bars["date"].nunique() - last_dates).any())
+    return bool((resumed > len(data.dates) - last_dates).any())
 
 
 def _dates_present(data: MarketData, column: Column) -> np.ndarray:
     """The positions, in the sorted dates, of the dates on which any symbol has a value in the column."""
-    return np.flatnonzero(np.bincount(pd.factorize(data.bars["date"], sort=True)[0], data.values(column).notna()))
+    if (known := data.values(column).notna()).all():
+        return np.arange(len(data.dates))
+    return np.flatnonzero(data.dates.isin(data.bars["date"][known].unique()))
 
 
 def _longest_wait(arrivals: np.ndarray) -> float:

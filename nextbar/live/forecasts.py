@@ -37,7 +37,7 @@ def dates_needed(
     registry: Registry, data: MarketData, settings: BacktestSettings, horizon: int, last: pd.Timestamp | None = None
 ) -> pd.DatetimeIndex:
     """The dates whose forecasts decide the strategy's positions on the `last` one, by default that of the data."""
-    timeline, dates = data.timeline, pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    timeline, dates = data.timeline, data.dates
     dates = dates if last is None else dates[dates <= last]
     held = horizon + 2 * bars_between_rebalances(settings, timeline)
     first = dates[-(timeline.bars(LEAST_DAYS) + held + math.ceil(HALF_LIVES * settings.smoothing)) :][0]

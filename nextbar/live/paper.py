@@ -9,13 +9,15 @@ import pandas as pd
 
 from nextbar.backtest.account import Book
 from nextbar.backtest.grid import latest_row
-from nextbar.backtest.market import Market, lay_signals
+from nextbar.backtest.market import BETA_DAYS, SPREAD_DAYS, Market, lay_signals
+from nextbar.backtest.optimiser import RETURNS_DAYS
 from nextbar.backtest.order_plan import OrderPlan, plan_orders
 from nextbar.backtest.performance import drawdown
 from nextbar.data.checks import bars_interval
 from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
 from nextbar.data.opening import open_market, without_old_bars
+from nextbar.data.prices import symbols_of
 from nextbar.data.sources import load_rates, load_table, load_universe
 from nextbar.data.stored import StoredMarket
 from nextbar.errors import InputError, NextbarError
@@ -30,7 +32,15 @@ from nextbar.research.sweep import trading_settings
 from nextbar.research.tries import open_record
 from nextbar.study.settings import Study
 from nextbar.study.timeline import DAY
-from nextbar.study.trading import BacktestSettings, ignored_live_notes, ignored_lot_notes, ignored_notes
+from nextbar.study.trading import (
+    BETA,
+    ESTIMATE,
+    BacktestSettings,
+    ignored_live_notes,
+    ignored_lot_notes,
+    ignored_notes,
+    names_the_styles,
+)
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tracking.ledger import Ledger, Reading
 from nextbar.tracking.registry import Registry, Version, serving
@@ -89,13 +99,23 @@ class LiveState:
 
     def account(self, also: Collection[str] = ()) -> PaperAccount:
         """Run the account, over the forecast symbols and any of `also` that have bars."""
-        data, styles = self.data, self.styles.features if self.styles else ()
-        # A symbol that is held may have no recent bar, and a user's function may read all the history.
-        if not also and not any(style.function for style in styles):
-            lookback = max((style.lookback for style in styles), default=0)
+        data = self.data
+        # A symbol that is held may have no recent bar.
+        if not also and (lookback := self._lookback()) is not None:
             data = without_old_bars(data, self.forecasts["date"].min(), lookback)
         market = Market(data, {*self.forecasts["symbol"].unique(), *also}, styles=self.styles)
         return follow(market, self.forecasts, self.settings, self.horizon, self.opens_on)
+
+    def _lookback(self) -> int | None:
+        """The bars before a date that its orders and costs read. None if the settings name a column or a function."""
+        settings, styles = self.settings, self.styles.features if self.styles else ()
+        is_built_in = (
+            settings.spread in (None, ESTIMATE)
+            and not (settings.weight_by or isinstance(settings.cash_rate, str))
+            and (settings.neutral in (None, BETA) or names_the_styles(settings.neutral or ""))
+            and not any(style.function for style in styles)
+        )
+        return max(BETA_DAYS, SPREAD_DAYS, RETURNS_DAYS, *(one.lookback for one in styles)) if is_built_in else None
 
 
 def open_live(workspace: Workspace, study: Study, at_hand: AtHand | None = None) -> LiveState | None:
@@ -207,7 +227,7 @@ def _ready_to_trade(live: LiveState, study: Study) -> LiveState:
     if settings.reads_up_rate:
         forecasts, notes = with_up_rates(forecasts, live.registry)
     ignored = (*ignored_notes([settings]), *ignored_live_notes(settings))
-    styles = styles_of(study) if settings.neutral else None
+    styles = None if settings.neutral in (None, BETA) else styles_of(study)
     return replace(live, forecasts=forecasts, notes=(*ignored, *live.notes, *notes), styles=styles)
 
 
@@ -221,7 +241,7 @@ def _stored_day(workspace: Workspace, study: Study, references: dict[str, str]) 
     )
     universe = data.universe or (load_universe(study.universe, data.bars)[0] if study.universe else None)
     data = replace(data, tables=tables, universe=universe)
-    wanted = data.currencies.with_settings(data.bars["symbol"].unique(), study.currency, study.currencies)
+    wanted = data.currencies.with_settings(symbols_of(data.bars), study.currency, study.currencies)
     return load_rates(study, data, cache=workspace.cache) if wanted.lacks_rates else data
 
 

@@ -31,7 +31,7 @@ class Scores:
 
 def patience_start(data: MarketData) -> pd.Timestamp:
     """The first date on which a missing bar is still waited for."""
-    return pd.Timestamp(np.sort(data.bars["date"].unique())[-data.timeline.bars(PATIENCE_DAYS, least=2) :][0])
+    return data.dates[-data.timeline.bars(PATIENCE_DAYS, least=2) :][0]
 
 
 def open_gaps(data: MarketData, entries: pd.DataFrame, trading_days: pd.DatetimeIndex | None) -> pd.DataFrame:
@@ -39,7 +39,7 @@ def open_gaps(data: MarketData, entries: pd.DataFrame, trading_days: pd.Datetime
 
     `trading_days` are the calendar's. Without them, a symbol is expected whenever another has a bar.
     """
-    dates, start = pd.DatetimeIndex(data.bars["date"].unique()).sort_values(), patience_start(data)
+    dates, start = data.dates, patience_start(data)
     lately = entries[entries["date"].between(dates[max(dates.searchsorted(start) - 1, 0)], dates[-1])]
     symbols = pd.Index(lately["symbol"].unique(), name="symbol")
     bars = data.bars[(data.bars["date"] >= dates[-_HABIT_DATES:][0]) & data.bars["symbol"].isin(symbols)]
@@ -83,7 +83,7 @@ def score_forecasts(
     `entries` are the ledger's, with each one's `definition`. `gaps` are the bars that are still waited for.
     `sources_of` gives a version's copies of the user's files, so that editing a label changes no earlier outcome.
     """
-    dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
+    dates = data.dates
     settled = dates[-data.timeline.bars(CORRECTED_DAYS) :][0]
     found = [entries[_COLUMNS][:0].assign(recorded="")]
     for settings, rows in entries[entries["date"] <= dates[-1]].groupby("definition"):

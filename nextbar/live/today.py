@@ -8,8 +8,9 @@ import pandas as pd
 
 from nextbar.data import spill
 from nextbar.data.checks import bars_interval
+from nextbar.data.fills import LOOKBACK
 from nextbar.data.market import MarketData
-from nextbar.data.opening import open_market, without_old_bars
+from nextbar.data.opening import needed_for, open_market
 from nextbar.data.sessions import ForecastDay, Sessions, check_calendar
 from nextbar.data.snapshots import content_hash
 from nextbar.data.sources import read_market
@@ -189,7 +190,7 @@ def _needed_today(data: MarketData, registry: Registry, study: Study) -> MarketD
     went_live = Ledger.of(registry.tracker.workspace, study.title).first_day(study.target) or last
     for_orders = dates_needed(registry, data, study_settings(study, {})[0], study.horizon)[0]
     since = min(champion.data_end, went_live, for_orders)
-    return without_old_bars(data, since, max(one.lookback + DRIFT_DATES for one in forecasters))
+    return needed_for(data, since, max(LOOKBACK, *(one.lookback + DRIFT_DATES for one in forecasters)))
 
 
 def _last_period(data: MarketData, last_session: pd.Timestamp) -> ForecastDay:

@@ -157,8 +157,7 @@ class Forecaster:
         """Date, symbol and probability for screened data from `since` on, and the drift up to its last date."""
         window, first = data.timeline.bars(DRIFT_DATES, least=data.timeline.warm_up), None
         if since is not None:
-            dates = pd.DatetimeIndex(data.bars["date"].unique()).sort_values()
-            first = dates[max(dates.searchsorted(since) - window, 0)]
+            first = data.dates[max(data.dates.searchsorted(since) - window, 0)]
         keys, matrix = self.feature_rows(data, first)
         wanted = slice(0 if since is None else int(keys["date"].searchsorted(since)), None)
         forecasts = keys.iloc[wanted].assign(probability=self.probabilities(matrix.take(wanted)))
@@ -230,7 +229,7 @@ class Forecaster:
         data = self._with_other_inputs(data, tables or {}, universe)
         self._require_the_same_symbols(data)
         notes = data.remarks.sentences
-        if (dates := data.bars["date"].nunique()) < self.lookback:
+        if (dates := len(data.dates)) < self.lookback:
             notes.append(f"The features look back {self.lookback:,} bars and there are {dates:,}, so some will differ.")
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=2)

@@ -144,7 +144,8 @@ class Timeline:
 
     def is_new_listing(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         """For each date, whether it comes more than `LONGEST_HALT` after the date before it."""
-        return elapsed_days(dates) > LONGEST_HALT / _DAY
+        moments = np.asarray(dates)
+        return np.append(False, np.diff(moments) > LONGEST_HALT.to_timedelta64())[: len(moments)]
 
     def holiday(self, days: int) -> pd.Timedelta:
         """How long a symbol may go without a bar, if its exchange is shut for this many calendar days."""
@@ -234,13 +235,12 @@ def after_long_gaps(dates: pd.Series, first_bar: np.ndarray) -> np.ndarray:
 
     A symbol's median spacing says whether its bars are daily, weekly or monthly. Longer bars have no long gaps.
     """
+    if not ((np.diff(dates.to_numpy()) > DAY.longest_gap.to_timedelta64()) & ~first_bar[1:]).any():
+        return np.zeros(len(dates), bool)
     days = dates.diff().dt.days.mask(first_bar)
-    gaps = days > DAY.longest_gap.days
-    if gaps.any():
-        usual = days.groupby(np.cumsum(first_bar)).transform("median")
-        limits = [timeline.longest_gap.days for timeline in (DAY, WEEK, MONTH)]
-        gaps = days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)
-    return gaps.to_numpy()
+    usual = days.groupby(np.cumsum(first_bar)).transform("median")
+    limits = [timeline.longest_gap.days for timeline in (DAY, WEEK, MONTH)]
+    return (days > np.select([usual <= 4, usual <= 10, usual <= 35], limits, np.inf)).to_numpy()
 
 
 def day_before(day: date) -> pd.Timestamp:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from nextbar.features.ranking import date_starts
 from nextbar.features.style_regression import REST, Term, date_blocks, regressors, scaled_ranks, split, sums_of_products
+from nextbar.output.threads import map_in_threads
 from nextbar.verdicts.bootstrap import LEVEL, max_test, mean_intervals
 from nextbar.verdicts.cross_sections import CrossSections
 
@@ -33,19 +34,20 @@ def measure_styles(
     `rows` has date and forward_return, in order of date. Only rows with a return count. `beyond` is measured against
     the first `named` terms alone, so that it does not depend on whether the data happens to hold sectors.
     """
-    returns, dates, sums, symbols = rows["forward_return"].to_numpy(), [], [], []
-    scores = {model: scores[model] for model in scores}
-    for block, sections in _blocks(rows["date"], terms):
+    returns, scores = rows["forward_return"].to_numpy(), {model: scores[model] for model in scores}
+
+    def measure(part: tuple[slice, CrossSections]) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+        block, sections = part
         outcome = sections.grid(returns[block])
         present = ~np.isnan(outcome)
         x = regressors(terms, [sections.grid(style[block]) for style in styles], present)
         y = [scaled_ranks(sections.grid(own[block]), present) for own in scores.values()]
-        sums.append(sums_of_products([*x, *y, scaled_ranks(outcome, present)]))
-        symbols.append(present.sum(axis=1))
-        dates.append(sections.dates)
-    products = np.concatenate(sums)
+        return sums_of_products([*x, *y, scaled_ranks(outcome, present)]), present.sum(axis=1), sections.dates
+
+    measured = map_in_threads(measure, _blocks(rows["date"], terms), rows=len(rows))
+    products, symbols, dates = map(np.concatenate, zip(*measured, strict=True))
     ranked = products[:, -1, -1] > 0
-    products, counts, index = products[ranked], np.concatenate(symbols)[ranked], np.concatenate(dates)[ranked]
+    products, counts, index = products[ranked], symbols[ranked], dates[ranked]
     names, spread_of_returns = [*(term.name for term in terms), REST], np.sqrt(products[:, -1, [-1]])
 
     beyond, parts, exposures = {}, {}, {}
