@@ -55,6 +55,9 @@ def sweep(
     symbols = {symbol for frame in frames for symbol in frame["symbol"].unique()}
     market = Market(MarketData(data) if isinstance(data, pd.DataFrame) else data, symbols, styles=styles)
     factors = read_factor_returns(market.data, next(iter(trials.values()))[1])  # A sweep cannot vary this setting.
+    if len(symbols) > 1:
+        market.data.release_memory()
+        _ = market.style_values  # The attribution needs them. Now, no book takes memory beside their inputs.
 
     table, returns, laid_out = [], {}, None
     best: tuple[tuple[float, float], str, OrderPlan, Book] | None = None
@@ -115,6 +118,10 @@ def analyse(
     if factors:
         loadings, notes = regress_on_factors(factors, book, plan.horizon, periods)
         attribution = replace(attribution, loadings=loadings, notes=(*attribution.notes, *notes))
+    other_books = (plan.run_a_day_late, plan.run_without_costs)
+    day_late, before_costs = (performance.measure(run(), periods, reference) for run in other_books)
+    by_symbol = performance.by_symbol(book, holding, periods)
+    market.data.release_memory()
     return Backtest(
         settings=plan.settings,
         horizon=plan.horizon,
@@ -127,8 +134,8 @@ def analyse(
         benchmark_name=name,
         benchmark=benchmark_statistics,
         holding=performance.measure(holding, periods, reference),
-        day_late=performance.measure(plan.run_a_day_late(), periods, reference),
-        before_costs=performance.measure(plan.run_without_costs(), periods, reference),
+        day_late=day_late,
+        before_costs=before_costs,
         paid_bps=paid_bps(book),
         period_sharpe=performance.period_sharpe(book.excess_returns[1:]),
         sharpe_interval=sharpe_interval,
@@ -149,11 +156,11 @@ def analyse(
             }
         ),
         by_year=performance.by_year(book, benchmark, reference, periods),
-        by_symbol=performance.by_symbol(book, holding, periods),
+        by_symbol=by_symbol,
         by_sector=by_sector(market, book, plan.listed),
         capacity=_capacity(plan, book),
-        positions=book.positions(),
         trades=book.trades(),
+        positions=book.positions(),
         shape=shape,
         description=describe_strategy(
             plan.settings,

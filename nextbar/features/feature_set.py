@@ -149,10 +149,10 @@ class FeatureSet:
             recent = needed_for(data, since, max(data.timeline.warm_up, *(one.lookback for one in features)) + 1)
             return recent, replace(settled, features=tuple(features)).compute(recent, since=since)
 
-        # A few seasonal features look back ten years, and the rest three at most. A universe's members may depend on
+        # A few seasonal features look back ten years, and nearly all the rest two. A universe's members may depend on
         # where the bars begin, and so must be found once.
         longest = max(one.lookback for one in self.features)
-        is_long = np.array([one.lookback > longest / 2 for one in self.features])
+        is_long = np.array([one.lookback > longest / 4 for one in self.features])
         if data.universe or is_long.all() or longest < data.timeline.bars(_LONG_HISTORY_DAYS):
             return computed(self.features)
         values = computed([*compress(self.features, is_long)])[1].values

@@ -40,7 +40,9 @@ class LogBars:
 
 
 def lag(values: np.ndarray, bars: int) -> np.ndarray:
-    return np.concatenate([np.full(bars, np.nan), values])[: len(values)]
+    lagged = np.empty(len(values))
+    lagged[:bars], lagged[bars:] = np.nan, values[: max(len(values) - bars, 0)]
+    return lagged
 
 
 def change(values: np.ndarray, bars: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 from bisect import bisect_right, insort
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
@@ -218,10 +219,12 @@ def record_day(registry: Registry, today: Today, made: Forecasts, ledger: Ledger
     if has_rows or today.is_current:
         # Snapshots are stored as changes to an earlier one. Recent bars alone should not depend on the whole history.
         earlier = ledger.last_inputs() | ({} if today.is_cut and not last else {BARS: earlier_hash})
-        stored = StoredMarket.save(snapshots, today.read, earlier)
-        reading = Reading(day, today.read.bars["date"].max(), stored.references)
+        with ThreadPoolExecutor(1) as pool:
+            saving = pool.submit(StoredMarket.save, snapshots, today.read, earlier)
+            restated = _restatements(snapshots, today, earlier_hash) if has_rows else []
+        reading = Reading(day, today.read.bars["date"].max(), saving.result().references)
         if has_rows or reading != ledger.last_reading(study.target):
-            restated = _restatements(snapshots, today, earlier_hash)
+            restated = restated if has_rows else _restatements(snapshots, today, earlier_hash)
             _append(ledger, today, reading, made, revisions, scores, restated)
             message = f"{data.timeline.text(day)} is already in the ledger. Orders now use the bars as they stand."
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS_AT_ONCE = 500_000
+_ROWS_AT_ONCE = 100_000
 
 
 @contextmanager
@@ -46,6 +46,8 @@ def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
     import pyarrow as pa
     import pyarrow.csv
 
+    from nextbar.output.threads import map_in_threads
+
     def shortest(kind: pa.DataType) -> pa.DataType:
         """A date with no zone is a day. One with a zone is an instant."""
         if not pa.types.is_timestamp(kind):
@@ -57,12 +59,17 @@ def write_long_csv(path: Path, table: "pd.DataFrame") -> None:
     texts = (safe[column].cat.categories for column in safe.select_dtypes("category"))
     quoting = "needed" if any(text.str.contains('[",\r\n]').any() for text in texts) else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+
+    def lines_from(start: int) -> pa.Buffer:
+        part = pa.Table.from_pandas(safe[start : start + _ROWS_AT_ONCE], preserve_index=False)
+        lines = pa.BufferOutputStream()
+        fields = [one.with_type(shortest(one.type)) for one in part.schema]
+        pyarrow.csv.write_csv(part.cast(pa.schema(fields)), lines, options)
+        return lines.getvalue()
+
     with atomic(path) as partial, partial.open("wb") as file:
         file.write(csv_text(table[:0]).encode())
-        for start in range(0, len(safe), _ROWS_AT_ONCE):
-            part = pa.Table.from_pandas(safe[start : start + _ROWS_AT_ONCE], preserve_index=False)
-            fields = [one.with_type(shortest(one.type)) for one in part.schema]
-            pyarrow.csv.write_csv(part.cast(pa.schema(fields)), file, options)
+        file.writelines(map_in_threads(lines_from, range(0, len(safe), _ROWS_AT_ONCE), rows=len(safe)))
 
 
 def csv_text(table: "pd.DataFrame") -> str:

@@ -1,6 +1,5 @@
 """`nextbar backtest`: loads a run's stored predictions, judges their trials, and writes the report and the tables."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -112,9 +111,8 @@ def write_backtest(
     best, zoned = result.backtest, result.backtest.timeline.zoned
     for name in ("equity", "by_year", "by_symbol"):
         write_csv(folder / f"{name}.csv", zoned(getattr(best, name)))
-    with ThreadPoolExecutor() as pool:
-        files = folder / "positions.csv", folder / "trades.csv"
-        list(pool.map(write_long_csv, files, (zoned(best.positions), zoned(best.trades))))
+    for name in ("positions", "trades"):
+        write_long_csv(folder / f"{name}.csv", zoned(getattr(best, name)))
     if len(best.capacity):
         write_csv(folder / "capacity.csv", best.capacity)
     if len(best.by_sector):
