@@ -18,7 +18,7 @@ BINS = 64
 DEEPEST = 8  # so that a leaf's number fits in a byte
 OUT_OF_BAG_ROWS = 10_000
 _EDGE_ROWS = 20_000
-_TREES_AT_ONCE = 4
+_TREES_AT_ONCE, _VOTES_AT_ONCE = 4, 50
 
 
 class BinnedForest(ClassifierMixin, BaseEstimator):
@@ -59,13 +59,13 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
         shares = gains / np.maximum(gains.sum(axis=1, keepdims=True), 1e-12)
         self.feature_importances_ = np.bincount(self.features_.ravel(), shares.ravel(), width) / (shares.sum() or 1)
         rows = np.arange(count)[sample(count, OUT_OF_BAG_ROWS, seed)]
-        self.out_of_bag_error_ = out_of_bag_error(self._votes(bins[rows].T.copy()), bags, rows, labels)
+        self.out_of_bag_error_ = out_of_bag_error(self._votes(features[rows]), bags, rows, labels)
         return self
 
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
         up = np.zeros(len(features))
         for part in row_slices(len(features)):
-            for vote in self._votes(self._bins(features[part])):
+            for vote in self._votes(features[part]):
                 up[part] += vote
         up /= self.n_estimators
         return np.column_stack([1 - up, up])
@@ -80,17 +80,26 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
             np.add.reduce((values > edges[:, None]).view(np.uint8), out=own)
         return bins
 
-    def _votes(self, bins: np.ndarray) -> Iterator[np.ndarray]:
-        """Each tree's up rate for each row. Testing every node on whole rows of bytes is quicker than walking down."""
-        leaves = np.arange(2**self.max_depth, dtype=np.uint8)[:, None]
-        for features, last_bins, up_rates in zip(self.features_, self.last_bins_, self.up_rates_, strict=True):
-            goes_right, leaf = (bins[features] > last_bins[:, None]).view(np.uint8), leaves
-            while nodes := len(leaf) // 2:
-                left, right = leaf[:nodes], leaf[nodes:]
-                leaf = goes_right[nodes - 1 : 2 * nodes - 1]
-                leaf *= right - left
-                leaf += left
-            yield up_rates.take(leaf[0])
+    def _votes(self, features: np.ndarray) -> Iterator[np.ndarray]:
+        """Each tree's up rate for each row. Testing every node, with a bit a row, is quicker than walking down."""
+        is_above = np.zeros((features.shape[1], BINS + 1, -(-len(features) // 8)), np.uint8)
+        for own, values, edges in zip(is_above, np.ascontiguousarray(features.T, np.float32), self.edges_, strict=True):
+            own[: len(edges)] = np.packbits(values > edges[:, None], axis=1)
+        for first in range(0, self.n_estimators, _VOTES_AT_ONCE):
+            trees, turns = slice(first, first + _VOTES_AT_ONCE), list[np.ndarray]()
+            leaves = np.zeros((len(self.up_rates_[trees]), len(features)), np.uint8)
+            for depth in range(self.max_depth):
+                level = slice(2**depth - 1, 2 ** (depth + 1) - 1)
+                goes_right = is_above[self.features_[trees, level].T, self.last_bins_[trees, level].T]
+                # Each earlier turn rules out half of the level's nodes.
+                for went_right in reversed(turns):
+                    goes_right, of_right = goes_right[: len(goes_right) // 2], goes_right[len(goes_right) // 2 :]
+                    of_right ^= goes_right
+                    of_right &= went_right
+                    goes_right ^= of_right
+                turns.append(goes_right[0])
+                leaves += np.unpackbits(turns[-1], axis=1, count=len(features)) * np.uint8(2**depth)
+            yield from map(np.take, self.up_rates_[trees], leaves)
 
     def _grow(self, bins: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Grow a tree on each row of `labels`, whose rows of `bins` follow one another.

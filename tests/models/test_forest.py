@@ -25,13 +25,14 @@ def test_on_features_with_few_values_each_tree_is_scikit_learns(monkeypatch, dep
     features = np.clip(features, -3, 3).round(1)
     bags = np.arange(6000).reshape(2, 3000).repeat(3, axis=0)[1:]  # Five trees, so that one batch is short.
     monkeypatch.setattr(forest, "_draw", lambda *_: bags)
+    monkeypatch.setattr(forest, "_VOTES_AT_ONCE", 3)
     ours = BinnedForest(5, depth, leaf, None, 3000, 0).fit(features, labels)
     trees = [
         DecisionTreeClassifier(max_depth=depth, min_samples_leaf=leaf, random_state=0).fit(features[bag], labels[bag])
         for bag in bags
     ]
     # On a tree's own rows, since the two may put a threshold at different places between the same rows.
-    for vote, tree, bag in zip(ours._votes(ours._bins(features)), trees, bags, strict=True):
+    for vote, tree, bag in zip(ours._votes(features), trees, bags, strict=True):
         assert vote[bag] == pytest.approx(tree.predict_proba(features[bag])[:, 1])
     assert ours.feature_importances_ == pytest.approx(np.mean([tree.feature_importances_ for tree in trees], axis=0))
 
