@@ -104,7 +104,7 @@ _Piece = Callable[[FeatureInputs], np.ndarray]
 
 
 def _of(piece: _Piece, formula: Callable[[np.ndarray], np.ndarray], inputs: FeatureInputs) -> np.ndarray:
-    return inputs.by_series(lambda _, values: formula(values), inputs.once(piece))
+    return inputs.by_span(formula, inputs.once(piece))
 
 
 def _trailing(statistic: str, piece: _Piece, span: int, inputs: FeatureInputs) -> np.ndarray:

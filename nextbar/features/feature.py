@@ -83,19 +83,29 @@ class FeatureInputs:
     @cached_property
     def _series(self) -> list[LogBars]:
         prices = self.data.prices
-        opens, high, low, close = (
-            spill.spilled(np.log(prices[name].to_numpy())) for name in ("open", "high", "low", "close")
-        )
+
+        def log(name: str) -> np.ndarray:
+            logs = spill.spilled(np.log(prices[name].to_numpy()))
+            spill.release(prices[name].to_numpy())
+            return logs
+
+        opens, high, low, close = map(log, ("open", "high", "low", "close"))
         volume, window = prices["volume"].to_numpy(), self.data.timeline.warm_up
         return [LogBars(opens[span], high[span], low[span], close[span], volume[span], window) for span in self.spans]
 
     def by_series(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
         """Apply `formula` to each unbroken run of one symbol's bars, and to its part of each of `arrays`."""
+        with self._series_lock:
+            series = iter(self._series)
+            return self.by_span(lambda *parts: formula(next(series), *parts), *arrays)
+
+    def by_span(self, formula: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        """`by_series` for a formula that reads no prices, which saves taking their logs."""
         values = np.full(len(self.warmed_up), np.nan)
         # One thread at a time: in such short steps, passing the GIL back and forth costs more than threads save.
         with self._series_lock:
-            for span, bars in zip(self.spans, self._series, strict=True):
-                values[span] = formula(bars, *(array[span] for array in arrays))
+            for span in self.spans:
+                values[span] = formula(*[array[span] for array in arrays])
         return values
 
     def feature(self, name: str) -> np.ndarray:

@@ -22,7 +22,7 @@ from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
 from nextbar.features.ranking import date_starts
 from nextbar.features.style_regression import REST, Term
-from nextbar.features.windows import LogBars, moving
+from nextbar.features.windows import moving
 from nextbar.study.settings import DEFAULT_STYLES, Study, keyword
 from nextbar.study.timeline import Timeline
 
@@ -36,11 +36,11 @@ def median_value_traded(days: int, inputs: FeatureInputs) -> np.ndarray:
     """The median of close × volume over about `days` trading days. NaN until a symbol has reported any volume."""
     window = inputs.data.timeline.bars(days)
 
-    def median(bars: LogBars, value: np.ndarray) -> np.ndarray:
+    def median(volume: np.ndarray, value: np.ndarray) -> np.ndarray:
         usual = moving("median", value, window, least=1)
-        return np.where(np.logical_or.accumulate(bars.volume > 0), usual, np.nan)
+        return np.where(np.logical_or.accumulate(volume > 0), usual, np.nan)
 
-    return inputs.by_series(median, value_traded(inputs.data.bars))
+    return inputs.by_span(median, inputs.data.prices["volume"].to_numpy(), value_traded(inputs.data.bars))
 
 
 def _built_in(timeline: Timeline) -> dict[str, Feature]:

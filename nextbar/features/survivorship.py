@@ -242,7 +242,7 @@ def _levels(inputs: FeatureInputs) -> Iterator[np.ndarray]:
         # Today's price, since a trailing mean of the value traded would miss a fall of the last weeks.
         size = np.log(converted_close(inputs.data.bars) * splits_applied(inputs.data.bars)) + usual_volume
         yield size
-    yield inputs.by_series(lambda _, own: np.fmax.accumulate(own), size)
+    yield inputs.by_span(np.fmax.accumulate, size)
 
 
 def _above_own_low(inputs: FeatureInputs) -> np.ndarray:

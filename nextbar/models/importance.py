@@ -72,7 +72,8 @@ def _auc_lost(estimator: Any, fold: FoldArrays, shuffled: list[Any], budget: flo
     budget *= LINEAR_MULTIPLE if type(estimator) in _LINEAR else SLOW_MULTIPLE if isinstance(estimator, _SLOW) else 1
     rng = np.random.default_rng(seed)
     # In random order, so that the first so many rows are a random sample.
-    rows = rng.permutation(np.flatnonzero(~np.isnan(fold.test_labels)))[: int(min(MOST_ROWS, budget))]
+    labelled = np.flatnonzero(~np.isnan(fold.test_labels))
+    rows = rng.permutation(labelled[sample(len(labelled), int(min(MOST_ROWS, budget)), seed)])
     counts = np.full(len(shuffled), len(rows))
     if counts.sum() > budget and len(rows) > FEWEST_ROWS:
         counts = _share_out(_variances(estimator, fold.read_test(rows[:FEWEST_ROWS]), shuffled), len(rows), budget)

@@ -1,5 +1,6 @@
 """An estimator's raw scores, and how well probabilities match labels."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,19 +42,21 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float:
     return float((2 * beaten.sum() + ties.sum()) / (2 * len(ups) * len(downs)))
 
 
-def auc_by(groups: pd.Series, labels: np.ndarray, scores: np.ndarray) -> pd.Series:
-    members = groups.groupby(groups, observed=True).indices
-    return pd.Series({group: auc(labels[rows], scores[rows]) for group, rows in members.items()}, dtype=float)
+def auc_by(groups: Mapping[Any, np.ndarray], labels: np.ndarray, scores: np.ndarray) -> pd.Series:
+    """`groups` has the positions of each group's rows."""
+    return pd.Series({group: auc(labels[rows], scores[rows]) for group, rows in groups.items()}, dtype=float)
 
 
 def confusion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Counts by what happened (down, up) and what was said (down, up), at a threshold of 0.5."""
-    return np.bincount(2 * labels.astype(int) + (probabilities > 0.5), minlength=4).reshape(2, 2)
+    rose, said_up = labels == 1, probabilities > 0.5
+    ups, calls, hits = map(np.count_nonzero, (rose, said_up, rose & said_up))
+    return np.array([[len(labels) - ups - calls + hits, calls - hits], [ups - hits, hits]])
 
 
 def metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
     (true_down, false_up), (false_down, true_up) = confusion(labels, probabilities).tolist()
-    given_to_outcome = np.where(labels == 1, probabilities, 1 - probabilities)
+    given_to_outcome = np.abs(probabilities - (labels != 1))
     return {
         "auc": auc(labels, probabilities),
         "log_loss": float(-np.log(np.maximum(given_to_outcome, 1e-15)).mean()),

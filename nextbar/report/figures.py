@@ -113,12 +113,11 @@ def _model_files(comparison: Comparison, name: str, factors: FactorAnalysis | No
         files |= {f"factor_{stem}.csv": table for stem, table in factors.tables(name).items()}
     files["confusion_matrix.png"] = skill.confusion_matrix(name, confusion(labels, probabilities))
     if name in comparison.fits:
-        years = comparison.rows["date"][known].dt.year
-        by_year = auc_by(years, labels, probabilities)
-        by_symbol = auc_by(comparison.rows["symbol"][known], labels, probabilities)
+        years, symbols = comparison.years_and_symbols
+        by_year, by_symbol = auc_by(years, labels, probabilities), auc_by(symbols, labels, probabilities)
         files |= {
             "thresholds.png": skill.thresholds(name, trace.curves),
-            "auc_by_year.png": skill.auc_by_year(name, by_year, years.value_counts()),
+            "auc_by_year.png": skill.auc_by_year(name, by_year, pd.Series(map(len, years.values()), list(years))),
             "auc_by_year.csv": by_year.rename_axis("year").reset_index(name="auc"),
             "auc_by_symbol.png": skill.auc_by_symbol(name, by_symbol),
             "auc_by_symbol.csv": by_symbol.rename_axis("symbol").reset_index(name="auc"),

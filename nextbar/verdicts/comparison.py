@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,6 +64,13 @@ class Comparison:
         """Each fold's rows, by its number."""
         numbers = self.rows["fold"].to_numpy()
         return {one: slice(*numbers.searchsorted([one, one + 1])) for one in range(numbers[0], numbers[-1] + 1)}
+
+    @cached_property
+    def years_and_symbols(self) -> tuple[dict[Any, np.ndarray], ...]:
+        """The positions, among the rows that have a label, of each year's rows and of each symbol's."""
+        known = self.rows["label"].notna()
+        groups = self.rows["date"][known].dt.year, self.rows["symbol"][known]
+        return tuple(one.groupby(one, observed=True).indices for one in groups)
 
     def importance(self, model: str) -> pd.DataFrame:
         """The model's `importance_table` by feature. Its values are NaN if importance was not measured."""

@@ -1,6 +1,6 @@
 """Ranks and means by date and by symbol, for rows in which symbols come and go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from threading import Lock
 
@@ -167,14 +167,18 @@ class DatedRows:
 
         return self.blocks.apply(scaled, values)
 
-    def trailing_mean(self, values: np.ndarray, dates: int) -> np.ndarray:
-        """The symbol's mean over this many dates, the row's own included. The values must all be known."""
-        first, counts = self._window(dates)
+    def less_trailing_means(self, values: np.ndarray, windows: Iterable[int]) -> Iterator[np.ndarray]:
+        """For each window, the values less the symbol's mean over that many dates, the row's own included.
+
+        The values must all be known.
+        """
         totals = pd.Series(values, dtype=float, copy=False).groupby(self._symbol, observed=False).cumsum().to_numpy()
-        means = np.empty(len(values))
-        for part, _ in self.parts:
-            means[part] = (totals[part] - totals.take(first[part]) + values.take(first[part])) / counts[part]
-        return means
+        for first, counts in map(self._window, windows):
+            left = np.empty(len(values))
+            for part, _ in self.parts:
+                sums = totals[part] - totals.take(first[part]) + values.take(first[part])
+                left[part] = values[part] - sums / counts[part]
+            yield left
 
     @cached_property
     def has_history(self) -> np.ndarray:

@@ -56,9 +56,7 @@ def _timing(outcomes: Outcomes, scores: np.ndarray) -> Iterator["_Statistic"]:
     # A short window removes slow noise from a fast signal. A long window keeps a slow signal.
     fast = 2 * outcomes.block * outcomes.timeline.bars_a_session
     windows = {"slow": rows.trailing} | ({"fast": fast} if fast < rows.trailing else {})
-    for speed, window in windows.items():
-        values = rows.trailing_mean(scores, window)
-        np.subtract(scores, values, out=values)
+    for speed, values in zip(windows, rows.less_trailing_means(scores, windows.values()), strict=True):
         values[~rows.has_history] = np.nan
         signal = _Signal(outcomes, values, outcomes.values)
         common = _without_rounding(signal.total / np.maximum(signal.count, 1))

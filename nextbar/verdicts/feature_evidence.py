@@ -140,7 +140,7 @@ class _OverTime:
         rows, first = self._rows, values[: self._tested]
         scores = NormalScores().fit(first[sample(len(first), SCALER_ROWS // 10, self._seed)]).transform(values)
         # Rounded, since a t statistic would magnify the rounding errors of a constant feature.
-        signal = (scores - rows.trailing_mean(scores, rows.trailing)).round(8)
+        signal = next(rows.less_trailing_means(scores, [rows.trailing])).round(8)
         common = rows.means(signal) * rows.means(self.target)
         relative = (rows.means(signal * self.target) - hedge_ratio(self._symbols) * common) * np.sqrt(self._symbols)
         return [common, relative], self._spearman(values[self._tested :])

@@ -8,13 +8,17 @@ import pytest
 
 import nextbar
 from nextbar.data import spill
+from nextbar.data.loaded import ALL_EXTRA
 from nextbar.data.market import MarketData
 from nextbar.data.opening import needed_for, open_market
 from nextbar.data.simulated import simulate_market
 from nextbar.data.sources import Frames, read_market
 from nextbar.features.feature_set import FeatureSet
+from nextbar.live.paper import LiveState
+from nextbar.live.scoring import definition, open_gaps, score_forecasts
 from nextbar.models import fold_data
 from nextbar.output.storage import write_csv, write_long_csv
+from nextbar.study.trading import BacktestSettings
 from tests.stages import plan_of, ready_of, result_of
 
 QUICK = {"folds": 2, "tune": False}
@@ -60,12 +64,15 @@ def test_threads_and_small_parts_give_what_one_pass_gives(monkeypatch, settings)
     def everything():
         result = nextbar.evaluate(simulate_market(12, 900, seed=5).bars, **settings, **QUICK)
         assert result.verdict.survivors_only
-        return result.leaderboard, result.features_ic, result.verdict.sentence
+        return result.leaderboard, result.features_ic, result.backtest().equity, result.verdict.sentence
 
     *expected, sentence = everything()
     monkeypatch.setattr("nextbar.output.threads._ROWS_WORTH_THREADS", 0)
     monkeypatch.setattr("nextbar.features.ranking._ROWS_AT_ONCE", 500)
     monkeypatch.setattr("nextbar.features.ranking._WIDE", 2)
+    monkeypatch.setattr("nextbar.data.prices._ROWS_AT_ONCE", 500)
+    monkeypatch.setattr("nextbar.verdicts.cross_sections._CELLS_AT_ONCE", 500)
+    monkeypatch.setattr("nextbar.backtest.grid._CELLS_AT_ONCE", 500)
     *found, other_sentence = everything()
     assert other_sentence == sentence
     for one, other in zip(found, expected, strict=True):
@@ -82,6 +89,54 @@ def test_each_recent_feature_equals_that_from_the_whole_history(lag_context):
     assert len(used.bars) < 0.4 * len(data.bars) and recent.names == whole.names
     is_recent = data.bars["date"].to_numpy()[whole.rows] >= since
     np.testing.assert_allclose(recent.values, whole.values[is_recent], atol=1e-6)
+
+
+def market_with_recent_forecasts(**settings):
+    """One symbol's opens were stale for years, which only its old bars show. Another has a size that is years old."""
+    bars = uneven_market(2600)
+    bars = bars[bars["symbol"] != bars["symbol"].unique()[3]].reset_index(drop=True)
+    is_stale = (bars["symbol"] == bars["symbol"].iloc[-1]) & (bars.index < len(bars) - 450)
+    last_close = bars.groupby("symbol")["close"].shift().fillna(bars["open"])
+    bars["open"] = bars["open"].mask(is_stale, (last_close + bars["close"]) / 2)
+    bars = bars.drop(columns=["high", "low"]).assign(cap=bars["close"].where(~bars["symbol"].duplicated()))
+    plan = plan_of(**settings)
+    data = open_market(plan.study, read=read_market(plan.study, ALL_EXTRA, frames=Frames(bars)))
+    rows = data.bars.loc[data.members & (data.bars["date"] >= data.dates[-130]), ["date", "symbol"]]
+    return plan.study, data, rows.assign(probability=np.random.default_rng(0).random(len(rows)), up_rate=0.5)
+
+
+@pytest.mark.parametrize(
+    "trading",
+    [
+        {"strategy": "rank", "neutral": "beta", "smoothing": 3},
+        {"strategy": "rank", "neutral": "same_month"},
+        {"sizing": "inverse_volatility", "capital": 1e6},
+        {"weight_by": "cap"},
+    ],
+)
+def test_a_large_markets_account_is_that_of_its_whole_history(monkeypatch, trading):
+    study, data, forecasts = market_with_recent_forecasts()
+    live = LiveState(None, BacktestSettings(**trading), forecasts, data, study.horizon, ())
+    whole = live.account()
+    monkeypatch.setattr(spill, "MANY_ROWS", 100)
+    recent = live.account()
+    is_cut = len(recent.market.grid.dates) < len(whole.market.grid.dates) / 4
+    assert is_cut == ("weight_by" not in trading and trading.get("neutral") != "same_month")
+    assert len(whole.book.trades()) > 100
+    pd.testing.assert_frame_equal(recent.book.trades(), whole.book.trades(), rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"label": "beats_median", "universe": {"top": 5}}, {"label": "triple_barrier"}]
+)
+def test_a_large_markets_outcomes_are_those_of_its_whole_history(monkeypatch, settings):
+    study, data, forecasts = market_with_recent_forecasts(**settings)
+    entries = forecasts.assign(line=study.target, model_version=1, outcome=None, definition=definition(study))
+    gaps = open_gaps(data, entries, None)
+    whole = score_forecasts(entries, data, gaps).outcomes
+    monkeypatch.setattr(spill, "MANY_ROWS", 100)
+    assert len(whole) > 300
+    pd.testing.assert_frame_equal(score_forecasts(entries, data, gaps).outcomes, whole)
 
 
 def assert_recent_forecasts_need_only_recent_bars(bars, **settings):

@@ -21,7 +21,7 @@ EMPTY_FEATURE = Check("empty_feature", "warning", 0, "1 for a feature with no va
 CONSTANT_FEATURE = Check("constant_feature", "warning", 0, "1 for a feature with one value")
 SHORT_HISTORY = Check("too_little_history", "error", 0, "the labelled dates still needed")
 
-UNIQUE_KEYS = unique(["symbol", "date"])
+UNIQUE_KEYS = unique(["date", "symbol"])  # In the order of the rows, in which they are hashed quickest.
 LABELS = Rule(
     "expect_column_values_to_be_in_set", {"column": "label", "value_set": [0, 1]}, "critical", "Labels are 0 or 1."
 )
