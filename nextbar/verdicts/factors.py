@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import bottleneck as bn
 import numpy as np
@@ -97,18 +97,17 @@ def analyse_factors(
     return FactorAnalysis(
         _joined([_means(daily, block)]),
         _joined(years),
-        _joined(_by_quantile(CrossSections(rows["date"]), ranks, returns, block)),
+        _joined(_by_quantile(blocks, ranks, returns, block)),
         _joined(decay),
         _joined(by_category),
         _joined([_means(_within(rows, ranks, at), block, liquidity=name) for name, at in thirds.items()]),
     )
 
 
-def _by_quantile(sections: CrossSections, ranks: Scores, returns: np.ndarray, block: int) -> list[pd.DataFrame]:
-    excess = sections.grid(returns)
-    excess -= bn.nanmean(excess, axis=1)[:, None]
-    most = int(np.clip(np.median(np.count_nonzero(~np.isnan(excess), axis=1)), 2, QUANTILES))
-    daily = {model: _group_means(among(sections.grid(own), excess), excess, most) for model, own in ranks.items()}
+def _by_quantile(blocks: DateBlocks, ranks: Scores, returns: np.ndarray, block: int) -> list[pd.DataFrame]:
+    symbols = blocks.apply(lambda sections, own: np.count_nonzero(~np.isnan(sections.grid(own)), axis=1), returns)
+    most = int(np.clip(np.median(symbols), 2, QUANTILES))
+    daily = {model: _group_means(blocks, own, returns, most) for model, own in ranks.items()}
     tables = []
     for place in range(max(means.shape[1] for means in daily.values())):
         in_group = {model: means[:, place] for model, means in daily.items() if place < means.shape[1]}
@@ -116,20 +115,28 @@ def _by_quantile(sections: CrossSections, ranks: Scores, returns: np.ndarray, bl
     return [table.rename(columns={"rank_ic": "excess_return"}) for table in tables]
 
 
-def _group_means(ranks: np.ndarray, excess: np.ndarray, most: int) -> np.ndarray:
-    """Dates × groups: the mean `excess` in each group by rank. Equal scores always share a group.
+def _group_means(blocks: DateBlocks, ranks: np.ndarray, returns: np.ndarray, most: int) -> np.ndarray:
+    """Dates × groups: the mean return in each group by rank, less the date's. Equal scores always share a group.
 
     The groups are as many, up to `most`, as the scores fill on most dates, so a two-valued score gets two. A date that
     leaves a group empty is NaN throughout, so that all the groups are measured on the same dates.
     """
-    varies = (np.abs(ranks) > 0).any(axis=1)
-    for count in range(most if varies.any() else 1, 0, -1):
-        cut = quantiles(ranks, count)
+
+    def differ(sections: CrossSections, own: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        return (np.abs(among(sections.grid(own), sections.grid(moves))) > 0).any(axis=1)
+
+    def sums_and_sizes(count: int, sections: CrossSections, own: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        excess = sections.grid(moves)
+        excess -= bn.nanmean(excess, axis=1)[:, None]
+        cut = quantiles(among(sections.grid(own), excess), count)
         known = ~np.isnan(cut)
         cells = known.nonzero()[0] * count + cut[known].astype(int) - 1
-        sums, sizes = (
-            np.bincount(cells, weights, len(cut) * count).reshape(-1, count) for weights in (excess[known], None)
-        )
+        totals = [np.bincount(cells, weights, len(cut) * count) for weights in (excess[known], None)]
+        return np.hstack([total.reshape(-1, count) for total in totals])
+
+    varies = blocks.apply(differ, ranks, returns)
+    for count in range(most if varies.any() else 1, 0, -1):
+        sums, sizes = np.hsplit(blocks.apply(partial(sums_and_sizes, count), ranks, returns), 2)
         filled = sizes.min(axis=1) > 0
         if filled.sum() >= _FILLED_SHARE * (varies & sizes.any(axis=1)).sum():
             break
