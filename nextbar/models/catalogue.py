@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -118,7 +119,8 @@ def _kernel_svm(kernel: str, params: Params, shape: Shape) -> Any:
         shaping["gamma"] = 1 / shape.features
     rest = {name: value for name, value in params.items() if name not in shaping}
     mapping = Nystroem(kernel, n_components=KERNEL_COMPONENTS, random_state=shape.seed, **shaping)
-    return NystroemSVC([("map", mapping), ("svm", _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01} | rest))])
+    svm = _squared_hinge_solver(shape)(**{"dual": False, "tol": 0.01} | rest)
+    return NystroemSVC([("map", mapping), ("svm", svm)]) if isinstance(svm, NewtonSVC) else make_pipeline(mapping, svm)
 
 
 def _forest(params: Params, shape: Shape) -> Any:
