@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nextbar.data import spill
 from nextbar.data.fills import FREE, NO_VOLUME, can_fill, fills_on, listing_starts, tradable_prices
 from nextbar.data.market import MarketData
 from nextbar.data.prices import rows_where, series_starts
@@ -153,7 +152,7 @@ def lay_out(data: MarketData, chosen: np.ndarray, dates: pd.DatetimeIndex | None
         laid = np.full(len(dates) * len(symbols), empty)
         if np.any(values != empty):
             laid[cells] = values
-        return (spill.spilled(laid) if laid.dtype == float else laid).reshape(len(dates), len(symbols))
+        return (data.backed_by_file(laid) if laid.dtype == float else laid).reshape(len(dates), len(symbols))
 
     has_bar, block = grid(True, False), grid(fills.block, np.int8(FREE))
     overnight, cashed_out = grid(opening / last_close, 1.0), np.zeros_like(has_bar)

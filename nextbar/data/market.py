@@ -151,6 +151,10 @@ class MarketData:
             return self.bars[column.header]
         return table_values(column.table, column.header, self.bars, self.timeline, self._table_rows[column.table.name])
 
+    def backed_by_file(self, values: np.ndarray) -> np.ndarray:
+        """The same numbers, in a file if they are many, so that `release_memory` frees them."""
+        return spill.spilled(values)
+
     def release_memory(self) -> None:
         """Free the memory of large arrays that are backed by files. They are read again when next used."""
         spill.release()
