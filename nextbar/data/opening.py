@@ -133,7 +133,7 @@ def _complete_through(
 
 
 def without_old_bars(data: MarketData, since: pd.Timestamp, lookback: int = 0) -> MarketData:
-    """In a large daily market that is open, drop the bars too old to change a label or a feature from `since` on."""
+    """Drop a large daily market's checked bars that are too old to change a label or a feature from `since` on."""
     is_large = len(data.bars) >= spill.MANY_ROWS and data.timeline.is_daily
     return data.since(_first_needed(data, since, lookback)) if is_large else data
 

@@ -144,8 +144,7 @@ class Timeline:
 
     def is_new_listing(self, dates: np.ndarray | pd.Series | pd.Index) -> np.ndarray:
         """For each date, whether it comes more than `LONGEST_HALT` after the date before it."""
-        moments = np.asarray(dates)
-        return np.append(False, np.diff(moments) > LONGEST_HALT.to_timedelta64())[: len(moments)]
+        return elapsed_days(dates) > LONGEST_HALT / _DAY
 
     def holiday(self, days: int) -> pd.Timedelta:
         """How long a symbol may go without a bar, if its exchange is shut for this many calendar days."""

@@ -14,9 +14,8 @@ _BINS, _DRAWS, _FEWEST_BLOCKS = 256, 999, 4
 
 def auc_within_folds(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray) -> float:
     """The mean of the folds' AUCs. Rows with no label are left out, and so is a fold with one class."""
-    return float(
-        pd.Series([auc(labels[rows], scores[rows]) for rows in (folds == one for one in pd.unique(folds))]).mean()
-    )
+    in_each_fold = (folds == fold for fold in pd.unique(folds))
+    return float(pd.Series([auc(labels[rows], scores[rows]) for rows in in_each_fold]).mean())
 
 
 def auc_intervals(

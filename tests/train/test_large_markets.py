@@ -92,7 +92,7 @@ def test_each_recent_feature_equals_that_from_the_whole_history(lag_context):
 
 
 def market_with_recent_forecasts(**settings):
-    """One symbol's opens were stale for years, which only its old bars show. Another has a size that is years old."""
+    """One symbol's opens were stale for years, which only its old bars show. `cap` is on first bars alone."""
     bars = uneven_market(2600)
     bars = bars[bars["symbol"] != bars["symbol"].unique()[3]].reset_index(drop=True)
     is_stale = (bars["symbol"] == bars["symbol"].iloc[-1]) & (bars.index < len(bars) - 450)

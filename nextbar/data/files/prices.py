@@ -221,7 +221,7 @@ def load_files(
 def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, mapper: Mapper | None) -> Loaded:
     files, notes = expand(paths)
     all_files = FileBars()
-    rows, memory = 0, capacity.memory()
+    rows = 0
     labels = file_labels(files)
     if len(files) >= MANY_FILES:
         expected = expected_rows(labels, settings)
@@ -234,8 +234,7 @@ def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, m
             all_files.excluded += reading.excluded
             rows += sum(len(part.days) for part in reading.parts)
             check_limit(rows, "rows")
-            if rows * _BYTES_PER_BAR > memory:
-                capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
+            capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
     if not all_files.parts:
         causes = [each.reason for each in all_files.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
