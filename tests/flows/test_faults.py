@@ -3,6 +3,7 @@
 import json
 import math
 import signal
+from contextlib import suppress
 
 import pandas as pd
 import psutil
@@ -130,14 +131,23 @@ def test_an_interrupt_leaves_no_run_running(user, number):
     assert user.flow_states() == ["CRASHED"]
 
 
+def _serves_prefect(process):
+    with suppress(psutil.NoSuchProcess):
+        return "uvicorn" in process.cmdline()
+    return False
+
+
 def test_a_first_start_that_is_killed_then_two_runs_at_once(new_user):
     arguments, embedded = ["run", "--file", new_user.prices, *QUICK, "--json"], {"PREFECT_API_URL": None}
     embedded |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": None, "NO_PROXY": None}
     first = new_user.start(*arguments, env=embedded)
-    eventually((new_user.workspace / "prefect" / "prefect.db").exists)
-    (server,) = psutil.Process(first.pid).children()
+    # The database is made before the server starts, so wait for the server itself.
+    children = psutil.Process(first.pid).children
+    (server,) = eventually(lambda: [child for child in children() if _serves_prefect(child)])
     first.kill()
     first.communicate()
+    home = new_user.workspace / "prefect"
+    assert (home / "prefect.db").exists() and not (home / "migrated").exists()
     eventually(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
     both = [new_user.start(*arguments, env=embedded) for _ in range(2)]
