@@ -1,4 +1,4 @@
-"""A whole market as one CSV file a symbol: the default study, the selection preset, its backtest and their next day."""
+"""A whole market as one CSV file a symbol: the default study, the selection preset, their backtests and next two days."""
 
 import argparse
 import sys
@@ -13,19 +13,19 @@ import pyarrow.csv
 
 from benchmarks.measure import nextbar, stages
 
-MEAN_BARS, FEWEST_BARS = 3090, 60
+MEAN_BARS, FEWEST_BARS, DAYS_HELD_BACK = 3090, 60, 2
 HEADERS = {"date": "Date", "open": "Open", "high": "High", "low": "Low", "close": "Close"}
 HEADERS |= {"adj_close": "Adj Close", "volume": "Volume"}
 
 
 def write_market(us350, folder, symbols):
-    """Copies of the real stocks under other names, listed late at random, as Yahoo writes them. Less the last day.
+    """Copies of the real stocks under other names, listed late at random, as Yahoo writes them. Less the last days.
 
-    Returns that day, and each file's line for it.
+    Returns each of those days, with each file's line for it.
     """
     bars = pd.read_parquet(us350).round(6)
-    last = bars["date"].max()
-    stocks = [own[list(HEADERS)] for _, own in bars.groupby("symbol") if own["date"].iloc[-1] == last]
+    days = sorted(bars["date"].unique())[-DAYS_HELD_BACK:]
+    stocks = [own[list(HEADERS)] for _, own in bars.groupby("symbol") if [*own["date"][-DAYS_HELD_BACK:]] == days]
     texts = []
     for stock in stocks:
         written = pa.BufferOutputStream()
@@ -33,14 +33,16 @@ def write_market(us350, folder, symbols):
         texts.append(written.getvalue().to_pybytes().splitlines(keepends=True)[1:])
     folder.mkdir()
     lengths = np.random.default_rng(0).integers(FEWEST_BARS, 2 * MEAN_BARS - FEWEST_BARS, symbols)
-    held_back, rows = {}, 0
+    held_back, rows = {day: {} for day in days}, 0
     for number, length in enumerate(lengths):
         file = folder / f"S{number:04}.csv"
-        *lines, held_back[file] = texts[number % len(texts)][-length:]
+        lines = texts[number % len(texts)][-length:]
+        for day in reversed(days):
+            held_back[day][file] = lines.pop()
         file.write_bytes(b"".join([",".join(HEADERS.values()).encode() + b"\n", *lines]))
         rows += len(lines)
     print(f"{symbols:,} files, {rows:,} bars", flush=True)
-    return last, held_back
+    return held_back
 
 
 def main():
@@ -53,17 +55,18 @@ def main():
     command = partial(nextbar, python=options.python)
     for study in options.studies.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            last, held_back = write_market(options.us350, folder := Path(scratch, "market"), options.symbols)
+            held_back = write_market(options.us350, folder := Path(scratch, "market"), options.symbols)
             workspace = ["--workspace", Path(scratch, "workspace")]
             settings = ["--no-tune"] if study == "default" else ["--preset", study]
             run = command("run", "--file", folder, *settings, *workspace)
             print(f"| {study}: run | {run} | {stages(run)}", flush=True)
             print(f"| {study}: backtest | {command('backtest', *workspace)} |", flush=True)
-            for file, line in held_back.items():
-                with file.open("ab") as end:
-                    end.write(line)
-            day = command("daily", "--as-of", last, *workspace)
-            print(f"| {study}: daily, each file a bar longer | {day} | {day.output['message']}", flush=True)
+            for number, (day, lines) in enumerate(held_back.items(), 1):
+                for file, line in lines.items():
+                    with file.open("ab") as end:
+                        end.write(line)
+                daily = command("daily", "--as-of", day, *workspace)
+                print(f"| {study}: daily, day {number} | {daily} | {daily.output['message']}", flush=True)
 
 
 if __name__ == "__main__":

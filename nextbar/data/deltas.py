@@ -10,6 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from nextbar.data import spill
+
 Delta = Mapping[str, np.ndarray]
 
 # A grid turns prices into whole numbers. Grids 0 to 8 are that many decimal places.
@@ -21,16 +23,15 @@ _MISSING = np.iinfo(np.int64).min + 1
 @np.errstate(all="ignore")
 def difference(base: pd.DataFrame, table: pd.DataFrame) -> Delta:
     """What `rebuild` needs to turn `base` into `table`. Both must have the same columns, of the same types."""
-    keys = pd.Series(np.arange(len(base)), _row_keys(base))
-    source = keys[~keys.index.duplicated()].reindex(_row_keys(table), fill_value=-1).to_numpy()
+    source = _sources(base, table)
     is_kept = source >= 0
     starts = np.flatnonzero((np.diff(source, prepend=-3) != is_kept) | (np.diff(is_kept, prepend=~is_kept[:1])))
-    kept = base.iloc[source[is_kept]]
-    groups = _rows_by_symbol(kept)
+    groups = _rows_by_symbol(table.get("symbol"), is_kept)
     changes, factors, residuals = [], [], [np.empty(0, np.int64)]
-    for number, name in enumerate(_numbers(table)):
-        old, new = kept[name].to_numpy(), table[name].to_numpy()[is_kept]
-        differs = (old != new) & ~(np.isnan(old) & np.isnan(new))
+    for number, name in enumerate(_numbers(table) if is_kept.any() else ()):
+        spill.release()
+        old, new = base[name].to_numpy().take(source, mode="clip"), table[name].to_numpy()
+        differs = (old != new) & ~(np.isnan(old) & np.isnan(new)) & is_kept
         for group, rows in enumerate(groups if differs.any() else ()):
             if differs[rows].any():
                 grid, factor = _grid_of(new[rows]), _factor(old[rows], new[rows])
@@ -50,20 +51,37 @@ def difference(base: pd.DataFrame, table: pd.DataFrame) -> Delta:
 
 @np.errstate(all="ignore")
 def rebuild(base: pd.DataFrame, delta: Delta) -> pd.DataFrame:
+    """Builds a column at a time, so that a large table is never in memory twice."""
+    added = pd.read_parquet(io.BytesIO(delta["added"].tobytes())).astype(base.dtypes.to_dict())
     firsts, lengths = delta["stretches"]
     is_kept = np.repeat(firsts >= 0, lengths)
-    source = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-    kept = base.iloc[source[is_kept]]
-    groups, columns = _rows_by_symbol(kept), [kept[name].to_numpy(copy=True) for name in _numbers(base)]
-    residuals, used = _from_byte_planes(delta["residuals"]), 0
-    for (number, group, grid), factor in zip(delta["changes"], delta["factors"], strict=True):
-        rows, column = groups[group], columns[number]
-        column[rows] = _from_grid(_to_grid(column[rows] * factor, grid) + residuals[used : used + len(rows)], grid)
-        used += len(rows)
-    added = pd.read_parquet(io.BytesIO(delta["added"].tobytes())).astype(base.dtypes.to_dict())
-    both = pd.concat([kept.assign(**dict(zip(_numbers(base), columns, strict=True))), added])
-    order = np.where(is_kept, np.cumsum(is_kept), len(kept) + np.cumsum(~is_kept)) - 1
-    return both.iloc[order].reset_index(drop=True)
+    # Each row's position in the base followed by the added rows.
+    source = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(len(is_kept))
+    source[~is_kept] = len(base) + np.arange(len(added))
+    numbers, changes = _numbers(base), delta["changes"].reshape(-1, 3)
+    columns = {
+        name: spill.spilled_series(pd.concat([base[name], added[name]], ignore_index=True).take(source))
+        for name in base.columns.drop(numbers)
+    }
+    groups = _rows_by_symbol(columns.get("symbol"), is_kept) if len(changes) else []
+    ends = np.cumsum([len(groups[group]) for group in changes[:, 1]], dtype=int)
+    residuals = np.split(_from_byte_planes(delta["residuals"]), ends[:-1])
+    for number, name in enumerate(numbers):
+        spill.release()
+        values = np.concatenate([base[name], added[name]]).take(source)
+        for at in np.flatnonzero(changes[:, 0] == number):
+            rows, grid = groups[changes[at, 1]], changes[at, 2]
+            values[rows] = _from_grid(_to_grid(values[rows] * delta["factors"][at], grid) + residuals[at], grid)
+        columns[name] = pd.Series(spill.spilled(values), copy=False)
+    return pd.DataFrame({name: columns[name] for name in base}, copy=False)
+
+
+def _sources(base: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
+    """For each row of `table`, the position of the first such row in `base`, or -1."""
+    keys, positions = pd.Index(_row_keys(base)), np.arange(len(base))
+    if not keys.is_unique:
+        keys, positions = keys.drop_duplicates(), positions[~keys.duplicated()]
+    return np.append(positions, -1)[keys.get_indexer(_row_keys(table))]
 
 
 def _numbers(table: pd.DataFrame) -> list[str]:
@@ -76,10 +94,13 @@ def _row_keys(table: pd.DataFrame) -> np.ndarray:
     return pd.util.hash_pandas_object(others if others.shape[1] else table, index=False).to_numpy()
 
 
-def _rows_by_symbol(table: pd.DataFrame) -> list[np.ndarray]:
-    codes = pd.factorize(table["symbol"])[0] if "symbol" in table else np.zeros(len(table), int)
+def _rows_by_symbol(symbols: pd.Series | None, is_kept: np.ndarray) -> list[np.ndarray]:
+    """The positions of each symbol's kept rows. Stored deltas number the symbols by their first kept row."""
+    if symbols is None:
+        return [np.flatnonzero(is_kept)]
+    codes = pd.factorize(symbols[is_kept])[0]
     order = np.argsort(codes, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+    return np.split(np.flatnonzero(is_kept)[order], np.flatnonzero(np.diff(codes[order])) + 1)
 
 
 def _factor(old: np.ndarray, new: np.ndarray) -> float:
