@@ -1,8 +1,7 @@
 """A random forest (Breiman, 2001) that splits on binned features. Stored models name this module, so it keeps its name.
 
 scikit-learn's forest sorts the rows at every node. Counting them into bins, a whole level at once, is several times
-as fast. Trees are stored complete: node `n` of a level of `w` nodes has the children `n` and `n + w`, and a node
-that is not split sends all its rows left.
+as fast. Trees are stored as `complete_trees` describes.
 """
 
 import math
@@ -12,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from nextbar.models.complete_trees import DEEPEST, leaves_reached
 from nextbar.models.fold_data import row_slices, sample
 
 BINS = 64
-DEEPEST = 8  # so that a leaf's number fits in a byte
 OUT_OF_BAG_ROWS = 10_000
 _EDGE_ROWS = 20_000
-_TREES_AT_ONCE, _VOTES_AT_ONCE = 4, 50
+_TREES_AT_ONCE = 4
 
 
 class BinnedForest(ClassifierMixin, BaseEstimator):
@@ -81,25 +80,8 @@ class BinnedForest(ClassifierMixin, BaseEstimator):
         return bins
 
     def _votes(self, features: np.ndarray) -> Iterator[np.ndarray]:
-        """Each tree's up rate for each row. Testing every node, with a bit a row, is quicker than walking down."""
-        is_above = np.zeros((features.shape[1], BINS + 1, -(-len(features) // 8)), np.uint8)
-        for own, values, edges in zip(is_above, np.ascontiguousarray(features.T, np.float32), self.edges_, strict=True):
-            own[: len(edges)] = np.packbits(values > edges[:, None], axis=1)
-        for first in range(0, self.n_estimators, _VOTES_AT_ONCE):
-            trees, turns = slice(first, first + _VOTES_AT_ONCE), list[np.ndarray]()
-            leaves = np.zeros((len(self.up_rates_[trees]), len(features)), np.uint8)
-            for depth in range(self.max_depth):
-                level = slice(2**depth - 1, 2 ** (depth + 1) - 1)
-                goes_right = is_above[self.features_[trees, level].T, self.last_bins_[trees, level].T]
-                # Each earlier turn rules out half of the level's nodes.
-                for went_right in reversed(turns):
-                    goes_right, of_right = goes_right[: len(goes_right) // 2], goes_right[len(goes_right) // 2 :]
-                    of_right ^= goes_right
-                    of_right &= went_right
-                    goes_right ^= of_right
-                turns.append(goes_right[0])
-                leaves += np.unpackbits(turns[-1], axis=1, count=len(features)) * np.uint8(2**depth)
-            yield from map(np.take, self.up_rates_[trees], leaves)
+        """Each tree's up rate for each row."""
+        return map(np.take, self.up_rates_, leaves_reached(features, self.edges_, self.features_, self.last_bins_))
 
     def _grow(self, bins: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Grow a tree on each row of `labels`, whose rows of `bins` follow one another.

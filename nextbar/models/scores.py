@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import logit
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from nextbar.models.boosted_scores import boosted_scores
 
 # Bounds the memory of kernel maps and neighbour searches.
 ROWS_AT_ONCE = 50_000
@@ -16,7 +19,9 @@ def raw_scores(estimator: Any, features: np.ndarray) -> np.ndarray:
     parts = [np.empty(0)]
     for start in range(0, len(features), ROWS_AT_ONCE):
         rows = features[start : start + ROWS_AT_ONCE]
-        if hasattr(estimator, "decision_function"):
+        if type(estimator) is HistGradientBoostingClassifier:
+            parts.append(boosted_scores(estimator, rows))
+        elif hasattr(estimator, "decision_function"):
             parts.append(estimator.decision_function(rows))
         elif hasattr(estimator, "predict_proba"):
             parts.append(logit(np.clip(estimator.predict_proba(rows)[:, 1].astype(float), 1e-9, 1 - 1e-9)))

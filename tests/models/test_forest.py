@@ -5,7 +5,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
-from nextbar.models import forest
+from nextbar.models import complete_trees, forest
 from nextbar.models.catalogue import CATALOGUE, approximation
 from nextbar.models.forest import BinnedForest
 from nextbar.models.importance import fit_facts
@@ -25,7 +25,7 @@ def test_on_features_with_few_values_each_tree_is_scikit_learns(monkeypatch, dep
     features = np.clip(features, -3, 3).round(1)
     bags = np.arange(6000).reshape(2, 3000).repeat(3, axis=0)[1:]  # Five trees, so that one batch is short.
     monkeypatch.setattr(forest, "_draw", lambda *_: bags)
-    monkeypatch.setattr(forest, "_VOTES_AT_ONCE", 3)
+    monkeypatch.setattr(complete_trees, "_TREES_AT_ONCE", 3)
     ours = BinnedForest(5, depth, leaf, None, 3000, 0).fit(features, labels)
     trees = [
         DecisionTreeClassifier(max_depth=depth, min_samples_leaf=leaf, random_state=0).fit(features[bag], labels[bag])
