@@ -1,6 +1,7 @@
 """Reads bars, side tables, member lists and holdings from files and DataFrames, whatever their vendor's layout.
 
-1. `paths` expands folders and globs into files, and `formats` opens each file as a `table.Table` of cells.
+1. `paths` expands folders and globs into files, and `formats` opens each file as a `table.Table` of cells,
+   through `text_files`, `workbooks` or `frames`.
 2. `layouts` and `wide_tables` find the header and decide which column holds which field, by the headers in `names`.
 3. `picking` keeps the rows that the user asked for, and `dates`, `numbers` and `extra_columns` parse their cells.
    `stamps` adds the time of day, and tells intraday bars from daily ones.

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from nextbar.data.files.dates import Dates, date_cell, exchange_days, not_a_date, read_dates
 from nextbar.data.files.extra_columns import concat_tables, read_extras
-from nextbar.data.files.formats import open_file, open_frame
+from nextbar.data.files.formats import open_file
+from nextbar.data.files.frames import open_frame
 from nextbar.data.files.names import MISSING_CODES, Vocabulary, clean_symbol, field_of, key, lookalike_notes, symbols_at
 from nextbar.data.files.numbers import looks_like_number
 from nextbar.data.files.paths import expand, file_labels, symbol_of

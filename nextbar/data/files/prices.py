@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from nextbar.data.files.bars import read_table
 from nextbar.data.files.batches import MANY_FILES, FileBars, Mapper, expected_rows, notes_of, read_each, read_elsewhere
-from nextbar.data.files.formats import ZONES, open_frame, zones_of
+from nextbar.data.files.frames import ZONES, open_frame, zones_of
 from nextbar.data.files.layouts import find_layouts
 from nextbar.data.files.merging import merge
 from nextbar.data.files.names import key
