@@ -17,7 +17,7 @@ from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet, NamedFeatures
 from nextbar.features.labels import Label, choose_label, function_label
 from nextbar.features.styles import styles_of
-from nextbar.models.catalogue import choose_models
+from nextbar.models.choosing import choose_models
 from nextbar.models.model import MOST_ROWS, Model
 from nextbar.output import capacity, progress
 from nextbar.study import user_code
