@@ -69,6 +69,9 @@ def _from_block(name: str) -> str:
     from prefect.blocks.system import Secret
 
     try:
-        return str(Secret.load(name, _sync=True).get())  # type: ignore[call-arg, union-attr]
+        value = Secret.load(name, _sync=True).get()  # type: ignore[call-arg, union-attr]
     except ValueError:
         raise InputError(f"Prefect has no Secret block named {name}. Add it under Blocks.") from None
+    if value in ("", None):
+        raise InputError(f"The Secret block {name} is empty. Give it a value under Blocks.")
+    return str(value)
