@@ -80,6 +80,12 @@ NULLS = [
     *nulls("Timing", {}),
     *nulls("Selection", SELECTION),
 ]
+# Above 10,000 training rows, these models use nextbar's own estimators.
+_OWN_ESTIMATORS = {"models": ["linear_svm", "rbf_svm", "random_forest"]}
+LARGE_NULLS = [
+    Row("Timing: large folds", "none", _OWN_ESTIMATORS, symbols=20, days=2000),
+    Row("Selection: large folds", "none", _OWN_ESTIMATORS | SELECTION, symbols=20, days=2000),
+]
 _LARGE = {"symbols": 10, "days": 3000}
 _SLOW = {"strength": 0.0245, "symbols": 20, "days": 2000}
 EDGES = [
@@ -182,7 +188,7 @@ def main():
     parser.add_argument("--only", default="", help="rows whose title matches this pattern")
     options = parser.parse_args()
     print("| Market | Symbols × days | Skill claimed | Share | 95% interval | Reached |\n|---|---|---|---|---|---|")
-    for row in DEFAULT if options.default else NULLS + EDGES:
+    for row in DEFAULT if options.default else NULLS + LARGE_NULLS + EDGES:
         if re.search(options.only, row.title):
             plans = row.plans({} if options.default else QUICK)
             print(line(row, [claim(plans, row.market(number)) for number in range(options.markets)]), flush=True)

@@ -1,4 +1,4 @@
-"""A whole market as one CSV file a symbol: the default study, the selection preset, their backtests and next two days."""
+"""A whole market as one CSV file a symbol: the default study and the selection preset, backtested and run daily."""
 
 import argparse
 import sys
