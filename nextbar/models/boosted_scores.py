@@ -1,4 +1,4 @@
-"""The scores of scikit-learn's histogram boosting for many rows, exactly, in a tenth of the time.
+"""The scores of scikit-learn's histogram boosting for many rows, exactly, and several times as fast.
 
 scikit-learn has no public view of these trees. If the private one changes, its own slower scoring is used.
 """
@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from nextbar.models.complete_trees import DEEPEST, leaves_reached
+from nextbar.models.fold_data import row_slices
 
 FEWEST_ROWS = 5_000  # Below this, copying the trees takes longer than it saves.
-_ROWS_AT_ONCE, _ROWS_COMPARED = 16_384, 64
+_ROWS_COMPARED = 64
 
 
 def boosted_scores(estimator: HistGradientBoostingClassifier, features: np.ndarray) -> np.ndarray:
@@ -39,11 +40,9 @@ def _summed(trees: Sequence[np.ndarray], baseline: float, features: np.ndarray) 
         distinct, positions[nodes] = np.unique(thresholds[nodes], return_inverse=True)
         edges.append(distinct)
     scores = np.full(len(features), baseline)
-    for start in range(0, len(features), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        for values in map(
-            np.take, leaf_values, leaves_reached(features[rows], edges, splits["feature_idx"], positions)
-        ):
+    for rows in row_slices(len(features)):
+        leaves = leaves_reached(features[rows], edges, splits["feature_idx"], positions)
+        for values in map(np.take, leaf_values, leaves):
             scores[rows] += values
     return scores
 

@@ -49,7 +49,7 @@ class NystroemSVC(Pipeline):
 
 
 def _kernel(mapping: Nystroem, features: np.ndarray) -> np.ndarray:
-    """Rows × the map's components. The usual kernel, RBF, takes a third of scikit-learn's time this way."""
+    """Rows × the map's components. The usual kernel, RBF, takes under half of scikit-learn's time this way."""
     if mapping.kernel != "rbf" or mapping.gamma is None:
         shape = {name: value for name in ("gamma", "degree", "coef0") if (value := getattr(mapping, name)) is not None}
         return pairwise_kernels(features, mapping.components_, mapping.kernel, filter_params=True, **shape)
