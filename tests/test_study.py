@@ -5,7 +5,8 @@ import pytest
 
 from nextbar import InputError
 from nextbar.study.file import read_study, write_study
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace, slug
 
 CLEAN = "symbols: [AAPL, MSFT]\nstart: 2015-03-20\nmodels: [logistic, random_forest]\nhorizon: 5\ntune: false\n"

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from nextbar import InputError
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.timeline import DAY, MONTH, WEEK, timeline_of
 
 DATES = pd.date_range("1965-12-20", "2031-01-10", freq="11D")

@@ -20,7 +20,8 @@ from nextbar.models.forecaster import Forecaster
 from nextbar.research.record import ResearchRecord
 from nextbar.research.tries import open_record, record_try
 from nextbar.study import user_code
-from nextbar.study.settings import NO_SOURCE, Study, keyword, validated
+from nextbar.study.parsing import keyword, validated
+from nextbar.study.settings import NO_SOURCE, Study
 from nextbar.study.sweeps import with_trading_parameters
 from nextbar.study.timeline import without_zone
 from nextbar.study.workspace import Workspace

@@ -17,7 +17,7 @@ from nextbar.features.feature_set import FeatureSet, column_feature
 from nextbar.features.style_regression import centred, date_blocks, regressors, residuals
 from nextbar.features.styles import StyleValues, compute_styles, styles_named
 from nextbar.study import user_code
-from nextbar.study.settings import keyword
+from nextbar.study.parsing import keyword
 from nextbar.study.trading import BETA, BacktestSettings, names_the_styles
 
 MOST_CATEGORIES = 500

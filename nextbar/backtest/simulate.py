@@ -29,7 +29,8 @@ from nextbar.data.remarks import Remarks
 from nextbar.data.sources import load_rates
 from nextbar.data.trading_hours import MINUTE
 from nextbar.errors import InputError, some
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.timeline import DAY, Timeline, after_long_gaps, has_sessions, interval_name, timeline_of
 
 # Weights rounded to a few places can add up to a little over 1.

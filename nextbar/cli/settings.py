@@ -84,7 +84,7 @@ def column_option(texts: tuple[str, ...], example: str, flag: str = "--column") 
 
 
 def day_option(flag: str, text: str | None) -> date | None:
-    from nextbar.study.settings import parse_date
+    from nextbar.study.parsing import parse_date
 
     try:
         return parse_date(text)
@@ -101,7 +101,7 @@ def open_study(workspace: str | None, name: str | None) -> tuple["Workspace", "S
 
 def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
     """The settings that the flags give."""
-    from nextbar.study.settings import keyword
+    from nextbar.study.parsing import keyword
 
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if not given.get("demo"):
@@ -121,7 +121,8 @@ def settings_from(flags: dict[str, Any]) -> dict[str, Any]:
 def study_from(workspace: str | None, study_file: str | None, *, needs_source: bool = True, **flags: Any) -> "Study":
     """Build a study from the flags, on top of the study file or, if only --name is given, the saved study."""
     from nextbar.study.file import read_study
-    from nextbar.study.settings import NO_SOURCE, Study, validated, with_changes
+    from nextbar.study.parsing import validated
+    from nextbar.study.settings import NO_SOURCE, Study, with_changes
     from nextbar.study.workspace import Workspace
 
     given = settings_from(flags)

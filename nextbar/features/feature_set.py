@@ -21,7 +21,7 @@ from nextbar.features.feature import Feature, FeatureInputs
 from nextbar.features.functions import function_feature
 from nextbar.features.matrix import FeatureMatrix, Spread, compute_matrix, in_threads
 from nextbar.study import user_code
-from nextbar.study.settings import keyword
+from nextbar.study.parsing import keyword
 from nextbar.study.timeline import Timeline
 
 # Features that the user names: each value is a function, or a setting such as "rank:momentum".

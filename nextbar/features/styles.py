@@ -23,7 +23,8 @@ from nextbar.features.feature_set import FeatureSet, NamedFeatures
 from nextbar.features.ranking import date_starts
 from nextbar.features.style_regression import REST, Term
 from nextbar.features.windows import moving
-from nextbar.study.settings import DEFAULT_STYLES, Study, keyword
+from nextbar.study.parsing import keyword
+from nextbar.study.settings import DEFAULT_STYLES, Study
 from nextbar.study.timeline import Timeline
 
 SIZE, SECTORS, MARKET = "size", "sectors", "market"

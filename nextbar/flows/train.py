@@ -9,7 +9,8 @@ from prefect import flow
 from nextbar.errors import InputError
 from nextbar.output.progress import warn
 from nextbar.study.file import read_study
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace, slug
 from nextbar.tasks.context import announcing_failure, study_context
 from nextbar.tasks.training import run_study

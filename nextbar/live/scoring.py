@@ -12,7 +12,8 @@ from nextbar.data.opening import without_old_bars
 from nextbar.errors import InputError
 from nextbar.features.labels import choose_label
 from nextbar.output.progress import warn
-from nextbar.study.settings import OUTCOME_SETTINGS, Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import OUTCOME_SETTINGS, Study
 from nextbar.study.user_code import is_import_path
 
 PATIENCE_DAYS = 10  # After this many trading days a gap is taken to be a halt or a delisting.

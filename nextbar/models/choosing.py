@@ -19,7 +19,8 @@ from nextbar.models.model import MOST_ROWS, Model, Params, Shape
 from nextbar.models.rules import Rule, SignedScore
 from nextbar.models.targets import FIT_ON, kind_of, targets_for
 from nextbar.study import user_code
-from nextbar.study.settings import Study, keyword
+from nextbar.study.parsing import keyword
+from nextbar.study.settings import Study
 
 MOST_COMBINATIONS = 200
 _UNKNOWN_COST = 9

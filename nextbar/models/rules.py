@@ -15,7 +15,8 @@ from nextbar.errors import InputError, some
 from nextbar.features.feature import Feature
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.functions import function_feature
-from nextbar.study.settings import Study, keyword
+from nextbar.study.parsing import keyword
+from nextbar.study.settings import Study
 from nextbar.study.user_code import RULE_PREFIX
 
 _KNOT_SHARES = np.linspace(0.01, 0.99, 50)

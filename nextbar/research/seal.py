@@ -7,7 +7,8 @@ A saved study does not say where its settings came from, so a seal that the flag
 from datetime import date
 
 from nextbar.output.progress import say, warn
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.workspace import Workspace, study_record
 
 _SET_BY_FLAG = "holdout-flag"

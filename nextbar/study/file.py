@@ -9,7 +9,8 @@ import yaml
 from nextbar.errors import InputError
 from nextbar.output.credentials import masked
 from nextbar.output.storage import write_text
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 
 MOST_BYTES, MOST_DEPTH = 5_000_000, 10
 _NOTHING = ("", "~", "null", "none")

@@ -2,31 +2,27 @@
 
 import hashlib
 import json
-import math
 import re
 from collections.abc import Mapping
-from datetime import date, datetime, time
+from datetime import time
 from functools import cache
-from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import available_timezones
 
-from dateutil.parser import parse
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     field_serializer,
     field_validator,
     model_validator,
 )
 
-from nextbar.errors import InputError, unknown
-from nextbar.output.credentials import is_url, masked
+from nextbar.errors import unknown
+from nextbar.output.credentials import is_url
 from nextbar.study import user_code
 from nextbar.study.inputs import (
     YAHOO,
@@ -40,6 +36,16 @@ from nextbar.study.inputs import (
     UniverseSettings,
     Where,
     with_source_as,
+)
+from nextbar.study.parsing import (
+    Keyword,
+    Names,
+    OptionalDate,
+    keyword,
+    listed,
+    listed_or_none,
+    return_or_column,
+    validated,
 )
 from nextbar.study.timeline import IntervalName, Timeline, interval_name, timeline_of
 from nextbar.study.trading import optimiser_name
@@ -69,69 +75,10 @@ OUTCOME_SETTINGS = {"label", "horizon", "dead_band", "interval", "barrier", "lar
 Weight = Literal["size", "uniqueness", "age"]
 
 
-def parse_date(value: Any) -> Any:
-    """A date from any spelling that has one meaning. Raises ValueError otherwise."""
-    if isinstance(value, datetime):
-        return value.date()
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    year_first = text[:4].isdigit()
-    try:
-        # Read twice: with two defaults to expose a missing year, month or day, and in two orders to expose 03/04.
-        readings: set[date] = {
-            parse(text, default=default, dayfirst=day_first and not year_first).date()
-            for default, day_first in ((datetime(2000, 1, 1), False), (datetime(2004, 3, 2), True))
-        }
-    except (ValueError, OverflowError):
-        raise ValueError("it is not a date, so write it as YYYY-MM-DD") from None
-    if len(readings) > 1:
-        raise ValueError("it could mean more than one day, so write it as YYYY-MM-DD")
-    day = readings.pop()
-    if not 1700 <= day.year <= 2200:
-        raise ValueError("the year must be between 1700 and 2200")
-    return day
-
-
-def _listed(value: Any) -> Any:
-    """Accept `a, b` where a list is expected."""
-    return [part for part in re.split(r"\s*[,;]\s*", value.strip()) if part] if isinstance(value, str) else value
-
-
-def _listed_or_none(value: Any) -> Any:
-    return () if value in (None, "none") else _listed(value)
-
-
-def return_or_column(value: Any) -> float | str:
-    """A return as a fraction, from -0.3 or `-30%`, or else the name of a column. Raises ValueError otherwise."""
-    if isinstance(value, str) and (text := value.strip()):
-        try:
-            value = float(text.replace("\N{MINUS SIGN}", "-").removesuffix("%")) / (100 if text.endswith("%") else 1)
-        except ValueError:
-            return text
-    if isinstance(value, bool) or not isinstance(value, Real) or not -1 <= float(value) < math.inf:
-        raise ValueError("give a fraction of the last close from -1 up, such as -0.3, or the name of a column")
-    return float(value)
-
-
-def keyword(value: Any) -> Any:
-    """A name in lower case with underscores: `Random Forest` becomes `random_forest`. Import paths stay as typed."""
-    if callable(value) or hasattr(value, "fit"):
-        raise ValueError("name it by import path, as file.py:name")
-    if isinstance(value, str) and not re.search("[:.]", value):
-        return re.sub(r"[\s-]+", "_", value.strip().lower())
-    return value
-
-
-def runner_name(given: str) -> str:
+def _runner_name(given: str) -> str:
     if given not in ("threads", "dask") and ":" not in given:
         raise ValueError("choose threads, dask, or an address such as tcp://host:8786")
     return given
-
-
-Keyword = BeforeValidator(keyword)
-Names = Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed), Field(min_length=1, max_length=1000)]
-OptionalDate = Annotated[date | None, BeforeValidator(parse_date)]
 
 
 @cache
@@ -149,7 +96,7 @@ class Study(BaseModel):
     name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
     preset: Annotated[str, Keyword] | None = None
 
-    symbols: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(max_length=MOST_SYMBOLS)] = ()
+    symbols: Annotated[tuple[str, ...], BeforeValidator(listed), Field(max_length=MOST_SYMBOLS)] = ()
     files: Annotated[
         tuple[Place, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
     ] = ()
@@ -178,7 +125,7 @@ class Study(BaseModel):
     extremes: float = Field(default=0.3, gt=0, le=0.5)
     barrier: float = Field(default=1.0, gt=0)
     large_move: float | None = Field(default=None, gt=0)
-    weights: Annotated[tuple[Annotated[Weight, Keyword], ...], BeforeValidator(_listed_or_none)] = ()
+    weights: Annotated[tuple[Annotated[Weight, Keyword], ...], BeforeValidator(listed_or_none)] = ()
 
     models: Names = DEFAULT_MODELS
     params: dict[Annotated[str, Keyword], dict[str, Any]] = {}
@@ -202,7 +149,7 @@ class Study(BaseModel):
     ] = {}
     rates: RateSettings | None = None
 
-    styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(_listed_or_none)] = DEFAULT_STYLES
+    styles: Annotated[tuple[Annotated[str, Keyword], ...], BeforeValidator(listed_or_none)] = DEFAULT_STYLES
     delisting_return: Annotated[float | str, BeforeValidator(return_or_column)] = 0.0
     where: Where = {}
     prefer_ticker: bool | None = None  # None: as the saved study of this name does, or else no
@@ -213,7 +160,7 @@ class Study(BaseModel):
     returns: ReturnSettings | None = None
     overnight: bool = True
     source: str | None = Field(default=None, exclude=True)  # It is kept in `files`.
-    runner: Annotated[str, AfterValidator(runner_name)] = "threads"
+    runner: Annotated[str, AfterValidator(_runner_name)] = "threads"
 
     @model_validator(mode="before")
     @classmethod
@@ -395,27 +342,6 @@ def _file_title(place: str) -> str:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
-
-
-def validated(kind: type[_Settings], settings: Mapping[str, Any]) -> _Settings:
-    """Build settings, or raise one InputError that says what is wrong with each."""
-    for key in settings:
-        if key not in kind.model_fields:
-            raise InputError(unknown("setting", key, kind.model_fields))
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        problems: dict[str, str] = {}
-        for problem in error.errors():
-            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-            where = ".".join(map(str, problem["loc"]))
-            text = (
-                f"Setting {where} cannot be {masked(repr(problem['input'])):.80}"
-                if where
-                else "These settings conflict"
-            )
-            problems.setdefault(where.partition(".")[0], f"{text}: {reason[0].lower()}{reason[1:]}.")
-        raise InputError(" ".join(problems.values())) from None
 
 
 def with_changes(study: Study, changes: Mapping[str, Any]) -> Study:

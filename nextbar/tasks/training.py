@@ -11,7 +11,8 @@ from nextbar.output import progress
 from nextbar.research.experiment import changed_settings
 from nextbar.research.seal import warn_if_unsealing, with_saved_seal
 from nextbar.research.tries import open_record, record_try
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.tasks import step
 from nextbar.tasks.context import StudyContext, assign_role
 from nextbar.tasks.executors import workers_for

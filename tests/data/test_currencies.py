@@ -16,7 +16,8 @@ from nextbar.data.stored import StoredMarket
 from nextbar.data.yahoo.history import read_history, write_history
 from nextbar.models.forecaster import Forecaster
 from nextbar.study.file import read_study, write_study
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.train.retrain import as_read_today
 from tests.backtest.cases import bars_of, weights_of
 from tests.fake_yahoo import FakeYahoo

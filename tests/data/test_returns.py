@@ -6,7 +6,8 @@ from nextbar import InputError
 from nextbar.data.opening import open_market
 from nextbar.data.sources import read_market
 from nextbar.features.labels import forward_moves
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 
 PANEL = """permno,date,ret,size
 1,2020-01-31,0.10,5

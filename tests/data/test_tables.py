@@ -13,7 +13,8 @@ from nextbar.data.sources import Frames, read_market
 from nextbar.data.stored import StoredMarket
 from nextbar.data.tables import SideTable
 from nextbar.study.inputs import TableSettings
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from tests.stages import dataset_of
 
 BARS = (

@@ -17,7 +17,8 @@ from nextbar.features.dataset import build_dataset
 from nextbar.features.feature_set import FeatureSet
 from nextbar.features.labels import choose_label, function_label
 from nextbar.study.inputs import TableSettings, UniverseSettings
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from nextbar.study.timeline import timeline_of
 
 HALF_HOURS = timeline_of("30m")

@@ -14,7 +14,8 @@ from nextbar.data.sources import read_market
 from nextbar.errors import InputError, NextbarError
 from nextbar.output.credentials import masked, with_password, without_password
 from nextbar.study.file import read_study, study_text
-from nextbar.study.settings import Study, validated
+from nextbar.study.parsing import validated
+from nextbar.study.settings import Study
 from tests.team import new_database
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
