@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 
 from nextbar.data.fills import FREE, NO_VOLUME, can_fill, fills_on, listing_starts, tradable_prices
 from nextbar.data.market import MarketData
-from nextbar.data.prices import rows_where, series_starts
+from nextbar.data.prices import dates_of, rows_where, series_starts
 from nextbar.errors import InputError, some
 from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, after_long_gaps, has_sessions, sessions_by_date
 
 _CELLS_AT_ONCE = 100_000
+_MANY_SYMBOLS = 200  # From here on, a call for each date is quicker than NumPy's pass down each column.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,11 @@ class PriceGrid:
     @property
     def listed(self) -> np.ndarray:
         return ~self.not_yet_listed & ~self.delisted
+
+    @property
+    def bars_so_far(self) -> np.ndarray:
+        """The count of each symbol's bars up to and including each date."""
+        return _accumulate(np.add, self.has_bar.astype(np.int32))
 
     @property
     def close(self) -> np.ndarray:
@@ -119,7 +126,8 @@ def lay_out(data: MarketData, chosen: np.ndarray, dates: pd.DatetimeIndex | None
     """Lay the `chosen` bars, which are all those of some symbols, on their own dates or on `dates`, which hold them."""
     bars, fill, timeline = rows_where(data.bars, chosen), data.fill, data.timeline
     _refuse_impossible_prices(bars)
-    dates = calendar(bars) if dates is None else dates
+    if dates is None:
+        dates = data.dates if chosen.all() else dates_of(bars)
     if dates[-1] == data.dates[-1] and chosen.mean() > 0.5:
         prices = rows_where(data.prices, chosen)
     else:
@@ -199,12 +207,16 @@ def by_dates(formula: Callable[..., np.ndarray], *grids: np.ndarray) -> np.ndarr
 
 def latest_row(happened: np.ndarray) -> np.ndarray:
     """For each date and symbol, the latest row so far in which `happened` is true, or -1 if there is none."""
-    return np.maximum.accumulate(np.where(happened, np.arange(len(happened), dtype=np.int32)[:, None], -1), axis=0)
+    return _accumulate(np.maximum, np.where(happened, np.arange(len(happened), dtype=np.int32)[:, None], -1))
 
 
-def calendar(bars: pd.DataFrame) -> pd.DatetimeIndex:
-    """Every date on which some symbol has a bar."""
-    return pd.DatetimeIndex(bars["date"].unique(), name="date").as_unit("ns").sort_values()
+def _accumulate(operation: np.ufunc, grid: np.ndarray) -> np.ndarray:
+    """Accumulate over the dates, overwriting `grid`."""
+    if grid.shape[1] < _MANY_SYMBOLS:
+        return operation.accumulate(grid, axis=0, out=grid)
+    for before, row in pairwise(grid):
+        operation(before, row, out=row)
+    return grid
 
 
 def _refuse_impossible_prices(bars: pd.DataFrame) -> None:

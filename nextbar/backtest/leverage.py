@@ -15,7 +15,7 @@ class PastReturns:
 
     def __init__(self, grid: PriceGrid, trading_days: int) -> None:
         self.grid, self.window = grid, grid.timeline.bars(trading_days, least=12)
-        first_bars = grid.has_bar & (grid.has_bar.cumsum(axis=0, dtype=np.int32) == 1)
+        first_bars = grid.has_bar & (grid.bars_so_far == 1)
         self._listed_on = latest_row(first_bars | grid.after_gap)
         self._opens_session = ~grid.days.duplicated()  # With flat nights, nothing is held on these bars.
 

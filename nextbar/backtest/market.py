@@ -53,7 +53,7 @@ class Market:
     def latest_bars(self) -> np.ndarray:
         """For each date and symbol, the position in the bars of the symbol's latest one, or -1."""
         first_bars = np.flatnonzero(series_starts(self.data.bars[["symbol"]]) & self._chosen)
-        bars_so_far = self.grid.has_bar.cumsum(axis=0, dtype=np.int32)
+        bars_so_far = self.grid.bars_so_far
         return np.where(bars_so_far > 0, bars_so_far + (first_bars - 1).astype(np.int32), -1)
 
     def carried_forward(self, values: np.ndarray | pd.Series) -> np.ndarray:

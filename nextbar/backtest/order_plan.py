@@ -171,7 +171,7 @@ def _early_exits(grid: PriceGrid, exits: Exits, weights: np.ndarray, horizon: in
     """The exits before the horizon's end. At the end, the next order closes the tranche and nets the two trades."""
     price = exits.price if exits.short_price is None else np.where(weights < 0, exits.short_price, exits.price)
     row = np.nan_to_num(exits.row).astype(np.int32)
-    bar_number = grid.has_bar.cumsum(axis=0)
+    bar_number = grid.bars_so_far
     at_the_end = np.take_along_axis(bar_number, row, axis=0) > bar_number + horizon
     at_the_end &= np.isclose(price, np.take_along_axis(grid.fill_price, row, axis=0), rtol=1e-6, atol=0)
     return Exits(np.where(at_the_end | np.isnan(price), np.nan, exits.row), price)
@@ -191,7 +191,7 @@ def _traded_rows(grid: PriceGrid, signals: Signals, settings: BacktestSettings, 
     dates = grid.dates
     prior_close = int(signals.predicted.any(axis=1).argmax())
     # A symbol's last prediction fills on its next bar, and is closed `horizon` bars after that.
-    bar_number = grid.has_bar.cumsum(axis=0)
+    bar_number = grid.bars_so_far
     closing_bar = (bar_number * signals.predicted).max(axis=0) + 1 + horizon
     last = int(np.flatnonzero((grid.has_bar & signals.admitted & (bar_number <= closing_bar)).any(axis=1))[-1])
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from nextbar.backtest.account import Book, Costs, Orders, trade
 from nextbar.backtest.description import book_notes, delisting_notes
-from nextbar.backtest.grid import PriceGrid, calendar
+from nextbar.backtest.grid import PriceGrid
 from nextbar.backtest.market import Market
 from nextbar.data.actions import apply_actions
 from nextbar.data.checks import bars_interval, without_fillers
@@ -23,7 +23,7 @@ from nextbar.data.files import as_bars
 from nextbar.data.intraday import LONGEST_BAR, bar_lengths
 from nextbar.data.loaded import CURRENCY, Extra
 from nextbar.data.market import MarketData
-from nextbar.data.prices import series_starts
+from nextbar.data.prices import dates_of, series_starts
 from nextbar.data.rates import currencies_in
 from nextbar.data.remarks import Remarks
 from nextbar.data.sources import load_rates
@@ -112,7 +112,7 @@ def simulate(
     weights = _as_weights(weights, timeline)
     data = _as_market(_traded(bars, weights.columns), study, table, timeline)
     notes += [*data.remarks.notes, *data.return_notes()]
-    grid = Market(data, weights.columns, calendar(bars)).grid
+    grid = Market(data, weights.columns, dates_of(bars)).grid
     decided, timing_notes = _on_calendar(weights, grid)
     orders, costs = Orders(grid.at_next_bar(decided)), Costs(cost_bps, borrow_bps)
     book = trade(grid, orders, costs)

@@ -21,6 +21,7 @@ from nextbar.data.prices import (
     IN_PANEL,
     RATE_AT_CLOSE,
     SPLITS_AFTER_END,
+    dates_of,
     later_splits,
     rows_where,
     series_starts,
@@ -75,8 +76,7 @@ class MarketData:
 
     @cached_property
     def dates(self) -> pd.DatetimeIndex:
-        """Every date on which some symbol has a bar, in order."""
-        return pd.DatetimeIndex(self.bars["date"].unique(), name="date").sort_values()
+        return dates_of(self.bars)
 
     @property
     def delisting_returns(self) -> float | np.ndarray:

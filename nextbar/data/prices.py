@@ -39,6 +39,11 @@ def symbols_of(bars: pd.DataFrame) -> list[str]:
     return bars["symbol"].iloc[np.flatnonzero(series_starts(bars[["symbol"]]))].tolist()
 
 
+def dates_of(bars: pd.DataFrame) -> pd.DatetimeIndex:
+    """Every date on which some symbol has a bar, in order."""
+    return pd.DatetimeIndex(bars["date"].unique(), name="date").as_unit("ns").sort_values()
+
+
 def rows_where(table: pd.DataFrame, kept: np.ndarray) -> pd.DataFrame:
     """The `kept` rows, numbered from 0. Where they come in long runs, it is several times as quick as `table[kept]`."""
     if kept.all():

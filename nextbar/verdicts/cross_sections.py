@@ -1,6 +1,6 @@
 """Ranks and means by date and by symbol, for rows in which symbols come and go."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from threading import Lock
 
@@ -61,9 +61,14 @@ class DateBlocks:
         """Each row's value in `CrossSections.ranks`. A float32 holds it exactly."""
         return self.apply(lambda sections, own: sections.rows(sections.ranks(own)).astype(np.float32), values)
 
-    def rank_ic(self, score_ranks: np.ndarray, return_ranks: np.ndarray) -> np.ndarray:
-        """The `rank_ic` on each date, from two results of `ranks`."""
-        return self.apply(lambda sections, *ranks: rank_ic(*map(sections.grid, ranks)), score_ranks, return_ranks)
+    def rank_ics(self, score_ranks: Mapping[str, np.ndarray], returns: np.ndarray) -> pd.DataFrame:
+        """Dates × models: the `rank_ic` with `returns`, of each model's result of `ranks`."""
+
+        def of_block(sections: CrossSections, moves: np.ndarray, *ranks: np.ndarray) -> np.ndarray:
+            outcome = sections.ranks(moves)
+            return np.column_stack([rank_ic(sections.grid(own), outcome) for own in ranks])
+
+        return pd.DataFrame(self.apply(of_block, returns, *score_ranks.values()), self.dates, list(score_ranks))
 
     def quantiles(self, values: np.ndarray, count: int) -> np.ndarray:
         """Each row's place in `quantiles`, or 0 if it has none."""

@@ -210,7 +210,5 @@ def rank_ics(outcomes: Outcomes, scores: Mapping[str, np.ndarray]) -> dict[str, 
     if outcomes.returns is None:
         return dict.fromkeys(scores, np.nan)
     blocks = outcomes.rows.blocks
-    return_ranks = blocks.ranks(outcomes.returns)
-    return {
-        model: float(pd.Series(blocks.rank_ic(blocks.ranks(scores[model]), return_ranks)).mean()) for model in scores
-    }
+    daily = blocks.rank_ics({model: blocks.ranks(scores[model]) for model in scores}, outcomes.returns)
+    return {model: float(daily[model].mean()) for model in scores}

@@ -67,15 +67,10 @@ def analyse_factors(
     """
     blocks, block, returns = DateBlocks(rows["date"]), block_length(horizon), rows["forward_return"].to_numpy(float)
     ranks = {model: blocks.ranks(scores[model]) for model in scores}
-
-    def daily_ic(returns: np.ndarray) -> pd.DataFrame:
-        outcome = blocks.ranks(returns)
-        return pd.DataFrame({model: blocks.rank_ic(own, outcome) for model, own in ranks.items()}, blocks.dates)
-
-    daily = daily_ic(returns).dropna()
+    daily = blocks.rank_ics(ranks, returns).dropna()
     years = [_means(part, block, year=year) for year, part in daily.groupby(daily.index.year)]
     spans = [(first, bars, kind) for bars in DECAY_BARS for first, kind in ((bars - 1, ALONE), (0, HELD))]
-    later = cache(lambda first, last: daily_ic(returns_between(first, last)))
+    later = cache(lambda first, last: blocks.rank_ics(ranks, returns_between(first, last)))
     decay = [
         _means(later(first, bars), block_length(max(bars - first, horizon)), bars=bars, returns=kind)
         for first, bars, kind in spans
@@ -145,8 +140,8 @@ def _group_means(blocks: DateBlocks, ranks: np.ndarray, returns: np.ndarray, mos
 
 def _within(rows: pd.DataFrame, scores: Scores, chosen: np.ndarray) -> pd.DataFrame:
     blocks = DateBlocks(rows["date"].to_numpy()[chosen])
-    outcome = blocks.ranks(rows["forward_return"].to_numpy()[chosen])
-    return pd.DataFrame({model: blocks.rank_ic(blocks.ranks(own[chosen]), outcome) for model, own in scores.items()})
+    ranks = {model: blocks.ranks(own[chosen]) for model, own in scores.items()}
+    return blocks.rank_ics(ranks, rows["forward_return"].to_numpy()[chosen])
 
 
 def _means(daily: pd.DataFrame, block: int, **labels: object) -> pd.DataFrame:

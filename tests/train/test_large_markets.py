@@ -52,6 +52,7 @@ def test_a_market_on_disk_gives_what_it_gives_in_memory(monkeypatch, settings):
     expected, verdict, on_disk = everything()
     assert not on_disk
     monkeypatch.setattr(spill, "MANY_ROWS", 100)
+    monkeypatch.setattr("nextbar.backtest.grid._MANY_SYMBOLS", 2)
     found, *rest = everything()
     assert rest == [verdict, True]
     for one, other in zip(found, expected, strict=True):

@@ -221,7 +221,7 @@ def load_files(
 def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, mapper: Mapper | None) -> Loaded:
     files, notes = expand(paths)
     all_files = FileBars()
-    rows = 0
+    rows, rows_that_fit = 0, capacity.memory() / _BYTES_PER_BAR
     labels = file_labels(files)
     if len(files) >= MANY_FILES:
         expected = expected_rows(labels, settings)
@@ -234,7 +234,8 @@ def _load(paths: Sequence[str | Path], settings: Settings, cache: Path | None, m
             all_files.excluded += reading.excluded
             rows += sum(len(part.days) for part in reading.parts)
             check_limit(rows, "rows")
-            capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
+            if rows > rows_that_fit:
+                capacity.require_memory(rows * _BYTES_PER_BAR, f"Reading {rows:,} bars or more", "Give fewer files.")
     if not all_files.parts:
         causes = [each.reason for each in all_files.excluded]
         count = [f"None of the {len(causes):,} tables could be read."] if len(causes) > 1 else []
