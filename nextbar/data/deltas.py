@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_datetime64_any_dtype
 
 from nextbar.data import spill
 
@@ -77,11 +78,16 @@ def rebuild(base: pd.DataFrame, delta: Delta) -> pd.DataFrame:
 
 
 def _sources(base: pd.DataFrame, table: pd.DataFrame) -> np.ndarray:
-    """For each row of `table`, the position of the first such row in `base`, or -1."""
-    keys, positions = pd.Index(_row_keys(base)), np.arange(len(base))
+    """For each row of `table`, the position of such a row in `base`, or -1."""
+    keys, wanted, positions = pd.Index(_row_keys(base)), _row_keys(table), np.arange(len(base))
+    if "date" in table and is_datetime64_any_dtype(table["date"]):
+        # Most days only add later dates. Then no row needs looking up, which is most of the work on a large market.
+        is_old = (table["date"] <= base["date"].max()).to_numpy()
+        if np.array_equal(wanted[is_old], keys):
+            return np.where(is_old, np.cumsum(is_old) - 1, -1)
     if not keys.is_unique:
         keys, positions = keys.drop_duplicates(), positions[~keys.duplicated()]
-    return np.append(positions, -1)[keys.get_indexer(_row_keys(table))]
+    return np.append(positions, -1)[keys.get_indexer(wanted)]
 
 
 def _numbers(table: pd.DataFrame) -> list[str]:

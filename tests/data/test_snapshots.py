@@ -88,6 +88,17 @@ def test_a_day_costs_little_although_each_brings_a_dividend(tmp_path, publish):
         pd.testing.assert_frame_equal(load_snapshot(tmp_path, data_hash), shown, check_exact=True)
 
 
+@pytest.mark.parametrize("withdrawn", [[], [3]], ids=["later dates alone", "and an old bar withdrawn"])
+def test_a_delta_holds_only_the_new_rows(withdrawn):
+    bars = simulate_market(4, 50).bars
+    is_new = bars["date"] == bars["date"].max()
+    base, table = bars[~is_new].reset_index(drop=True), bars.drop(withdrawn).reset_index(drop=True)
+    delta = difference(base, table)
+    firsts, lengths = delta["stretches"]
+    assert lengths[firsts < 0].sum() == 4 and not delta["changes"].size
+    pd.testing.assert_frame_equal(rebuild(base, delta), table, check_exact=True)
+
+
 def days_of(folder, count):
     bars = simulate_market(2, 30).bars
     tables = [bars[bars["date"] <= day] for day in bars["date"].unique()[-count:]]
