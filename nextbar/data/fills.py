@@ -11,7 +11,15 @@ import numpy as np
 import pandas as pd
 
 from nextbar.data import spill
-from nextbar.data.prices import UNCHANGED, adjust, converted_prices, series_starts, session_starts, whole_series
+from nextbar.data.prices import (
+    UNCHANGED,
+    adjust,
+    converted_prices,
+    dates_of,
+    series_starts,
+    session_starts,
+    whole_series,
+)
 from nextbar.errors import InputError, some
 from nextbar.output.threads import map_in_threads
 from nextbar.study.timeline import DAY, SESSION_CLOSE, Timeline, elapsed_days, has_sessions
@@ -301,7 +309,7 @@ def round_trips(prices: pd.DataFrame, first: int, last: int, timeline: Timeline 
     Unless the timeline allows `overnight`, it ends on its session's closing bar at the latest, or has no outcome.
     """
     series = prices["series"].to_numpy()
-    calendar = np.sort(prices["date"].unique().to_numpy()) if prices["delisting_return"].notna().any() else np.empty(0)
+    calendar = dates_of(prices).to_numpy() if prices["delisting_return"].notna().any() else np.empty(0)
 
     def of_part(part: slice) -> RoundTrips:
         trips = _round_trips(prices.iloc[part], first, last, timeline, calendar)

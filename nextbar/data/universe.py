@@ -5,7 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from nextbar.data.prices import RATE_AT_OPEN, ClosedSessions, converted_close, later_splits, series_starts, value_traded
+from nextbar.data.prices import (
+    RATE_AT_OPEN,
+    ClosedSessions,
+    converted_close,
+    dates_of,
+    later_splits,
+    series_starts,
+    value_traded,
+)
 from nextbar.study.inputs import UniverseSettings
 from nextbar.study.timeline import DAY, Timeline, has_sessions
 
@@ -58,7 +66,7 @@ class Universe:
         if self.spells is None:
             return None
         bars = ClosedSessions.of(bars).days if has_sessions(bars) else bars
-        dates = np.sort(bars["date"].unique())
+        dates = dates_of(bars).to_numpy()
         first = self.spells["first"].to_numpy()
         last = self.spells["last"].fillna(pd.Timestamp.max).to_numpy()
         member_days = int((dates.searchsorted(last, "right") - dates.searchsorted(first)).sum())
